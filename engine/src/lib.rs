@@ -1,0 +1,1 @@
+//! One core's storage: journal, segments, indexes, tail cache and recovery.

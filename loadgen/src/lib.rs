@@ -1,0 +1,1 @@
+//! An open-loop load generator and capacity planner for Kafka-protocol brokers.

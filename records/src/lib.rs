@@ -1,0 +1,1 @@
+//! Kafka's record batch: a checked view, a builder and the four codecs.

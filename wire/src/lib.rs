@@ -1,0 +1,1 @@
+//! Kafka frames, bounded decoding and a small client connection.
