@@ -1,1 +1,13 @@
 //! An open-loop load generator and capacity planner for Kafka-protocol brokers.
+
+pub mod args;
+mod cli;
+pub mod result;
+mod run;
+pub mod units;
+pub mod workload;
+
+pub use args::RunArgs;
+pub use cli::main;
+pub use result::RunResult;
+pub use run::{Progress, run};

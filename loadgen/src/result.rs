@@ -1,0 +1,220 @@
+//! What a run measured: the contents of `--json FILE`.
+
+use std::collections::BTreeMap;
+use std::path::Path;
+
+use anyhow::{Context, bail};
+use base64::prelude::{BASE64_STANDARD, Engine};
+use hdrhistogram::Histogram;
+use hdrhistogram::serialization::{Deserializer, Serializer, V2DeflateSerializer};
+use serde::{Deserialize, Serialize};
+
+use crate::workload::Workload;
+
+/// Raised when a field is removed or changes its meaning.
+pub const FORMAT_VERSION: u32 = 1;
+
+/// One run. Rates, latencies, `sent`, `acked` and `consumed` leave out the warm-up; the counts of faults include it.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct RunResult {
+    pub format_version: u32,
+    /// When the measured window began.
+    pub started_unix_ms: u64,
+    /// The window's length: the duration, unless the run was cut short.
+    pub measured_seconds: f64,
+    pub conditions: Conditions,
+    /// Records acknowledged per second.
+    pub achieved_rate: f64,
+    pub sent: u64,
+    pub acked: u64,
+    /// Records read back, summed over the readers.
+    pub consumed: u64,
+    /// Acknowledged records that a reader never got.
+    pub lost: u64,
+    pub duplicated: u64,
+    pub reordered: u64,
+    /// Records that were sent and never acknowledged.
+    pub unacked: u64,
+    /// Acknowledged records that were not checked, because a reader gave up or retention overtook it.
+    pub unread: u64,
+    /// Batches that were sent again.
+    pub retries: u64,
+    /// Whether the cluster kept up with the schedule. Always true of a completed run at `--rate max`.
+    pub rate_held: bool,
+    /// Whether the generator, not the cluster, set the pace.
+    pub generator_limited: bool,
+    /// The share of the window that the busiest generator thread spent working, from 0 to 1.
+    pub generator_busy: f64,
+    /// Whether a signal cut the run short.
+    pub interrupted: bool,
+    /// Batch bytes sent per record, with keys and framing, after compression.
+    pub wire_bytes_per_record: f64,
+    pub records_per_batch: f64,
+    pub ack_latency_us: Latency,
+    pub end_to_end_latency_us: Latency,
+    /// Present for a scratch broker and with `--broker-pid`.
+    pub broker: Option<BrokerStats>,
+    /// Present with `--backlog`.
+    pub backlog: Option<BacklogStats>,
+    /// Present with `--group`.
+    pub group: Option<GroupStats>,
+    /// What a reader of these numbers should know, in sentences.
+    pub notes: Vec<String>,
+    /// Each second of the measured window.
+    pub series: Vec<Second>,
+}
+
+impl RunResult {
+    /// Whether every record was acknowledged and read back, once and in order.
+    pub fn intact(&self) -> bool {
+        self.lost + self.duplicated + self.reordered + self.unacked + self.unread == 0
+    }
+
+    /// Whether the run deserves exit status 0.
+    pub fn passed(&self) -> bool {
+        self.intact() && self.rate_held && !self.interrupted
+    }
+
+    /// Reads a file that `--json` wrote.
+    pub fn load(path: &Path) -> anyhow::Result<Self> {
+        let text = std::fs::read_to_string(path).with_context(|| format!("cannot read {}", path.display()))?;
+        let not_a_result = || format!("{} is not a loadgen result", path.display());
+        let json: serde_json::Value =
+            serde_json::from_str(text.trim_start_matches('\u{feff}')).with_context(not_a_result)?;
+        let version = json["format_version"].as_u64().with_context(not_a_result)?;
+        if version != u64::from(FORMAT_VERSION) {
+            bail!("{} has format version {version}, but this loadgen reads version {FORMAT_VERSION}", path.display());
+        }
+        serde_json::from_value(json).with_context(not_a_result)
+    }
+}
+
+/// What was run, against what, and where.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct Conditions {
+    pub label: Option<String>,
+    pub loadgen_version: String,
+    /// As run: `partitions` is an existing topic's own count.
+    #[serde(flatten)]
+    pub workload: Workload,
+    /// The settings of the topics that loadgen made, its retention cap included.
+    pub topic_config: BTreeMap<String, String>,
+    /// The `--brokers` addresses; empty for a scratch broker.
+    pub brokers: Vec<String>,
+    /// Brokers in the cluster.
+    pub broker_count: u32,
+    /// The scratch broker's `--broker-set` settings.
+    pub broker_settings: BTreeMap<String, String>,
+    /// The cores that a local broker may use; empty when unknown.
+    pub broker_cores: Vec<usize>,
+    pub generator_cores: Vec<usize>,
+    /// The type of file system under the scratch broker's data.
+    pub file_system: Option<String>,
+    pub host: Host,
+}
+
+/// The machine that the generator ran on.
+#[derive(Clone, Debug, Default, Serialize, Deserialize)]
+pub struct Host {
+    pub cpu_model: String,
+    pub cores: usize,
+    pub memory_bytes: u64,
+    pub kernel: String,
+}
+
+/// A distribution of latencies in microseconds, each counted from the record's intended send time.
+#[derive(Clone, Debug, Default, Serialize, Deserialize)]
+pub struct Latency {
+    pub count: u64,
+    pub mean: f64,
+    pub p50: u64,
+    pub p90: u64,
+    pub p99: u64,
+    pub p999: u64,
+    pub p9999: u64,
+    pub max: u64,
+    /// The whole HdrHistogram, in its compressed V2 encoding and base64.
+    pub histogram: String,
+}
+
+impl Latency {
+    /// Summarises and stores a histogram.
+    pub fn from_histogram(histogram: &Histogram<u64>) -> Self {
+        let mut encoded = Vec::new();
+        V2DeflateSerializer::new().serialize(histogram, &mut encoded).expect("counts fit in 63 bits");
+        Self {
+            count: histogram.len(),
+            mean: histogram.mean(),
+            p50: histogram.value_at_quantile(0.5),
+            p90: histogram.value_at_quantile(0.9),
+            p99: histogram.value_at_quantile(0.99),
+            p999: histogram.value_at_quantile(0.999),
+            p9999: histogram.value_at_quantile(0.9999),
+            max: histogram.max(),
+            histogram: BASE64_STANDARD.encode(encoded),
+        }
+    }
+
+    /// Decodes the stored histogram. It grows when a wider one is added to it.
+    pub fn to_histogram(&self) -> anyhow::Result<Histogram<u64>> {
+        let encoded = BASE64_STANDARD.decode(&self.histogram).context("the histogram is not base64")?;
+        let mut histogram: Histogram<u64> =
+            Deserializer::new().deserialize(&mut encoded.as_slice()).context("the histogram is damaged")?;
+        histogram.auto(true);
+        Ok(histogram)
+    }
+}
+
+/// What happened during one second.
+#[derive(Clone, Debug, Default, Serialize, Deserialize)]
+pub struct Second {
+    /// The end of this interval, in seconds since the window began.
+    pub second: f64,
+    pub sent: u64,
+    pub acked: u64,
+    pub consumed: u64,
+    pub ack_p50_us: u64,
+    pub ack_p99_us: u64,
+    pub ack_max_us: u64,
+    pub end_to_end_p50_us: u64,
+    pub end_to_end_p99_us: u64,
+    pub end_to_end_max_us: u64,
+    /// With `--group`: records beyond the committed offsets, for the group that is furthest behind.
+    pub lag: Option<u64>,
+}
+
+/// What a local broker process used during the measured window.
+#[derive(Clone, Debug, Default, Serialize, Deserialize)]
+pub struct BrokerStats {
+    /// User and system time of all its threads.
+    pub cpu_seconds: f64,
+    pub cpu_seconds_per_million_records: f64,
+    /// The highest resident size seen.
+    pub peak_memory_bytes: u64,
+    /// Bytes that it sent, or left for the kernel to send, to storage. Absent if the kernel does not tell.
+    pub written_bytes: Option<u64>,
+    pub written_bytes_per_payload_byte: Option<f64>,
+}
+
+/// How the backlog was drained.
+#[derive(Clone, Debug, Default, Serialize, Deserialize)]
+pub struct BacklogStats {
+    pub records: u64,
+    /// How long its reader took to read it; absent if it never finished.
+    pub drain_seconds: Option<f64>,
+    /// Payload bytes per second while it drained.
+    pub drain_bytes_per_second: Option<f64>,
+    /// Latency of the acknowledgements that arrived while it drained.
+    pub ack_latency_us: Latency,
+}
+
+/// How the consumer groups fared. Lag is the records beyond the committed offsets, for the group furthest behind.
+#[derive(Clone, Debug, Default, Serialize, Deserialize)]
+pub struct GroupStats {
+    pub names: Vec<String>,
+    pub max_lag: u64,
+    /// Lag after the last commit.
+    pub final_lag: u64,
+    /// Times that a member had to join again after the clock started.
+    pub rejoins: u64,
+}

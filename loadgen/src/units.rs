@@ -1,0 +1,148 @@
+//! Counts, sizes and durations as people type and read them.
+
+use std::time::Duration;
+
+/// Splits "1.5 MiB" into its number and its lower-case unit. Digits may be grouped with `_` or in threes with `,`.
+fn split(text: &str) -> Option<(f64, String)> {
+    let text = text.trim();
+    if let Ok(number) = text.parse::<f64>() {
+        return (number.is_finite() && number >= 0.0).then(|| (number, String::new()));
+    }
+    let (digits, unit) = text.split_at(text.find(char::is_alphabetic).unwrap_or(text.len()));
+    let digits = digits.trim();
+    // "1,5M" means 1.5M to half the world, so it must not be read as 15M.
+    if digits.split('.').next()?.split(',').skip(1).any(|group| group.len() != 3) {
+        return None;
+    }
+    let number: f64 = digits.replace(['_', ','], "").parse().ok()?;
+    (number >= 0.0).then(|| (number, unit.to_lowercase()))
+}
+
+/// Parses a count such as `1500000`, `1.5M` or `750k`.
+pub fn parse_count(text: &str) -> Result<u64, String> {
+    let invalid = || "expected a number such as 1500000, 750k or 1.5M".to_owned();
+    let (number, unit) = split(text).ok_or_else(invalid)?;
+    let scale = match unit.as_str() {
+        "" => 1.0,
+        "k" => 1e3,
+        "m" => 1e6,
+        "g" => 1e9,
+        _ => return Err(invalid()),
+    };
+    Ok((number * scale).round() as u64)
+}
+
+/// Parses a size such as `100`, `16KiB` or `2GB`. A lone `k`, `M` or `G` is binary.
+pub fn parse_bytes(text: &str) -> Result<u64, String> {
+    let invalid = || "expected a size such as 100, 16KiB or 2GiB".to_owned();
+    let (number, unit) = split(text).ok_or_else(invalid)?;
+    let scale: u64 = match unit.as_str() {
+        "" | "b" => 1,
+        "k" | "kib" => 1 << 10,
+        "m" | "mib" => 1 << 20,
+        "g" | "gib" => 1 << 30,
+        "t" | "tib" => 1 << 40,
+        "kb" => 1_000,
+        "mb" => 1_000_000,
+        "gb" => 1_000_000_000,
+        "tb" => 1_000_000_000_000,
+        _ => return Err(invalid()),
+    };
+    Ok((number * scale as f64).round() as u64)
+}
+
+/// Parses a duration such as `500us`, `10ms`, `30s`, `2m`, `1h` or `7d`. A bare number is seconds.
+pub fn parse_duration(text: &str) -> Result<Duration, String> {
+    duration_in(text, 1.0)
+}
+
+/// Like [`parse_duration`], but a bare number is milliseconds, as in Kafka's `linger.ms`.
+pub fn parse_milliseconds(text: &str) -> Result<Duration, String> {
+    duration_in(text, 1e-3)
+}
+
+fn duration_in(text: &str, bare_unit_seconds: f64) -> Result<Duration, String> {
+    let invalid = || "expected a duration such as 500us, 10ms, 30s or 2m".to_owned();
+    let (number, unit) = split(text).ok_or_else(invalid)?;
+    let scale = match unit.as_str() {
+        "" => bare_unit_seconds,
+        "us" | "µs" => 1e-6,
+        "ms" => 1e-3,
+        "s" | "sec" => 1.0,
+        "m" | "min" => 60.0,
+        "h" => 3_600.0,
+        "d" => 86_400.0,
+        _ => return Err(invalid()),
+    };
+    Duration::try_from_secs_f64(number * scale).map_err(|_| invalid())
+}
+
+/// Formats 1500000 as `1,500,000`.
+pub fn format_count(count: u64) -> String {
+    let digits = count.to_string();
+    let groups: Vec<_> = digits.as_bytes().rchunks(3).rev().map(String::from_utf8_lossy).collect();
+    groups.join(",")
+}
+
+/// Formats a size in binary units, such as `1.5 GiB`.
+pub fn format_bytes(bytes: u64) -> String {
+    const UNITS: [&str; 6] = ["B", "KiB", "MiB", "GiB", "TiB", "PiB"];
+    let power = (bytes.max(1).ilog2() as usize / 10).min(UNITS.len() - 1);
+    let number = format!("{:.1}", bytes as f64 / (1u64 << (10 * power)) as f64);
+    format!("{} {}", number.trim_end_matches(".0"), UNITS[power])
+}
+
+/// Formats a latency, such as `0.42 ms` or `1.20 s`.
+pub fn format_micros(micros: u64) -> String {
+    match micros {
+        0..100_000 => format!("{:.2} ms", micros as f64 / 1e3),
+        100_000..1_000_000 => format!("{:.0} ms", micros as f64 / 1e3),
+        _ => format!("{:.2} s", micros as f64 / 1e6),
+    }
+}
+
+/// Stores a `Duration` as a number of seconds.
+pub(crate) mod seconds {
+    use serde::{Deserialize, Deserializer, Serializer, de::Error};
+    use std::time::Duration;
+
+    pub fn serialize<S: Serializer>(duration: &Duration, serializer: S) -> Result<S::Ok, S::Error> {
+        serializer.serialize_f64(duration.as_secs_f64())
+    }
+
+    pub fn deserialize<'de, D: Deserializer<'de>>(deserializer: D) -> Result<Duration, D::Error> {
+        Duration::try_from_secs_f64(f64::deserialize(deserializer)?).map_err(D::Error::custom)
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn counts_are_read_as_people_write_them() {
+        for text in ["1500000", "1.5M", "1.5m", "1500k", "1,500,000", "1_500_000", " 1.5 M ", "1.5e6"] {
+            assert_eq!(parse_count(text), Ok(1_500_000), "{text}");
+        }
+        for text in ["", "M", "-1", "-1k", "1,5M", "nan", "inf", "3 apples"] {
+            assert!(parse_count(text).is_err(), "{text}");
+        }
+    }
+
+    #[test]
+    fn sizes_and_durations_take_units() {
+        assert_eq!(parse_bytes("256KiB"), Ok(262_144));
+        assert_eq!(parse_bytes("1kb"), Ok(1_000));
+        assert_eq!(parse_duration("90"), parse_duration("1.5m"));
+        assert_eq!(parse_milliseconds("5"), Ok(Duration::from_millis(5)));
+        assert!(parse_duration("1e300").is_err());
+    }
+
+    #[test]
+    fn numbers_are_formatted_for_reading() {
+        assert_eq!(format_count(1_500_000), "1,500,000");
+        assert_eq!(format_bytes(0), "0 B");
+        assert_eq!(format_bytes(3 << 29), "1.5 GiB");
+        assert_eq!(format_micros(420), "0.42 ms");
+    }
+}
