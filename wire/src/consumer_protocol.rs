@@ -2,7 +2,7 @@
 
 use bytes::{Buf, Bytes};
 use kafka_protocol::messages::{ConsumerProtocolAssignment, ConsumerProtocolSubscription};
-use kafka_protocol::protocol::{Decodable, Message};
+use kafka_protocol::protocol::{Decodable, Encodable, Message};
 
 use crate::shape::{self, Field};
 use crate::{WireError, frame};
@@ -22,4 +22,11 @@ fn decode<M: Message + Decodable>(fields: &[Field], mut bytes: Bytes) -> Result<
     let version = bytes.try_get_i16().map_err(|_| WireError::Truncated)?.min(M::VERSIONS.max);
     shape::check(fields, &bytes, version, false)?;
     frame::decode(&mut bytes, version)
+}
+
+/// Encodes either message in version 0, which every consumer reads.
+pub(crate) fn encode(message: &impl Encodable) -> Result<Bytes, WireError> {
+    let mut bytes = 0_i16.to_be_bytes().to_vec();
+    message.encode(&mut bytes, 0).map_err(|cause| WireError::Unencodable(format!("{cause:#}")))?;
+    Ok(bytes.into())
 }

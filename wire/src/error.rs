@@ -34,6 +34,8 @@ pub enum ClientError {
     NotKafka { address: String },
     #[error("{address} offers no usable version of {}", api_name(*api_key))]
     Unsupported { address: String, api_key: i16 },
+    #[error("the topic {0:?} does not exist")]
+    UnknownTopic(String),
     #[error(transparent)]
     Wire(#[from] WireError),
     /// The broker answered with an error code, and perhaps an explanation.
@@ -62,7 +64,7 @@ impl ClientError {
     pub fn is_retriable(&self) -> bool {
         match self {
             Self::Connect { .. } | Self::Disconnected { .. } | Self::TimedOut { .. } => true,
-            Self::NotKafka { .. } | Self::Unsupported { .. } | Self::Wire(_) => false,
+            Self::NotKafka { .. } | Self::Unsupported { .. } | Self::UnknownTopic(_) | Self::Wire(_) => false,
             Self::Refused { error, .. } => error.is_retriable(),
         }
     }
