@@ -87,6 +87,11 @@ impl Topic {
         Ok(led)
     }
 
+    /// The partitions that have a leader.
+    pub fn led_partitions(&self) -> impl Iterator<Item = i32> {
+        self.partitions.iter().filter(|partition| partition.leader.is_some()).map(|partition| partition.index)
+    }
+
     pub fn partition_numbers(&self) -> std::ops::Range<i32> {
         0..self.partitions.len() as i32
     }
@@ -173,6 +178,9 @@ impl Cluster {
         position: Position,
     ) -> Result<BTreeMap<i32, i64>, ClientError> {
         let partitions: Vec<i32> = partitions.into_iter().collect();
+        if partitions.is_empty() {
+            return Ok(BTreeMap::new());
+        }
         let mut ask = |timestamp| self.retry(|cluster| cluster.ask_leaders(topic, &partitions, timestamp));
         match position {
             Position::Earliest => ask(-2),

@@ -1,0 +1,45 @@
+//! What to do about an error.
+
+use anyhow::{Error, anyhow};
+use kafka_protocol::ResponseError;
+use spool_wire::ClientError;
+
+/// Adds a line of advice to the errors that have a usual cure.
+pub fn add_to(error: Error) -> Error {
+    match error.downcast_ref().and_then(advice) {
+        Some(advice) => anyhow!("{error:#}\n{advice}"),
+        None => error,
+    }
+}
+
+fn advice(error: &ClientError) -> Option<&'static str> {
+    Some(match error {
+        ClientError::Connect { .. } => {
+            "Start a broker with `spool serve`, or name a running one with --brokers HOST:PORT. \
+             If you did not give this address, check the broker's advertised.listeners."
+        }
+        ClientError::TimedOut { .. } => "Check that this is a broker's port, or allow more time with --timeout.",
+        ClientError::NotKafka { .. } | ClientError::Disconnected { .. } => {
+            "Check that --brokers names a PLAINTEXT listener, and see the broker's log."
+        }
+        ClientError::UnknownTopic(_) => "See `spool topic list`, or make it with `spool topic create`.",
+        ClientError::Refused { error, .. } => match error {
+            ResponseError::TopicAlreadyExists => "Change it with `spool topic alter`, or pass --if-not-exists.",
+            ResponseError::InvalidTopicException => "A topic's name is 1 to 249 letters, digits, '.', '_' or '-'.",
+            ResponseError::InvalidReplicationFactor => "--replication-factor cannot exceed the number of brokers.",
+            ResponseError::TopicDeletionDisabled => "Start the broker with delete.topic.enable=true.",
+            ResponseError::MessageTooLarge | ResponseError::RecordListTooLarge => {
+                "Raise the limit with `spool topic alter TOPIC --config max.message.bytes=BYTES`."
+            }
+            ResponseError::NonEmptyGroup => "Stop the group's consumers first; `spool group describe` shows them.",
+            ResponseError::GroupIdNotFound => "See `spool group list`.",
+            ResponseError::InconsistentGroupProtocol => {
+                "This command assigns partitions by range, which the group's other members do not offer. \
+                 Use another group."
+            }
+            _ => return None,
+        },
+        ClientError::Unsupported { .. } => "Check that --brokers names a broker's port, not a controller's.",
+        ClientError::Wire(_) => return None,
+    })
+}

@@ -1,0 +1,111 @@
+//! The operator's subcommands. They speak only the Kafka protocol, so they work against Apache Kafka too.
+
+mod advice;
+mod consume;
+mod group;
+mod output;
+mod position;
+mod produce;
+mod topic;
+
+use std::io::{self, Write};
+use std::time::Duration;
+
+use anyhow::Result;
+use clap::{Args, Subcommand};
+use spool_wire::{ClientOptions, Cluster};
+
+use output::Output;
+
+#[derive(Debug, Subcommand)]
+pub enum Command {
+    /// Create, list, describe, alter and delete topics
+    Topic(topic::Arguments),
+    /// Write each line of standard input to a topic as a record
+    Produce(produce::Arguments),
+    /// Print a topic's records
+    Consume(consume::Arguments),
+    /// List, describe, move and delete consumer groups
+    Group(group::Arguments),
+    /// Print a completion script for a shell
+    #[command(after_help = "Examples:
+  source <(spool completions bash)
+  spool completions fish > ~/.config/fish/completions/spool.fish")]
+    Completions { shell: clap_complete::Shell },
+}
+
+impl Command {
+    /// `program` describes the whole command line, for completions.
+    pub fn run(self, program: impl FnOnce() -> clap::Command) -> Result<()> {
+        let outcome = match self {
+            Self::Topic(arguments) => topic::run(arguments),
+            Self::Produce(arguments) => produce::run(arguments),
+            Self::Consume(arguments) => consume::run(arguments),
+            Self::Group(arguments) => group::run(arguments),
+            Self::Completions { shell } => {
+                // The generator panics if its writer fails.
+                let mut script = Vec::new();
+                clap_complete::generate(shell, &mut program(), "spool", &mut script);
+                io::stdout().write_all(&script).map_err(Into::into)
+            }
+        };
+        match outcome {
+            Err(error) if is_closed_pipe(&error) => Ok(()),
+            outcome => outcome.map_err(advice::add_to),
+        }
+    }
+}
+
+/// Whether our reader has had enough, as `head` does. A broken socket is a `ClientError` and does not count.
+fn is_closed_pipe(error: &anyhow::Error) -> bool {
+    error.downcast_ref::<io::Error>().is_some_and(|error| error.kind() == io::ErrorKind::BrokenPipe)
+}
+
+/// The options of every command that talks to a cluster.
+#[derive(Debug, Args)]
+#[command(next_help_heading = "Common options")]
+struct Common {
+    /// Brokers to try first, separated by commas
+    #[arg(short, long, global = true, value_name = "HOST:PORT", default_value = "127.0.0.1:9092")]
+    #[arg(alias = "bootstrap-server")]
+    brokers: String,
+    /// How long to wait for a broker's answer, and to keep retrying
+    #[arg(long, global = true, value_name = "DURATION", default_value = "30s", value_parser = parse_timeout)]
+    timeout: Duration,
+    /// Print JSON instead of text
+    #[arg(long, global = true)]
+    json: bool,
+}
+
+impl Common {
+    fn connect(&self) -> Result<Cluster> {
+        Ok(Cluster::connect(&self.brokers, &ClientOptions { timeout: self.timeout, ..ClientOptions::default() })?)
+    }
+
+    fn output(&self) -> Output {
+        if self.json { Output::Json } else { Output::Text }
+    }
+}
+
+fn parse_timeout(text: &str) -> Result<Duration, String> {
+    let seconds = text.parse().ok().map(Duration::from_secs);
+    let allowed = Duration::from_millis(1)..=Duration::from_secs(24 * 3600);
+    (seconds.or_else(|| position::parse_duration(text)).filter(|timeout| allowed.contains(timeout)))
+        .ok_or_else(|| "use a duration from 1ms to 1d, such as 500ms, 10s or 2m".into())
+}
+
+fn parse_pair(text: &str) -> Result<(String, String), String> {
+    match text.split_once('=') {
+        Some((key, value)) if !key.trim().is_empty() => Ok((key.trim().to_owned(), value.to_owned())),
+        _ => Err("write it as KEY=VALUE".into()),
+    }
+}
+
+/// Shells make a tab hard to type, so `\t` stands for one.
+fn parse_separator(text: &str) -> Result<String, String> {
+    match text {
+        "" => Err("a separator needs at least one character".into()),
+        r"\t" => Ok("\t".into()),
+        _ => Ok(text.into()),
+    }
+}
