@@ -1,0 +1,147 @@
+//! Committing, fetching and deleting offsets.
+
+use std::collections::{BTreeMap, BTreeSet};
+
+use kafka_protocol::ResponseError;
+use kafka_protocol::messages::{OffsetCommitRequest, OffsetDeleteRequest, TopicName};
+use uuid::Uuid;
+
+use super::{Coordinator, check_group_id};
+use crate::groups::consumer::Partition;
+use crate::groups::group::{Group, Membership};
+use crate::groups::offsets::Committed;
+use crate::groups::record::MAX_STRING_BYTES;
+use crate::groups::turn::{ENTRY_BYTES, Identity, Turn, wire};
+
+/// Each record repeats the group's id, so a small request could otherwise ask for a huge write.
+const MAX_COMMIT_BYTES: usize = 64 << 20;
+const FIRST_VERSION_WITH_GROUP_ID_NOT_FOUND: i16 = 9;
+const DEFAULT_RETENTION: i64 = -1;
+
+/// Partition numbers by topic, or `None` for all that have an offset.
+pub(crate) type Wanted = Option<Vec<(TopicName, Vec<i32>)>>;
+pub(crate) type Fetched = Vec<(TopicName, Vec<(i32, Option<Committed>)>)>;
+
+impl Coordinator {
+    /// Returns an outcome for each partition, in the request's order.
+    pub(crate) fn commit(
+        &mut self,
+        turn: &mut Turn,
+        version: i16,
+        request: &OffsetCommitRequest,
+    ) -> Vec<Result<(), ResponseError>> {
+        let id = request.group_id.as_str();
+        let allowed = self.check_commit(turn, version, request);
+        let retention_ms = Some(request.retention_time_ms).filter(|&retention_ms| retention_ms != DEFAULT_RETENTION);
+        let group = self.groups.entry(id.to_owned()).or_insert_with(|| Group::new(id));
+        let old_bytes = group.offsets.bytes();
+        let mut outcomes = Vec::new();
+        for topic in &request.topics {
+            outcomes.extend(topic.partitions.iter().map(|partition| {
+                let topic_id = find_partition(turn, &topic.name, partition.partition_index)?;
+                allowed?;
+                group.offsets.commit(turn, (&topic.name, topic_id), partition, retention_ms)
+            }));
+        }
+        // Most commits only replace offsets, and must not cost a visit to every member.
+        if group.offsets.bytes() != old_bytes || group.is_blank() {
+            self.settle(id);
+        }
+        outcomes
+    }
+
+    fn check_commit(
+        &mut self,
+        turn: &mut Turn,
+        version: i16,
+        request: &OffsetCommitRequest,
+    ) -> Result<(), ResponseError> {
+        let (id, epoch) = (request.group_id.as_str(), request.generation_id_or_member_epoch);
+        if id.len() > MAX_STRING_BYTES {
+            return Err(ResponseError::InvalidGroupId);
+        }
+        let count: usize = request.topics.iter().map(|topic| topic.partitions.len()).sum();
+        if count * (ENTRY_BYTES + id.len()) > MAX_COMMIT_BYTES || !self.admits(turn, id) {
+            return Err(ResponseError::InvalidCommitOffsetSize);
+        }
+        match self.groups.get_mut(id).map(|group| &mut group.membership) {
+            Some(Membership::Classic(group)) => {
+                group.check_commit(turn, Identity::new(&request.member_id, &request.group_instance_id), epoch)
+            }
+            Some(Membership::Consumer(group)) => {
+                let known =
+                    request.topics.iter().filter_map(|topic| Some((turn.catalog.get(&**topic.name)?.id, topic)));
+                let partitions = known.flat_map(|(topic_id, topic)| {
+                    topic
+                        .partitions
+                        .iter()
+                        .map(move |partition| Partition { topic_id, index: partition.partition_index })
+                });
+                group.check_commit((&request.member_id, epoch), version, partitions)
+            }
+            None if epoch < 0 => Ok(()),
+            None if version >= FIRST_VERSION_WITH_GROUP_ID_NOT_FOUND => Err(ResponseError::GroupIdNotFound),
+            None => Err(ResponseError::IllegalGeneration),
+        }
+    }
+
+    /// `member` is an id and an epoch, which only members under the consumer protocol send.
+    pub(crate) fn fetch(
+        &self,
+        id: &str,
+        member: Option<(&str, i32)>,
+        wanted: Wanted,
+    ) -> Result<Fetched, ResponseError> {
+        let group = self.groups.get(id);
+        if let (Some(Membership::Consumer(group)), Some((member_id, epoch))) =
+            (group.map(|group| &group.membership), member)
+        {
+            group.check_fetch(member_id, epoch)?;
+        }
+        let none = BTreeMap::new();
+        let stored = group.map_or(&none, |group| group.offsets.topics());
+        let wanted = wanted.unwrap_or_else(|| {
+            stored.iter().map(|(topic, offsets)| (wire(topic).into(), offsets.keys().copied().collect())).collect()
+        });
+        // Repeats are answered once, because an answer can be a thousand times the size of the question.
+        let mut seen = BTreeSet::new();
+        let fetched = wanted.into_iter().map(|(topic, mut partitions)| {
+            let offsets = stored.get_key_value(topic.as_str());
+            partitions.retain(|&partition| offsets.is_none_or(|(name, _)| seen.insert((name, partition))));
+            let find = |partition| offsets.and_then(|(_, offsets)| offsets.get(&partition)).cloned();
+            (topic, partitions.into_iter().map(|partition| (partition, find(partition))).collect())
+        });
+        Ok(fetched.collect())
+    }
+
+    /// Returns an outcome for each partition, in the request's order.
+    pub(crate) fn delete_offsets(
+        &mut self,
+        turn: &mut Turn,
+        request: &OffsetDeleteRequest,
+    ) -> Result<Vec<Result<(), ResponseError>>, ResponseError> {
+        let id = request.group_id.as_str();
+        check_group_id(id)?;
+        let group = self.groups.get_mut(id).ok_or(ResponseError::GroupIdNotFound)?;
+        let subscribed = group.subscribed_topics().ok_or(ResponseError::NonEmptyGroup)?;
+        let mut outcomes = Vec::new();
+        for topic in &request.topics {
+            outcomes.extend(topic.partitions.iter().map(|partition| {
+                find_partition(turn, &topic.name, partition.partition_index)?;
+                if subscribed.contains(topic.name.as_str()) {
+                    return Err(ResponseError::GroupSubscribedToTopic);
+                }
+                group.offsets.delete(turn, &topic.name, partition.partition_index);
+                Ok(())
+            }));
+        }
+        self.settle(id);
+        Ok(outcomes)
+    }
+}
+
+/// Returns the topic's id.
+fn find_partition(turn: &Turn, topic: &str, partition: i32) -> Result<Uuid, ResponseError> {
+    let topic = turn.catalog.get(topic).filter(|topic| (0..topic.partitions).contains(&partition));
+    topic.map(|topic| topic.id).ok_or(ResponseError::UnknownTopicOrPartition)
+}

@@ -1,0 +1,131 @@
+//! All the groups that one partition of `__consumer_offsets` holds. No I/O happens here.
+
+mod admin;
+mod commits;
+mod members;
+
+use std::collections::{BTreeMap, BTreeSet};
+use std::time::Instant;
+
+use kafka_protocol::ResponseError;
+
+pub(crate) use self::commits::{Fetched, Wanted};
+use super::classic::ClassicGroup;
+use super::consumer::ConsumerGroup;
+use super::group::{Group, Membership};
+use super::record::{Key, Latest, MAX_STRING_BYTES, Unreadable, decode};
+use super::turn::{Refusal, Turn};
+
+#[derive(Default)]
+pub(crate) struct Coordinator {
+    groups: BTreeMap<String, Group>,
+    timetable: BTreeSet<(Instant, String)>,
+    bytes: usize,
+}
+
+impl Coordinator {
+    pub(super) fn restore(turn: &mut Turn, records: &Latest) -> Result<Self, Unreadable> {
+        let mut coordinator = Self::default();
+        for (key, value) in records.iter() {
+            let key = key?;
+            let group = coordinator.groups.entry(key.group().clone()).or_insert_with_key(|id| Group::new(id));
+            match key {
+                Key::Offset { topic, partition, .. } => group.offsets.apply(&topic, partition, Some(decode(value)?)),
+                Key::ClassicGroup { group: id } => {
+                    group.membership = Membership::Classic(ClassicGroup::restore(turn, &id, decode(value)?));
+                }
+                Key::ConsumerGroup { group: id } => {
+                    group.membership = Membership::Consumer(ConsumerGroup::new(&id, decode(value)?));
+                }
+                Key::ConsumerMember { group: id, member } => match &mut group.membership {
+                    Membership::Consumer(group) => group.restore_member(turn, &member, decode(value)?)?,
+                    // A crash came between the first member's record and the group's, so nobody was answered.
+                    Membership::Classic(_) => turn.erase(&Key::ConsumerMember { group: id, member }),
+                },
+            }
+        }
+        coordinator.change_all(|_, group| {
+            group.drop_offsets_of_deleted_topics(turn);
+            if let Membership::Consumer(group) = &mut group.membership {
+                group.resume(turn);
+            }
+        });
+        Ok(coordinator)
+    }
+
+    /// An estimate of the memory in use.
+    pub(super) fn bytes(&self) -> usize {
+        self.bytes
+    }
+
+    pub(super) fn next_deadline(&self) -> Option<Instant> {
+        self.timetable.first().map(|(deadline, _)| *deadline)
+    }
+
+    pub(super) fn on_deadline(&mut self, turn: &mut Turn) {
+        let due = self.timetable.iter().take_while(|(deadline, _)| *deadline <= turn.now);
+        for id in due.map(|(_, id)| id.clone()).collect::<Vec<_>>() {
+            self.change(&id, |group| group.on_deadline(turn));
+        }
+    }
+
+    pub(super) fn on_topics_changed(&mut self, turn: &mut Turn) {
+        self.change_all(|_, group| {
+            group.drop_offsets_of_deleted_topics(turn);
+            if let Membership::Consumer(group) = &mut group.membership {
+                group.on_topics_changed(turn);
+            }
+        });
+    }
+
+    /// Removes offsets past their retention, and groups that are left with nothing.
+    pub(super) fn expire(&mut self, turn: &mut Turn) {
+        self.change_all(|id, group| group.expire(turn, id));
+    }
+
+    /// Whether the group exists, or there is room to make it.
+    fn admits(&self, turn: &mut Turn, id: &str) -> bool {
+        self.groups.contains_key(id) || turn.reserve(0, Group::base_bytes(id))
+    }
+
+    /// Runs `step` on the group, which is made blank if absent and forgotten if blank afterwards.
+    fn change<R>(&mut self, id: &str, step: impl FnOnce(&mut Group) -> R) -> R {
+        let result = step(self.groups.entry(id.to_owned()).or_insert_with(|| Group::new(id)));
+        self.settle(id);
+        result
+    }
+
+    fn change_all(&mut self, mut step: impl FnMut(&str, &mut Group)) {
+        for id in self.groups.keys().cloned().collect::<Vec<_>>() {
+            self.change(&id, |group| step(&id, group));
+        }
+    }
+
+    /// Brings the timetable and the memory count up to date. This visits every member.
+    fn settle(&mut self, id: &str) {
+        let Some(group) = self.groups.get_mut(id) else { return };
+        let deadline = group.next_deadline();
+        if deadline != group.scheduled {
+            if let Some(old) = std::mem::replace(&mut group.scheduled, deadline) {
+                self.timetable.remove(&(old, id.to_owned()));
+            }
+            self.timetable.extend(deadline.map(|deadline| (deadline, id.to_owned())));
+        }
+        self.bytes -= group.counted_bytes;
+        if group.is_blank() {
+            self.groups.remove(id);
+        } else {
+            group.counted_bytes = group.bytes(id);
+            self.bytes += group.counted_bytes;
+        }
+    }
+}
+
+/// Only offsets may be kept under the empty id, which old clients used by default.
+fn check_group_id(id: &str) -> Result<(), ResponseError> {
+    if (1..=MAX_STRING_BYTES).contains(&id.len()) { Ok(()) } else { Err(ResponseError::InvalidGroupId) }
+}
+
+fn not_found(id: &str, reason: &str) -> Refusal {
+    Refusal::new(ResponseError::GroupIdNotFound, format!("Group {id:.200} {reason}."))
+}

@@ -1,0 +1,114 @@
+//! A group under either protocol, together with its offsets.
+
+use std::collections::BTreeSet;
+use std::time::Instant;
+
+use super::classic::ClassicGroup;
+use super::consumer::ConsumerGroup;
+use super::offsets::Offsets;
+use super::turn::{ENTRY_BYTES, Turn};
+
+pub(super) enum Membership {
+    Classic(ClassicGroup),
+    Consumer(ConsumerGroup),
+}
+
+pub(super) struct Group {
+    pub membership: Membership,
+    pub offsets: Offsets,
+    /// Its entry in the coordinator's timetable. Heartbeats leave it alone, so it may be early.
+    pub scheduled: Option<Instant>,
+    /// Its share of the coordinator's memory count.
+    pub counted_bytes: usize,
+}
+
+impl Group {
+    /// As in Kafka, a group that only stores offsets is an empty classic one.
+    pub fn new(id: &str) -> Self {
+        let membership = Membership::Classic(ClassicGroup::new(id));
+        Self { membership, offsets: Offsets::new(id), scheduled: None, counted_bytes: 0 }
+    }
+
+    /// What a group costs before it has members or offsets. Its parts each keep a copy of the id.
+    pub fn base_bytes(id: &str) -> usize {
+        4 * (ENTRY_BYTES + id.len())
+    }
+
+    pub fn bytes(&self, id: &str) -> usize {
+        let members = match &self.membership {
+            Membership::Classic(group) => group.bytes(),
+            Membership::Consumer(group) => group.bytes(),
+        };
+        Self::base_bytes(id) + members + self.offsets.bytes()
+    }
+
+    pub fn is_empty(&self) -> bool {
+        match &self.membership {
+            Membership::Classic(group) => group.is_empty(),
+            Membership::Consumer(group) => group.is_empty(),
+        }
+    }
+
+    /// Whether the group can be forgotten, with no record to erase.
+    pub fn is_blank(&self) -> bool {
+        self.offsets.is_empty() && matches!(&self.membership, Membership::Classic(group) if group.is_blank())
+    }
+
+    pub fn next_deadline(&self) -> Option<Instant> {
+        match &self.membership {
+            Membership::Classic(group) => group.next_deadline(),
+            Membership::Consumer(group) => group.next_deadline(),
+        }
+    }
+
+    pub fn on_deadline(&mut self, turn: &mut Turn) {
+        match &mut self.membership {
+            Membership::Classic(group) => group.on_deadline(turn),
+            Membership::Consumer(group) => group.on_deadline(turn),
+        }
+    }
+
+    /// The topics that members read, or `None` if that cannot be told.
+    pub fn subscribed_topics(&self) -> Option<BTreeSet<String>> {
+        match &self.membership {
+            Membership::Classic(group) => group.subscribed_topics(),
+            Membership::Consumer(group) => Some(group.subscribed_topics()),
+        }
+    }
+
+    /// Replaces a membership that has no members. The offsets stay.
+    pub fn switch_to(&mut self, turn: &mut Turn, membership: Membership) {
+        match std::mem::replace(&mut self.membership, membership) {
+            Membership::Classic(old) => old.erase(turn),
+            Membership::Consumer(old) => old.erase(turn),
+        }
+    }
+
+    /// Leaves a group without members blank.
+    pub fn delete(&mut self, turn: &mut Turn, id: &str) {
+        self.offsets.delete_where(turn, |_, _, _| true);
+        self.switch_to(turn, Membership::Classic(ClassicGroup::new(id)));
+    }
+
+    /// Offsets outlive their retention for as long as a member reads their topic.
+    pub fn expire(&mut self, turn: &mut Turn, id: &str) {
+        let Some(subscribed) = self.subscribed_topics() else { return };
+        let (empty_since_ms, expects_members) = match &self.membership {
+            Membership::Classic(group) => (group.empty_since_ms(), group.expects_members()),
+            Membership::Consumer(group) => (group.empty_since_ms(), false),
+        };
+        if expects_members {
+            return;
+        }
+        self.offsets.delete_where(turn, |turn, topic, offset| {
+            !subscribed.contains(topic) && offset.is_expired(turn, empty_since_ms)
+        });
+        if self.is_empty() && self.offsets.is_empty() {
+            self.delete(turn, id);
+        }
+    }
+
+    pub fn drop_offsets_of_deleted_topics(&mut self, turn: &mut Turn) {
+        self.offsets.delete_where(turn, |turn, topic, offset| offset.is_orphaned(turn, topic));
+    }
+}

@@ -1,0 +1,141 @@
+//! One group's committed offsets.
+
+use std::collections::BTreeMap;
+
+use kafka_protocol::ResponseError;
+use kafka_protocol::messages::offset_commit_request::OffsetCommitRequestPartition;
+use uuid::Uuid;
+
+use super::record::{Key, MAX_STRING_BYTES, Value, stored_as};
+use super::turn::{ENTRY_BYTES, Turn};
+
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub(crate) struct Committed {
+    pub offset: i64,
+    pub leader_epoch: i32,
+    pub metadata: String,
+    commit_ms: i64,
+    /// Tells the topic from a later one of the same name.
+    topic_id: Uuid,
+    /// Set by OffsetCommit before version 5, in place of the broker's retention.
+    expire_ms: Option<i64>,
+}
+
+// Up to `commit_ms` this is version 3 of Kafka's value.
+stored_as!(Committed { offset, leader_epoch, metadata, commit_ms, topic_id, expire_ms });
+
+impl Value for Committed {
+    const VERSION: i16 = 3;
+}
+
+impl Committed {
+    fn bytes(&self) -> usize {
+        ENTRY_BYTES + self.metadata.len()
+    }
+
+    pub(super) fn is_orphaned(&self, turn: &Turn, topic: &str) -> bool {
+        turn.catalog.get(topic).is_none_or(|current| current.id != self.topic_id)
+    }
+
+    /// Retention counts from the commit, or from when the group lost its last member if that is later.
+    pub(super) fn is_expired(&self, turn: &Turn, empty_since_ms: Option<i64>) -> bool {
+        let idle_since_ms = self.commit_ms.max(empty_since_ms.unwrap_or(i64::MIN));
+        turn.unix_ms >= self.expire_ms.unwrap_or(idle_since_ms.saturating_add(turn.config.offsets_retention_ms))
+    }
+}
+
+pub(super) struct Offsets {
+    group: String,
+    topics: BTreeMap<String, BTreeMap<i32, Committed>>,
+    bytes: usize,
+}
+
+impl Offsets {
+    pub fn new(group: &str) -> Self {
+        Self { group: group.to_owned(), topics: BTreeMap::new(), bytes: 0 }
+    }
+
+    pub fn is_empty(&self) -> bool {
+        self.topics.is_empty()
+    }
+
+    pub fn bytes(&self) -> usize {
+        self.bytes
+    }
+
+    pub fn get(&self, topic: &str, partition: i32) -> Option<&Committed> {
+        self.topics.get(topic)?.get(&partition)
+    }
+
+    pub fn topics(&self) -> &BTreeMap<String, BTreeMap<i32, Committed>> {
+        &self.topics
+    }
+
+    /// Stores one partition's offset. The caller has checked that the sender may commit it.
+    pub fn commit(
+        &mut self,
+        turn: &mut Turn,
+        (topic, topic_id): (&str, Uuid),
+        request: &OffsetCommitRequestPartition,
+        retention_ms: Option<i64>,
+    ) -> Result<(), ResponseError> {
+        let metadata = request.committed_metadata.as_deref().unwrap_or_default();
+        if metadata.len() > turn.config.offset_metadata_max_bytes.min(MAX_STRING_BYTES) {
+            return Err(ResponseError::OffsetMetadataTooLarge);
+        }
+        let committed = Committed {
+            offset: request.committed_offset,
+            leader_epoch: request.committed_leader_epoch,
+            metadata: metadata.to_owned(),
+            commit_ms: turn.unix_ms,
+            topic_id,
+            expire_ms: retention_ms.map(|retention_ms| turn.unix_ms.saturating_add(retention_ms)),
+        };
+        let partition = request.partition_index;
+        // The group's id is counted because each record repeats it.
+        let old_bytes = self.get(topic, partition).map_or(0, |old| old.bytes() + self.group.len());
+        if !turn.reserve(old_bytes, committed.bytes() + self.group.len()) {
+            return Err(ResponseError::InvalidCommitOffsetSize);
+        }
+        turn.store(&self.key(topic, partition), &committed);
+        self.apply(topic, partition, Some(committed));
+        Ok(())
+    }
+
+    pub fn delete(&mut self, turn: &mut Turn, topic: &str, partition: i32) {
+        if self.get(topic, partition).is_some() {
+            turn.erase(&self.key(topic, partition));
+            self.apply(topic, partition, None);
+        }
+    }
+
+    pub fn delete_where(&mut self, turn: &mut Turn, doomed: impl Fn(&Turn, &str, &Committed) -> bool) {
+        let mut found = Vec::new();
+        for (topic, partitions) in &self.topics {
+            let matching = partitions.iter().filter(|(_, committed)| doomed(turn, topic, committed));
+            found.extend(matching.map(|(&partition, _)| (topic.clone(), partition)));
+        }
+        for (topic, partition) in found {
+            self.delete(turn, &topic, partition);
+        }
+    }
+
+    /// The one way in which offsets change, live or on loading.
+    pub fn apply(&mut self, topic: &str, partition: i32, committed: Option<Committed>) {
+        let cost = |committed: Option<&Committed>| committed.map_or(0, |entry| entry.bytes() + self.group.len());
+        self.bytes += cost(committed.as_ref());
+        let partitions = self.topics.entry(topic.to_owned()).or_default();
+        let old = match committed {
+            Some(committed) => partitions.insert(partition, committed),
+            None => partitions.remove(&partition),
+        };
+        self.bytes -= cost(old.as_ref());
+        if partitions.is_empty() {
+            self.topics.remove(topic);
+        }
+    }
+
+    fn key(&self, topic: &str, partition: i32) -> Key {
+        Key::Offset { group: self.group.clone(), topic: topic.to_owned(), partition }
+    }
+}
