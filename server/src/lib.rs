@@ -1,5 +1,8 @@
 //! A Kafka-compatible broker that puts every acknowledged record on disk.
 
+mod metadata;
+mod settings;
+
 use std::ffi::OsString;
 use std::process::ExitCode;
 

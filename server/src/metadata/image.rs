@@ -1,0 +1,178 @@
+//! The cluster's metadata at one point of the metadata log.
+
+use std::collections::{BTreeMap, BTreeSet};
+use std::path::PathBuf;
+use std::sync::Arc;
+
+use rustc_hash::FxHashMap;
+use serde::{Deserialize, Serialize};
+use uuid::Uuid;
+
+use super::record::{ConfigOwner, Record};
+
+/// Settings by name, each valid for its key.
+pub type Configs = BTreeMap<String, String>;
+
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Topic {
+    pub id: Uuid,
+    pub name: String,
+    /// How many partitions the cluster had created before this topic. It spreads partitions over shards.
+    pub ordinal: u64,
+    pub partitions: Vec<Partition>,
+    /// Only what was set on the topic itself.
+    pub configs: Configs,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Partition {
+    pub leader: i32,
+    pub leader_epoch: i32,
+    pub replicas: Vec<i32>,
+    pub isr: Vec<i32>,
+}
+
+/// One of a broker's data directories.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Directory {
+    pub id: Uuid,
+    /// Where it was last seen.
+    pub path: PathBuf,
+}
+
+/// Whether the broker itself writes the topic.
+pub fn is_internal_topic(name: &str) -> bool {
+    matches!(name, "__consumer_offsets" | "__transaction_state" | "__share_group_state")
+}
+
+/// Shared between threads behind an `Arc`. A change makes a copy, which shares the topics that it leaves alone.
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
+pub struct Image {
+    pub cluster_id: String,
+    by_name: BTreeMap<Arc<str>, Arc<Topic>>,
+    by_id: FxHashMap<Uuid, Arc<Topic>>,
+    deleted_topics: Arc<BTreeSet<Uuid>>,
+    partition_count: usize,
+    next_ordinal: u64,
+    next_producer_id: i64,
+    cluster_configs: Configs,
+    broker_configs: BTreeMap<i32, Configs>,
+    directories: BTreeMap<i32, Vec<Directory>>,
+}
+
+impl Image {
+    pub fn topic(&self, name: &str) -> Option<&Arc<Topic>> {
+        self.by_name.get(name)
+    }
+
+    pub fn topic_by_id(&self, id: Uuid) -> Option<&Arc<Topic>> {
+        self.by_id.get(&id)
+    }
+
+    /// In order of name.
+    pub fn topics(&self) -> impl Iterator<Item = &Arc<Topic>> {
+        self.by_name.values()
+    }
+
+    /// The topics whose deletion was committed. Data is removed for these alone, never because a topic is unknown.
+    pub fn deleted_topics(&self) -> &BTreeSet<Uuid> {
+        &self.deleted_topics
+    }
+
+    /// A broker's data directories, oldest first.
+    pub fn directories(&self, node_id: i32) -> &[Directory] {
+        self.directories.get(&node_id).map_or(&[], Vec::as_slice)
+    }
+
+    /// What was set on `owner` itself.
+    pub fn configs(&self, owner: ConfigOwner) -> &Configs {
+        static NONE: Configs = Configs::new();
+        match owner {
+            ConfigOwner::Topic(id) => self.by_id.get(&id).map_or(&NONE, |topic| &topic.configs),
+            ConfigOwner::Broker(id) => self.broker_configs.get(&id).unwrap_or(&NONE),
+            ConfigOwner::Cluster => &self.cluster_configs,
+        }
+    }
+
+    pub(super) fn partition_count(&self) -> usize {
+        self.partition_count
+    }
+
+    pub(super) fn next_ordinal(&self) -> u64 {
+        self.next_ordinal
+    }
+
+    pub(super) fn next_producer_id(&self) -> i64 {
+        self.next_producer_id
+    }
+
+    /// The one way in which an image changes, whether live, in a draft or in recovery.
+    pub fn apply(&mut self, record: Record) {
+        match record {
+            Record::ClusterId(id) => self.cluster_id = id,
+            Record::Directories { node_id, directories } => drop(self.directories.insert(node_id, directories)),
+            Record::CreateTopic(topic) => {
+                self.next_ordinal += topic.partitions.len() as u64;
+                self.insert(topic);
+            }
+            Record::AddPartitions { topic, partitions } => {
+                self.next_ordinal += partitions.len() as u64;
+                self.edit(topic, |topic| topic.partitions.extend(partitions));
+            }
+            Record::DeleteTopic(id) => {
+                self.remove(id);
+                Arc::make_mut(&mut self.deleted_topics).insert(id);
+            }
+            Record::SetConfigs { owner, configs } => match owner {
+                ConfigOwner::Topic(id) => self.edit(id, |topic| topic.configs = configs),
+                ConfigOwner::Broker(id) => drop(self.broker_configs.insert(id, configs)),
+                ConfigOwner::Cluster => self.cluster_configs = configs,
+            },
+            Record::NextOrdinal(ordinal) => self.next_ordinal = ordinal,
+            Record::NextProducerId(id) => self.next_producer_id = id,
+        }
+    }
+
+    /// Records that rebuild this image from an empty one. A snapshot holds them.
+    pub fn to_records(&self) -> Vec<Record> {
+        let mut records = vec![Record::ClusterId(self.cluster_id.clone())];
+        for (&node_id, directories) in &self.directories {
+            records.push(Record::Directories { node_id, directories: directories.clone() });
+        }
+        records.extend(self.deleted_topics.iter().copied().map(Record::DeleteTopic));
+        records.extend(self.topics().cloned().map(Record::CreateTopic));
+        for owner in self.broker_configs.keys().copied().map(ConfigOwner::Broker).chain([ConfigOwner::Cluster]) {
+            records.push(Record::SetConfigs { owner, configs: self.configs(owner).clone() });
+        }
+        records.extend([Record::NextOrdinal(self.next_ordinal), Record::NextProducerId(self.next_producer_id)]);
+        records
+    }
+
+    fn insert(&mut self, topic: Arc<Topic>) {
+        self.partition_count += topic.partitions.len();
+        self.by_id.insert(topic.id, topic.clone());
+        let replaced = self.by_name.insert(topic.name.as_str().into(), topic);
+        assert!(replaced.is_none(), "the metadata log creates a topic that exists: {replaced:?}");
+    }
+
+    fn remove(&mut self, id: Uuid) -> Option<Arc<Topic>> {
+        let topic = self.by_id.remove(&id)?;
+        self.by_name.remove(topic.name.as_str());
+        self.partition_count -= topic.partitions.len();
+        Some(topic)
+    }
+
+    fn edit(&mut self, id: Uuid, change: impl FnOnce(&mut Topic)) {
+        let mut topic = self.remove(id).unwrap_or_else(|| panic!("the metadata log changes the unknown topic {id}"));
+        change(Arc::make_mut(&mut topic));
+        self.insert(topic);
+    }
+}
+
+impl FromIterator<Record> for Image {
+    fn from_iter<I: IntoIterator<Item = Record>>(records: I) -> Self {
+        let mut image = Self::default();
+        records.into_iter().for_each(|record| image.apply(record));
+        image
+    }
+}

@@ -1,0 +1,41 @@
+//! The changes that the metadata log holds. Their serialized names are part of `docs/metadata-format.md`.
+
+use std::sync::Arc;
+
+use serde::{Deserialize, Serialize};
+use uuid::Uuid;
+
+use super::image::{Configs, Directory, Partition, Topic};
+
+/// A change that was already checked, so applying it cannot fail and depends on nothing but the image.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub enum Record {
+    ClusterId(String),
+    Directories {
+        node_id: i32,
+        directories: Vec<Directory>,
+    },
+    CreateTopic(Arc<Topic>),
+    AddPartitions {
+        topic: Uuid,
+        partitions: Vec<Partition>,
+    },
+    DeleteTopic(Uuid),
+    /// Replaces all of the owner's settings.
+    SetConfigs {
+        owner: ConfigOwner,
+        configs: Configs,
+    },
+    NextOrdinal(u64),
+    /// Every id below this one may have been given to a producer.
+    NextProducerId(i64),
+}
+
+/// What a setting can be attached to while the broker runs.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub enum ConfigOwner {
+    Topic(Uuid),
+    Broker(i32),
+    /// The defaults for every broker.
+    Cluster,
+}

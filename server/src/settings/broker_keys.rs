@@ -1,0 +1,84 @@
+//! The broker settings that Spool acts on, apart from the defaults for topics.
+
+use super::kind::Kind::{self, Boolean, Int, List, ListOf, Long, Text};
+
+#[derive(Debug)]
+pub struct BrokerKey {
+    pub name: &'static str,
+    pub kind: Kind,
+    pub default: Option<&'static str>,
+}
+
+const fn key(name: &'static str, kind: Kind, default: &'static str) -> BrokerKey {
+    BrokerKey { name, kind, default: Some(default) }
+}
+
+const fn optional(name: &'static str, kind: Kind) -> BrokerKey {
+    BrokerKey { name, kind, default: None }
+}
+
+const POSITIVE: Kind = Kind::int_from(1);
+const NATURAL: Kind = Kind::int_from(0);
+const PORT: Kind = Int(0, 65_535);
+const PARTITIONS: Kind = Int(1, super::MAX_NEW_PARTITIONS as i32);
+const UNLIMITED: &str = "2147483647";
+
+pub const BROKER_KEYS: &[BrokerKey] = &[
+    optional("advertised.host.name", Text),
+    optional("advertised.listeners", List),
+    optional("advertised.port", PORT),
+    key("auto.create.topics.enable", Boolean, "true"),
+    optional("broker.id", Kind::int_from(-1)),
+    optional("broker.rack", Text),
+    key("connections.max.idle.ms", Long(-1), "600000"),
+    optional("controller.listener.names", List),
+    optional("controller.quorum.bootstrap.servers", List),
+    optional("controller.quorum.voters", List),
+    key("default.replication.factor", POSITIVE, "1"),
+    key("delete.topic.enable", Boolean, "true"),
+    key("fetch.max.bytes", Kind::int_from(1024), "57671680"),
+    key("group.consumer.heartbeat.interval.ms", POSITIVE, "5000"),
+    key("group.consumer.max.size", POSITIVE, UNLIMITED),
+    key("group.consumer.session.timeout.ms", POSITIVE, "45000"),
+    key("group.initial.rebalance.delay.ms", NATURAL, "3000"),
+    key("group.max.session.timeout.ms", POSITIVE, "1800000"),
+    key("group.max.size", POSITIVE, UNLIMITED),
+    key("group.min.session.timeout.ms", NATURAL, "6000"),
+    optional("host.name", Text),
+    optional("inter.broker.listener.name", Text),
+    optional("listener.security.protocol.map", List),
+    key("listeners", List, "PLAINTEXT://127.0.0.1:9092"),
+    key("log.cleaner.backoff.ms", Long(0), "15000"),
+    key("log.cleaner.dedupe.buffer.size", Long(1024), "134217728"),
+    key("log.dir", List, "./spool-data"),
+    optional("log.dirs", List),
+    key("log.retention.check.interval.ms", Long(1), "300000"),
+    key("max.connections", NATURAL, UNLIMITED),
+    key("max.incremental.fetch.session.cache.slots", NATURAL, "1000"),
+    key("max.request.partition.size.limit", POSITIVE, "2000"),
+    key("node.id", NATURAL, "1"),
+    key("num.partitions", PARTITIONS, "1"),
+    key("offset.metadata.max.bytes", NATURAL, "4096"),
+    key("offsets.retention.check.interval.ms", Long(1), "600000"),
+    key("offsets.retention.minutes", POSITIVE, "10080"),
+    key("offsets.topic.num.partitions", PARTITIONS, "50"),
+    key("offsets.topic.replication.factor", POSITIVE, "1"),
+    key("offsets.topic.segment.bytes", Kind::int_from(1 << 20), "104857600"),
+    optional("port", PORT),
+    key("process.roles", ListOf(&["broker", "controller"]), "broker,controller"),
+    key("producer.id.expiration.ms", POSITIVE, "86400000"),
+    key("socket.listen.backlog.size", POSITIVE, "4096"),
+    key("socket.receive.buffer.bytes", Kind::int_from(-1), "-1"),
+    key("socket.request.max.bytes", POSITIVE, "104857600"),
+    key("socket.send.buffer.bytes", Kind::int_from(-1), "-1"),
+    optional("spool.cores", List),
+    optional("spool.lost.log.dirs", List),
+    key("spool.max.partitions", POSITIVE, "100000"),
+    key("spool.tail.cache.bytes", Long(1 << 20), "33554432"),
+];
+
+impl BrokerKey {
+    pub fn named(name: &str) -> Option<&'static Self> {
+        BROKER_KEYS.iter().find(|key| key.name == name)
+    }
+}

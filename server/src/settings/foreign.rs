@@ -1,0 +1,119 @@
+//! Kafka's settings that Spool does not act on: those it may ignore, and those it must not.
+
+use super::broker_keys::BROKER_KEYS;
+use super::topic_keys::{TOPIC_KEYS, TopicKey};
+
+const NO_ENCRYPTION: &str = "Spool has no TLS, so traffic would be in the clear";
+const NO_LOGIN: &str = "Spool does not authenticate clients, so anyone could connect";
+const NO_ACLS: &str = "Spool does not authorize requests, so every client could do everything";
+const NO_PLUGINS: &str = "Spool cannot load Java classes, so this one's rules would not be applied";
+const NO_ADDRESS_LIMIT: &str = "Spool limits connections only in total, with max.connections";
+pub(super) const ONE_COPY: &str = "a single broker keeps one copy of each record";
+
+/// A name (or with a final dot, a family of names), the one value that asks for nothing, and why no other can work.
+const REFUSED: &[(&str, &str, &str)] = &[
+    ("allow.everyone.if.no.acl.found", "true", NO_ACLS),
+    ("alter.config.policy.class.name", "", NO_PLUGINS),
+    ("authorizer.class.name", "", NO_ACLS),
+    ("client.quota.callback.class", "", NO_PLUGINS),
+    ("config.providers", "", "Spool does not fill in variables from providers"),
+    ("create.topic.policy.class.name", "", NO_PLUGINS),
+    ("delegation.token.secret.key", "", NO_LOGIN),
+    ("log.cleaner.enable", "true", "Spool always compacts the topics whose cleanup.policy says so"),
+    ("max.connections.per.ip", "2147483647", NO_ADDRESS_LIMIT),
+    ("max.connections.per.ip.overrides", "", NO_ADDRESS_LIMIT),
+    ("principal.builder.class", "", NO_LOGIN),
+    ("remote.log.storage.system.enable", "false", "Spool has no tiered storage"),
+    ("sasl.enabled.mechanisms", "", NO_LOGIN),
+    ("security.inter.broker.protocol", "PLAINTEXT", NO_ENCRYPTION),
+    ("security.protocol", "PLAINTEXT", NO_ENCRYPTION),
+    ("security.providers", "", NO_PLUGINS),
+    ("ssl.client.auth", "none", NO_LOGIN),
+    ("ssl.keystore.location", "", NO_ENCRYPTION),
+    ("super.users", "", NO_ACLS),
+    ("sasl.", "", NO_LOGIN),
+    ("ssl.", "", NO_ENCRYPTION),
+];
+
+/// Names and families that tune parts of Kafka which Spool does not have.
+const IGNORED: &str = "
+    add.partitions.to.txn. alter.log.dirs. auto.include.jmx.reporter auto.leader.rebalance.enable background.threads
+    broker.heartbeat.interval.ms broker.id.generation.enable broker.session.timeout.ms
+    connection.failed.authentication.delay.ms connections.max.reauth.ms control.plane.listener.name
+    controlled.shutdown. controller.quorum. controller.quota. controller.socket.timeout.ms cordoned.log.dirs
+    delegation.token. delete.records.purgatory.purge.interval.requests early.start.listeners errors.deadletterqueue.
+    fetch.purgatory.purge.interval.requests follower.fetch.last.tiered.offset.enable
+    group.consumer.assignment.interval.ms group.consumer.assignors group.consumer.max.assignment.interval.ms
+    group.consumer.max.heartbeat.interval.ms group.consumer.max.session.timeout.ms group.consumer.migration.policy
+    group.consumer.min.assignment.interval.ms group.consumer.min.heartbeat.interval.ms
+    group.consumer.min.session.timeout.ms group.coordinator. group.share. group.streams.
+    initial.broker.registration.timeout.ms inter.broker.protocol.version kafka.metrics. leader.imbalance.
+    log.cleaner.io.buffer.load.factor log.cleaner.io.buffer.size log.cleaner.io.max.bytes.per.second
+    log.cleaner.threads log.dir.failure.timeout.ms log.flush.offset.checkpoint.interval.ms
+    log.flush.scheduler.interval.ms log.flush.start.offset.checkpoint.interval.ms log.message.downconversion.enable
+    log.message.format.version log.message.timestamp.difference.max.ms max.connection.creation.rate metadata.log.
+    metadata.max. metric.reporters metrics. num.io.threads num.network.threads num.recovery.threads.per.data.dir
+    num.replica.alter.log.dirs.threads num.replica.fetchers offsets.commit.required.acks offsets.commit.timeout.ms
+    offsets.load.buffer.size offsets.topic.compression.codec producer.purgatory.purge.interval.requests
+    queued.max.request.bytes queued.max.requests quota.window. remote. replica. replication.quota. request.timeout.ms
+    reserved.broker.max.id share. socket.connection.setup. telemetry.max.bytes transaction.
+    transactional.id.expiration.ms zookeeper.";
+
+/// What to do about a setting that Spool does not act on.
+#[derive(Debug, PartialEq, Eq)]
+pub(super) enum Verdict {
+    Ignore,
+    Refuse(&'static str),
+    Unknown { nearest: Option<&'static str> },
+}
+
+pub(super) fn judge(name: &str, value: &str) -> Verdict {
+    let for_listener = name.strip_prefix("listener.name.").and_then(|rest| rest.split_once('.'));
+    if let Some((_, inner)) = for_listener {
+        // A mechanism's name may stand between the listener's and the key, as in `plain.sasl.jaas.config`.
+        let inner = inner.find("sasl.").map_or(inner, |start| &inner[start..]);
+        return refusal(inner, value).unwrap_or(Verdict::Ignore);
+    }
+    if let Some(verdict) = refusal(name, value) {
+        return verdict;
+    }
+    let nearest = nearest(name, known_names());
+    if nearest == Some(name) {
+        return Verdict::Ignore;
+    }
+    // A slip of the finger must not turn a refusal into a warning.
+    if let Some(refused @ Verdict::Refuse(_)) = nearest.and_then(|meant| refusal(meant, value)) {
+        return refused;
+    }
+    if nearest.is_none() && IGNORED.split_whitespace().any(|pattern| covers(pattern, name)) {
+        return Verdict::Ignore;
+    }
+    Verdict::Unknown { nearest: nearest.or_else(|| TopicKey::named(name)?.broker_name) }
+}
+
+fn refusal(name: &str, value: &str) -> Option<Verdict> {
+    let (_, harmless, reason) = REFUSED.iter().find(|(pattern, ..)| covers(pattern, name))?;
+    let asks_for_nothing = value.is_empty() || value.eq_ignore_ascii_case(harmless);
+    Some(if asks_for_nothing { Verdict::Ignore } else { Verdict::Refuse(reason) })
+}
+
+fn covers(pattern: &str, name: &str) -> bool {
+    if pattern.ends_with('.') { name.starts_with(pattern) } else { name == pattern }
+}
+
+fn known_names() -> impl Iterator<Item = &'static str> {
+    let defaults = TOPIC_KEYS.iter().flat_map(|key| key.broker_names()).map(|(name, _)| name);
+    let foreign = REFUSED.iter().map(|(name, ..)| *name).chain(IGNORED.split_whitespace());
+    BROKER_KEYS.iter().map(|key| key.name).chain(defaults).chain(foreign.filter(|name| !name.ends_with('.')))
+}
+
+/// The candidate that `name` is most likely a misspelling of.
+pub fn nearest(name: &str, candidates: impl Iterator<Item = &'static str>) -> Option<&'static str> {
+    const LONGEST_NAME: usize = 100;
+    if name.len() > LONGEST_NAME {
+        return None;
+    }
+    let name = name.to_ascii_lowercase().replace(['_', '-'], ".");
+    let (edits, candidate) = candidates.map(|candidate| (strsim::osa_distance(&name, candidate), candidate)).min()?;
+    (edits <= (name.len() / 4).clamp(1, 4)).then_some(candidate)
+}

@@ -1,0 +1,199 @@
+//! A broker's settings, under Kafka's names. `docs/configuration.md` describes each one.
+
+mod broker_keys;
+mod cores;
+mod foreign;
+mod given;
+mod kind;
+mod listeners;
+mod sources;
+#[cfg(test)]
+mod tests;
+mod topic_keys;
+
+use std::path::PathBuf;
+use std::time::Duration;
+
+use anyhow::{Result, ensure};
+
+pub use self::broker_keys::{BROKER_KEYS, BrokerKey};
+pub use self::cores::allowed_cores;
+pub use self::foreign::nearest;
+use self::given::{CENTURY, Given};
+pub use self::kind::{Kind, list_items};
+pub use self::listeners::Listener;
+pub use self::sources::Sources;
+pub use self::topic_keys::{TOPIC_KEYS, TopicKey};
+
+/// The most partitions that one request may create, as in Kafka.
+pub const MAX_NEW_PARTITIONS: usize = 10_000;
+
+/// What a broker was started with. Defaults for topics are read through `Image::topic_config`.
+#[derive(Clone, Debug)]
+pub struct Settings {
+    pub node_id: i32,
+    pub rack: Option<String>,
+    pub log_dirs: Vec<PathBuf>,
+    /// Data directories that the operator has given up for good.
+    pub lost_log_dirs: Vec<PathBuf>,
+    /// One shard runs on each. A core may appear twice.
+    pub cores: Vec<usize>,
+    /// Per shard.
+    pub tail_cache_bytes: usize,
+
+    pub listeners: Vec<Listener>,
+    pub socket_listen_backlog: i32,
+    pub socket_request_max_bytes: usize,
+    /// `None` leaves the size to the kernel.
+    pub socket_send_buffer_bytes: Option<usize>,
+    pub socket_receive_buffer_bytes: Option<usize>,
+    pub connections_max_idle: Duration,
+    pub max_connections: usize,
+    pub fetch_max_bytes: usize,
+    pub max_incremental_fetch_session_cache_slots: usize,
+    pub max_request_partition_size_limit: usize,
+
+    pub auto_create_topics: bool,
+    pub delete_topics: bool,
+    pub num_partitions: i32,
+    /// Over all topics.
+    pub max_partitions: usize,
+    pub producer_id_expiration: Duration,
+    pub log_retention_check_interval: Duration,
+    pub log_cleaner_backoff: Duration,
+    pub log_cleaner_dedupe_buffer_bytes: usize,
+
+    pub group_min_session_timeout: Duration,
+    pub group_max_session_timeout: Duration,
+    pub group_initial_rebalance_delay: Duration,
+    pub group_max_size: usize,
+    pub group_consumer_session_timeout: Duration,
+    pub group_consumer_heartbeat_interval: Duration,
+    pub group_consumer_max_size: usize,
+    pub offsets_retention: Duration,
+    pub offsets_retention_check_interval: Duration,
+    pub offset_metadata_max_bytes: usize,
+    pub offsets_topic_num_partitions: i32,
+    pub offsets_topic_segment_bytes: u64,
+
+    given: Given,
+}
+
+impl Settings {
+    /// Reads and checks the settings. Also returns warnings for the operator.
+    pub fn load(sources: &Sources) -> Result<(Self, Vec<String>)> {
+        let (given, warnings) = Given::check(&sources.gather()?)?;
+        let node_id = node_id(&given)?;
+        require_single_broker(&given, node_id)?;
+        let paths = |name| given.list(name).into_iter().map(PathBuf::from).collect();
+        let idle_ms = given.if_positive("connections.max.idle.ms");
+        let settings = Self {
+            node_id,
+            rack: given.get("broker.rack").filter(|rack| !rack.is_empty()).map(str::to_owned),
+            log_dirs: paths(if given.get("log.dirs").is_some() { "log.dirs" } else { "log.dir" }),
+            lost_log_dirs: paths("spool.lost.log.dirs"),
+            cores: cores::resolve(&given.list("spool.cores"))?,
+            tail_cache_bytes: given.parsed("spool.tail.cache.bytes"),
+            listeners: listeners::resolve(&given)?,
+            socket_listen_backlog: given.parsed("socket.listen.backlog.size"),
+            socket_request_max_bytes: given.parsed("socket.request.max.bytes"),
+            socket_send_buffer_bytes: given.if_positive("socket.send.buffer.bytes"),
+            socket_receive_buffer_bytes: given.if_positive("socket.receive.buffer.bytes"),
+            connections_max_idle: idle_ms.map_or(CENTURY, |_| given.millis("connections.max.idle.ms")),
+            max_connections: given.parsed("max.connections"),
+            fetch_max_bytes: given.parsed("fetch.max.bytes"),
+            max_incremental_fetch_session_cache_slots: given.parsed("max.incremental.fetch.session.cache.slots"),
+            max_request_partition_size_limit: given.parsed("max.request.partition.size.limit"),
+            auto_create_topics: given.parsed("auto.create.topics.enable"),
+            delete_topics: given.parsed("delete.topic.enable"),
+            num_partitions: given.parsed("num.partitions"),
+            max_partitions: given.parsed("spool.max.partitions"),
+            producer_id_expiration: given.millis("producer.id.expiration.ms"),
+            log_retention_check_interval: given.millis("log.retention.check.interval.ms"),
+            log_cleaner_backoff: given.millis("log.cleaner.backoff.ms"),
+            log_cleaner_dedupe_buffer_bytes: given.parsed("log.cleaner.dedupe.buffer.size"),
+            group_min_session_timeout: given.millis("group.min.session.timeout.ms"),
+            group_max_session_timeout: given.millis("group.max.session.timeout.ms"),
+            group_initial_rebalance_delay: given.millis("group.initial.rebalance.delay.ms"),
+            group_max_size: given.parsed("group.max.size"),
+            group_consumer_session_timeout: given.millis("group.consumer.session.timeout.ms"),
+            group_consumer_heartbeat_interval: given.millis("group.consumer.heartbeat.interval.ms"),
+            group_consumer_max_size: given.parsed("group.consumer.max.size"),
+            offsets_retention: Duration::from_secs(60 * given.parsed::<u64>("offsets.retention.minutes")),
+            offsets_retention_check_interval: given.millis("offsets.retention.check.interval.ms"),
+            offset_metadata_max_bytes: given.parsed("offset.metadata.max.bytes"),
+            offsets_topic_num_partitions: given.parsed("offsets.topic.num.partitions"),
+            offsets_topic_segment_bytes: given.parsed("offsets.topic.segment.bytes"),
+            given,
+        };
+        settings.check_relations()?;
+        Ok((settings, warnings))
+    }
+
+    /// The value that the file or the command line gave for a key that Spool knows.
+    pub fn given(&self, name: &str) -> Option<&str> {
+        self.given.get(name)
+    }
+
+    fn check_relations(&self) -> Result<()> {
+        ensure!(!self.log_dirs.is_empty(), "log.dirs is empty; name at least one data directory");
+        ensure!(
+            self.group_min_session_timeout <= self.group_max_session_timeout,
+            "group.min.session.timeout.ms must not be more than group.max.session.timeout.ms"
+        );
+        ensure!(
+            self.group_consumer_heartbeat_interval < self.group_consumer_session_timeout,
+            "group.consumer.heartbeat.interval.ms must be less than group.consumer.session.timeout.ms"
+        );
+        Ok(())
+    }
+}
+
+#[cfg(test)]
+impl Settings {
+    /// The defaults, changed by `KEY=VALUE` pairs.
+    pub fn with_overrides(overrides: &[&str]) -> Self {
+        let overrides = overrides.iter().map(|pair| pair.to_string()).collect();
+        Self::load(&Sources { overrides, ..Sources::default() }).expect("valid settings").0
+    }
+}
+
+fn node_id(given: &Given) -> Result<i32> {
+    let node_id = given.parsed("node.id");
+    let Some(broker_id) = given.get("broker.id").and_then(|id| id.parse().ok()).filter(|&id: &i32| id >= 0) else {
+        return Ok(node_id);
+    };
+    ensure!(
+        given.get("node.id").is_none() || node_id == broker_id,
+        "node.id is {node_id} but broker.id is {broker_id}; they name the same thing, so remove broker.id"
+    );
+    Ok(broker_id)
+}
+
+/// Refuses a file that describes one member of a larger cluster, whose owner counts on copies that would not exist.
+fn require_single_broker(given: &Given, node_id: i32) -> Result<()> {
+    let roles = given.list("process.roles");
+    ensure!(
+        roles.contains(&"broker") && roles.contains(&"controller"),
+        "process.roles={} cannot be honoured: Spool runs as one node. Set process.roles=broker,controller",
+        roles.join(",")
+    );
+    for name in ["controller.quorum.voters", "controller.quorum.bootstrap.servers"] {
+        let count = given.list(name).len();
+        ensure!(
+            count <= 1,
+            "{name} lists {count} nodes, which cannot be honoured: Spool runs as one. List only this one"
+        );
+    }
+    if let Some(voter) = given.list("controller.quorum.voters").first() {
+        ensure!(
+            voter.split_once('@').is_some_and(|(id, _)| id.parse() == Ok(node_id)),
+            "controller.quorum.voters is {voter}, but the only voter must be this node: write {node_id}@HOST:PORT"
+        );
+    }
+    for name in ["default.replication.factor", "offsets.topic.replication.factor", "min.insync.replicas"] {
+        let copies = given.get(name).unwrap_or("1");
+        ensure!(copies == "1", "{name}={copies} cannot be honoured: {}. Set {name}=1", foreign::ONE_COPY);
+    }
+    Ok(())
+}
