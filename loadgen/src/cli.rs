@@ -24,6 +24,8 @@ struct Cli {
 enum Command {
     /// Make one run, as `loadgen` does without a command
     Run(Box<RunArgs>),
+    #[command(flatten)]
+    Analysis(crate::analysis::Command),
 }
 
 /// Runs the `loadgen` command line. The first argument is the program's name.
@@ -39,6 +41,7 @@ fn dispatch(arguments: Vec<OsString>) -> anyhow::Result<ExitCode> {
     match cli.command {
         None => run_once(&cli.run),
         Some(Command::Run(args)) => run_once(&args),
+        Some(Command::Analysis(command)) => command.run(),
     }
 }
 

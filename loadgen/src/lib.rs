@@ -1,5 +1,6 @@
 //! An open-loop load generator and capacity planner for Kafka-protocol brokers.
 
+mod analysis;
 pub mod args;
 mod cli;
 pub mod result;

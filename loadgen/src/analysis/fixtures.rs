@@ -1,0 +1,80 @@
+//! Made-up results for the tests of this module.
+
+use std::path::{Path, PathBuf};
+
+use clap::{Args, Command};
+use hdrhistogram::Histogram;
+
+use crate::result::{BrokerStats, Latency, Second};
+use crate::{RunArgs, RunResult};
+
+/// Parses a subcommand's arguments.
+pub fn parse<T: Args>(arguments: &[&str]) -> T {
+    let matches = T::augment_args(Command::new("test").no_binary_name(true)).try_get_matches_from(arguments).unwrap();
+    T::from_arg_matches(&matches).unwrap()
+}
+
+/// A faultless run with these flags, on one broker core, in which every record took `latency_us`.
+pub fn run(flags: &str, latency_us: u64) -> RunResult {
+    run_with(&RunArgs::from_flags(flags.split_whitespace()).unwrap(), latency_us)
+}
+
+/// The broker spends 0.4 CPU seconds on a million records, and each record takes 10 more bytes than its payload.
+pub fn run_with(args: &RunArgs, latency_us: u64) -> RunResult {
+    let rate = args.workload.rate.per_second().unwrap();
+    let seconds = args.workload.duration.as_secs();
+    let records = rate * seconds;
+    let mut histogram = Histogram::new(3).unwrap();
+    histogram.record_n(latency_us, records).unwrap();
+    let latency = Latency::from_histogram(&histogram);
+    let stored = (args.workload.size + 10) as f64;
+    let mut conditions = serde_json::json!({
+        "label": args.label, "loadgen_version": "0", "topic_config": {}, "brokers": [], "broker_count": 1,
+        "broker_settings": {}, "broker_cores": [0], "generator_cores": [1], "host": crate::result::Host::default(),
+    });
+    let workload = serde_json::to_value(&args.workload).unwrap();
+    conditions.as_object_mut().unwrap().extend(workload.as_object().unwrap().clone());
+    let second = |n| Second { second: n as f64, sent: rate, acked: rate, ack_p99_us: latency_us, ..Second::default() };
+    RunResult {
+        format_version: crate::result::FORMAT_VERSION,
+        started_unix_ms: 1_000_000,
+        measured_seconds: seconds as f64,
+        conditions: serde_json::from_value(conditions).unwrap(),
+        achieved_rate: rate as f64,
+        sent: records,
+        acked: records,
+        consumed: records,
+        lost: 0,
+        duplicated: 0,
+        reordered: 0,
+        unacked: 0,
+        unread: 0,
+        retries: 0,
+        rate_held: true,
+        generator_limited: false,
+        generator_busy: 0.5,
+        interrupted: false,
+        wire_bytes_per_record: stored,
+        records_per_batch: 100.0,
+        ack_latency_us: latency.clone(),
+        end_to_end_latency_us: latency,
+        broker: Some(BrokerStats {
+            cpu_seconds: 0.4 * records as f64 / 1e6,
+            cpu_seconds_per_million_records: 0.4,
+            peak_memory_bytes: 100 << 20,
+            written_bytes: Some((stored * records as f64) as u64),
+            written_bytes_per_payload_byte: Some(stored / args.workload.size as f64),
+        }),
+        backlog: None,
+        group: None,
+        notes: Vec::new(),
+        series: (1..=seconds).map(second).collect(),
+    }
+}
+
+/// Writes a result into `folder` and returns its path.
+pub fn save(folder: &Path, name: &str, result: &RunResult) -> String {
+    let path: PathBuf = folder.join(name);
+    std::fs::write(&path, serde_json::to_vec(result).unwrap()).unwrap();
+    path.to_str().unwrap().to_owned()
+}

@@ -1,0 +1,95 @@
+//! The commands that make several runs, or draw conclusions from finished ones.
+
+mod compare;
+#[cfg(test)]
+mod fixtures;
+mod flags;
+mod merge;
+mod output;
+mod plan;
+mod report;
+mod runs;
+mod search;
+mod sweep;
+
+use std::process::ExitCode;
+
+use clap::Subcommand;
+
+use crate::{Progress, RunArgs};
+
+#[derive(Subcommand)]
+pub(crate) enum Command {
+    Search(search::Search),
+    Sweep(sweep::Sweep),
+    Plan(plan::PlanArgs),
+    Report(report::Report),
+    Compare(compare::Compare),
+}
+
+impl Command {
+    pub(crate) fn run(&self) -> anyhow::Result<ExitCode> {
+        let trial = |args: &RunArgs| crate::run(args, Progress::Silent);
+        let passed = match self {
+            Self::Search(search) => search.run(trial)?,
+            Self::Sweep(sweep) => sweep.run(trial)?,
+            Self::Compare(compare) => compare.run()?,
+            Self::Plan(plan) => plan.run().map(|()| true)?,
+            Self::Report(report) => report.run().map(|()| true)?,
+        };
+        Ok(if passed { ExitCode::SUCCESS } else { ExitCode::FAILURE })
+    }
+}
+
+/// Parses `10%` or `10` into 0.1. A bare number below 1 could mean either a share or a percentage, so it is refused.
+fn parse_percent(text: &str) -> Result<f64, String> {
+    let text = text.trim();
+    match text.trim_end_matches('%').trim_end().parse::<f64>() {
+        Ok(number) if number > 0.0 && number < 1.0 && !text.ends_with('%') => {
+            Err(format!("write {}% or {number}%", (number * 1e4).round() / 1e2))
+        }
+        Ok(number) if number.is_finite() && number >= 0.0 => Ok(number / 100.0),
+        _ => Err("expected a percentage such as 10%".to_owned()),
+    }
+}
+
+fn median(values: impl IntoIterator<Item = f64>) -> Option<f64> {
+    let mut values: Vec<_> = values.into_iter().collect();
+    values.sort_by(f64::total_cmp);
+    let upper = *values.get(values.len() / 2)?;
+    Some(values[(values.len() - 1) / 2].midpoint(upper))
+}
+
+/// Groups items by key, in the order in which each key first appears.
+fn group_by<T, K: PartialEq>(items: impl IntoIterator<Item = T>, key: impl Fn(&T) -> K) -> Vec<(K, Vec<T>)> {
+    let mut groups: Vec<(K, Vec<T>)> = Vec::new();
+    for item in items {
+        let key = key(&item);
+        match groups.iter_mut().find(|(known, _)| *known == key) {
+            Some((_, members)) => members.push(item),
+            None => groups.push((key, vec![item])),
+        }
+    }
+    groups
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn an_ambiguous_percentage_is_refused() {
+        assert_eq!(parse_percent("10%"), Ok(0.1));
+        assert_eq!(parse_percent(" 10 "), Ok(0.1));
+        assert_eq!(parse_percent("0.5%"), Ok(0.005));
+        assert_eq!(parse_percent("0.3"), Err("write 30% or 0.3%".to_owned()));
+        assert!(parse_percent("-1%").is_err());
+    }
+
+    #[test]
+    fn the_median_of_an_even_count_lies_between_the_middle_two() {
+        assert_eq!(median([9.0, 1.0, 2.0]), Some(2.0));
+        assert_eq!(median([9.0, 1.0, 2.0, 4.0]), Some(3.0));
+        assert_eq!(median([]), None);
+    }
+}

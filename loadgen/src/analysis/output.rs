@@ -1,0 +1,90 @@
+//! Tables and files, as the analysis commands write them.
+
+use std::io::{ErrorKind, Write};
+use std::path::Path;
+
+use anyhow::Context;
+use serde::Serialize;
+
+use crate::units::format_count;
+
+/// Writes a file, or standard output for `-`.
+pub fn write(path: &Path, contents: &[u8]) -> anyhow::Result<()> {
+    let written = if is_stdout(path) { std::io::stdout().write_all(contents) } else { std::fs::write(path, contents) };
+    match written {
+        Err(error) if error.kind() == ErrorKind::BrokenPipe => Ok(()),
+        written => written.with_context(|| format!("cannot write {}", path.display())),
+    }
+}
+
+pub fn write_json(path: &Path, value: &impl Serialize) -> anyhow::Result<()> {
+    write(path, (serde_json::to_string_pretty(value)? + "\n").as_bytes())
+}
+
+pub fn is_stdout(path: &Path) -> bool {
+    path == Path::new("-")
+}
+
+/// Prints text for people. It moves to standard error when one of the command's `files` is standard output.
+pub fn print(text: &str, files: &[Option<&Path>]) -> anyhow::Result<()> {
+    if files.iter().flatten().any(|path| is_stdout(path)) {
+        eprint!("{text}");
+        return Ok(());
+    }
+    write(Path::new("-"), text.as_bytes())
+}
+
+/// Replaces characters that would act on a terminal, or that XML forbids.
+pub fn printable(text: &str) -> String {
+    text.replace(|c: char| c.is_control() || matches!(c, '\u{fffe}' | '\u{ffff}'), " ")
+}
+
+pub fn format_rate(records_per_second: f64) -> String {
+    format!("{}/s", format_count(records_per_second.round() as u64))
+}
+
+/// Aligns rows into columns: the first and the last to the left, the others to the right.
+pub fn table<const COLUMNS: usize>(header: [&str; COLUMNS], rows: &[[String; COLUMNS]]) -> String {
+    let header = header.map(str::to_owned);
+    let rows = || std::iter::once(&header).chain(rows);
+    let widths: [usize; COLUMNS] =
+        std::array::from_fn(|column| rows().map(|row| row[column].chars().count()).max().unwrap_or(0));
+    let mut text = String::new();
+    for row in rows() {
+        let cells = row.iter().zip(widths).enumerate().map(|(column, (cell, width))| {
+            if column == 0 || column == COLUMNS - 1 { format!("{cell:<width$}") } else { format!("{cell:>width$}") }
+        });
+        text += printable(cells.collect::<Vec<_>>().join("  ").trim_end()).as_str();
+        text.push('\n');
+    }
+    text
+}
+
+/// Encodes rows as CSV. Text that a spreadsheet would run as a formula gets a leading apostrophe.
+pub fn csv(rows: impl IntoIterator<Item = Vec<String>>) -> anyhow::Result<Vec<u8>> {
+    let mut writer = csv::Writer::from_writer(Vec::new());
+    for row in rows {
+        writer.write_record(row.into_iter().map(|cell| {
+            let formula = cell.trim_start().starts_with(['=', '+', '-', '@']) && cell.parse::<f64>().is_err();
+            if formula { format!("'{cell}") } else { cell }
+        }))?;
+    }
+    Ok(writer.into_inner()?)
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn csv_cells_stay_text() {
+        let row = ["=1+1", "-1", "a,\"b\""].map(str::to_owned).to_vec();
+        assert_eq!(csv([row]).unwrap(), b"'=1+1,-1,\"a,\"\"b\"\"\"\n");
+    }
+
+    #[test]
+    fn tables_align_and_drop_control_characters() {
+        let rows = [["a\x1bb", "1", "x"], ["c", "1000", ""]].map(|row| row.map(str::to_owned));
+        assert_eq!(table(["n", "v", "note"], &rows), "n       v  note\na b     1  x\nc    1000\n");
+    }
+}
