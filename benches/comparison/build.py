@@ -1,0 +1,52 @@
+"""Builds the binaries to measure, and names the commit that they come from."""
+
+import os
+import shutil
+import subprocess
+import tempfile
+from pathlib import Path
+
+from .system import ROOT, BenchError, output_of, say
+
+TARGET = Path(os.environ.get("CARGO_TARGET_DIR", ROOT / "target")).resolve()
+
+
+def build(source: Path = ROOT, target: Path = TARGET) -> Path:
+    """Makes a release build and returns the folder of its binaries."""
+    command = ["cargo", "build", "--release", "--workspace", "--bins", "--target-dir", str(target)]
+    if shutil.which("cargo") is None or subprocess.run(command, cwd=source).returncode != 0:
+        raise BenchError(f"cargo could not build {source}; --bin-dir takes binaries that are already built")
+    return target / "release"
+
+
+def earlier_spool(revision: str) -> Path:
+    """The `spool` binary of a commit, built once and kept. The working tree is left alone."""
+    try:
+        commit = git(ROOT, "rev-parse", "--verify", "--end-of-options", f"{revision}^{{commit}}")
+    except BenchError:
+        raise BenchError(f"--against takes a commit or a spool binary, and {revision!r} is neither") from None
+    cache = TARGET / "earlier"
+    binary = cache / f"spool-{commit}"
+    if not binary.exists():
+        say(f"Building {commit[:10]}")
+        cache.mkdir(parents=True, exist_ok=True)
+        with tempfile.TemporaryDirectory() as name:
+            source = Path(name)
+            git(ROOT, "archive", "--output", str(source / "tree.tar"), commit)
+            # Cargo goes by modification times, and the commit's own may be older than the last build here.
+            output_of(["tar", "--extract", "--touch", "--file", "tree.tar"], 60, cwd=source)
+            (build(source, cache) / "spool").rename(binary)
+    return binary
+
+
+def commit_of(bin_dir: Path) -> str:
+    """The commit checked out around a folder, with `+` if anything but results or documents has changed."""
+    try:
+        changes = git(bin_dir, "status", "--porcelain", "-uno", "--", ":/", ":/!results", ":/!*.md")
+        return git(bin_dir, "rev-parse", "--short", "HEAD") + ("+" if changes else "")
+    except BenchError:
+        return "unknown"
+
+
+def git(folder: Path, *arguments: str) -> str:
+    return output_of(["git", "-C", folder, *arguments], 60).strip()

@@ -1,0 +1,81 @@
+"""Decides which runs a comparison makes, and makes them with the brokers taking turns."""
+
+import time
+from collections.abc import Callable, Collection, Sequence
+from dataclasses import dataclass
+from datetime import UTC, datetime
+
+from .bench import describe
+from .cases import CASES, SPOOL, Case
+from .store import Row, Run, Setting, Store
+from .system import say
+
+
+@dataclass(frozen=True)
+class Job:
+    """One row to fill."""
+
+    case: Case
+    broker: str
+    runs: int
+
+
+def select(names: Collection[str], brokers: Collection[str]) -> list[tuple[Case, str]]:
+    """The named cases on the named brokers, with Spool's rows of the cases that they are held against."""
+    needed = {need for name in names for need in CASES[name].needs}
+    return [
+        (case, broker)
+        for case in CASES.values()
+        for broker in case.brokers
+        if broker in brokers and (case.name in names or (broker == SPOOL and case.name in needed))
+    ]
+
+
+def estimate_seconds(jobs: Sequence[Job]) -> float:
+    """Leaves out Kafka's warm-up. Making and removing a topic takes longer the more partitions it has."""
+
+    def one_run(job: Job) -> float:
+        overhead = (0.7 if job.broker == SPOOL else 1.5) + min(job.case.partitions / 150, 6)
+        return job.case.seconds + job.case.warmup_seconds + job.case.backlog_bytes / 300e6 + overhead
+
+    return sum(job.runs * one_run(job) for job in jobs)
+
+
+def fill(
+    store: Store,
+    jobs: Sequence[Job],
+    setting_of: Callable[[Job], Setting],
+    measure: Callable[[Case, str], Run],
+    resume: bool,
+) -> int:
+    """Makes the runs, saving after each, and returns how many failed."""
+    if not resume:
+        for job in jobs:
+            if row := store.rows.get((job.case.name, job.broker)):
+                row.superseded = True
+        store.save()
+    kept = [runs_to_keep(store, job, setting_of(job)) for job in jobs]
+
+    # Case by case, and within a case round by round, so that a slow minute of the machine hits every broker alike.
+    order = list(CASES)
+    turns = [(number, index) for index, job in enumerate(jobs) for number in range(len(kept[index]), job.runs)]
+    turns.sort(key=lambda turn: (order.index(jobs[turn[1]].case.name), turn))
+    started, failures = time.monotonic(), 0
+    for done, (number, index) in enumerate(turns, 1):
+        job = jobs[index]
+        run = measure(job.case, job.broker)
+        kept[index].append(run)
+        failures += run.error is not None
+        store.put(job.case.name, job.broker, Row(setting_of(job), datetime.now(UTC).date().isoformat(), kept[index]))
+        minutes, seconds = divmod(round(time.monotonic() - started), 60)
+        progress = f"[{minutes}:{seconds:02} {done}/{len(turns)}]"
+        say(f"{progress} {job.case.name}, {job.broker}, run {number + 1}: {describe(job.case, run)}")
+    return failures
+
+
+def runs_to_keep(store: Store, job: Job, setting: Setting) -> list[Run]:
+    """A complete row stands as it is. An incomplete one is continued only under the same conditions."""
+    row = store.rows.get((job.case.name, job.broker))
+    if row is None or row.superseded or (len(row.finished) < job.runs and row.setting != setting):
+        return []
+    return row.finished

@@ -1,0 +1,83 @@
+"""Processes, and facts about the machine."""
+
+import os
+import platform
+import shlex
+import subprocess
+import sys
+import time
+from collections.abc import Callable, Collection, Sequence
+from pathlib import Path
+
+ROOT = Path(__file__).resolve().parents[2]
+
+Command = Sequence[str | Path]
+
+
+class BenchError(Exception):
+    """A step failed for a reason that its message gives."""
+
+
+def say(message: str) -> None:
+    print(message, file=sys.stderr, flush=True)
+
+
+def pinned(cores: Collection[int], command: Command) -> list[str | Path]:
+    """The command, confined to these cores, and killed if this process dies without cleaning up."""
+    return ["setpriv", "--pdeathsig", "KILL", "taskset", "--cpu-list", core_list(cores), *command]
+
+
+def core_list(cores: Collection[int]) -> str:
+    return ",".join(map(str, sorted(cores)))
+
+
+def last_words(text: str) -> str:
+    return " | ".join(line.strip() for line in text.strip().splitlines()[-3:])[-500:]
+
+
+def output_of(command: Command, timeout: float, accept: Collection[int] = (0,), cwd: Path | None = None) -> str:
+    """Runs a command to its end and returns its standard output."""
+    shown = shlex.join(map(str, command))
+    try:
+        done = subprocess.run(command, capture_output=True, text=True, errors="replace", timeout=timeout, cwd=cwd)
+    except subprocess.TimeoutExpired:
+        raise BenchError(f"no end after {timeout:.0f} s: {shown}") from None
+    except OSError as error:
+        raise BenchError(f"cannot run {command[0]}: {error.strerror}") from None
+    if done.returncode not in accept:
+        raise BenchError(f"{last_words(done.stderr or done.stdout)} (status {done.returncode} from {shown})")
+    return done.stdout
+
+
+def wait_until(done: Callable[[], bool], what: str, timeout: float = 90, interval: float = 0.05) -> None:
+    deadline = time.monotonic() + timeout
+    while not done():
+        if time.monotonic() > deadline:
+            raise BenchError(f"waited {timeout:.0f} s in vain for {what}")
+        time.sleep(interval)
+
+
+def cpu_seconds(pid: int) -> float:
+    """A process's CPU time. /proc counts in ticks of 10 ms, which is too coarse for an idle broker."""
+    return time.clock_gettime((~pid << 3) | 2)  # What clock_getcpuclockid(3) returns on Linux.
+
+
+def proc_field(path: str, name: str) -> str:
+    """The value of the first `name: value` line of a file under /proc, or an empty string."""
+    fields = (line.partition(":") for line in Path(path).read_text().splitlines())
+    return next((value.strip() for key, _, value in fields if key.strip() == name), "")
+
+
+def proc_bytes(path: str, name: str) -> int:
+    return int(proc_field(path, name).removesuffix("kB")) * 1024
+
+
+def file_system(folder: Path) -> str:
+    return output_of(["findmnt", "--noheadings", "--output", "FSTYPE", "--target", folder], 10).split()[-1]
+
+
+def describe_machine(data_dir: Path) -> str:
+    model = proc_field("/proc/cpuinfo", "model name") or platform.machine()
+    memory = proc_bytes("/proc/meminfo", "MemTotal") / 2**30
+    kernel = platform.release().split("-")[0]
+    return f"{model}, {os.cpu_count()} cores, {memory:.0f} GiB, Linux {kernel}, {file_system(data_dir)}"

@@ -1,0 +1,120 @@
+"""The targets that Spool is held to, and whether saved figures meet them."""
+
+from dataclasses import dataclass
+from enum import Enum
+
+from .cases import CASES, KAFKA, KAFKA_FSYNC, SPOOL
+from .figures import Figure, Mark
+from .store import Store
+
+
+class Rule(Enum):
+    """The value is the target's wording."""
+
+    AT_MOST = "at most {amount}"
+    HELD = "held"
+    RATIO_AT_LEAST = "at least {bound:g}x"
+    RATIO_AT_MOST = "at most {bound:g}x"
+    EXCESS_AT_MOST = "within {amount}"
+
+
+class Verdict(Enum):
+    MET = "met"
+    MISSED = "**missed**"
+    UNDECIDED = "undecided"
+    UNMEASURED = "not measured"
+    SCALED = "not judged"
+
+
+@dataclass(frozen=True)
+class Cell:
+    """Names one saved figure."""
+
+    case: str
+    broker: str
+    figure: Figure
+
+    def median(self, store: Store) -> float | None:
+        row = store.rows.get((self.case, self.broker))
+        summary = row.summary(self.figure) if row else None
+        return summary.median if summary else None
+
+
+@dataclass(frozen=True)
+class Target:
+    cell: Cell
+    rule: Rule
+    bound: float = 0
+    against: Cell | None = None
+
+    def wording(self) -> str:
+        return self.rule.value.format(amount=self.cell.figure.format(self.bound), bound=self.bound)
+
+    def verdict(self, store: Store) -> Verdict:
+        value = self.cell.median(store)
+        other = self.against.median(store) if self.against else 0.0
+        if value is None or other is None:
+            return Verdict.UNMEASURED
+        ours, *theirs = (store.rows[cell.case, cell.broker] for cell in (self.cell, self.against) if cell)
+        if any(row.setting.rate_scale != 1 for row in (ours, *theirs)):
+            return Verdict.SCALED
+        sound = len(ours.finished) == len(ours.runs) and not {Mark.FAULTY, Mark.RATE_NOT_HELD} & set(ours.marks)
+        if not sound or not self._holds(value, other):
+            return Verdict.MISSED
+        # A rival that waited for the generator could have done better than its figure says.
+        if any(Mark.GENERATOR_LIMITED in row.marks for row in theirs):
+            return Verdict.UNDECIDED
+        return Verdict.MET
+
+    def _holds(self, value: float, other: float) -> bool:
+        match self.rule:
+            case Rule.HELD:
+                return True
+            case Rule.AT_MOST | Rule.EXCESS_AT_MOST:
+                return value <= other + self.bound
+            case Rule.RATIO_AT_LEAST:
+                return value >= other * self.bound
+            case Rule.RATIO_AT_MOST:
+                return value <= other * self.bound
+
+
+def own(case: str, figure: Figure | None = None) -> Cell:
+    return Cell(case, SPOOL, figure or CASES[case].figures[0])
+
+
+def versus(case: str, broker: str, rule: Rule, bound: float) -> Target:
+    return Target(own(case), rule, bound, Cell(case, broker, own(case).figure))
+
+
+AGAINST_KAFKA = (
+    versus("peak", KAFKA, Rule.RATIO_AT_LEAST, 1),
+    versus("peak", KAFKA_FSYNC, Rule.RATIO_AT_LEAST, 2),
+    versus("peak-512", KAFKA, Rule.RATIO_AT_LEAST, 2.5),
+    versus("peak-512", KAFKA_FSYNC, Rule.RATIO_AT_LEAST, 30),
+    versus("peak-producers", KAFKA, Rule.RATIO_AT_LEAST, 1),
+    versus("peak-producers", KAFKA_FSYNC, Rule.RATIO_AT_LEAST, 2),
+    versus("peak-1kib", KAFKA, Rule.RATIO_AT_LEAST, 1),
+    versus("peak-1kib", KAFKA_FSYNC, Rule.RATIO_AT_LEAST, 2),
+    versus("cpu", KAFKA, Rule.RATIO_AT_MOST, 0.5),
+    versus("cpu", KAFKA_FSYNC, Rule.RATIO_AT_MOST, 0.5),
+    versus("p99", KAFKA, Rule.RATIO_AT_MOST, 0.5),
+    versus("p99", KAFKA_FSYNC, Rule.RATIO_AT_MOST, 0.1),
+    versus("p50", KAFKA, Rule.EXCESS_AT_MOST, 0.1),
+    versus("p50", KAFKA_FSYNC, Rule.RATIO_AT_MOST, 0.5),
+)
+
+BY_ITSELF = (
+    Target(own("peak-1kib", Figure.STORED_MIB_PER_SECOND), Rule.RATIO_AT_LEAST, 0.85, own("disk")),
+    Target(own("p99-fast"), Rule.AT_MOST, 5),
+    Target(own("hold", Figure.RATE), Rule.HELD),
+    Target(own("hold"), Rule.AT_MOST, 10),
+    Target(own("hold", Figure.MEMORY_MIB), Rule.AT_MOST, 256),
+    Target(own("hold-512"), Rule.HELD),
+    Target(own("backlog"), Rule.RATIO_AT_MOST, 2, own("p99")),
+    Target(own("retention"), Rule.RATIO_AT_MOST, 1.5, own("p99")),
+    Target(own("partitions"), Rule.AT_MOST, 512),
+    Target(own("partitions", Figure.RESTART_SECONDS), Rule.AT_MOST, 3),
+    Target(own("shards"), Rule.RATIO_AT_MOST, 1.25, own("cpu")),
+    Target(own("start"), Rule.AT_MOST, 200),
+    Target(own("idle"), Rule.AT_MOST, 1),
+)
