@@ -1,1 +1,26 @@
-//! One core's storage: journal, segments, indexes, tail cache and recovery.
+//! One core's storage: partition logs that commit through a shared journal.
+//!
+//! [`recover`] turns a data directory into [`Recovered`] logs, which are dealt out to one [`Store`] per shard.
+//! `docs/format.md` gives the byte layouts, the order of writes and the recovery cases.
+
+mod checkpoint;
+mod config;
+mod disk;
+mod error;
+mod ids;
+mod index;
+mod journal;
+mod layout;
+mod log;
+mod recovery;
+mod signal;
+mod store;
+
+pub use config::{LogPolicy, StoreConfig};
+pub use disk::{Disk, UringDisk};
+pub use error::{AppendError, ReadError, StorageError};
+pub use ids::{Offset, PartitionId};
+pub use log::{Bounds, Log, Piece, ProducerSummary, ReadLimit, Records, Watcher};
+pub use recovery::{Era, Recovered, Recovery, recover};
+pub use signal::Signal;
+pub use store::{Append, Appended, DiskDebt, Store, TimedOffset};

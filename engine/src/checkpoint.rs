@@ -1,0 +1,87 @@
+//! The checkpoint file: what each log held at some moment, and where in the journal the rest begins.
+
+use std::path::Path;
+
+use bytes::{Buf, BufMut, Bytes, TryGetError};
+
+use crate::disk::{Disk, OpenFile, sync_folder};
+use crate::error::{IoContext, StorageError};
+use crate::journal::{Entry, Mark, take_sized};
+use crate::layout::Stamp;
+use crate::recovery::Era;
+
+const STAMP: Stamp = Stamp(b"SPOOLCKP");
+const HEADER_BYTES: usize = Stamp::BYTES + 12;
+
+#[derive(Debug)]
+pub(crate) struct Checkpoint {
+    pub era: Era,
+    /// How many journals the era has. Only the base checkpoint says; the others hold zero.
+    pub slots: u32,
+    pub mark: Mark,
+    pub logs: Vec<SavedLog>,
+}
+
+#[derive(Clone, Debug)]
+pub(crate) struct SavedLog {
+    /// An encoded `LogState`, all of whose bytes are durable in segments.
+    pub state: Bytes,
+    /// Journal entries that an offline log could not write. They ride here so that the journal can move on.
+    pub stranded: Vec<Entry>,
+}
+
+impl Checkpoint {
+    /// Replaces the file in one step.
+    pub async fn store<D: Disk>(&self, disk: &D, path: &Path) -> Result<(), StorageError> {
+        let draft = OpenFile::create(disk, path.with_extension("draft")).await?;
+        draft.write_padded(disk, &self.encode(), 0).await?;
+        draft.sync(disk).await?;
+        disk.rename(&draft.path, path).await.context("replace", path)?;
+        sync_folder(disk, path.parent().expect("a checkpoint lies in a folder")).await
+    }
+
+    pub async fn load<D: Disk>(disk: &D, path: &Path, file_bytes: u64) -> Result<Self, StorageError> {
+        let bytes = Bytes::from(OpenFile::open(disk, path.to_owned()).await?.read(disk, 0..file_bytes).await?);
+        let mut header = &bytes[..];
+        if !STAMP.strip(&mut header, path)? || bytes.len() < HEADER_BYTES {
+            return Err(StorageError::damaged(path, 0, "it does not start as a checkpoint does"));
+        }
+        let (crc, body_bytes) = (header.get_u32(), header.get_u64() as usize);
+        match header.get(..body_bytes) {
+            Some(body) if crc32c::crc32c(body) == crc => Self::decode(bytes.slice_ref(body))
+                .map_err(|error| StorageError::damaged(path, HEADER_BYTES as u64, error)),
+            _ => Err(StorageError::damaged(path, HEADER_BYTES as u64, "the checksum does not match")),
+        }
+    }
+
+    fn encode(&self) -> Vec<u8> {
+        let mut out = vec![0; HEADER_BYTES];
+        out.put_u64(self.era.0);
+        out.put_u32(self.slots);
+        out.put_u64(self.mark.sequence);
+        out.put_u64(self.mark.position);
+        for log in &self.logs {
+            out.put_u32(log.state.len() as u32);
+            out.put_slice(&log.state);
+            out.put_u32(log.stranded.len() as u32);
+            log.stranded.iter().for_each(|entry| entry.encode(&mut out));
+        }
+        let (mut header, body) = out.split_at_mut(HEADER_BYTES);
+        STAMP.encode(&mut header);
+        header.put_u32(crc32c::crc32c(body));
+        header.put_u64(body.len() as u64);
+        out
+    }
+
+    fn decode(mut input: Bytes) -> Result<Self, TryGetError> {
+        let (era, slots) = (Era(input.try_get_u64()?), input.try_get_u32()?);
+        let mark = Mark { sequence: input.try_get_u64()?, position: input.try_get_u64()? };
+        let mut logs = Vec::new();
+        while !input.is_empty() {
+            let state = take_sized(&mut input)?;
+            let stranded = (0..input.try_get_u32()?).map(|_| Entry::decode(&mut input)).collect::<Result<_, _>>()?;
+            logs.push(SavedLog { state, stranded });
+        }
+        Ok(Self { era, slots, mark, logs })
+    }
+}

@@ -1,0 +1,75 @@
+//! The sizes that shape a store, and the rules that a topic sets for its logs.
+
+const KIB: u64 = 1 << 10;
+const MIB: u64 = 1 << 20;
+
+#[derive(Clone, Debug)]
+pub struct StoreConfig {
+    /// The journal's greatest size. It also bounds the bytes that wait in memory for their segments.
+    pub journal_bytes: u64,
+    /// A checkpoint starts after this many bytes went to the journal.
+    pub checkpoint_journal_bytes: u64,
+    /// A checkpoint starts after this many bytes were appended, which bounds what recovery scans.
+    pub checkpoint_appended_bytes: u64,
+    /// A log that brings this much to one commit syncs its own segment instead.
+    pub bypass_bytes: u64,
+    /// A log with this much in the journal alone writes it to its segment without waiting for a checkpoint.
+    pub write_behind_bytes: u64,
+    /// Bytes kept in memory for readers after they reached their segments.
+    pub tail_cache_bytes: u64,
+    /// Log bytes between two index entries.
+    pub index_interval_bytes: u64,
+    /// Segments kept open for writing.
+    pub open_files: usize,
+    /// Up to this many logs are synced file by file; more take one sync of the file system.
+    pub separate_syncs: usize,
+    /// Appends are refused when less than this would remain after everything owed to the disk is written.
+    pub reserve_bytes: u64,
+}
+
+impl Default for StoreConfig {
+    fn default() -> Self {
+        Self {
+            journal_bytes: 192 * MIB,
+            checkpoint_journal_bytes: 64 * MIB,
+            checkpoint_appended_bytes: 512 * MIB,
+            bypass_bytes: 96 * KIB,
+            write_behind_bytes: 256 * KIB,
+            tail_cache_bytes: 32 * MIB,
+            index_interval_bytes: 64 * KIB,
+            open_files: 256,
+            separate_syncs: 32,
+            reserve_bytes: 64 * MIB,
+        }
+    }
+}
+
+impl StoreConfig {
+    /// The most that one journal commit holds.
+    pub(crate) fn commit_bytes(&self) -> u64 {
+        (self.journal_bytes / 4).min(crate::journal::MAX_COMMIT_BYTES)
+    }
+}
+
+/// When a log starts a new segment and lets go of old ones.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub struct LogPolicy {
+    pub segment_bytes: u64,
+    pub segment_ms: i64,
+    pub retention_bytes: Option<u64>,
+    pub retention_ms: Option<i64>,
+    pub producer_expiry_ms: i64,
+}
+
+impl Default for LogPolicy {
+    /// Keeps everything, in segments of 1 GiB.
+    fn default() -> Self {
+        Self {
+            segment_bytes: 1024 * MIB,
+            segment_ms: i64::MAX,
+            retention_bytes: None,
+            retention_ms: None,
+            producer_expiry_ms: i64::MAX,
+        }
+    }
+}

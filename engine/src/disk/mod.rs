@@ -1,0 +1,120 @@
+//! The one interface between the engine and the machine.
+
+mod uring;
+
+use std::io;
+use std::ops::Range;
+use std::path::{Path, PathBuf};
+use std::time::Duration;
+
+pub use uring::UringDisk;
+
+use crate::error::{IoContext, StorageError};
+
+/// Every read and write starts and ends on a multiple of this.
+pub(crate) const BLOCK_BYTES: u64 = 4096;
+
+pub(crate) fn align_down(position: u64) -> u64 {
+    position - position % BLOCK_BYTES
+}
+
+pub(crate) fn align_up(position: u64) -> u64 {
+    position.next_multiple_of(BLOCK_BYTES)
+}
+
+/// A file system under direct I/O. Nothing is durable until it is synced: a file's bytes by `sync`, a name by
+/// `sync_folder` on the folder that holds it, and all of both by `sync_everything`.
+#[expect(async_fn_in_trait, reason = "a disk belongs to one thread, so its futures need not be Send")]
+pub trait Disk: 'static {
+    type File;
+    /// Aligned memory with undefined contents.
+    type Buffer: AsMut<[u8]>;
+    /// A file as a sender of records holds it.
+    type Shared: Clone;
+
+    fn buffer(&self, bytes: usize) -> Self::Buffer;
+    async fn open(&self, path: &Path) -> io::Result<Self::File>;
+    /// Opens the file, making it if it is missing. Its contents stay.
+    async fn create(&self, path: &Path) -> io::Result<Self::File>;
+    async fn write(&self, file: &Self::File, buffer: Self::Buffer, position: u64) -> io::Result<()>;
+    /// Appends the range to `out`. Fewer bytes come back only at the end of the file.
+    async fn read(&self, file: &Self::File, range: Range<u64>, out: &mut Vec<u8>) -> io::Result<()>;
+    async fn sync(&self, file: &Self::File) -> io::Result<()>;
+    async fn sync_folder(&self, path: &Path) -> io::Result<()>;
+    /// Syncs the whole file system that holds `path`.
+    async fn sync_everything(&self, path: &Path) -> io::Result<()>;
+    async fn create_folders(&self, path: &Path) -> io::Result<()>;
+    async fn shorten(&self, path: &Path, bytes: u64) -> io::Result<()>;
+    async fn rename(&self, from: &Path, to: &Path) -> io::Result<()>;
+    /// Removes a file, or a folder with all that it holds. A missing one is no error.
+    async fn remove(&self, path: &Path) -> io::Result<()>;
+    /// Removes a folder if it is empty.
+    async fn prune(&self, path: &Path);
+    /// Every file below `path`, with its size.
+    async fn list(&self, path: &Path) -> io::Result<Vec<(PathBuf, u64)>>;
+    fn free_bytes(&self, path: &Path) -> io::Result<u64>;
+    /// Opens the file for sending from the page cache.
+    async fn share(&self, path: &Path) -> io::Result<Self::Shared>;
+    /// Brings the range into the page cache, so that sending it does not block.
+    async fn prefetch(&self, file: &Self::Shared, range: Range<u64>) -> io::Result<()>;
+    async fn sleep(&self, time: Duration);
+}
+
+/// An open file that knows its path, so that its errors can name it.
+pub(crate) struct OpenFile<D: Disk> {
+    file: D::File,
+    pub path: PathBuf,
+}
+
+impl<D: Disk> OpenFile<D> {
+    pub async fn open(disk: &D, path: PathBuf) -> Result<Self, StorageError> {
+        Ok(Self { file: disk.open(&path).await.context("open", &path)?, path })
+    }
+
+    pub async fn create(disk: &D, path: PathBuf) -> Result<Self, StorageError> {
+        Ok(Self { file: disk.create(&path).await.context("create", &path)?, path })
+    }
+
+    pub async fn write(&self, disk: &D, buffer: D::Buffer, position: u64) -> Result<(), StorageError> {
+        disk.write(&self.file, buffer, position).await.context(format_args!("write at byte {position} of"), &self.path)
+    }
+
+    /// Writes `bytes`, then zeros up to the next block.
+    pub async fn write_padded(&self, disk: &D, bytes: &[u8], position: u64) -> Result<(), StorageError> {
+        let mut buffer = disk.buffer(align_up(bytes.len() as u64) as usize);
+        let (data, padding) = buffer.as_mut().split_at_mut(bytes.len());
+        data.copy_from_slice(bytes);
+        padding.fill(0);
+        self.write(disk, buffer, position).await
+    }
+
+    /// Reads any range, aligned or not. Fewer bytes come back only at the end of the file.
+    pub async fn read(&self, disk: &D, range: Range<u64>) -> Result<Vec<u8>, StorageError> {
+        let mut bytes = Vec::new();
+        if !range.is_empty() {
+            let blocks = align_down(range.start)..align_up(range.end);
+            let read = disk.read(&self.file, blocks.clone(), &mut bytes).await;
+            read.context(format_args!("read at byte {} of", range.start), &self.path)?;
+            bytes.truncate((range.end - blocks.start) as usize);
+            bytes.drain(..bytes.len().min((range.start - blocks.start) as usize));
+        }
+        Ok(bytes)
+    }
+
+    /// Reads a range that the file is known to hold.
+    pub async fn read_exact(&self, disk: &D, range: Range<u64>) -> Result<Vec<u8>, StorageError> {
+        let bytes = self.read(disk, range.clone()).await?;
+        match range.start + bytes.len() as u64 {
+            end if end < range.end => Err(StorageError::damaged(&self.path, end, "the file ends too soon")),
+            _ => Ok(bytes),
+        }
+    }
+
+    pub async fn sync(&self, disk: &D) -> Result<(), StorageError> {
+        disk.sync(&self.file).await.context("sync", &self.path)
+    }
+}
+
+pub(crate) async fn sync_folder(disk: &impl Disk, path: &Path) -> Result<(), StorageError> {
+    disk.sync_folder(path).await.context("sync", path)
+}

@@ -1,0 +1,64 @@
+//! How storage says no.
+
+use std::io;
+use std::path::{Path, PathBuf};
+use std::sync::Arc;
+
+/// A failure of the disk, or of what it holds.
+#[derive(Clone, Debug, thiserror::Error)]
+pub enum StorageError {
+    #[error("cannot {action} {}: {cause}", path.display())]
+    Io { action: String, path: PathBuf, cause: Arc<io::Error> },
+    #[error("{} is damaged at byte {position}: {reason}", path.display())]
+    Damaged { path: PathBuf, position: u64, reason: String },
+    #[error("{} has format version {version}, which only a newer Spool can read", path.display())]
+    NewerFormat { path: PathBuf, version: u32 },
+    #[error("the partition was deleted or its store has closed")]
+    Closed,
+}
+
+impl StorageError {
+    pub(crate) fn damaged(path: &Path, position: u64, reason: impl ToString) -> Self {
+        Self::Damaged { path: path.to_owned(), position, reason: reason.to_string() }
+    }
+}
+
+/// Adds the action and the path to an I/O error.
+pub(crate) trait IoContext<T> {
+    fn context(self, action: impl std::fmt::Display, path: &Path) -> Result<T, StorageError>;
+}
+
+impl<T> IoContext<T> for io::Result<T> {
+    fn context(self, action: impl std::fmt::Display, path: &Path) -> Result<T, StorageError> {
+        self.map_err(|cause| StorageError::Io {
+            action: action.to_string(),
+            path: path.to_owned(),
+            cause: cause.into(),
+        })
+    }
+}
+
+/// Why a batch was not appended. Nothing of it was stored.
+#[derive(Clone, Debug, thiserror::Error)]
+pub enum AppendError {
+    #[error("the producer's sequence number is {found}, but {expected} comes next")]
+    OutOfOrderSequence { expected: i32, found: i32 },
+    #[error("the producer's epoch {found} is older than its current epoch {current}")]
+    StaleProducerEpoch { current: i16, found: i16 },
+    #[error("the batch starts at offset {found}, before the log's end at {end}")]
+    OffsetBeforeEnd { end: i64, found: i64 },
+    #[error("the disk is nearly full")]
+    DiskFull,
+    #[error("the log is being truncated")]
+    Truncating,
+    #[error(transparent)]
+    Offline(#[from] StorageError),
+}
+
+#[derive(Clone, Debug, thiserror::Error)]
+pub enum ReadError {
+    #[error("the offset is outside the log")]
+    OutOfRange,
+    #[error(transparent)]
+    Storage(#[from] StorageError),
+}

@@ -1,0 +1,246 @@
+//! The journal: a ring of checksummed commits in one reused file.
+
+use std::ops::Range;
+
+use bytes::{Buf, BufMut, Bytes, TryGetError};
+
+use crate::disk::{BLOCK_BYTES, Disk, OpenFile, align_up};
+use crate::error::StorageError;
+use crate::ids::{PartitionId, SegmentName};
+use crate::layout::Stamp;
+use crate::recovery::Era;
+
+const STAMP: Stamp = Stamp(b"SPOOLJNL");
+pub(crate) const COMMIT_HEADER_BYTES: u64 = 40;
+pub(crate) const ENTRY_HEADER_BYTES: u64 = 44;
+pub(crate) const MAX_COMMIT_BYTES: u64 = 4 << 20;
+/// How far past a bad commit to look for a good one, which would prove damage.
+const SEARCH_BYTES: u64 = 4 * MAX_COMMIT_BYTES;
+/// The checksum covers everything after itself.
+const CRC_AT: Range<usize> = Stamp::BYTES..Stamp::BYTES + 4;
+
+/// Where the next commit goes, unless it does not fit there and wraps to the start of the file.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub(crate) struct Mark {
+    pub sequence: u64,
+    pub position: u64,
+}
+
+/// Whole batches, and the place in a segment where they belong.
+#[derive(Clone, Debug)]
+pub(crate) struct Entry {
+    pub log: PartitionId,
+    pub segment: SegmentName,
+    pub at: u64,
+    pub bytes: Bytes,
+}
+
+impl Entry {
+    pub fn encode_header(log: PartitionId, segment: SegmentName, at: u64, bytes: u64, out: &mut impl BufMut) {
+        log.encode(out);
+        segment.encode(out);
+        out.put_u64(at);
+        out.put_u32(bytes as u32);
+    }
+
+    pub fn encode(&self, out: &mut Vec<u8>) {
+        Self::encode_header(self.log, self.segment, self.at, self.bytes.len() as u64, out);
+        out.put_slice(&self.bytes);
+    }
+
+    pub fn decode(input: &mut Bytes) -> Result<Self, TryGetError> {
+        let (log, segment, at) = (PartitionId::decode(input)?, SegmentName::decode(input)?, input.try_get_u64()?);
+        Ok(Self { log, segment, at, bytes: take_sized(input)? })
+    }
+
+    /// A copy that does not keep the rest of its commit in memory.
+    pub fn detached(&self) -> Self {
+        Self { bytes: Bytes::copy_from_slice(&self.bytes), ..*self }
+    }
+
+    pub fn end(&self) -> u64 {
+        self.at + self.bytes.len() as u64
+    }
+}
+
+/// Takes a four-byte length, and that many bytes.
+pub(crate) fn take_sized(input: &mut Bytes) -> Result<Bytes, TryGetError> {
+    match (input.try_get_u32()? as usize, input.len()) {
+        (requested, available) if requested > available => Err(TryGetError { requested, available }),
+        (requested, _) => Ok(input.split_to(requested)),
+    }
+}
+
+/// Tells this journal's commits from those of earlier runs in the same file, and from look-alikes inside records.
+#[derive(Clone, Copy, Debug)]
+pub(crate) struct Owner {
+    pub era: Era,
+    pub slot: u32,
+}
+
+impl Owner {
+    /// Fills in the header at the start of `commit`, whose entries are already in place.
+    pub fn seal(self, commit: &mut [u8], sequence: u64) {
+        let bytes = commit.len() as u32;
+        let mut header = &mut commit[..];
+        STAMP.encode(&mut header);
+        header.put_u32(0);
+        header.put_u64(self.era.0);
+        header.put_u32(self.slot);
+        header.put_u64(sequence);
+        header.put_u32(bytes);
+        let crc = crc32c::crc32c(&commit[CRC_AT.end..]);
+        commit[CRC_AT].copy_from_slice(&crc.to_be_bytes());
+    }
+
+    /// The sequence number and length of the commit that starts `block`, if it is one of ours.
+    fn recognise(self, block: &[u8]) -> Option<(u64, u64)> {
+        let mut header = block.get(CRC_AT.end..COMMIT_HEADER_BYTES as usize).filter(|_| block.starts_with(STAMP.0))?;
+        let ours = header.get_u64() == self.era.0 && header.get_u32() == self.slot;
+        let (sequence, bytes) = (header.get_u64(), u64::from(header.get_u32()));
+        (ours && (COMMIT_HEADER_BYTES..=MAX_COMMIT_BYTES).contains(&bytes)).then_some((sequence, bytes))
+    }
+}
+
+/// The space of the ring that is still needed.
+#[derive(Debug)]
+pub(crate) struct Ring {
+    capacity: u64,
+    sequence: u64,
+    /// Both count bytes since the first lap began, skipped ends included.
+    head: u64,
+    tail: u64,
+}
+
+/// A [`Mark`], and what to free once a checkpoint holds it.
+#[derive(Clone, Copy, Debug)]
+pub(crate) struct Cut {
+    pub mark: Mark,
+    head: u64,
+}
+
+impl Ring {
+    pub fn new(capacity: u64) -> Self {
+        assert_eq!(capacity % BLOCK_BYTES, 0, "the journal holds whole blocks");
+        Self { capacity, sequence: 0, head: 0, tail: 0 }
+    }
+
+    pub fn used(&self) -> u64 {
+        self.head - self.tail
+    }
+
+    /// Whether a commit of `bytes` is sure to fit, even if it has to wrap.
+    pub fn has_room(&self, bytes: u64) -> bool {
+        self.used() + 2 * align_up(bytes) <= self.capacity
+    }
+
+    /// Places the next commit.
+    pub fn claim(&mut self, bytes: u64) -> Mark {
+        assert!(self.has_room(bytes), "{bytes} bytes do not fit {self:?}");
+        if self.head % self.capacity + align_up(bytes) > self.capacity {
+            self.head = self.head.next_multiple_of(self.capacity);
+        }
+        let mark = self.cut().mark;
+        self.sequence += 1;
+        self.head += align_up(bytes);
+        mark
+    }
+
+    pub fn cut(&self) -> Cut {
+        Cut { mark: Mark { sequence: self.sequence, position: self.head % self.capacity }, head: self.head }
+    }
+
+    pub fn free_before(&mut self, cut: Cut) {
+        self.tail = cut.head;
+    }
+}
+
+/// Reads commits in order.
+pub(crate) struct Reader<'a, D: Disk> {
+    disk: &'a D,
+    file: &'a OpenFile<D>,
+    owner: Owner,
+    pub next: Mark,
+    window: Bytes,
+    window_at: u64,
+}
+
+impl<'a, D: Disk> Reader<'a, D> {
+    pub fn new(disk: &'a D, file: &'a OpenFile<D>, owner: Owner, from: Mark) -> Self {
+        Self { disk, file, owner, next: from, window: Bytes::new(), window_at: 0 }
+    }
+
+    /// Passes on the next commit's entries, or returns `false` if no intact commit comes next.
+    pub async fn read_commit(&mut self, mut visit: impl FnMut(Entry)) -> Result<bool, StorageError> {
+        for position in [self.next.position, 0] {
+            let Some((sequence, mut commit)) = self.intact_at(position).await? else { continue };
+            if sequence == self.next.sequence {
+                self.next = Mark { sequence: sequence + 1, position: position + align_up(commit.len() as u64) };
+                commit.advance(COMMIT_HEADER_BYTES as usize);
+                while !commit.is_empty() {
+                    let entry = Entry::decode(&mut commit);
+                    visit(entry.map_err(|error| StorageError::damaged(&self.file.path, position, error))?);
+                }
+                return Ok(true);
+            }
+        }
+        Ok(false)
+    }
+
+    /// One commit is in flight at a time, so only the last can be torn. A later one means that we lost a good one.
+    pub async fn check_end(&mut self) -> Result<(), StorageError> {
+        for start in [self.next.position, 0] {
+            for position in (start..start + SEARCH_BYTES).step_by(BLOCK_BYTES as usize) {
+                let block = self.bytes(position, BLOCK_BYTES).await?;
+                if block.is_empty() {
+                    break;
+                }
+                if self.owner.recognise(&block).is_some_and(|(sequence, _)| sequence > self.next.sequence) {
+                    return Err(self.lost_commit());
+                }
+            }
+        }
+        Ok(())
+    }
+
+    pub fn lost_commit(&self) -> StorageError {
+        let reason = format!("commit {} is unreadable, though later ones were made", self.next.sequence);
+        StorageError::damaged(&self.file.path, self.next.position, reason)
+    }
+
+    async fn intact_at(&mut self, position: u64) -> Result<Option<(u64, Bytes)>, StorageError> {
+        let block = self.bytes(position, BLOCK_BYTES).await?;
+        let Some((sequence, bytes)) = self.owner.recognise(&block) else { return Ok(None) };
+        STAMP.strip(&mut &block[..], &self.file.path)?;
+        let commit = self.bytes(position, bytes).await?;
+        let intact =
+            commit.len() as u64 == bytes && crc32c::crc32c(&commit[CRC_AT.end..]) == (&commit[CRC_AT]).get_u32();
+        Ok(intact.then_some((sequence, commit)))
+    }
+
+    async fn bytes(&mut self, position: u64, bytes: u64) -> Result<Bytes, StorageError> {
+        if position < self.window_at || position + bytes > self.window_at + self.window.len() as u64 {
+            self.window = self.file.read(self.disk, position..position + MAX_COMMIT_BYTES).await?.into();
+            self.window_at = position;
+        }
+        let start = (position - self.window_at) as usize;
+        Ok(self.window.slice(start..self.window.len().min(start + bytes as usize)))
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_commit_that_does_not_fit_the_end_wraps_whole() {
+        let mut ring = Ring::new(8 * BLOCK_BYTES);
+        for _ in 0..7 {
+            ring.claim(1);
+        }
+        assert!(!ring.has_room(BLOCK_BYTES + 1));
+        ring.free_before(ring.cut());
+        assert_eq!(ring.claim(BLOCK_BYTES + 1), Mark { sequence: 7, position: 0 });
+        assert_eq!(ring.used(), 3 * BLOCK_BYTES);
+    }
+}

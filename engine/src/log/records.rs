@@ -1,0 +1,62 @@
+//! What a read asks for and what it returns.
+
+use std::ops::Range;
+
+use bytes::{Bytes, BytesMut};
+
+const COPY_BUFFER_BYTES: usize = 64 << 10;
+
+#[derive(Clone, Copy, Debug)]
+pub struct ReadLimit {
+    pub max_bytes: usize,
+    /// Return the first batch even if it is larger, so that a reader always makes progress.
+    pub at_least_one: bool,
+}
+
+/// Part of a run of whole batches. `F` is the disk's kind of shared file.
+#[derive(Clone, Debug)]
+pub enum Piece<F> {
+    Memory(Bytes),
+    /// A range that has been brought into the page cache and will never be written again.
+    File(F, Range<u64>),
+}
+
+impl<F> Piece<F> {
+    pub fn bytes(&self) -> usize {
+        match self {
+            Self::Memory(bytes) => bytes.len(),
+            Self::File(_, range) => (range.end - range.start) as usize,
+        }
+    }
+}
+
+/// Collects the results of any number of reads. It owns them, so it holds no borrow of a log.
+#[derive(Debug)]
+pub struct Records<F> {
+    pub pieces: Vec<Piece<F>>,
+    /// Small copies share an allocation.
+    copies: BytesMut,
+}
+
+impl<F> Default for Records<F> {
+    fn default() -> Self {
+        Self { pieces: Vec::new(), copies: BytesMut::new() }
+    }
+}
+
+impl<F> Records<F> {
+    pub(crate) fn push_bytes(&mut self, bytes: Bytes) {
+        if !bytes.is_empty() {
+            self.pieces.push(Piece::Memory(bytes));
+        }
+    }
+
+    pub(crate) fn push_copy(&mut self, bytes: &[u8]) {
+        if self.copies.capacity() < bytes.len() {
+            self.copies = BytesMut::with_capacity(bytes.len().max(COPY_BUFFER_BYTES));
+        }
+        self.copies.extend_from_slice(bytes);
+        let copy = self.copies.split().freeze();
+        self.push_bytes(copy);
+    }
+}

@@ -1,0 +1,146 @@
+//! The part of a log that a checkpoint saves. Live appends and recovery change it through the same `apply`.
+
+use bytes::{Buf, BufMut, Bytes, TryGetError};
+use spool_records::Header;
+
+use super::producers::Producers;
+use super::segment::Segment;
+use crate::ids::{Offset, PartitionId, Position, SegmentName};
+
+/// Where a batch was put, which its own header may not say yet.
+#[derive(Clone, Copy, Debug)]
+pub(crate) struct Placement {
+    pub base: Offset,
+    pub leader_epoch: i32,
+}
+
+impl Placement {
+    pub fn of(batch: &Header) -> Self {
+        Self { base: Offset(batch.base_offset()), leader_epoch: batch.leader_epoch() }
+    }
+}
+
+#[derive(Debug)]
+pub(crate) struct LogState {
+    pub id: PartitionId,
+    pub start: Offset,
+    pub end: Offset,
+    /// Compaction has seen every record below this.
+    pub cleaned: Offset,
+    /// The highest generation given to any segment.
+    pub generation: u32,
+    /// Never empty. Appends go to the last.
+    pub segments: Vec<Segment>,
+    /// Each leader epoch with its first offset, rising.
+    pub epochs: Vec<(i32, Offset)>,
+    pub producers: Producers,
+}
+
+impl LogState {
+    pub fn new(id: PartitionId) -> Self {
+        let zero = Offset(0);
+        Self {
+            id,
+            start: zero,
+            end: zero,
+            cleaned: zero,
+            generation: 0,
+            segments: vec![Segment::new(SegmentName { base: zero, generation: 0 }, Position::default())],
+            epochs: Vec::new(),
+            producers: Producers::default(),
+        }
+    }
+
+    pub fn active(&self) -> &Segment {
+        self.segments.last().expect("a log has a segment")
+    }
+
+    pub fn active_mut(&mut self) -> &mut Segment {
+        self.segments.last_mut().expect("a log has a segment")
+    }
+
+    pub fn segment(&self, name: SegmentName) -> Option<&Segment> {
+        self.segments.get(self.segment_holding(name.base)).filter(|segment| segment.name == name)
+    }
+
+    pub fn segment_mut(&mut self, name: SegmentName) -> Option<&mut Segment> {
+        let nth = self.segment_holding(name.base);
+        self.segments.get_mut(nth).filter(|segment| segment.name == name)
+    }
+
+    /// The number of the segment whose range covers `offset`.
+    pub fn segment_holding(&self, offset: Offset) -> usize {
+        self.segments.partition_point(|segment| segment.name.base <= offset).saturating_sub(1)
+    }
+
+    /// The first offset after the `nth` segment.
+    pub fn segment_end(&self, nth: usize) -> Offset {
+        self.segments.get(nth + 1).map_or(self.end, |next| next.name.base)
+    }
+
+    /// The segments with bytes at or after `from`.
+    pub fn segments_from(&self, from: Position) -> impl Iterator<Item = &Segment> {
+        let first = self.segments.partition_point(|segment| segment.end() <= from);
+        self.segments[first..].iter().filter(|segment| segment.len > 0)
+    }
+
+    /// The segments that the start has not passed.
+    pub fn live_segments(&self) -> &[Segment] {
+        &self.segments[self.segment_holding(self.start)..]
+    }
+
+    /// The name of the segment that would follow the active one. It repeats the log's end, which lets recovery tell
+    /// whether the earlier segment is whole.
+    pub fn next_name(&self) -> SegmentName {
+        SegmentName { base: self.end, generation: self.active().name.generation }
+    }
+
+    pub fn roll(&mut self) {
+        assert!(self.active().len > 0, "an empty segment of {} would share its name with the next", self.id);
+        self.segments.push(Segment::new(self.next_name(), self.active().end()));
+    }
+
+    pub fn apply(&mut self, batch: &Header, place: Placement, now_ms: i64, index_interval_bytes: u64) {
+        assert!(place.base >= self.end, "{} ends at {}, after {place:?}", self.id, self.end);
+        let boundary = self.end;
+        self.active_mut().push(batch, boundary, now_ms, index_interval_bytes);
+        if self.epochs.last().is_none_or(|&(epoch, _)| epoch < place.leader_epoch) {
+            self.epochs.push((place.leader_epoch, place.base));
+        }
+        self.producers.apply(batch, place.base, now_ms);
+        self.end = Offset(place.base.0 + i64::from(batch.last_offset_delta()) + 1);
+    }
+
+    pub fn encode(&self) -> Bytes {
+        let mut out = Vec::with_capacity(256);
+        self.id.encode(&mut out);
+        [self.start, self.end, self.cleaned].iter().for_each(|offset| out.put_i64(offset.0));
+        out.put_u32(self.generation);
+        out.put_u32(self.live_segments().len() as u32);
+        self.live_segments().iter().for_each(|segment| segment.encode(&mut out));
+        out.put_u32(self.epochs.len() as u32);
+        for &(epoch, first) in &self.epochs {
+            out.put_i32(epoch);
+            out.put_i64(first.0);
+        }
+        self.producers.encode(&mut out);
+        out.into()
+    }
+
+    pub fn decode(mut input: &[u8]) -> Result<Self, TryGetError> {
+        let input = &mut input;
+        let id = PartitionId::decode(input)?;
+        let (start, end, cleaned) = (input.try_get_i64()?, input.try_get_i64()?, input.try_get_i64()?);
+        let generation = input.try_get_u32()?;
+        let mut segments: Vec<Segment> = Vec::new();
+        for _ in 0..input.try_get_u32()?.max(1) {
+            segments.push(Segment::decode(input, segments.last().map(Segment::end).unwrap_or_default())?);
+        }
+        let mut epochs = Vec::new();
+        for _ in 0..input.try_get_u32()? {
+            epochs.push((input.try_get_i32()?, Offset(input.try_get_i64()?)));
+        }
+        let (start, end, cleaned) = (Offset(start), Offset(end), Offset(cleaned));
+        Ok(Self { id, start, end, cleaned, generation, segments, epochs, producers: Producers::decode(input)? })
+    }
+}

@@ -1,0 +1,259 @@
+//! Recovers one log: lays its journal entries over its segments, then scans on from its checkpointed end.
+
+use std::cell::RefCell;
+use std::collections::{BTreeMap, BTreeSet};
+use std::path::PathBuf;
+
+use spool_records::{Batch, BatchError};
+
+use super::{Recovered, Recovery};
+use crate::checkpoint::SavedLog;
+use crate::disk::{BLOCK_BYTES, Disk, OpenFile, align_down, align_up, sync_folder};
+use crate::error::{IoContext, StorageError};
+use crate::ids::{PartitionId, SegmentName};
+use crate::journal::Entry;
+use crate::layout::{Layout, LogFile};
+use crate::log::{LogState, Placement, SEGMENT_HEADER_BYTES, check_segment_header, segment_header};
+
+const WINDOW_BYTES: u64 = 1 << 20;
+
+/// Everything that the directory holds of one log.
+#[derive(Default)]
+pub(super) struct Found {
+    pub state: Option<LogState>,
+    /// In the order of their commits.
+    pub entries: Vec<Entry>,
+    pub files: BTreeMap<LogFile, u64>,
+}
+
+pub(super) struct Replay<'a, D: Disk> {
+    disk: &'a D,
+    layout: &'a Layout,
+    recovery: &'a Recovery<'a>,
+    /// What must be synced before anything is served. Bytes that a killed process left may not be durable yet.
+    unsynced: RefCell<BTreeMap<PartitionId, BTreeSet<PathBuf>>>,
+}
+
+impl<'a, D: Disk> Replay<'a, D> {
+    pub fn new(disk: &'a D, layout: &'a Layout, recovery: &'a Recovery<'a>) -> Self {
+        Self { disk, layout, recovery, unsynced: RefCell::default() }
+    }
+
+    /// Gives `None` for a deleted log.
+    pub async fn log(&self, id: PartitionId, mut found: Found) -> Result<Option<Recovered>, StorageError> {
+        if (self.recovery.is_deleted)(id.topic) {
+            let folder = self.layout.partition(id);
+            self.disk.remove(&folder).await.context("remove", &folder)?;
+            return Ok(None);
+        }
+        let mut state = found.state.take().unwrap_or_else(|| LogState::new(id));
+        let checkpointed = state.encode();
+        match self.advance(&mut state, &found).await {
+            Ok(()) => Ok(Some(Recovered::online(state))),
+            Err(newer @ StorageError::NewerFormat { .. }) => Err(newer),
+            Err(fault) => {
+                tracing::error!("partition {id} stays offline: {fault}");
+                self.unsynced.borrow_mut().remove(&id);
+                let state = LogState::decode(&checkpointed).expect("it was just encoded");
+                let saved =
+                    SavedLog { state: checkpointed, stranded: found.entries.iter().map(Entry::detached).collect() };
+                Ok(Some(Recovered { state, saved, fault: Some(fault) }))
+            }
+        }
+    }
+
+    async fn advance(&self, state: &mut LogState, found: &Found) -> Result<(), StorageError> {
+        let file_bytes = |name| found.files.get(&LogFile::Segment(name)).copied();
+        for segment in &mut state.segments {
+            segment.index_file_bytes = align_up(found.files.get(&LogFile::Index(segment.name)).copied().unwrap_or(0));
+            let bytes = file_bytes(segment.name).unwrap_or(0);
+            if segment.len > 0 && bytes < SEGMENT_HEADER_BYTES + segment.len {
+                let reason = format!("it is missing or cut short, and should hold {} bytes of records", segment.len);
+                return Err(StorageError::damaged(&self.layout.segment(state.id, segment.name), bytes, reason));
+            }
+        }
+        let mut entries = BTreeMap::<SegmentName, Vec<&Entry>>::new();
+        let active = state.active().name;
+        for entry in &found.entries {
+            if entry.segment.generation == active.generation && entry.segment.base >= active.base {
+                entries.entry(entry.segment).or_default().push(entry);
+            }
+        }
+        let mut leftover = None;
+        loop {
+            let name = state.active().name;
+            let (own, bytes) = (entries.remove(&name).unwrap_or_default(), file_bytes(name));
+            if !own.is_empty() || bytes.is_some() {
+                leftover = self.scan(state, &own, bytes).await?;
+            }
+            if own.last().is_some_and(|last| last.end() > state.active().len) {
+                return Err(self.gap(state));
+            }
+            let next = state.next_name();
+            if state.active().len == 0 || !(entries.contains_key(&next) || file_bytes(next).is_some()) {
+                break;
+            }
+            // Nothing is appended to a sealed segment again, so what lies past its end can stay.
+            leftover = None;
+            state.roll();
+        }
+        if !entries.is_empty() {
+            return Err(self.gap(state));
+        }
+        self.drop_torn_tail(state, leftover).await?;
+        self.drop_strays(state, found).await
+    }
+
+    /// A journal entry starts where the durable bytes ended, so valid bytes must reach it.
+    fn gap(&self, state: &LogState) -> StorageError {
+        let (path, len) = (self.layout.segment(state.id, state.active().name), state.active().len);
+        StorageError::damaged(&path, SEGMENT_HEADER_BYTES + len, "the records stop before a later commit")
+    }
+
+    /// Extends the active segment over every valid batch. Returns the file's size if anything but padding follows.
+    async fn scan(
+        &self,
+        state: &mut LogState,
+        entries: &[&Entry],
+        file_bytes: Option<u64>,
+    ) -> Result<Option<u64>, StorageError> {
+        let (name, known) = (state.active().name, state.active().len);
+        if file_bytes.is_none() {
+            let folder = self.layout.partition(state.id);
+            self.disk.create_folders(&folder).await.context("create", &folder)?;
+        }
+        let path = self.layout.segment(state.id, name);
+        let file = match file_bytes {
+            Some(_) => OpenFile::open(self.disk, path).await?,
+            None => OpenFile::create(self.disk, path).await?,
+        };
+        let (file_bytes, from) = (file_bytes.unwrap_or(0), SEGMENT_HEADER_BYTES + known);
+        let end = align_up(entries.last().map_or(0, |last| SEGMENT_HEADER_BYTES + last.end()).max(file_bytes));
+        let mut unparsed = Vec::new();
+        let mut torn = false;
+        for start in (align_down(from)..end).step_by(WINDOW_BYTES as usize) {
+            let stop = end.min(start + WINDOW_BYTES);
+            let mut window = file.read(self.disk, start..stop.min(file_bytes)).await?;
+            window.resize((stop - start) as usize, 0);
+            let mut changed = overlay(&mut window, start, entries);
+            if start == 0 && known == 0 && entries.first().is_some_and(|first| first.at == 0) {
+                changed |= patch(&mut window[..SEGMENT_HEADER_BYTES as usize], &segment_header(state.id, name));
+            } else if start == 0 && (known > 0 || window[..SEGMENT_HEADER_BYTES as usize].iter().any(|&byte| byte != 0))
+            {
+                check_segment_header(&window, state.id, name, &file.path)?;
+            }
+            if changed {
+                file.write_padded(self.disk, &window, start).await?;
+            }
+            unparsed.extend_from_slice(&window[from.saturating_sub(start) as usize..]);
+            if !self.take_batches(state, &mut unparsed) {
+                torn = stop < end;
+                break;
+            }
+        }
+        if state.active().len > known {
+            self.unsynced.borrow_mut().entry(state.id).or_default().insert(file.path);
+        }
+        torn |= unparsed.len() as u64 >= BLOCK_BYTES || unparsed.iter().any(|&byte| byte != 0);
+        Ok(torn.then_some(end))
+    }
+
+    /// Takes valid batches off the front of `bytes`. Returns whether more bytes could complete another.
+    fn take_batches(&self, state: &mut LogState, bytes: &mut Vec<u8>) -> bool {
+        let mut taken = 0;
+        let open = loop {
+            match Batch::parse(&bytes[taken..]) {
+                // The checksum does not cover the offset, where a torn sector would leave zeros.
+                Ok(batch) if batch.check_crc().is_ok() && batch.header().base_offset() >= state.end.0 => {
+                    let (header, recovery) = (batch.header(), self.recovery);
+                    state.apply(&header, Placement::of(&header), recovery.now_ms, recovery.config.index_interval_bytes);
+                    taken += header.total_bytes();
+                }
+                Err(BatchError::Truncated) => break true,
+                _ => break false,
+            }
+        };
+        bytes.drain(..taken);
+        open
+    }
+
+    /// Erases what follows the last valid batch. Otherwise new appends could end just where an old, unacknowledged
+    /// batch begins, and the next recovery would take that for theirs.
+    async fn drop_torn_tail(&self, state: &LogState, leftover: Option<u64>) -> Result<(), StorageError> {
+        let active = state.active();
+        let Some(file_bytes) = leftover.filter(|_| active.len > 0) else { return Ok(()) };
+        let file = OpenFile::open(self.disk, self.layout.segment(state.id, active.name)).await?;
+        let end = SEGMENT_HEADER_BYTES + active.len;
+        tracing::warn!("dropping an unfinished write of {} bytes from {}", file_bytes - end, file.path.display());
+        if end > align_down(end) {
+            let last_block = file.read_exact(self.disk, align_down(end)..end).await?;
+            file.write_padded(self.disk, &last_block, align_down(end)).await?;
+        }
+        self.disk.shorten(&file.path, align_up(end)).await.context("shorten", &file.path)?;
+        self.unsynced.borrow_mut().entry(state.id).or_default().insert(file.path);
+        Ok(())
+    }
+
+    /// Removes the files that are no part of the log. One that starts past the log's end is only set aside, since
+    /// damage to the segment before it would look the same as an unfinished write.
+    async fn drop_strays(&self, state: &mut LogState, found: &Found) -> Result<(), StorageError> {
+        for (&file, &bytes) in &found.files {
+            let (LogFile::Segment(name) | LogFile::Index(name)) = file;
+            let path = self.layout.file(state.id, file);
+            let unreached = name.base > state.end && name.generation == state.active().name.generation;
+            match (state.segment_mut(name).filter(|segment| segment.len > 0), file) {
+                (Some(segment), LogFile::Index(_)) => segment.index_file_bytes = align_up(bytes),
+                (Some(_), LogFile::Segment(_)) => {}
+                (None, _) => {
+                    if unreached && file == LogFile::Segment(name) {
+                        tracing::warn!("setting {} aside, because the log ends before it", path.display());
+                        self.disk.rename(&path, &path.with_extension("unreached")).await.context("rename", &path)?;
+                    } else {
+                        self.disk.remove(&path).await.context("remove", &path)?;
+                    }
+                    self.unsynced.borrow_mut().entry(state.id).or_default();
+                }
+            }
+        }
+        Ok(())
+    }
+
+    /// Makes the recovered logs durable as they now are.
+    pub async fn sync(self) -> Result<(), StorageError> {
+        let (disk, layout, unsynced) = (self.disk, self.layout, self.unsynced.take());
+        if unsynced.len() > self.recovery.config.separate_syncs {
+            return disk.sync_everything(&layout.root).await.context("sync the file system of", &layout.root);
+        }
+        let mut folders = BTreeSet::new();
+        for (id, files) in unsynced {
+            for path in files {
+                OpenFile::open(disk, path).await?.sync(disk).await?;
+            }
+            folders.extend([layout.partition(id), layout.topic(id), layout.topics()]);
+        }
+        for folder in folders {
+            sync_folder(disk, &folder).await?;
+        }
+        Ok(())
+    }
+}
+
+/// Copies the entries' bytes into the window of a segment file that begins at `start`. Returns whether it changed.
+fn overlay(window: &mut [u8], start: u64, entries: &[&Entry]) -> bool {
+    let stop = start + window.len() as u64;
+    let first = entries.partition_point(|entry| SEGMENT_HEADER_BYTES + entry.end() <= start);
+    let mut changed = false;
+    for entry in entries[first..].iter().take_while(|entry| SEGMENT_HEADER_BYTES + entry.at < stop) {
+        let position = SEGMENT_HEADER_BYTES + entry.at;
+        let (from, to) = (position.max(start), stop.min(SEGMENT_HEADER_BYTES + entry.end()));
+        let bytes = &entry.bytes[(from - position) as usize..(to - position) as usize];
+        changed |= patch(&mut window[(from - start) as usize..(to - start) as usize], bytes);
+    }
+    changed
+}
+
+fn patch(place: &mut [u8], bytes: &[u8]) -> bool {
+    let differs = place != bytes;
+    place.copy_from_slice(bytes);
+    differs
+}

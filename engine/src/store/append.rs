@@ -1,0 +1,90 @@
+//! Gives a batch its place in a log. No I/O happens here, so the order is fixed on return.
+
+use std::rc::Rc;
+
+use spool_records::{Batch, Header};
+
+use super::Store;
+use crate::disk::Disk;
+use crate::error::{AppendError, StorageError};
+use crate::ids::Offset;
+use crate::log::{Log, LogInner, Placement};
+
+/// The leader's part of an append.
+#[derive(Clone, Copy, Debug)]
+pub struct Append {
+    pub leader_epoch: i32,
+    /// Milliseconds since the Unix epoch.
+    pub now_ms: i64,
+}
+
+/// Where a batch lies. It is safe once [`Store::durable`] has completed for `end`.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Appended {
+    pub base: Offset,
+    pub end: Offset,
+    pub max_timestamp: i64,
+}
+
+impl<D: Disk> Store<D> {
+    /// Appends a batch that the caller has validated. A producer's retry gets the place of its first copy.
+    pub fn append(&self, log: &Rc<Log>, batch: &Batch<'_>, append: Append) -> Result<Appended, AppendError> {
+        let mut inner = log.inner.borrow_mut();
+        self.check_writable(&inner)?;
+        if let Some(seen) = inner.state.producers.check(&batch.header(), inner.state.end == Offset(0))? {
+            return Ok(Appended { base: seen.base, end: seen.end(), max_timestamp: seen.max_timestamp });
+        }
+        let place = Placement { base: inner.state.end, leader_epoch: append.leader_epoch };
+        self.place(log, &mut inner, batch, place, append.now_ms)
+    }
+
+    /// Appends a batch at the offset and epoch in its own header, as a copy of another log does. Gaps are allowed.
+    pub fn append_copy(&self, log: &Rc<Log>, batch: &Batch<'_>, now_ms: i64) -> Result<Appended, AppendError> {
+        let mut inner = log.inner.borrow_mut();
+        self.check_writable(&inner)?;
+        let place = Placement::of(&batch.header());
+        if place.base < inner.state.end {
+            return Err(AppendError::OffsetBeforeEnd { end: inner.state.end.0, found: place.base.0 });
+        }
+        self.place(log, &mut inner, batch, place, now_ms)
+    }
+
+    fn check_writable(&self, inner: &LogInner) -> Result<(), AppendError> {
+        inner.check_online()?;
+        if self.closing.get() {
+            return Err(StorageError::Closed.into());
+        }
+        if inner.truncating { Err(AppendError::Truncating) } else { Ok(()) }
+    }
+
+    fn place(
+        &self,
+        log: &Rc<Log>,
+        inner: &mut LogInner,
+        batch: &Batch<'_>,
+        place: Placement,
+        now_ms: i64,
+    ) -> Result<Appended, AppendError> {
+        let (header, bytes) = (batch.header(), batch.bytes());
+        self.reserve_space(bytes.len() as u64)?;
+        if needs_new_segment(inner, &header) {
+            inner.state.roll();
+        }
+        inner.state.apply(&header, place, now_ms, self.config.index_interval_bytes);
+        inner.tail.push(bytes, inner.state.end, |copy| {
+            spool_records::set_base_offset(copy, place.base.0);
+            spool_records::set_leader_epoch(copy, place.leader_epoch);
+        });
+        self.schedule_commit(log, inner);
+        self.count_appended(bytes.len() as u64);
+        Ok(Appended { base: place.base, end: inner.state.end, max_timestamp: header.max_timestamp() })
+    }
+}
+
+/// As in Kafka, a segment's age goes by the timestamps of its records.
+fn needs_new_segment(inner: &LogInner, batch: &Header) -> bool {
+    let active = inner.state.active();
+    let full = active.len + batch.total_bytes() as u64 > inner.policy.segment_bytes;
+    let age_ms = batch.max_timestamp().saturating_sub(active.first_timestamp);
+    active.len > 0 && (full || (active.first_timestamp >= 0 && age_ms > inner.policy.segment_ms))
+}

@@ -1,0 +1,269 @@
+//! Takes checkpoints: brings every log's segments up to date, saves their state, then frees what is no longer needed.
+
+use std::cell::Cell;
+use std::pin::pin;
+use std::rc::Rc;
+use std::time::Duration;
+
+use bytes::Bytes;
+use futures::future::{Either, select};
+use futures::{StreamExt, stream};
+use rustc_hash::FxHashMap;
+
+use super::Store;
+use crate::checkpoint::{Checkpoint, SavedLog};
+use crate::disk::{Disk, OpenFile};
+use crate::error::{IoContext, StorageError};
+use crate::ids::{Offset, Position, SegmentName};
+use crate::index;
+use crate::journal::{Entry, Mark, Reader};
+use crate::log::Log;
+use crate::signal::Signal;
+
+/// A store that takes no checkpoint for this long takes one, so that quiet logs give up their buffers and files.
+const QUIET_INTERVAL: Duration = Duration::from_secs(30);
+const CONCURRENT_LOGS: usize = 8;
+/// An active segment's index entries stay in memory until there are this many.
+const INDEX_SAVE_ENTRIES: usize = 128;
+
+#[derive(Default)]
+pub(super) struct Checkpoints {
+    /// These four count checkpoints.
+    started: Cell<u64>,
+    finished: Cell<u64>,
+    wanted: Cell<u64>,
+    awaited: Cell<u64>,
+    /// These two count from the start of the last one.
+    journalled_bytes: Cell<u64>,
+    appended_bytes: Cell<u64>,
+    /// Where the last durable one has the journal start.
+    mark: Cell<Mark>,
+    due: Signal,
+}
+
+/// A log at one moment.
+struct Snapshot {
+    state: Bytes,
+    end: Position,
+    /// The bases of its first and last segments.
+    first: Offset,
+    active: Offset,
+    /// How many of the log's discarded segments had left by then.
+    discarded: usize,
+}
+
+impl<D: Disk> Store<D> {
+    /// Completes when a checkpoint holds everything that was done before the call.
+    pub async fn checkpoint(&self) -> Result<(), StorageError> {
+        let checkpoints = &self.checkpoints;
+        self.request_checkpoint();
+        let ticket = checkpoints.wanted.get();
+        checkpoints.awaited.set(ticket);
+        self.progress.until(|| checkpoints.finished.get() >= ticket || self.check_running().is_err()).await;
+        if checkpoints.finished.get() >= ticket { Ok(()) } else { self.check_running() }
+    }
+
+    /// Asks for a checkpoint at the usual pace.
+    pub(super) fn request_checkpoint(&self) {
+        self.checkpoints.wanted.set(self.checkpoints.started.get() + 1);
+        self.checkpoints.due.notify();
+    }
+
+    pub(super) fn count_appended(&self, bytes: u64) {
+        self.checkpoints.appended_bytes.update(|appended| appended + bytes);
+        if self.checkpoints.appended_bytes.get() >= self.config.checkpoint_appended_bytes {
+            self.request_checkpoint();
+        }
+    }
+
+    pub(super) fn count_journalled(&self, bytes: u64) {
+        self.checkpoints.journalled_bytes.update(|journalled| journalled + bytes);
+        self.writes.credit(2 * bytes as i64);
+        if self.checkpoints.journalled_bytes.get() >= self.config.checkpoint_journal_bytes || !self.journal_has_room() {
+            self.request_checkpoint();
+        }
+    }
+
+    /// Whether somebody waits for the checkpoint, or commits soon will.
+    pub(super) fn checkpoint_is_urgent(&self) -> bool {
+        let awaited = self.checkpoints.awaited.get() > self.checkpoints.finished.get();
+        awaited || !self.journal_has_room() || self.commits.ring.borrow().used() > self.config.journal_bytes / 3 * 2
+    }
+
+    pub(super) async fn run_checkpoints(&self) -> Result<(), StorageError> {
+        let checkpoints = &self.checkpoints;
+        loop {
+            let due = pin!(checkpoints.due.until(|| checkpoints.wanted.get() > checkpoints.started.get()));
+            if let Either::Right(_) = select(due, pin!(self.disk.sleep(QUIET_INTERVAL))).await {
+                self.readers.borrow_mut().clear();
+                self.writes.shrink_cache(0);
+                if checkpoints.appended_bytes.get() == 0 {
+                    self.writes.close_unused();
+                    continue;
+                }
+            }
+            self.take_checkpoint().await?;
+        }
+    }
+
+    async fn take_checkpoint(&self) -> Result<(), StorageError> {
+        let checkpoints = &self.checkpoints;
+        checkpoints.started.update(|count| count + 1);
+        checkpoints.journalled_bytes.set(0);
+        checkpoints.appended_bytes.set(0);
+        // Every snapshot is taken after this cut, so it covers all that the journal holds before it.
+        let cut = self.commits.durable.get();
+        let logs = self.logs();
+        let snapshots = stream::iter(&logs).map(|log| self.snapshot(log)).buffered(CONCURRENT_LOGS);
+        let mut snapshots: Vec<_> = snapshots.collect().await;
+        self.sync_snapshots(&logs, &mut snapshots).await?;
+
+        let saved = self.saved_logs(&logs, &snapshots, cut.mark).await?;
+        let owner = self.commits.owner;
+        let checkpoint = Checkpoint { era: owner.era, slots: 0, mark: cut.mark, logs: saved };
+        checkpoint.store(&self.disk, &self.layout.checkpoint(owner.slot)).await?;
+        checkpoints.mark.set(cut.mark);
+        self.commits.ring.borrow_mut().free_before(cut);
+        self.progress.notify();
+
+        for ((log, snapshot), saved) in logs.iter().zip(snapshots).zip(checkpoint.logs) {
+            log.inner.borrow_mut().saved = saved;
+            if let Some(snapshot) = snapshot {
+                self.settle(log, &snapshot).await;
+            }
+        }
+        self.writes.close_unused();
+        self.space.declare(logs.len());
+        checkpoints.finished.update(|count| count + 1);
+        self.progress.notify();
+        Ok(())
+    }
+
+    /// Notes the log's state and writes its bytes up to there. An offline log gives `None`.
+    async fn snapshot(&self, log: &Rc<Log>) -> Option<Snapshot> {
+        log.inner.borrow().check_online().ok()?;
+        self.wait_for_turn(log).await;
+        let snapshot = self.locked(log, async {
+            let snapshot = {
+                let inner = log.inner.borrow();
+                Snapshot {
+                    state: inner.state.encode(),
+                    end: inner.tail.end().position,
+                    first: inner.state.live_segments()[0].name.base,
+                    active: inner.state.active().name.base,
+                    discarded: inner.discarded.len(),
+                }
+            };
+            self.write_segments(log).await.map(|_| snapshot)
+        });
+        snapshot.await.ok()
+    }
+
+    /// Makes the snapshots' bytes durable, and drops the snapshots of logs where that fails.
+    async fn sync_snapshots(&self, logs: &[Rc<Log>], snapshots: &mut [Option<Snapshot>]) -> Result<(), StorageError> {
+        let unsynced = logs.iter().zip(snapshots).filter_map(|(log, snapshot)| {
+            let end = snapshot.as_ref()?.end;
+            (log.inner.borrow().synced < end).then_some((log, snapshot, end))
+        });
+        let unsynced: Vec<_> = unsynced.collect();
+        if unsynced.len() > self.config.separate_syncs {
+            let root = &self.layout.root;
+            self.disk.sync_everything(root).await.context("sync the file system of", root)?;
+            for (log, _, end) in unsynced {
+                let mut inner = log.inner.borrow_mut();
+                inner.synced = inner.synced.max(end);
+            }
+        } else {
+            let sync = async |(log, snapshot, _): (&Rc<Log>, &mut Option<Snapshot>, _)| {
+                if self.locked(log, self.sync_segments(log)).await.is_err() {
+                    *snapshot = None;
+                }
+            };
+            stream::iter(unsynced).for_each_concurrent(CONCURRENT_LOGS, sync).await;
+        }
+        Ok(())
+    }
+
+    /// An offline log keeps its last good state, and takes along its entries from the journal space being freed.
+    async fn saved_logs(
+        &self,
+        logs: &[Rc<Log>],
+        snapshots: &[Option<Snapshot>],
+        until: Mark,
+    ) -> Result<Vec<SavedLog>, StorageError> {
+        let mut offline = FxHashMap::default();
+        let mut saved = Vec::with_capacity(logs.len());
+        for (log, snapshot) in logs.iter().zip(snapshots) {
+            let inner = log.inner.borrow();
+            saved.push(match snapshot {
+                Some(snapshot) => SavedLog { state: snapshot.state.clone(), stranded: Vec::new() },
+                None => inner.saved.clone(),
+            });
+            if snapshot.is_none() && !matches!(inner.fault, Some(StorageError::Closed)) {
+                offline.insert(log.id, saved.len() - 1);
+            }
+        }
+        let mut journal = Reader::new(&self.disk, &self.commits.file, self.commits.owner, self.checkpoints.mark.get());
+        while !offline.is_empty() && journal.next.sequence < until.sequence {
+            let keep = |entry: Entry| {
+                if let Some(&nth) = offline.get(&entry.log) {
+                    saved[nth].stranded.push(entry.detached());
+                }
+            };
+            if !journal.read_commit(keep).await? {
+                return Err(journal.lost_commit());
+            }
+        }
+        Ok(saved)
+    }
+
+    /// Acts on a snapshot that is now durable. Failures here lose nothing: recovery removes leftover files, and an
+    /// index may have holes.
+    async fn settle(&self, log: &Log, snapshot: &Snapshot) {
+        let gone: Vec<SegmentName> = {
+            let inner = &mut *log.inner.borrow_mut();
+            inner.settled = snapshot.active.min(inner.state.active().name.base);
+            let passed = inner.state.segment_holding(snapshot.first.min(inner.state.start));
+            let passed = inner.state.segments.drain(..passed).map(|segment| segment.name);
+            passed.chain(inner.discarded.drain(..snapshot.discarded)).collect()
+        };
+        if let Err(error) = self.remove_segments(log, &gone).await {
+            tracing::warn!("{error}");
+        }
+        while let Some(name) = self.index_to_save(log, snapshot.end) {
+            // Index trouble must not take the log offline, so the job itself always succeeds.
+            match self.locked(log, async { Ok(self.save_index(log, name, snapshot.end).await) }).await {
+                Ok(Ok(())) => {}
+                Ok(Err(error)) => return tracing::warn!("{error}"),
+                Err(_offline) => return,
+            }
+        }
+    }
+
+    fn index_to_save(&self, log: &Log, synced: Position) -> Option<SegmentName> {
+        let inner = log.inner.borrow();
+        let segment = inner.state.segments.iter().find(|segment| {
+            let last_chance = segment.name != inner.state.active().name || self.closing.get();
+            let ready = segment.index.partition_point(|entry| segment.start + entry.at <= synced);
+            ready >= if last_chance { 2 } else { INDEX_SAVE_ENTRIES }
+        });
+        segment.map(|segment| segment.name)
+    }
+
+    /// Appends the entries that point at synced bytes to the segment's index file.
+    async fn save_index(&self, log: &Log, name: SegmentName, synced: Position) -> Result<(), StorageError> {
+        let Some((count, blocks, position)) = log.inner.borrow().state.segment(name).map(|segment| {
+            let count = segment.index.partition_point(|entry| segment.start + entry.at <= synced);
+            (count, index::encode(&segment.index[..count]), segment.index_file_bytes)
+        }) else {
+            return Ok(());
+        };
+        let file = OpenFile::create(&self.disk, self.layout.index(log.id, name)).await?;
+        file.write_padded(&self.disk, &blocks, position).await?;
+        if let Some(segment) = log.inner.borrow_mut().state.segment_mut(name) {
+            segment.index = segment.index.split_off(count);
+            segment.index_file_bytes += blocks.len() as u64;
+        }
+        Ok(())
+    }
+}

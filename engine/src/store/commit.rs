@@ -1,0 +1,177 @@
+//! Makes appended bytes durable: small pieces together in the journal, large ones in their own segments.
+
+use std::cell::{Cell, RefCell};
+use std::rc::Rc;
+
+use futures::StreamExt;
+
+use super::{LogQueue, Store};
+use crate::config::StoreConfig;
+use crate::disk::{Disk, OpenFile, align_up};
+use crate::error::{IoContext, StorageError};
+use crate::journal::{COMMIT_HEADER_BYTES, Cut, ENTRY_HEADER_BYTES, Entry, Owner, Ring};
+use crate::layout::Layout;
+use crate::log::{Boundary, Log, LogInner};
+
+const CONCURRENT_BYPASSES: usize = 64;
+/// A commit over blocks that were written before needs no metadata update, and takes half the time. So a small commit
+/// that grows the file also writes zeros for the commits after it.
+const ZERO_AHEAD_BYTES: u64 = 256 << 10;
+
+pub(super) struct Commits<D: Disk> {
+    pub file: OpenFile<D>,
+    pub owner: Owner,
+    pub ring: RefCell<Ring>,
+    /// The end of the last commit that is durable.
+    pub durable: Cell<Cut>,
+    file_bytes: Cell<u64>,
+    small: LogQueue,
+    large: LogQueue,
+    in_flight: Cell<usize>,
+}
+
+impl<D: Disk> Commits<D> {
+    pub async fn open(disk: &D, layout: &Layout, owner: Owner, config: &StoreConfig) -> Result<Self, StorageError> {
+        let largest_piece = COMMIT_HEADER_BYTES + 2 * config.bypass_bytes;
+        assert!(largest_piece <= config.commit_bytes(), "a piece must fit one commit: {config:?}");
+        let file = OpenFile::open(disk, layout.journal(owner.slot)).await?;
+        let files = disk.list(&layout.journals()).await.context("list", &layout.journals())?;
+        let ring = Ring::new(config.journal_bytes);
+        Ok(Self {
+            file_bytes: Cell::new(files.iter().find(|(path, _)| *path == file.path).map_or(0, |(_, bytes)| *bytes)),
+            file,
+            owner,
+            durable: Cell::new(ring.cut()),
+            ring: RefCell::new(ring),
+            small: LogQueue::default(),
+            large: LogQueue::default(),
+            in_flight: Cell::new(0),
+        })
+    }
+
+    pub fn is_idle(&self) -> bool {
+        self.in_flight.get() == 0 && self.small.logs.borrow().is_empty()
+    }
+}
+
+impl<D: Disk> Store<D> {
+    /// Queues the log's uncommitted bytes. While a bypass is under way they wait for it, because a journal entry must
+    /// never follow a gap.
+    pub(super) fn schedule_commit(&self, log: &Rc<Log>, inner: &mut LogInner) {
+        let piece = inner.tail.end().position - inner.assigned;
+        if inner.bypassing || piece == 0 || inner.fault.is_some() {
+            return;
+        }
+        if piece >= self.config.bypass_bytes {
+            inner.bypassing = true;
+            self.commits.in_flight.update(|count| count + 1);
+            self.commits.large.push(log);
+        } else if !std::mem::replace(&mut inner.awaiting_commit, true) {
+            self.commits.small.push(log);
+        }
+    }
+
+    pub(super) async fn run_bypasses(&self) {
+        let bypass = async |log: Rc<Log>| {
+            let outcome = self.locked(&log, async {
+                let through = self.write_segments(&log).await?;
+                self.sync_segments(&log).await.map(|()| through)
+            });
+            if let Ok(through) = outcome.await {
+                let mut inner = log.inner.borrow_mut();
+                inner.assigned = through.position;
+                inner.make_durable(through);
+                inner.bypassing = false;
+                self.schedule_commit(&log, &mut inner);
+            }
+            self.commits.in_flight.update(|count| count - 1);
+            self.progress.notify();
+        };
+        self.commits.large.stream().for_each_concurrent(CONCURRENT_BYPASSES, bypass).await;
+    }
+
+    /// Commits at once when idle. Whatever arrives meanwhile makes the next commit.
+    pub(super) async fn run_journal(&self) -> Result<(), StorageError> {
+        let commits = &self.commits;
+        let mut pieces = Vec::new();
+        loop {
+            commits.small.wait().await;
+            self.progress.until(|| self.journal_has_room()).await;
+            let bytes = self.gather(&mut pieces);
+            if !pieces.is_empty() {
+                commits.in_flight.update(|count| count + 1);
+                let (buffer, position) = self.encode_commit(&pieces, bytes);
+                commits.file.write(&self.disk, buffer, position).await?;
+                commits.file.sync(&self.disk).await?;
+                commits.in_flight.update(|count| count - 1);
+                commits.durable.set(commits.ring.borrow().cut());
+                for (log, through) in pieces.drain(..) {
+                    let mut inner = log.inner.borrow_mut();
+                    inner.make_durable(through);
+                    self.schedule_write_behind(&log, &mut inner);
+                }
+                self.count_journalled(align_up(bytes));
+            }
+            self.progress.notify();
+        }
+    }
+
+    pub(super) fn journal_has_room(&self) -> bool {
+        self.commits.ring.borrow().has_room(self.config.commit_bytes())
+    }
+
+    /// Picks the logs of the next commit, and returns its size.
+    fn gather(&self, pieces: &mut Vec<(Rc<Log>, Boundary)>) -> u64 {
+        let mut queue = self.commits.small.logs.borrow_mut();
+        let mut total = COMMIT_HEADER_BYTES;
+        while let Some(log) = queue.pop_front() {
+            let mut inner = log.inner.borrow_mut();
+            let end = inner.tail.end();
+            let wanted = !inner.bypassing && inner.fault.is_none() && end.position > inner.assigned;
+            if wanted {
+                let entries = inner.state.segments_from(inner.assigned).count() as u64;
+                let bytes = entries * ENTRY_HEADER_BYTES + (end.position - inner.assigned);
+                if total + bytes > self.config.commit_bytes() {
+                    queue.push_front(log.clone());
+                    break;
+                }
+                total += bytes;
+            }
+            inner.awaiting_commit = false;
+            drop(inner);
+            if wanted {
+                pieces.push((log, end));
+            }
+        }
+        total
+    }
+
+    /// Returns the bytes to write, and where.
+    fn encode_commit(&self, pieces: &[(Rc<Log>, Boundary)], bytes: u64) -> (D::Buffer, u64) {
+        let mark = self.commits.ring.borrow_mut().claim(bytes);
+        let mut padded = align_up(bytes);
+        if mark.position + padded > self.commits.file_bytes.get() {
+            if padded < ZERO_AHEAD_BYTES / 8 {
+                padded = ZERO_AHEAD_BYTES.min(self.config.journal_bytes - mark.position);
+            }
+            self.commits.file_bytes.set(mark.position + padded);
+        }
+        let mut buffer = self.disk.buffer(padded as usize);
+        let (commit, padding) = buffer.as_mut().split_at_mut(bytes as usize);
+        padding.fill(0);
+        let mut out = &mut commit[COMMIT_HEADER_BYTES as usize..];
+        for (log, through) in pieces {
+            let mut inner = log.inner.borrow_mut();
+            assert_eq!(inner.assigned, inner.durable.position, "an entry of {} would follow a gap", log.id);
+            for segment in inner.state.segments_from(inner.assigned) {
+                let from = inner.assigned.max(segment.start);
+                let bytes = segment.end() - from;
+                Entry::encode_header(log.id, segment.name, from - segment.start, bytes, &mut out);
+                inner.tail.copy(from, out.split_off_mut(..bytes as usize).expect("the commit was sized for this"));
+            }
+            inner.assigned = through.position;
+        }
+        self.commits.owner.seal(commit, mark.sequence);
+        (buffer, mark.position)
+    }
+}

@@ -1,0 +1,222 @@
+//! The logs of one shard on one disk, and the tasks that write them.
+
+mod append;
+mod checkpointer;
+mod commit;
+mod life_cycle;
+mod read;
+mod seek;
+mod space;
+mod write;
+
+use std::cell::{Cell, RefCell};
+use std::path::Path;
+use std::rc::Rc;
+
+use futures::stream::FuturesUnordered;
+use futures::{FutureExt, StreamExt};
+use rustc_hash::FxHashMap;
+
+pub use append::{Append, Appended};
+pub use read::TimedOffset;
+pub use space::DiskDebt;
+
+use crate::config::StoreConfig;
+use crate::disk::Disk;
+use crate::error::StorageError;
+use crate::ids::{Offset, PartitionId, SegmentName};
+use crate::journal::Owner;
+use crate::layout::Layout;
+use crate::log::{Log, LogState};
+use crate::recovery::{Era, Recovered};
+use crate::signal::Signal;
+
+pub struct Store<D: Disk> {
+    disk: D,
+    layout: Layout,
+    config: StoreConfig,
+    logs: RefCell<FxHashMap<PartitionId, Rc<Log>>>,
+    commits: commit::Commits<D>,
+    writes: write::Writes<D>,
+    checkpoints: checkpointer::Checkpoints,
+    readers: RefCell<FxHashMap<(PartitionId, SegmentName), Rc<seek::SegmentReader<D>>>>,
+    space: space::Space,
+    /// Notified when bytes become durable, a checkpoint ends or something fails.
+    progress: Signal,
+    /// Notified when a log is unlocked or a reader has opened its file.
+    released: Signal,
+    closing: Cell<bool>,
+    /// Set once, when the store stops.
+    ended: RefCell<Option<StorageError>>,
+    stop: Signal,
+}
+
+impl<D: Disk> Store<D> {
+    /// Takes over journal `slot` of a directory that [`crate::recover`] prepared. Nothing is written until
+    /// [`Self::run`] is polled. Stores on one file system share a `debt`.
+    pub async fn open(
+        disk: D,
+        root: &Path,
+        (era, slot): (Era, u32),
+        logs: Vec<Recovered>,
+        config: StoreConfig,
+        debt: DiskDebt,
+    ) -> Result<Self, StorageError> {
+        let layout = Layout { root: root.to_owned() };
+        Ok(Self {
+            commits: commit::Commits::open(&disk, &layout, Owner { era, slot }, &config).await?,
+            writes: write::Writes::default(),
+            checkpoints: checkpointer::Checkpoints::default(),
+            logs: RefCell::new(logs.into_iter().map(|log| (log.id(), Rc::new(Log::new(log)))).collect()),
+            readers: RefCell::default(),
+            space: space::Space::new(debt),
+            progress: Signal::new(),
+            released: Signal::new(),
+            closing: Cell::new(false),
+            ended: RefCell::new(None),
+            stop: Signal::new(),
+            disk,
+            layout,
+            config,
+        })
+    }
+
+    /// Does the store's I/O until it is closed. An error means that the journal or a checkpoint failed: every log is
+    /// then offline, and only recovery can go on.
+    pub async fn run(&self) -> Result<(), StorageError> {
+        let mut tasks = FuturesUnordered::from_iter([
+            self.run_journal().boxed_local(),
+            self.run_bypasses().map(Ok).boxed_local(),
+            self.run_write_behind().map(Ok).boxed_local(),
+            self.run_checkpoints().boxed_local(),
+            self.stop.until(|| self.ended.borrow().is_some()).map(Ok).boxed_local(),
+        ]);
+        let outcome = tasks.next().await.expect("the set is not empty");
+        self.end(outcome.clone().err().unwrap_or(StorageError::Closed));
+        outcome
+    }
+
+    /// Refuses further appends, moves everything into segments and ends [`Self::run`].
+    pub async fn close(&self) -> Result<(), StorageError> {
+        self.closing.set(true);
+        self.checkpoint().await?;
+        self.progress.until(|| self.commits.is_idle() || self.ended.borrow().is_some()).await;
+        self.end(StorageError::Closed);
+        Ok(())
+    }
+
+    fn end(&self, cause: StorageError) {
+        let cause = self.ended.borrow_mut().get_or_insert(cause).clone();
+        self.logs().iter().for_each(|log| self.mark_offline(log, cause.clone()));
+        self.progress.notify();
+        self.released.notify();
+        self.stop.notify();
+    }
+
+    fn check_running(&self) -> Result<(), StorageError> {
+        self.ended.borrow().clone().map_or(Ok(()), Err)
+    }
+
+    /// Finds the log, or starts an empty one. That costs no I/O: its folder appears with its first write.
+    pub fn log(&self, id: PartitionId) -> Rc<Log> {
+        let empty = || Rc::new(Log::new(Recovered::online(LogState::new(id))));
+        self.logs.borrow_mut().entry(id).or_insert_with(empty).clone()
+    }
+
+    /// Every log, in a stable order.
+    pub fn logs(&self) -> Vec<Rc<Log>> {
+        let mut logs: Vec<_> = self.logs.borrow().values().cloned().collect();
+        logs.sort_unstable_by_key(|log| log.id);
+        logs
+    }
+
+    /// Completes when every record below `end` is durable. After an error they may or may not be.
+    pub async fn durable(&self, log: &Log, end: Offset) -> Result<(), StorageError> {
+        loop {
+            {
+                let inner = log.inner.borrow();
+                if inner.durable.offset >= end {
+                    return Ok(());
+                }
+                inner.check_online()?;
+                self.check_running()?;
+                if inner.state.end < end {
+                    return Err(StorageError::Closed);
+                }
+            }
+            self.progress.wait().await;
+        }
+    }
+
+    /// Stops a log after a failed write or sync. What the journal holds of it is kept for the next recovery.
+    fn take_offline(&self, log: &Log, cause: StorageError) {
+        if log.inner.borrow().fault.is_none() {
+            tracing::error!("partition {} is offline until the next start: {cause}", log.id);
+            self.mark_offline(log, cause);
+        }
+    }
+
+    fn mark_offline(&self, log: &Log, cause: StorageError) {
+        let mut inner = log.inner.borrow_mut();
+        if inner.fault.is_none() {
+            inner.fault = Some(cause);
+            self.space.pay(inner.tail.end().position - inner.written);
+            inner.tell_watchers();
+            self.progress.notify();
+        }
+    }
+
+    /// Runs `job` as the only task that touches the log's segments. A failure takes the log offline.
+    async fn locked<T>(
+        &self,
+        log: &Log,
+        job: impl Future<Output = Result<T, StorageError>>,
+    ) -> Result<T, StorageError> {
+        self.released.until(|| !log.inner.borrow().locked || self.ended.borrow().is_some()).await;
+        log.inner.borrow().check_online()?;
+        log.inner.borrow_mut().locked = true;
+        let outcome = job.await.inspect_err(|cause| self.take_offline(log, cause.clone()));
+        log.inner.borrow_mut().locked = false;
+        self.released.notify();
+        outcome
+    }
+}
+
+/// Logs that wait for one of the store's tasks.
+#[derive(Default)]
+struct LogQueue {
+    logs: RefCell<std::collections::VecDeque<Rc<Log>>>,
+    filled: Signal,
+}
+
+impl LogQueue {
+    fn push(&self, log: &Rc<Log>) {
+        let mut logs = self.logs.borrow_mut();
+        logs.push_back(log.clone());
+        if logs.len() == 1 {
+            self.filled.notify();
+        }
+    }
+
+    async fn wait(&self) {
+        self.filled.until(|| !self.logs.borrow().is_empty()).await;
+    }
+
+    /// Yields each log as it is queued, for ever.
+    fn stream(&self) -> impl futures::Stream<Item = Rc<Log>> {
+        futures::stream::unfold(self, async |queue| {
+            queue.wait().await;
+            let log = queue.logs.borrow_mut().pop_front()?;
+            Some((log, queue))
+        })
+    }
+}
+
+/// Makes room in a full cache. An arbitrary victim suits logs that are visited in turn, where LRU would always miss.
+fn make_room<K: Copy + Eq + std::hash::Hash, V>(cache: &mut FxHashMap<K, V>, capacity: usize) {
+    if cache.len() >= capacity
+        && let Some(&victim) = cache.keys().next()
+    {
+        cache.remove(&victim);
+    }
+}
