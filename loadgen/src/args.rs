@@ -5,10 +5,12 @@ use std::path::PathBuf;
 use std::str::FromStr;
 use std::time::Duration;
 
+use anyhow::{anyhow, ensure};
 use clap::Parser;
 
-use crate::units::{parse_bytes, parse_duration};
-use crate::workload::Workload;
+use crate::traffic::{MAX_RUN_TIME, STAMP_BYTES, Spread};
+use crate::units::{format_bytes, format_count, parse_bytes, parse_duration};
+use crate::workload::{MAX_CLIENTS, Workload};
 
 /// Everything that [`run`](crate::run) needs to know.
 #[derive(Parser, Clone, Debug)]
@@ -68,8 +70,66 @@ impl RunArgs {
     /// Parses a run's flags, with no program name before them. Of a repeated flag, the last counts.
     pub fn from_flags(flags: impl IntoIterator<Item = impl Into<OsString>>) -> anyhow::Result<Self> {
         let arguments: Vec<_> = std::iter::once("loadgen".into()).chain(flags.into_iter().map(Into::into)).collect();
-        Ok(Self::try_parse_from(arguments)?)
+        Self::try_parse_from(crate::openmessaging::expand(arguments)?).map_err(|error| {
+            let message = error.to_string();
+            anyhow!("{}", message.split("\n\n").next().unwrap_or_default().trim_start_matches("error: "))
+        })
     }
+
+    pub(crate) fn json_to_stdout(&self) -> bool {
+        self.json.as_deref() == Some("-".as_ref())
+    }
+
+    /// Checks the limits that the parser does not, and the flags against each other.
+    pub(crate) fn validate(&self) -> anyhow::Result<()> {
+        let w = &self.workload;
+        let sizes = [
+            ("--size", w.size, STAMP_BYTES as u64, 64 << 20),
+            ("--batch-size", w.batch_size, 0, 64 << 20),
+            ("--request-size", w.request_size, 0, 64 << 20),
+            ("--buffer-size", w.buffer_size, 0, 16 << 30),
+            ("--backlog", w.backlog, 0, 1 << 50),
+        ];
+        for (flag, bytes, min, max) in sizes {
+            ensure!((min..=max).contains(&bytes), "{flag} must be from {} to {}", format_bytes(min), format_bytes(max));
+        }
+        let streams = w.total_partitions() * Spread::of(w).writers_per_topic() as u64;
+        let counts = [
+            ("--key-count", w.key_count, 100_000_000),
+            ("--topics times --partitions", w.total_partitions(), 1_000_000),
+            ("the partitions written to, summed over --producers,", streams, 5_000_000),
+            (
+                "the partitions written to, summed over --producers and --readers,",
+                streams * u64::from(w.readers),
+                20_000_000,
+            ),
+            ("--consumers times --readers", u64::from(w.consumers.max(1) * w.readers), MAX_CLIENTS.into()),
+        ];
+        for (what, count, max) in counts {
+            ensure!((1..=max).contains(&count), "{what} must be from 1 to {}", format_count(max));
+        }
+        ensure!(w.duration >= Duration::from_millis(1), "--duration must be at least 1ms");
+        ensure!(
+            w.warmup.saturating_add(w.duration) <= MAX_RUN_TIME,
+            "--warmup and --duration may add up to 7d at most"
+        );
+        ensure!(w.linger <= Duration::from_secs(60), "--linger may be 1m at most");
+        ensure!((Duration::from_secs(1)..=MAX_RUN_TIME).contains(&self.timeout), "--timeout must be from 1s to 7d");
+        ensure!(w.group.is_none() || w.consumers > 0, "--group needs at least one of --consumers");
+        ensure!(!w.cold || w.backlog > 0, "--cold needs --backlog");
+        let is_scratch = self.brokers.is_empty();
+        ensure!(!w.cold || is_scratch || self.broker_pid.is_some(), "--cold needs --broker-pid, or a scratch broker");
+        ensure!(
+            !is_scratch || w.replication_factor == 1,
+            "a scratch broker is alone: --replication-factor needs --brokers"
+        );
+        Ok(())
+    }
+}
+
+#[cfg(test)]
+pub(crate) fn test_workload(flags: &str) -> Workload {
+    RunArgs::from_flags(flags.split_whitespace()).expect("the flags are valid").workload
 }
 
 fn parse_setting(text: &str) -> Result<(String, String), String> {

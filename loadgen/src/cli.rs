@@ -1,18 +1,33 @@
 //! The command line.
 
 use std::ffi::OsString;
+use std::io::Write;
 use std::process::ExitCode;
 
 use clap::{Parser, Subcommand};
 
-use crate::{Progress, RunArgs};
+use crate::local::{scratch, signals};
+use crate::progress::say;
+use crate::summary::Summary;
+use crate::{Progress, RunArgs, openmessaging};
 
 /// The exit status when a command could not be carried out. Status 1 means that it ran and the verdict was bad.
 const CANNOT_RUN: u8 = 2;
+/// What a shell reports for a program that Ctrl-C ended.
+const INTERRUPTED: u8 = 130;
+
+const EXAMPLES: &str = "\
+Examples:
+  loadgen --rate 1.5M                                    a scratch broker, for 10 seconds
+  loadgen --rate max --partitions 512 --keys uniform     the peak with keyed records
+  loadgen -b kafka1:9092 --rate 200k --duration 2m --warmup 30s --group --json run.json
+
+Exit status: 0 if the rate was held and no record was lost, duplicated or reordered; 1 if not; 2 if the run failed.";
 
 /// An open-loop load generator and capacity planner for Kafka-protocol brokers
 #[derive(Parser)]
 #[command(name = "loadgen", version, args_conflicts_with_subcommands = true, args_override_self = true)]
+#[command(after_help = EXAMPLES)]
 struct Cli {
     #[command(subcommand)]
     command: Option<Command>,
@@ -30,14 +45,18 @@ enum Command {
 
 /// Runs the `loadgen` command line. The first argument is the program's name.
 pub fn main(arguments: Vec<OsString>) -> ExitCode {
-    dispatch(arguments).unwrap_or_else(|error| {
-        eprintln!("error: {error:#}");
+    let status = dispatch(arguments).unwrap_or_else(|error| {
+        say(format_args!("error: {error:#}"));
         ExitCode::from(CANNOT_RUN)
-    })
+    });
+    if signals::interrupted() { ExitCode::from(INTERRUPTED) } else { status }
 }
 
 fn dispatch(arguments: Vec<OsString>) -> anyhow::Result<ExitCode> {
-    let cli = Cli::parse_from(arguments);
+    if arguments.get(1).is_some_and(|first| first == scratch::COMMAND) {
+        return scratch::serve(&arguments[2..]);
+    }
+    let cli = Cli::parse_from(openmessaging::expand(arguments)?);
     match cli.command {
         None => run_once(&cli.run),
         Some(Command::Run(args)) => run_once(&args),
@@ -47,5 +66,11 @@ fn dispatch(arguments: Vec<OsString>) -> anyhow::Result<ExitCode> {
 
 fn run_once(args: &RunArgs) -> anyhow::Result<ExitCode> {
     let result = crate::run(args, Progress::EachSecond)?;
+    if args.json_to_stdout() {
+        say(format_args!("{}", Summary(&result)));
+    } else {
+        // The verdict stands even if nobody reads the summary.
+        let _ = writeln!(std::io::stdout(), "{}", Summary(&result));
+    }
     Ok(if result.passed() { ExitCode::SUCCESS } else { ExitCode::FAILURE })
 }

@@ -9,6 +9,9 @@ use serde::{Deserialize, Serialize};
 
 use crate::units::{parse_bytes, parse_count, parse_duration, parse_milliseconds, seconds};
 
+/// The most producers, and the most consumers, in one run.
+pub(crate) const MAX_CLIENTS: u32 = 10_000;
+
 /// What to send, how fast, and who reads it.
 #[derive(Args, Clone, Debug, PartialEq, Serialize, Deserialize)]
 #[command(next_help_heading = "Load")]
@@ -53,7 +56,7 @@ pub struct Workload {
     pub seed: u64,
 
     /// Producers, each with its own connections
-    #[arg(long, default_value = "1", value_parser = value_parser!(u32).range(1..=10_000), value_name = "N")]
+    #[arg(long, default_value = "1", value_parser = value_parser!(u32).range(1..=i64::from(MAX_CLIENTS)), value_name = "N")]
     #[arg(help_heading = "Producers")]
     pub producers: u32,
     /// Which replicas must have a record before it is acknowledged. Producers are idempotent with `all`
@@ -70,6 +73,9 @@ pub struct Workload {
     /// The largest request, unless one batch is larger
     #[arg(long, default_value = "1MiB", value_parser = parse_bytes, value_name = "BYTES", help_heading = "Producers")]
     pub request_size: u64,
+    /// How much the producers, between them, may hold unsent. Batches grow in it while the broker is behind
+    #[arg(long, default_value = "32MiB", value_parser = parse_bytes, value_name = "BYTES", help_heading = "Producers")]
+    pub buffer_size: u64,
     /// Unanswered requests on each connection. Producers are idempotent up to 5
     #[arg(long, default_value = "5", value_parser = value_parser!(u32).range(1..=1_000), value_name = "N")]
     #[arg(help_heading = "Producers")]
@@ -79,7 +85,7 @@ pub struct Workload {
     pub compression: Compression,
 
     /// Consumers in each reader, which share its partitions; 0 reads nothing back
-    #[arg(long, default_value = "1", value_parser = value_parser!(u32).range(0..=10_000), value_name = "N")]
+    #[arg(long, default_value = "1", value_parser = value_parser!(u32).range(0..=i64::from(MAX_CLIENTS)), value_name = "N")]
     #[arg(help_heading = "Consumers")]
     pub consumers: u32,
     /// Fan-out: how many readers each get every record

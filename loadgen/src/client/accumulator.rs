@@ -1,0 +1,312 @@
+//! One producer's batches, from their first record to their acknowledgement. No I/O happens here.
+
+use std::collections::VecDeque;
+use std::ops::Range;
+
+use spool_records::{BatchBuilder, Codec, HEADER_BYTES, Producer, set_producer};
+
+use super::produce_request::{ProduceRequest, SentBatch};
+use crate::clock::{MILLISECOND, NEVER, micros};
+use crate::cluster::{ProducerId, Topics};
+use crate::measure::Written;
+use crate::traffic::record_bytes;
+use crate::workload::{Compression, Workload};
+
+const RETRY_PAUSE: u64 = 20 * MILLISECOND;
+/// A buffer up to this size is always kept for reuse.
+const SMALL_BATCH_BYTES: usize = 8 << 10;
+
+struct Batch {
+    first_sequence: u64,
+    due: Vec<u64>,
+    builder: BatchBuilder,
+    /// The batch as it was sent before, if this is a retry.
+    sent_bytes: Option<Vec<u8>>,
+    /// The most that the builder has held, and so roughly its memory.
+    peak_bytes: usize,
+}
+
+impl Batch {
+    fn new(codec: Codec) -> Box<Self> {
+        let builder = BatchBuilder::new(codec);
+        Box::new(Self { first_sequence: 0, due: Vec::new(), builder, sent_bytes: None, peak_bytes: 0 })
+    }
+
+    fn len_bytes(&self) -> usize {
+        self.sent_bytes.as_ref().map_or(self.builder.len_bytes(), Vec::len)
+    }
+}
+
+/// The producer's records for one partition.
+#[derive(Default)]
+struct Stream {
+    partition: u32,
+    broker: usize,
+    next_sequence: u64,
+    open: Option<Box<Batch>>,
+    /// Full batches and retries, oldest first.
+    closed: VecDeque<Box<Batch>>,
+    in_flight: u32,
+    /// Whether batches may overlap. They go singly at first and after any trouble, because a broker that does not
+    /// know the producer takes any sequence number, and one that does remembers only its last five batches.
+    pipelining: bool,
+    resting: bool,
+    queued: bool,
+    /// How often Kafka's sequence numbers have started again, and at which of our own they last did.
+    restarts: i16,
+    restarted_at: u64,
+}
+
+impl Stream {
+    /// When its next batch should go, if it has one and may send it.
+    fn ready_at(&self, linger: u64) -> Option<u64> {
+        if self.resting || (self.in_flight > 0 && !self.pipelining) {
+            None
+        } else if self.closed.is_empty() {
+            self.open.as_ref().map(|batch| batch.due[0] + linger)
+        } else {
+            Some(0)
+        }
+    }
+}
+
+/// The streams that have something for one broker.
+struct Queue {
+    streams: VecDeque<usize>,
+    ready_at: u64,
+}
+
+pub struct Accumulator {
+    identity: Option<ProducerId>,
+    codec: Codec,
+    linger: u64,
+    /// A batch beyond this size has no room for another record.
+    full_bytes: usize,
+    request_bytes: usize,
+    streams: Vec<Stream>,
+    queues: Vec<Queue>,
+    /// Streams that failed, and when each may try again.
+    resting: VecDeque<(u64, usize)>,
+    buffered_bytes: usize,
+    picked: Vec<(usize, Box<Batch>)>,
+    /// Emptied batches, the most recently used last.
+    spare: VecDeque<Box<Batch>>,
+}
+
+impl Accumulator {
+    /// `partitions` ascend, and become streams 0, 1 and so on. [`Self::reroute`] must be called first.
+    pub fn new(workload: &Workload, identity: Option<ProducerId>, partitions: impl Iterator<Item = u32>) -> Self {
+        Self {
+            identity,
+            codec: match workload.compression {
+                Compression::None => Codec::None,
+                Compression::Gzip => Codec::Gzip,
+                Compression::Snappy => Codec::Snappy,
+                Compression::Lz4 => Codec::Lz4,
+                Compression::Zstd => Codec::Zstd,
+            },
+            linger: micros(workload.linger),
+            full_bytes: workload.batch_size.saturating_sub(record_bytes(workload)) as usize,
+            request_bytes: workload.request_size as usize,
+            streams: partitions.map(|partition| Stream { partition, ..Stream::default() }).collect(),
+            queues: Vec::new(),
+            resting: VecDeque::new(),
+            buffered_bytes: 0,
+            picked: Vec::new(),
+            spare: VecDeque::new(),
+        }
+    }
+
+    /// Takes note of each partition's leader, and returns which of the `brokers` lead any stream.
+    pub fn reroute(&mut self, leaders: &[usize], brokers: usize) -> Vec<bool> {
+        let mut needed = vec![false; brokers];
+        self.queues = (0..brokers).map(|_| Queue { streams: VecDeque::new(), ready_at: NEVER }).collect();
+        for index in 0..self.streams.len() {
+            let stream = &mut self.streams[index];
+            let leader = leaders[stream.partition as usize];
+            stream.pipelining &= leader == stream.broker;
+            (stream.broker, stream.queued, needed[leader]) = (leader, false, true);
+            self.enqueue(index);
+        }
+        needed
+    }
+
+    pub fn stream_count(&self) -> usize {
+        self.streams.len()
+    }
+
+    /// The size of the batches that wait to be sent.
+    #[inline]
+    pub fn buffered_bytes(&self) -> usize {
+        self.buffered_bytes
+    }
+
+    #[inline]
+    pub fn has_open_batch(&self, stream: usize) -> bool {
+        self.streams[stream].open.is_some()
+    }
+
+    #[inline]
+    pub fn next_sequence(&self, stream: usize) -> u64 {
+        self.streams[stream].next_sequence
+    }
+
+    #[inline]
+    pub fn append(&mut self, index: usize, due: u64, timestamp_ms: u64, key: Option<&[u8]>, value: &[u8]) {
+        let stream = &mut self.streams[index];
+        let is_first = stream.open.is_none();
+        let batch = stream.open.get_or_insert_with(|| {
+            let mut batch = self.spare.pop_back().unwrap_or_else(|| Batch::new(self.codec));
+            batch.first_sequence = stream.next_sequence;
+            self.buffered_bytes += HEADER_BYTES;
+            batch
+        });
+        let before = batch.builder.len_bytes();
+        batch.builder.push(timestamp_ms as i64, key, Some(value));
+        batch.due.push(due);
+        stream.next_sequence += 1;
+        self.buffered_bytes += batch.builder.len_bytes() - before;
+        if batch.builder.len_bytes() > self.full_bytes {
+            stream.closed.extend(stream.open.take());
+            self.enqueue(index);
+        } else if is_first {
+            self.enqueue(index);
+        }
+    }
+
+    fn enqueue(&mut self, index: usize) {
+        let stream = &mut self.streams[index];
+        if let Some(ready_at) = stream.ready_at(self.linger) {
+            let queue = &mut self.queues[stream.broker];
+            queue.ready_at = queue.ready_at.min(ready_at);
+            if !std::mem::replace(&mut stream.queued, true) {
+                queue.streams.push_back(index);
+            }
+        }
+    }
+
+    /// When a request should next go to this broker, or [`NEVER`].
+    pub fn ready_at(&self, broker: usize) -> u64 {
+        self.queues[broker].ready_at
+    }
+
+    /// Lets streams whose pause is over send again.
+    pub fn end_pauses(&mut self, now: u64) {
+        while let Some(&(_, index)) = self.resting.front().filter(|(until, _)| *until <= now) {
+            self.resting.pop_front();
+            self.streams[index].resting = false;
+            self.enqueue(index);
+        }
+    }
+
+    /// Adds to `request` the oldest batch of each of the broker's streams, lingering or not, while they fit.
+    pub fn drain(&mut self, broker: usize, topics: &Topics, request: &mut ProduceRequest) {
+        let mut picked = std::mem::take(&mut self.picked);
+        self.pick(broker, &mut picked);
+        picked.sort_unstable_by_key(|(index, _)| *index);
+        for (index, mut batch) in picked.drain(..) {
+            let stream = &self.streams[index];
+            let producer = self.identity.map_or(Producer::NONE, |identity| Producer {
+                id: identity.id,
+                epoch: identity.epoch.saturating_add(stream.restarts),
+                base_sequence: (batch.first_sequence - stream.restarted_at) as i32 & i32::MAX,
+            });
+            let bytes = batch.len_bytes();
+            request.add(topics, (index, stream.partition), batch.first_sequence, &batch.due, |frame| {
+                match batch.sent_bytes.take() {
+                    Some(mut sent) => {
+                        set_producer(&mut sent, producer.id, producer.epoch, producer.base_sequence);
+                        frame.extend_from_slice(&sent);
+                    }
+                    None => batch.builder.finish_into(frame, producer),
+                }
+            });
+            // Otherwise skewed keys would in time give every partition a buffer fit for the hottest.
+            batch.peak_bytes = batch.peak_bytes.max(bytes);
+            if batch.peak_bytes <= SMALL_BATCH_BYTES.max(8 * bytes) || self.spare.len() < 16 {
+                batch.due.clear();
+                self.spare.push_back(batch);
+            }
+        }
+        self.picked = picked;
+    }
+
+    fn pick(&mut self, broker: usize, picked: &mut Vec<(usize, Box<Batch>)>) {
+        let queue = &mut self.queues[broker];
+        let mut total_bytes = 0;
+        for _ in 0..queue.streams.len() {
+            let index = queue.streams[0];
+            let stream = &mut self.streams[index];
+            if stream.ready_at(self.linger).is_some() {
+                let bytes = stream.closed.front().or(stream.open.as_ref()).map_or(0, |batch| batch.len_bytes());
+                if total_bytes > 0 && total_bytes + bytes > self.request_bytes {
+                    break;
+                }
+                picked.extend(stream.closed.pop_front().or_else(|| stream.open.take()).map(|batch| (index, batch)));
+                stream.in_flight += 1;
+                total_bytes += bytes;
+            }
+            queue.streams.pop_front();
+            stream.queued = stream.ready_at(self.linger).is_some();
+            if stream.queued {
+                queue.streams.push_back(index);
+            }
+        }
+        self.buffered_bytes -= total_bytes;
+        let waiting = queue.streams.iter().filter_map(|&index| self.streams[index].ready_at(self.linger));
+        queue.ready_at = waiting.min().unwrap_or(NEVER);
+    }
+
+    pub fn acknowledge(&mut self, batch: &SentBatch) {
+        let stream = &mut self.streams[batch.stream];
+        stream.in_flight -= 1;
+        if !stream.pipelining && stream.in_flight == 0 {
+            stream.pipelining = stream.closed.front().is_none_or(|next| next.sent_bytes.is_none());
+            self.enqueue(batch.stream);
+        }
+    }
+
+    /// Puts a batch back in its place, to be sent again after a pause.
+    pub fn retry(&mut self, request: &ProduceRequest, sent: &SentBatch, now: u64) {
+        let mut batch = Batch::new(self.codec);
+        batch.first_sequence = sent.first_sequence;
+        batch.due = request.due_of(sent).to_vec();
+        batch.sent_bytes = Some(request.bytes_of(sent).to_vec());
+        self.buffered_bytes += batch.len_bytes();
+
+        let stream = &mut self.streams[sent.stream];
+        let place = stream.closed.partition_point(|other| other.first_sequence < sent.first_sequence);
+        stream.closed.insert(place, batch);
+        stream.in_flight -= 1;
+        stream.pipelining = false;
+        if !std::mem::replace(&mut stream.resting, true) {
+            self.resting.push_back((now + RETRY_PAUSE, sent.stream));
+        }
+    }
+
+    /// Handles a refused sequence number. Unless an earlier batch failed first, the broker has forgotten what it
+    /// acknowledged: then the stream starts again in a new epoch (KIP-360), and this returns true.
+    pub fn resynchronise(&mut self, sent: &SentBatch) -> bool {
+        let stream = &mut self.streams[sent.stream];
+        let forgotten = stream.closed.front().is_none_or(|next| next.first_sequence >= sent.first_sequence);
+        if forgotten {
+            (stream.restarts, stream.restarted_at) = (stream.restarts.saturating_add(1), sent.first_sequence);
+        }
+        forgotten
+    }
+
+    /// What each stream has taken in. Batches that are still in flight must be given to [`Self::retry`] first.
+    pub fn into_written(self, writer: u16) -> impl Iterator<Item = Written> {
+        let sequences =
+            |batch: Box<Batch>| -> Range<u64> { batch.first_sequence..batch.first_sequence + batch.due.len() as u64 };
+        self.streams.into_iter().filter(|stream| stream.next_sequence > 0).map(move |stream| Written {
+            partition: stream.partition,
+            writer,
+            count: stream.next_sequence,
+            unacked: stream.closed.into_iter().chain(stream.open).map(sequences).collect(),
+        })
+    }
+}
+
+#[cfg(test)]
+mod tests;

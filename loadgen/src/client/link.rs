@@ -1,0 +1,185 @@
+//! A non-blocking connection to one broker, which reconnects by itself.
+
+use std::io::{self, ErrorKind, Write};
+use std::net::SocketAddr;
+
+use bytes::{Buf, Bytes, BytesMut};
+use kafka_protocol::messages::ApiVersionsRequest;
+use mio::event::Event;
+use mio::net::TcpStream;
+use mio::{Interest, Token};
+
+use super::{CLIENT_ID, TURN_BYTES, Turn};
+use crate::clock::MILLISECOND;
+use crate::local::sys;
+use crate::stage::Stage;
+
+const RECONNECT_PAUSE: u64 = 50 * MILLISECOND;
+const MAX_FRAME_BYTES: usize = 256 << 20;
+const MIN_READ_BYTES: usize = 16 << 10;
+const LENGTH_BYTES: usize = 4;
+/// A token is a client's place on its thread, then this many bits of broker.
+const BROKER_BITS: u32 = 16;
+
+/// The client and the broker that an event is for.
+pub fn addressee(event: &Event) -> (usize, usize) {
+    (event.token().0 >> BROKER_BITS, event.token().0 & ((1 << BROKER_BITS) - 1))
+}
+
+#[derive(Clone, Copy, PartialEq, Eq)]
+enum Phase {
+    Connecting,
+    /// An answer to ApiVersions proves that the broker has accepted the connection, and not just its kernel.
+    Greeting,
+    Open,
+}
+
+pub struct Link {
+    broker: usize,
+    address: SocketAddr,
+    socket: Option<TcpStream>,
+    phase: Phase,
+    // Events are edge-triggered, so readiness is remembered until a call comes up short.
+    readable: bool,
+    writable: bool,
+    peer_closed: bool,
+    reconnect_at: u64,
+    /// When bytes last moved, or when there was last nothing to wait for.
+    active_at: u64,
+    inbox: BytesMut,
+    inbox_capacity: usize,
+}
+
+impl Link {
+    pub fn new(broker: usize, address: SocketAddr) -> Self {
+        Self {
+            broker,
+            address,
+            socket: None,
+            phase: Phase::Connecting,
+            readable: false,
+            writable: false,
+            peer_closed: false,
+            reconnect_at: 0,
+            active_at: 0,
+            inbox: BytesMut::new(),
+            inbox_capacity: 0,
+        }
+    }
+
+    pub fn notify(&mut self, event: &Event) {
+        self.peer_closed |= event.is_read_closed() || event.is_error();
+        self.readable |= event.is_readable() || self.peer_closed;
+        self.writable |= event.is_writable();
+    }
+
+    pub fn is_open(&self) -> bool {
+        self.phase == Phase::Open
+    }
+
+    pub fn is_readable(&self) -> bool {
+        self.readable
+    }
+
+    /// Takes the next step towards an open connection, and returns whether there is one.
+    pub fn open(&mut self, turn: &Turn) -> io::Result<bool> {
+        if self.socket.is_none() && turn.now >= self.reconnect_at {
+            let mut socket = TcpStream::connect(self.address)?;
+            socket.set_nodelay(true)?;
+            let token = Token(turn.client << BROKER_BITS | self.broker);
+            turn.registry.register(&mut socket, token, Interest::READABLE | Interest::WRITABLE)?;
+            (self.socket, self.active_at) = (Some(socket), turn.now);
+        }
+        if self.phase == Phase::Connecting && self.writable {
+            let greeting = spool_wire::encode_request(0, CLIENT_ID, 0, &ApiVersionsRequest::default());
+            let greeting = greeting.map_err(io::Error::other)?;
+            if self.write(&greeting, turn.now)? < greeting.len() {
+                return Err(ErrorKind::WriteZero.into());
+            }
+            self.phase = Phase::Greeting;
+        }
+        if self.phase == Phase::Greeting && self.read_frame(turn.now)?.is_some() {
+            self.phase = Phase::Open;
+        }
+        Ok(self.is_open())
+    }
+
+    /// Fails if the broker has kept a new connection, or one with requests `outstanding`, waiting for too long.
+    pub fn check_silence(&mut self, outstanding: bool, now: u64, limit: u64) -> io::Result<()> {
+        if self.socket.is_none() || (self.is_open() && !outstanding) {
+            self.active_at = now;
+        }
+        if now.saturating_sub(self.active_at) > limit {
+            return Err(io::Error::new(ErrorKind::TimedOut, "the broker does not answer"));
+        }
+        Ok(())
+    }
+
+    /// Closes the connection if `error` is a failure of it, and passes any other error on.
+    pub fn recover(&mut self, error: anyhow::Error, stage: &Stage, now: u64) -> anyhow::Result<()> {
+        let error: io::Error = error.downcast()?;
+        if self.is_open() {
+            stage.site.router.note_disruption();
+        }
+        stage.site.router.complain(format!("{}: {error}", self.address));
+        *self = Self { reconnect_at: now + RECONNECT_PAUSE, ..Self::new(self.broker, self.address) };
+        Ok(())
+    }
+
+    /// Writes as much as the socket takes now.
+    pub fn write(&mut self, bytes: &[u8], now: u64) -> io::Result<usize> {
+        let Some(socket) = self.socket.as_mut().filter(|_| self.writable && !bytes.is_empty()) else { return Ok(0) };
+        let written = unless_blocked(socket.write(bytes))?.unwrap_or(0);
+        self.writable = written == bytes.len();
+        if written > 0 {
+            self.active_at = now;
+        }
+        Ok(written)
+    }
+
+    /// Returns the next frame, without its length, if one more read completes it.
+    pub fn read_frame(&mut self, now: u64) -> io::Result<Option<Bytes>> {
+        let missing = self.missing_bytes()?;
+        if missing > 0 && self.readable {
+            self.receive(missing, now)?;
+        }
+        if self.missing_bytes()? > 0 {
+            return Ok(None);
+        }
+        let length = self.inbox.get_u32() as usize;
+        Ok(Some(self.inbox.split_to(length).freeze()))
+    }
+
+    fn missing_bytes(&self) -> io::Result<usize> {
+        let length = self.inbox.first_chunk().map_or(0, |prefix| u32::from_be_bytes(*prefix) as usize);
+        if length > MAX_FRAME_BYTES {
+            return Err(io::Error::new(ErrorKind::InvalidData, "the answer is not in the Kafka protocol"));
+        }
+        Ok((LENGTH_BYTES + length).saturating_sub(self.inbox.len()))
+    }
+
+    fn receive(&mut self, missing: usize, now: u64) -> io::Result<()> {
+        let Some(socket) = &self.socket else { return Ok(()) };
+        if self.inbox.is_empty() {
+            // Going back to the start of the buffer keeps it in the processor's cache.
+            let _ = self.inbox.try_reclaim(self.inbox_capacity);
+        }
+        // Asking for more than is missing lets a short read show that the socket is empty.
+        self.inbox.reserve((missing + 1).max(MIN_READ_BYTES));
+        self.inbox_capacity = self.inbox_capacity.max(self.inbox.capacity());
+        let wanted = (self.inbox.capacity() - self.inbox.len()).min(TURN_BYTES);
+        match unless_blocked(sys::receive(socket, &mut self.inbox, wanted))? {
+            Some(0) => return Err(io::Error::new(ErrorKind::UnexpectedEof, "the broker closed the connection")),
+            Some(received) => (self.readable, self.active_at) = (received == wanted || self.peer_closed, now),
+            None => self.readable = false,
+        }
+        Ok(())
+    }
+}
+
+fn unless_blocked(result: io::Result<usize>) -> io::Result<Option<usize>> {
+    match result {
+        Err(error) if error.kind() == ErrorKind::WouldBlock => Ok(None),
+        other => other.map(Some),
+    }
+}

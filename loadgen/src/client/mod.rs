@@ -1,0 +1,47 @@
+//! The data path: producers and consumers on non-blocking sockets, many to a thread.
+
+mod accumulator;
+mod consumer;
+mod link;
+mod produce_request;
+mod producer;
+mod source;
+pub mod worker;
+
+pub use consumer::{Assignment, Consumer, FETCH_VERSION};
+pub use produce_request::PRODUCE_VERSION;
+pub use producer::{Producer, ProducerReport};
+
+use crate::cluster::Routes;
+use crate::measure::Meter;
+use crate::traffic::Payloads;
+
+pub const CLIENT_ID: &str = "loadgen";
+
+/// How much a client generates, reads or checks before the others on its thread get a turn. It bounds the delay
+/// that one client adds to the latencies of another.
+const TURN_BYTES: usize = 256 << 10;
+
+/// What a thread lends to the client whose turn it is.
+struct Turn<'a> {
+    now: u64,
+    /// The client's place on its thread.
+    client: usize,
+    registry: &'a mio::Registry,
+    meter: &'a mut Meter,
+    payloads: &'a mut Payloads,
+    scratch: &'a mut Vec<u8>,
+}
+
+trait Client {
+    /// Does what can be done without waiting, and returns when it next wants a turn. It also gets one when a socket
+    /// of its own is ready, and at least every [`worker::HOUSEKEEPING`].
+    fn take_turn(&mut self, turn: &mut Turn) -> anyhow::Result<u64>;
+
+    fn link(&mut self, broker: usize) -> &mut link::Link;
+
+    fn reroute(&mut self, routes: &Routes);
+
+    /// Whether it is connected, so that the clock may start.
+    fn is_ready(&self) -> bool;
+}

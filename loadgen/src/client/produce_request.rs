@@ -1,0 +1,117 @@
+//! A Produce request, written straight into a reused buffer and kept until it is answered.
+
+use std::ops::Range;
+
+use bytes::BufMut;
+use kafka_protocol::messages::ApiKey;
+
+use super::CLIENT_ID;
+use crate::cluster::Topics;
+use crate::workload::Acks;
+
+/// The last version whose lengths have a fixed size, so that they can be filled in afterwards.
+pub const PRODUCE_VERSION: i16 = 8;
+
+const REPLICATION_TIMEOUT_MS: i32 = 30_000;
+
+/// Where one batch lies in its request.
+pub struct SentBatch {
+    pub stream: usize,
+    pub partition: u32,
+    pub first_sequence: u64,
+    bytes: Range<usize>,
+    due: Range<usize>,
+}
+
+#[derive(Default)]
+pub struct ProduceRequest {
+    pub correlation_id: i32,
+    pub frame: Vec<u8>,
+    /// How much of the frame the socket has taken.
+    pub written: usize,
+    /// In the order of their partitions.
+    pub batches: Vec<SentBatch>,
+    due: Vec<u64>,
+    topic_count_at: usize,
+    partition_count_at: usize,
+}
+
+impl ProduceRequest {
+    pub fn begin(&mut self, correlation_id: i32, acks: Acks) {
+        (self.correlation_id, self.written) = (correlation_id, 0);
+        self.batches.clear();
+        self.due.clear();
+        self.frame.clear();
+        self.put_placeholder();
+        self.frame.put_i16(ApiKey::Produce as i16);
+        self.frame.put_i16(PRODUCE_VERSION);
+        self.frame.put_i32(correlation_id);
+        self.put_string(CLIENT_ID);
+        self.frame.put_i16(-1); // No transactional id.
+        self.frame.put_i16(match acks {
+            Acks::None => 0,
+            Acks::Leader => 1,
+            Acks::All => -1,
+        });
+        self.frame.put_i32(REPLICATION_TIMEOUT_MS);
+        self.topic_count_at = self.put_placeholder();
+    }
+
+    /// Adds the batch that `write` appends. Partitions must be added in ascending order.
+    pub fn add(
+        &mut self,
+        topics: &Topics,
+        (stream, partition): (usize, u32),
+        first_sequence: u64,
+        due: &[u64],
+        write: impl FnOnce(&mut Vec<u8>),
+    ) {
+        let (topic, index) = topics.split(partition);
+        if self.batches.last().is_none_or(|last| topics.split(last.partition).0 != topic) {
+            self.increase(self.topic_count_at, 1);
+            self.put_string(&topics.names[topic]);
+            self.partition_count_at = self.put_placeholder();
+        }
+        self.increase(self.partition_count_at, 1);
+        self.frame.put_i32(index);
+        let length_at = self.put_placeholder();
+        let (bytes_start, due_start) = (self.frame.len(), self.due.len());
+        write(&mut self.frame);
+        self.due.extend_from_slice(due);
+        let (bytes, due) = (bytes_start..self.frame.len(), due_start..self.due.len());
+        self.increase(length_at, bytes.len());
+        self.batches.push(SentBatch { stream, partition, first_sequence, bytes, due });
+    }
+
+    pub fn end(&mut self) {
+        self.increase(0, self.frame.len() - 4);
+    }
+
+    pub fn is_written(&self) -> bool {
+        self.written == self.frame.len()
+    }
+
+    pub fn bytes_of(&self, batch: &SentBatch) -> &[u8] {
+        &self.frame[batch.bytes.clone()]
+    }
+
+    /// The intended send times of a batch's records.
+    pub fn due_of(&self, batch: &SentBatch) -> &[u64] {
+        &self.due[batch.due.clone()]
+    }
+
+    fn put_string(&mut self, text: &str) {
+        self.frame.put_i16(text.len() as i16);
+        self.frame.put_slice(text.as_bytes());
+    }
+
+    fn put_placeholder(&mut self) -> usize {
+        self.frame.put_u32(0);
+        self.frame.len() - 4
+    }
+
+    fn increase(&mut self, placeholder: usize, by: usize) {
+        let field = self.frame[placeholder..].first_chunk_mut().expect("a placeholder has four bytes");
+        *field = (u32::from_be_bytes(*field) + by as u32).to_be_bytes();
+    }
+}

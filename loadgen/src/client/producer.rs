@@ -1,0 +1,275 @@
+//! A producer: sends its batches to their leaders and settles the answers.
+
+use std::collections::VecDeque;
+use std::sync::atomic::Ordering::Relaxed;
+
+use anyhow::{Context, ensure};
+use bytes::Bytes;
+use kafka_protocol::ResponseError;
+use kafka_protocol::messages::ProduceResponse;
+use spool_wire::{ClientError, decode_response};
+
+use super::accumulator::Accumulator;
+use super::link::Link;
+use super::produce_request::{PRODUCE_VERSION, ProduceRequest, SentBatch};
+use super::source::Source;
+use super::{Client, Turn};
+use crate::clock::NEVER;
+use crate::cluster::{ProducerId, Routes};
+use crate::measure::Written;
+use crate::stage::Stage;
+use crate::traffic::Spread;
+use crate::workload::Acks;
+
+/// What producers did over a whole stage, warm-up included.
+#[derive(Default)]
+pub struct ProducerReport {
+    pub written: Vec<Written>,
+    pub unsent: u64,
+    pub retries: u64,
+    pub acked_records: u64,
+    pub acked_batches: u64,
+    pub acked_bytes: u64,
+}
+
+impl ProducerReport {
+    pub fn merge(&mut self, other: Self) {
+        self.written.extend(other.written);
+        self.unsent += other.unsent;
+        self.retries += other.retries;
+        self.acked_records += other.acked_records;
+        self.acked_batches += other.acked_batches;
+        self.acked_bytes += other.acked_bytes;
+    }
+}
+
+/// The connection to one broker and the requests on it.
+struct Lane {
+    link: Link,
+    needed: bool,
+    /// Oldest first. Only the last can be partly written.
+    in_flight: VecDeque<ProduceRequest>,
+}
+
+impl Lane {
+    fn can_send(&self, max_in_flight: u32) -> bool {
+        self.link.is_open()
+            && self.in_flight.len() < max_in_flight as usize
+            && self.in_flight.back().is_none_or(ProduceRequest::is_written)
+    }
+}
+
+pub struct Producer<'a> {
+    stage: &'a Stage<'a>,
+    source: Source<'a>,
+    accumulator: Accumulator,
+    lanes: Vec<Lane>,
+    spare_requests: Vec<ProduceRequest>,
+    correlation_id: i32,
+    report: ProducerReport,
+    finished: bool,
+}
+
+impl<'a> Producer<'a> {
+    pub fn new(stage: &'a Stage<'a>, index: u32, identity: Option<ProducerId>) -> Self {
+        let partitions = stage.workload.partitions;
+        let topics = Spread::of(&stage.workload).topics_of(index);
+        let streams = topics.flat_map(|topic| topic * partitions..(topic + 1) * partitions);
+        let accumulator = Accumulator::new(&stage.workload, identity, streams);
+        Self {
+            stage,
+            source: Source::new(stage, index, accumulator.stream_count()),
+            accumulator,
+            lanes: Vec::new(),
+            spare_requests: Vec::new(),
+            correlation_id: 0,
+            report: ProducerReport::default(),
+            finished: false,
+        }
+    }
+
+    pub fn into_report(mut self) -> ProducerReport {
+        for request in self.lanes.iter().flat_map(|lane| &lane.in_flight) {
+            request.batches.iter().for_each(|batch| self.accumulator.retry(request, batch, 0));
+        }
+        let written = self.accumulator.into_written(self.source.writer).collect();
+        ProducerReport { written, unsent: self.source.unsent, ..self.report }
+    }
+
+    /// Runs `step` on each connection in use. If one breaks, what was on it is sent again.
+    fn on_each_lane(
+        &mut self,
+        turn: &mut Turn,
+        step: impl Fn(&mut Self, usize, &mut Turn) -> anyhow::Result<()>,
+    ) -> anyhow::Result<()> {
+        for broker in 0..self.lanes.len() {
+            let in_use = self.lanes[broker].needed || !self.lanes[broker].in_flight.is_empty();
+            if in_use && let Err(error) = step(self, broker, turn) {
+                self.lanes[broker].link.recover(error, self.stage, turn.now)?;
+                while let Some(request) = self.lanes[broker].in_flight.pop_front() {
+                    request.batches.iter().for_each(|batch| self.retry(&request, batch, turn.now));
+                }
+            }
+        }
+        Ok(())
+    }
+
+    fn receive(&mut self, broker: usize, turn: &mut Turn) -> anyhow::Result<()> {
+        if self.lanes[broker].link.open(turn)? {
+            while let Some(frame) = self.lanes[broker].link.read_frame(turn.now)? {
+                let request = self.lanes[broker].in_flight.pop_front().context("a broker answered unasked")?;
+                self.settle(&request, frame, turn)?;
+                self.spare_requests.push(request);
+            }
+        }
+        let lane = &mut self.lanes[broker];
+        Ok(lane.link.check_silence(!lane.in_flight.is_empty(), turn.now, self.stage.site.request_timeout())?)
+    }
+
+    fn settle(&mut self, request: &ProduceRequest, frame: Bytes, turn: &mut Turn) -> anyhow::Result<()> {
+        let (correlation_id, response): (_, ProduceResponse) = decode_response(frame, PRODUCE_VERSION)?;
+        ensure!(correlation_id == request.correlation_id, "a broker answered Produce requests out of order");
+        let answers: usize = response.responses.iter().map(|topic| topic.partition_responses.len()).sum();
+        ensure!(answers == request.batches.len(), "a broker answered for {answers} of the partitions sent to it");
+
+        let site = self.stage.site;
+        let acked_before = self.report.acked_records;
+        let mut expected = 0;
+        for topic in &response.responses {
+            let numbering = site.topics.numbering(&topic.name)?;
+            for answer in &topic.partition_responses {
+                let partition = numbering(answer.index)?;
+                // Some brokers answer in the order of the request.
+                if request.batches.get(expected).is_none_or(|batch| batch.partition != partition) {
+                    let found = request.batches.binary_search_by_key(&partition, |batch| batch.partition);
+                    expected = found.ok().context("a broker answered for a partition that was not sent to it")?;
+                }
+                let batch = &request.batches[expected];
+                expected += 1;
+                match ClientError::check(answer.error_code, answer.error_message.as_deref()) {
+                    Err(error) if error.code() != Some(ResponseError::DuplicateSequenceNumber) => {
+                        self.handle_refusal(request, batch, error, turn.now)?;
+                    }
+                    _ => self.acknowledge(request, batch, turn),
+                }
+            }
+        }
+        self.stage.acked.fetch_add(self.report.acked_records - acked_before, Relaxed);
+        Ok(())
+    }
+
+    fn handle_refusal(
+        &mut self,
+        request: &ProduceRequest,
+        batch: &SentBatch,
+        error: ClientError,
+        now: u64,
+    ) -> anyhow::Result<()> {
+        let site = self.stage.site;
+        let complaint = format!("cannot produce to {}: {error}", site.topics.describe(batch.partition));
+        match error.code() {
+            Some(ResponseError::OutOfOrderSequenceNumber | ResponseError::UnknownProducerId) => {
+                if self.accumulator.resynchronise(batch) {
+                    site.router.complain(complaint);
+                }
+            }
+            Some(ResponseError::MessageTooLarge) => anyhow::bail!(
+                "{complaint}. The batch has {} bytes: lower --batch-size or --size, or raise \
+                 --topic-config max.message.bytes",
+                request.bytes_of(batch).len()
+            ),
+            _ => {
+                ensure!(error.is_retriable(), complaint);
+                site.router.complain(complaint);
+            }
+        }
+        site.router.note_disruption();
+        self.retry(request, batch, now);
+        Ok(())
+    }
+
+    fn acknowledge(&mut self, request: &ProduceRequest, batch: &SentBatch, turn: &mut Turn) {
+        let due = request.due_of(batch);
+        turn.meter.acked(due, turn.now, self.stage.is_draining_backlog());
+        self.accumulator.acknowledge(batch);
+        self.report.acked_records += due.len() as u64;
+        self.report.acked_batches += 1;
+        self.report.acked_bytes += request.bytes_of(batch).len() as u64;
+    }
+
+    fn retry(&mut self, request: &ProduceRequest, batch: &SentBatch, now: u64) {
+        self.accumulator.retry(request, batch, now);
+        self.report.retries += 1;
+    }
+
+    /// When the broker's next request is due. Nothing lingers while the buffer is full.
+    fn ready_at(&self, broker: usize) -> u64 {
+        match self.accumulator.ready_at(broker) {
+            NEVER => NEVER,
+            _ if !self.source.has_room(&self.accumulator) => 0,
+            ready_at => ready_at,
+        }
+    }
+
+    fn send(&mut self, broker: usize, turn: &mut Turn) -> anyhow::Result<()> {
+        let workload = &self.stage.workload;
+        if self.lanes[broker].can_send(workload.in_flight) && self.ready_at(broker) <= turn.now {
+            let mut request = self.spare_requests.pop().unwrap_or_default();
+            self.correlation_id = self.correlation_id.wrapping_add(1);
+            request.begin(self.correlation_id, workload.acks);
+            self.accumulator.drain(broker, &self.stage.site.topics, &mut request);
+            request.end();
+            if !request.batches.is_empty() {
+                self.lanes[broker].in_flight.push_back(request);
+            }
+        }
+
+        let lane = &mut self.lanes[broker];
+        let Some(request) = lane.in_flight.back_mut() else { return Ok(()) };
+        request.written += lane.link.write(&request.frame[request.written..], turn.now)?;
+        if workload.acks == Acks::None
+            && request.is_written()
+            && let Some(request) = lane.in_flight.pop_back()
+        {
+            let acked_before = self.report.acked_records;
+            turn.now = self.stage.site.clock.now();
+            request.batches.iter().for_each(|batch| self.acknowledge(&request, batch, turn));
+            self.stage.acked.fetch_add(self.report.acked_records - acked_before, Relaxed);
+            self.spare_requests.push(request);
+        }
+        Ok(())
+    }
+}
+
+impl Client for Producer<'_> {
+    fn take_turn(&mut self, turn: &mut Turn) -> anyhow::Result<u64> {
+        self.on_each_lane(turn, Self::receive)?;
+        self.accumulator.end_pauses(turn.now);
+        self.source.generate(&mut self.accumulator, turn);
+        self.on_each_lane(turn, Self::send)?;
+
+        if !self.finished && self.source.is_exhausted() && self.report.acked_records == self.source.generated {
+            self.finished = true;
+            self.stage.producer_finished();
+        }
+        let free = (0..self.lanes.len()).filter(|&broker| self.lanes[broker].can_send(self.stage.workload.in_flight));
+        let send_at = free.map(|broker| self.ready_at(broker)).min();
+        Ok(self.source.wake_at(&self.accumulator, send_at.is_some(), turn.now).min(send_at.unwrap_or(NEVER)))
+    }
+
+    fn link(&mut self, broker: usize) -> &mut Link {
+        &mut self.lanes[broker].link
+    }
+
+    fn reroute(&mut self, routes: &Routes) {
+        for (broker, &address) in routes.brokers.iter().enumerate().skip(self.lanes.len()) {
+            self.lanes.push(Lane { link: Link::new(broker, address), needed: false, in_flight: VecDeque::new() });
+        }
+        let needed = self.accumulator.reroute(&routes.leaders, routes.brokers.len());
+        self.lanes.iter_mut().zip(needed).for_each(|(lane, needed)| lane.needed = needed);
+    }
+
+    fn is_ready(&self) -> bool {
+        self.lanes.iter().all(|lane| !lane.needed || lane.link.is_open())
+    }
+}

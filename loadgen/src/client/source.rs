@@ -1,0 +1,138 @@
+//! Turning one producer's schedule into records.
+
+use std::sync::atomic::Ordering::Relaxed;
+
+use spool_records::partition_for_key;
+
+use super::accumulator::Accumulator;
+use super::{TURN_BYTES, Turn};
+use crate::clock::{MILLISECOND, NEVER, SECOND, micros};
+use crate::stage::Stage;
+use crate::traffic::{KEY_BYTES, KeyPicker, Schedule, Spread, Stamp, record_bytes};
+use crate::workload::Rate;
+
+/// How long after the window a producer that is behind goes on sending what was due in it.
+const OVERTIME: u64 = 2 * SECOND;
+/// Records are made at least this many at a time, so that little is left to do when a batch is due.
+const RECORDS_PER_WAKE: u64 = 512;
+
+pub struct Source<'a> {
+    stage: &'a Stage<'a>,
+    producer: u32,
+    pub writer: u16,
+    rng: fastrand::Rng,
+    keys: Option<KeyPicker<'a>>,
+    /// Where records without a key are going.
+    sticky_stream: usize,
+    /// `None` until the clock starts.
+    schedule: Option<Schedule>,
+    buffer_bytes: usize,
+    held_back: bool,
+    pub generated: u64,
+    /// Records that were due in the window but never made.
+    pub unsent: u64,
+}
+
+impl<'a> Source<'a> {
+    pub fn new(stage: &'a Stage<'a>, producer: u32, streams: usize) -> Self {
+        let workload = &stage.workload;
+        let mut rng = fastrand::Rng::with_seed(workload.seed.rotate_left(32) ^ u64::from(producer));
+        let keys = stage.site.keys.picker(rng.fork());
+        let mut buffer_bytes = workload.buffer_size / u64::from(workload.producers);
+        if workload.rate == Rate::Max && keys.is_none() {
+            // These batches fill one at a time, so a longer queue would add latency and nothing else.
+            let brokers = stage.site.router.routes().brokers.len() as u64;
+            buffer_bytes = buffer_bytes.min(2 * brokers * workload.request_size.max(workload.batch_size));
+        }
+        Self {
+            stage,
+            producer,
+            writer: Spread::of(workload).writer(producer),
+            sticky_stream: rng.usize(..streams),
+            rng,
+            keys,
+            schedule: None,
+            buffer_bytes: buffer_bytes.max(1) as usize,
+            held_back: false,
+            generated: 0,
+            unsent: 0,
+        }
+    }
+
+    #[inline]
+    pub fn has_room(&self, accumulator: &Accumulator) -> bool {
+        accumulator.buffered_bytes() < self.buffer_bytes
+    }
+
+    pub fn is_exhausted(&self) -> bool {
+        self.schedule.as_ref().is_some_and(|schedule| schedule.next_due() == NEVER)
+    }
+
+    /// Makes the records that are due, as far as the buffer and one turn allow.
+    pub fn generate(&mut self, accumulator: &mut Accumulator, turn: &mut Turn) {
+        let stage = self.stage;
+        let Some(timeline) = stage.timeline.get() else { return };
+        let schedule = self.schedule.get_or_insert_with(|| {
+            Schedule::new(&stage.workload, timeline, self.producer, stage.records_per_producer, self.rng.fork())
+        });
+        let is_max = stage.workload.rate == Rate::Max;
+        if stage.cease.load(Relaxed) {
+            schedule.abandon();
+        } else if turn.now >= timeline.window_end + if is_max { 0 } else { OVERTIME } {
+            self.unsent += schedule.abandon();
+        }
+        self.held_back = is_max && stage.readers_are_far_behind();
+        if self.held_back {
+            return;
+        }
+
+        let partitions = stage.workload.partitions as usize;
+        let topics = (accumulator.stream_count() / partitions) as u32;
+        let limit = (TURN_BYTES as u64).div_ceil(stage.workload.size);
+        let mut count = 0;
+        while count < limit
+            && accumulator.buffered_bytes() < self.buffer_bytes
+            && let Some(due) = schedule.take(turn.now)
+        {
+            let key_bytes: [u8; KEY_BYTES];
+            let (stream, key) = if let Some(keys) = &mut self.keys {
+                let key = keys.pick();
+                key_bytes = u64::from(key).to_be_bytes();
+                let topic = if topics == 1 { 0 } else { (key % topics) as usize };
+                (topic * partitions + partition_for_key(&key_bytes, partitions as i32) as usize, Some(&key_bytes[..]))
+            } else {
+                if !accumulator.has_open_batch(self.sticky_stream) {
+                    self.sticky_stream = (self.sticky_stream + 1) % accumulator.stream_count();
+                }
+                (self.sticky_stream, None)
+            };
+            let stamp = Stamp { tag: stage.tag, due, writer: self.writer, sequence: accumulator.next_sequence(stream) };
+            accumulator.append(stream, due, stage.site.clock.unix_ms(due), key, turn.payloads.stamped(stamp));
+            turn.meter.sent(due);
+            count += 1;
+        }
+        if count > 0 {
+            self.generated += count;
+            stage.sent.fetch_add(count, Relaxed);
+        }
+    }
+
+    /// When to generate again. There is no hurry while nothing could be sent anyway.
+    pub fn wake_at(&self, accumulator: &Accumulator, can_send: bool, now: u64) -> u64 {
+        let Some(schedule) = self.schedule.as_ref().filter(|_| self.has_room(accumulator)) else { return NEVER };
+        let next_due = schedule.next_due();
+        if self.held_back {
+            return now + MILLISECOND;
+        } else if next_due <= now {
+            return now;
+        }
+        let workload = &self.stage.workload;
+        let delay = if can_send {
+            let to_fill_a_batch = (workload.batch_size / record_bytes(workload)).saturating_sub(1);
+            schedule.time_for(RECORDS_PER_WAKE.min(to_fill_a_batch / 4)).min(micros(workload.linger))
+        } else {
+            schedule.time_for(RECORDS_PER_WAKE)
+        };
+        next_due.saturating_add(delay)
+    }
+}

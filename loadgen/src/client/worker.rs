@@ -1,0 +1,119 @@
+//! One generator thread: an event loop over its producers and consumers.
+
+use std::io::ErrorKind;
+use std::sync::atomic::Ordering::Relaxed;
+use std::sync::mpsc::Sender;
+use std::time::Duration;
+
+use mio::{Events, Poll};
+
+use super::{Client, Consumer, Producer, Turn, link};
+use crate::clock::{Clock, MILLISECOND};
+use crate::local::sys;
+use crate::measure::{Interval, Meter};
+use crate::stage::Stage;
+use crate::traffic::Payloads;
+
+/// How often every client gets a turn, to notice timeouts and news from other threads.
+pub const HOUSEKEEPING: u64 = 10 * MILLISECOND;
+/// Waking from sleep takes tens of microseconds, so a thread with a core of its own spins this close to a deadline.
+const SPIN: u64 = 100;
+
+/// Runs until the stage stops. Returns how long the thread had nothing to do during the measured window.
+pub fn work(
+    stage: &Stage,
+    thread: usize,
+    producers: &mut [Producer],
+    consumers: &mut [Consumer],
+    intervals: Sender<Interval>,
+) -> anyhow::Result<u64> {
+    let site = stage.site;
+    site.placement.enter_generator_thread(thread)?;
+    let producers = producers.iter_mut().map(|producer| producer as &mut dyn Client);
+    let mut clients: Vec<_> = producers.chain(consumers.iter_mut().map(|client| client as &mut dyn Client)).collect();
+    let mut wake_at = vec![0; clients.len()];
+    let mut poller = Poller {
+        poll: Poll::new()?,
+        events: Events::with_capacity(1_024),
+        clock: site.clock,
+        spin: if site.placement.is_shared() { 0 } else { SPIN },
+    };
+    let mut meter = Meter::new(intervals);
+    let mut payloads = Payloads::new(&stage.workload, stage.workload.seed.wrapping_add(thread as u64));
+    let mut scratch = Vec::new();
+    let (mut timeline, mut routes_version, mut is_ready) = (None, None, false);
+    let (mut housekeeping_at, mut idle) = (0, 0);
+
+    while !stage.stop.load(Relaxed) {
+        let now = site.clock.now();
+        if now >= housekeeping_at {
+            housekeeping_at = now + HOUSEKEEPING;
+            wake_at.fill(0);
+            let routes = site.router.routes();
+            if routes_version.replace(routes.version) != Some(routes.version) {
+                clients.iter_mut().for_each(|client| client.reroute(&routes));
+            }
+            if !is_ready && clients.iter().all(|client| client.is_ready()) {
+                is_ready = true;
+                stage.ready_threads.fetch_add(1, Relaxed);
+            }
+        }
+        if timeline.is_none()
+            && let Some(&started) = stage.timeline.get()
+        {
+            timeline = Some(started);
+            meter.start(started);
+        }
+
+        for (index, client) in clients.iter_mut().enumerate() {
+            if wake_at[index] <= now {
+                let (now, registry) = (site.clock.now(), poller.poll.registry());
+                meter.advance(now);
+                let (meter, payloads, scratch) = (&mut meter, &mut payloads, &mut scratch);
+                wake_at[index] =
+                    client.take_turn(&mut Turn { now, client: index, registry, meter, payloads, scratch })?;
+            }
+        }
+
+        let deadline = wake_at.iter().copied().min().filter(|&deadline| deadline < housekeeping_at);
+        let before = site.clock.now();
+        poller.wait(deadline, housekeeping_at, before)?;
+        if deadline.is_none_or(|deadline| deadline > before)
+            && let Some(timeline) = timeline
+        {
+            idle += site.clock.now().min(timeline.window_end).saturating_sub(before.max(timeline.window_start));
+        }
+        for event in &poller.events {
+            let (client, broker) = link::addressee(event);
+            clients[client].link(broker).notify(event);
+            wake_at[client] = 0;
+        }
+    }
+    meter.hand_over();
+    Ok(idle)
+}
+
+struct Poller {
+    poll: Poll,
+    events: Events,
+    clock: Clock,
+    spin: u64,
+}
+
+impl Poller {
+    /// Waits for events, until exactly the `deadline` or else until about `at_latest`.
+    fn wait(&mut self, deadline: Option<u64>, at_latest: u64, now: u64) -> std::io::Result<()> {
+        let sleep_until = deadline.map_or(at_latest, |deadline| deadline.saturating_sub(self.spin));
+        if sleep_until > now {
+            // The timeout of epoll itself counts in milliseconds.
+            sys::wait_readable(&self.poll, Duration::from_micros(sleep_until - now))?;
+        }
+        loop {
+            match self.poll.poll(&mut self.events, Some(Duration::ZERO)) {
+                Err(error) if error.kind() != ErrorKind::Interrupted => return Err(error),
+                _ if self.events.is_empty() && deadline.is_some_and(|deadline| self.clock.now() < deadline) => {}
+                _ => return Ok(()),
+            }
+        }
+    }
+}

@@ -1,0 +1,202 @@
+//! Questions to the cluster.
+
+use std::collections::HashMap;
+use std::net::{SocketAddr, TcpStream, ToSocketAddrs};
+use std::ops::Range;
+use std::time::{Duration, Instant};
+
+use anyhow::{Context, ensure};
+use kafka_protocol::ResponseError;
+use kafka_protocol::messages::describe_configs_request::DescribeConfigsResource;
+use kafka_protocol::messages::metadata_request::MetadataRequestTopic;
+use kafka_protocol::messages::{
+    DescribeConfigsRequest, DescribeLogDirsRequest, FetchRequest, InitProducerIdRequest, MetadataRequest,
+    ProduceRequest,
+};
+use spool_wire::{ClientError, ClientOptions, Cluster, Position, Route, text};
+
+use super::{Routes, Topics};
+use crate::client::{CLIENT_ID, FETCH_VERSION, PRODUCE_VERSION};
+use crate::disk::Storage;
+use crate::local::signals;
+
+/// Single calls are kept short, so that Ctrl-C and the end of a run do not wait for a dead broker.
+const CALL_TIMEOUT: Duration = Duration::from_secs(3);
+const BROKER_RESOURCE: i8 = 4;
+
+#[derive(Clone, Copy, Debug)]
+pub struct ProducerId {
+    pub id: i64,
+    pub epoch: i16,
+}
+
+pub struct Admin {
+    bootstrap: String,
+    cluster: Cluster,
+    /// How long [`Self::persist`] keeps trying.
+    timeout: Duration,
+}
+
+fn open(bootstrap: &str, timeout: Duration) -> Result<Cluster, ClientError> {
+    Cluster::connect(bootstrap, &ClientOptions { client_id: CLIENT_ID.to_owned(), timeout })
+}
+
+impl Admin {
+    pub fn connect(bootstrap: &str, timeout: Duration) -> anyhow::Result<Self> {
+        let mut cluster = open(bootstrap, CALL_TIMEOUT)?;
+        let (produce, fetch) = cluster.with_connection(Route::Any, |connection| {
+            let produce = connection.version_up_to::<ProduceRequest>(PRODUCE_VERSION)?;
+            Ok((produce, connection.version_up_to::<FetchRequest>(FETCH_VERSION)?))
+        })?;
+        ensure!(
+            (produce, fetch) == (PRODUCE_VERSION, FETCH_VERSION),
+            "{bootstrap} is too old: loadgen needs Produce {PRODUCE_VERSION} and Fetch {FETCH_VERSION}, as in Kafka 2.4"
+        );
+        Ok(Self { bootstrap: bootstrap.to_owned(), cluster, timeout })
+    }
+
+    /// More connections to the same cluster, for another thread.
+    pub fn duplicate(&mut self) -> anyhow::Result<Self> {
+        self.persist(|admin| Self::connect(&admin.addresses(), admin.timeout))
+    }
+
+    /// A client whose every call may take the whole timeout.
+    pub fn patient_client(&self) -> Result<Cluster, ClientError> {
+        open(&self.addresses(), self.timeout)
+    }
+
+    /// The broker that was given may have gone since.
+    fn addresses(&self) -> String {
+        self.cluster.brokers().values().fold(self.bootstrap.clone(), |list, address| list + "," + address)
+    }
+
+    pub fn cluster(&mut self) -> &mut Cluster {
+        &mut self.cluster
+    }
+
+    /// Repeats `attempt` until it succeeds, fails for good, runs out of time or is interrupted.
+    pub fn persist<T>(&mut self, mut attempt: impl FnMut(&mut Self) -> anyhow::Result<T>) -> anyhow::Result<T> {
+        let deadline = Instant::now() + self.timeout;
+        // A new topic reaches the brokers one by one.
+        let may_pass = |error: &ClientError| error.is_retriable() || matches!(error, ClientError::UnknownTopic(_));
+        loop {
+            signals::check()?;
+            match attempt(self) {
+                Err(error) if error.downcast_ref().is_some_and(may_pass) && Instant::now() < deadline => {}
+                outcome => return outcome,
+            }
+            std::thread::sleep(Duration::from_millis(50));
+        }
+    }
+
+    /// How many partitions a topic has, if it exists.
+    pub fn partition_count(&mut self, topic: &str) -> anyhow::Result<Option<u32>> {
+        self.persist(|admin| match admin.cluster.topic(topic) {
+            Err(ClientError::UnknownTopic(_)) => Ok(None),
+            found => Ok(Some(found?.partitions.len() as u32)),
+        })
+        .with_context(|| format!("cannot look up the topic {topic:?}"))
+    }
+
+    /// Asks who leads each partition. One without a leader keeps its `previous` one, and is an error if it has none.
+    pub fn routes(&mut self, topics: &Topics, previous: &Routes) -> anyhow::Result<Routes> {
+        let named = topics.names.iter().map(|name| MetadataRequestTopic::default().with_name(Some(name.clone())));
+        let request = MetadataRequest::default().with_topics(Some(named.collect()));
+        let response = self.cluster.send(Route::Any, &request.with_allow_auto_topic_creation(false))?;
+
+        let mut routes = previous.clone();
+        routes.leaders.resize(topics.total_partitions() as usize, usize::MAX);
+        let mut places = HashMap::new();
+        for broker in &response.brokers {
+            let Some(address) = resolve(&broker.host, broker.port as u16, &routes.brokers) else { continue };
+            let place = routes.brokers.iter().position(|known| *known == address).unwrap_or_else(|| {
+                routes.brokers.push(address);
+                routes.brokers.len() - 1
+            });
+            places.insert(broker.node_id, place);
+        }
+        for topic in &response.topics {
+            let numbering = topics.numbering(topic.name.as_ref().map_or("", |name| name.as_str()))?;
+            for partition in &topic.partitions {
+                if let (Ok(number), Some(&place)) =
+                    (numbering(partition.partition_index), places.get(&partition.leader_id))
+                {
+                    routes.leaders[number as usize] = place;
+                }
+            }
+        }
+        match routes.leaders.iter().position(|&leader| leader == usize::MAX) {
+            None => Ok(routes),
+            Some(partition) => Err(ClientError::from(ResponseError::LeaderNotAvailable))
+                .context(format!("{} has no leader whose address is known", topics.describe(partition as u32))),
+        }
+    }
+
+    /// The offset that follows each partition's last committed record. An answer also shows that its leader serves.
+    pub fn end_offsets(&mut self, topics: &Topics) -> anyhow::Result<Vec<i64>> {
+        let mut offsets = Vec::new();
+        for name in &topics.names {
+            let indexes = 0..topics.partitions_each() as i32;
+            offsets.extend(self.cluster.list_offsets(name, indexes, Position::Latest)?.into_values());
+        }
+        ensure!(offsets.len() == topics.total_partitions() as usize, "a broker did not list every partition's offset");
+        Ok(offsets)
+    }
+
+    /// The offsets that a partition holds.
+    pub fn log_range(&mut self, topics: &Topics, partition: u32) -> anyhow::Result<Range<i64>> {
+        let (topic, index) = topics.split(partition);
+        let mut offset = |position| {
+            let offsets = self.cluster.list_offsets(&topics.names[topic], [index], position)?;
+            offsets.get(&index).copied().context("a broker did not list the partition's offset")
+        };
+        Ok(offset(Position::Earliest)?..offset(Position::Latest)?)
+    }
+
+    pub fn new_producer_id(&mut self) -> anyhow::Result<ProducerId> {
+        let request = InitProducerIdRequest::default().with_transactional_id(None);
+        self.persist(|admin| {
+            let response = admin.cluster.send(Route::Any, &request)?;
+            ClientError::check(response.error_code, None)?;
+            Ok(ProducerId { id: response.producer_id.0, epoch: response.producer_epoch })
+        })
+        .context("cannot get a producer id")
+    }
+
+    /// What one broker tells of its disks and its retention, taken to hold for all of them.
+    pub fn storage(&mut self) -> Storage {
+        let brokers = self.cluster.brokers();
+        let broker = brokers.keys().next().copied().unwrap_or(0);
+        // Brokers on one host, like folders of one broker, may share a disk.
+        let mut hosts: Vec<_> = brokers.values().filter_map(|address| Some(address.rsplit_once(':')?.0)).collect();
+        hosts.sort_unstable();
+        hosts.dedup();
+        let hosts = hosts.len() as u64;
+        let request = DescribeLogDirsRequest::default().with_topics(Some(Vec::new()));
+        let folders = self.cluster.send(Route::Broker(broker), &request).map(|response| response.results);
+        let usable = folders.iter().flatten().filter_map(|folder| u64::try_from(folder.usable_bytes).ok()).max();
+        let deletion_ms = self.broker_setting(broker, "log.retention.check.interval.ms").unwrap_or(300_000)
+            + self.broker_setting(broker, "log.segment.delete.delay.ms").unwrap_or(0);
+        Storage { free_bytes: usable.map(|bytes| bytes * hosts), deletion_delay: Duration::from_millis(deletion_ms) }
+    }
+
+    fn broker_setting(&mut self, broker: i32, key: &str) -> Option<u64> {
+        let resource = DescribeConfigsResource::default()
+            .with_resource_type(BROKER_RESOURCE)
+            .with_resource_name(text(&broker.to_string()))
+            .with_configuration_keys(Some(vec![text(key)]));
+        let request = DescribeConfigsRequest::default().with_resources(vec![resource]);
+        let response = self.cluster.send(Route::Broker(broker), &request).ok()?;
+        let setting = response.results.first()?.configs.iter().find(|setting| setting.name.as_str() == key)?;
+        setting.value.as_ref()?.parse().ok()
+    }
+}
+
+/// Picks one of a name's addresses: one in use already, or else one that takes connections. `localhost` is often
+/// both `::1` and `127.0.0.1`, with the broker on only one of them.
+fn resolve(host: &str, port: u16, known: &[SocketAddr]) -> Option<SocketAddr> {
+    let addresses: Vec<_> = (host.trim_matches(['[', ']']), port).to_socket_addrs().ok()?.collect();
+    let accepts =
+        |address: &&SocketAddr| addresses.len() == 1 || TcpStream::connect_timeout(address, CALL_TIMEOUT).is_ok();
+    addresses.iter().find(|address| known.contains(address)).or_else(|| addresses.iter().find(accepts)).copied()
+}

@@ -1,0 +1,11 @@
+//! Everything that is asked of the cluster apart from producing and fetching. These calls block.
+
+mod admin;
+mod groups;
+mod router;
+mod topics;
+
+pub use admin::{Admin, ProducerId};
+pub use groups::Groups;
+pub use router::{Router, Routes};
+pub use topics::{OwnTopics, Topics, topic_names};

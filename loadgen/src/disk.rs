@@ -1,0 +1,134 @@
+//! Making a run fit the disk: as it is, under a retention cap, or not at all.
+
+use std::collections::BTreeMap;
+use std::time::Duration;
+
+use anyhow::bail;
+use spool_records::HEADER_BYTES;
+
+use crate::RunArgs;
+use crate::traffic::record_bytes;
+use crate::units::format_bytes;
+use crate::workload::{Compression, Keys, Workload};
+
+const RETENTION_BYTES: &str = "retention.bytes";
+const SEGMENT_BYTES: &str = "segment.bytes";
+/// Kafka's smallest and default segment sizes.
+const SEGMENT_RANGE: (f64, f64) = ((1 << 20) as f64, (1 << 30) as f64);
+/// Stands in for `--rate max`. Being a guess, it can lead to a cap but never to a refusal.
+const GUESSED_BYTES_PER_SECOND: f64 = (1u64 << 30) as f64;
+
+/// What is known of the brokers' disks.
+#[derive(Clone, Copy, Debug)]
+pub struct Storage {
+    pub free_bytes: Option<u64>,
+    /// How long data may stay after retention should have removed it.
+    pub deletion_delay: Duration,
+}
+
+/// The settings to add to the run's topics, which can be changed only if they are `new`. Fails if nothing helps.
+pub fn retention_cap(args: &RunArgs, storage: Storage, new: bool) -> anyhow::Result<BTreeMap<String, String>> {
+    let workload = &args.workload;
+    let usable = storage.free_bytes.map(|free| free / 10 * 9);
+    let Some(limit) = args.max_disk.into_iter().chain(usable).min() else { return Ok(BTreeMap::new()) };
+    let budget = if args.max_disk.is_some() { limit } else { storage.free_bytes.unwrap_or(limit) / 2 } as f64;
+
+    let copies = f64::from(workload.replication_factor);
+    let logs = workload.total_partitions() as f64 * copies;
+    let backlog = (workload.backlog / workload.size * record_bytes(workload)) as f64 * copies;
+    let known_flow = workload.rate.per_second().map(|rate| rate as f64 * stored_bytes(workload, rate) * copies);
+    let flow = known_flow.unwrap_or(GUESSED_BYTES_PER_SECOND * copies);
+    let seconds = (workload.warmup + workload.duration).as_secs_f64();
+    if backlog + flow * seconds <= budget {
+        return Ok(BTreeMap::new());
+    }
+
+    let given = |key| args.topic_config.iter().rfind(|(name, _)| name == key).and_then(|(_, v)| v.parse::<f64>().ok());
+    let overshoot = flow * storage.deletion_delay.as_secs_f64();
+    let overshoot = if known_flow.is_some() { overshoot } else { overshoot.min(budget / 2.0) };
+    let share = (budget - overshoot) / logs;
+    let segment = given(SEGMENT_BYTES).unwrap_or((share / 4.0).clamp(SEGMENT_RANGE.0, SEGMENT_RANGE.1));
+    let retention = given(RETENTION_BYTES).unwrap_or(share - segment);
+    // The backlog must still be there when its reader comes for it.
+    let keeps_enough = retention >= (2.0 * backlog / logs).max(1.0);
+    let is_within_limit = (retention + segment) * logs + overshoot <= limit as f64 + 1.0;
+    if new && keeps_enough && is_within_limit {
+        let cap = [(RETENTION_BYTES, retention), (SEGMENT_BYTES, segment)].into_iter();
+        let added = cap.filter(|(key, _)| given(key).is_none());
+        return Ok(added.map(|(key, bytes)| (key.to_owned(), (bytes as u64).to_string())).collect());
+    }
+
+    let needed = backlog + known_flow.unwrap_or(0.0) * seconds;
+    if needed <= limit as f64 {
+        return Ok(BTreeMap::new());
+    }
+    let reason = if !new {
+        "loadgen does not cap the retention of a topic that it did not make".to_owned()
+    } else if given(RETENTION_BYTES).is_some() {
+        format!("--topic-config {RETENTION_BYTES} rules out a cap that fits")
+    } else if backlog > 0.0 && !keeps_enough {
+        "a retention cap would delete the backlog".to_owned()
+    } else {
+        format!("no retention cap fits, with {logs} logs and {:?} until data is deleted", storage.deletion_delay)
+    };
+    bail!(
+        "the run would not fit the disk: it writes about {} and may use {}, and {reason}. \
+         Lower --rate, --size or --duration, or make more room",
+        format_bytes(needed as u64),
+        format_bytes(limit)
+    )
+}
+
+/// About what a record takes on disk, with its share of a batch header.
+fn stored_bytes(workload: &Workload, rate: u64) -> f64 {
+    let open_batches = if workload.keys == Keys::None { 1 } else { workload.total_partitions() };
+    let per_linger = rate as f64 * workload.linger.as_secs_f64() / f64::from(workload.producers);
+    let compressible = if workload.compression == Compression::None { 0.0 } else { 1.0 - workload.entropy };
+    let saved = compressible * workload.size.saturating_sub(32) as f64;
+    record_bytes(workload) as f64 - saved + HEADER_BYTES as f64 / (per_linger / open_batches as f64).max(1.0)
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    const GIB: u64 = 1 << 30;
+
+    /// The cap, as retention and segment size, on a disk with 20 GiB free.
+    fn cap(flags: &str, deletion_seconds: u64, new: bool) -> Result<Vec<u64>, String> {
+        let args = RunArgs::from_flags(flags.split_whitespace()).unwrap();
+        let storage = Storage { free_bytes: Some(20 * GIB), deletion_delay: Duration::from_secs(deletion_seconds) };
+        let cap = retention_cap(&args, storage, new).map_err(|error| error.to_string())?;
+        Ok(cap.values().map(|bytes| bytes.parse().unwrap()).collect())
+    }
+
+    #[test]
+    fn a_run_that_fits_is_left_alone() {
+        assert_eq!(cap("--rate 1.5M", 1, true), Ok(vec![]));
+        assert_eq!(cap("--rate 1.5M --duration 100", 360, true), Ok(vec![]));
+        assert_eq!(cap("--rate max --duration 1h", 1, false), Ok(vec![]));
+    }
+
+    #[test]
+    fn a_long_run_is_capped_at_half_the_free_space_or_as_asked() {
+        for (flags, budget) in [("--rate 1.5M", 10 * GIB), ("--rate max", 10 * GIB), ("--max-disk 1GiB", GIB)] {
+            let total = cap(&format!("{flags} --duration 1h"), 1, true).unwrap().iter().sum::<u64>() * 16;
+            assert!((budget / 10 * 8..budget).contains(&total), "{flags}: {total}");
+        }
+    }
+
+    #[test]
+    fn a_run_that_no_cap_can_save_is_refused_with_the_reason() {
+        let cases = [
+            ("", 1, false, "did not make"),
+            ("", 360, true, "360s until data is deleted"),
+            ("--topic-config retention.bytes=-1", 1, true, "rules out"),
+            ("--backlog 15GiB", 1, true, "delete the backlog"),
+            ("--partitions 20000", 1, true, "20000 logs"),
+        ];
+        for (flags, deletion_seconds, new, reason) in cases {
+            let error = cap(&format!("--rate 1.5M --duration 1h {flags}"), deletion_seconds, new).unwrap_err();
+            assert!(error.contains("would not fit") && error.contains(reason), "{error}");
+        }
+    }
+}

@@ -1,0 +1,109 @@
+//! Dividing the cores between the generator and a local broker.
+
+use std::io;
+
+use anyhow::{Context, ensure};
+
+use super::sys;
+use crate::RunArgs;
+
+#[derive(Debug, PartialEq, Eq)]
+pub struct Placement {
+    pub generator: Vec<usize>,
+    /// Empty unless the broker is known to be local.
+    pub broker: Vec<usize>,
+    pub threads: usize,
+    /// Threads float if nothing is known of their neighbours, which may include other generators.
+    pinned: bool,
+}
+
+impl Placement {
+    pub fn choose(args: &RunArgs) -> anyhow::Result<Self> {
+        let running =
+            args.broker_pid.map(|pid| super::process::cores_of(pid).with_context(|| format!("--broker-pid {pid}")));
+        Self::within(&sys::affinity(0)?, args, running.transpose()?)
+    }
+
+    fn within(allowed: &[usize], args: &RunArgs, running_broker: Option<Vec<usize>>) -> anyhow::Result<Self> {
+        for (flag, cores) in [("--cores", &args.cores), ("--broker-cores", &args.broker_cores)] {
+            let stray = cores.iter().flat_map(|cores| &cores.0).find(|core| !allowed.contains(core));
+            ensure!(stray.is_none(), "{flag} names core {}, but the cores here are {allowed:?}", stray.unwrap_or(&0));
+        }
+        let others = |taken: &[usize]| {
+            let free: Vec<_> = allowed.iter().copied().filter(|core| !taken.contains(core)).collect();
+            if free.is_empty() { allowed.to_vec() } else { free }
+        };
+        let workload = &args.workload;
+        let clients = (workload.producers + workload.consumers * workload.readers) as usize;
+        let threads = clients.min(allowed.len() / 2).max(1);
+        let is_scratch = args.brokers.is_empty();
+        let broker = running_broker.or(args.broker_cores.clone().map(|cores| cores.0));
+
+        let generator = match &args.cores {
+            Some(cores) => cores.0.clone(),
+            None if !is_scratch && broker.is_none() => {
+                return Ok(Self { generator: allowed.to_vec(), broker: Vec::new(), threads, pinned: false });
+            }
+            None => {
+                let mut free = others(broker.as_deref().unwrap_or_default());
+                free.split_off(free.len().saturating_sub(threads))
+            }
+        };
+        let broker = broker.unwrap_or_else(|| {
+            // A core without a partition would only idle.
+            let wanted = if is_scratch { workload.total_partitions() as usize } else { 0 };
+            others(&generator).into_iter().take(wanted).collect()
+        });
+        Ok(Self { threads: generator.len(), generator, broker, pinned: true })
+    }
+
+    /// Whether the broker is known to run where the generator does.
+    pub fn is_shared(&self) -> bool {
+        self.generator.iter().any(|core| self.broker.contains(core))
+    }
+
+    pub fn enter_generator_thread(&self, thread: usize) -> io::Result<()> {
+        sys::sharpen_timers()?;
+        if self.pinned { sys::set_affinity(&self.generator[thread..=thread]) } else { Ok(()) }
+    }
+
+    /// Keeps the calling thread, and what it starts, on `cores` until the result is dropped.
+    pub fn confine_to(cores: &[usize]) -> io::Result<Confinement> {
+        let before = sys::affinity(0)?;
+        sys::set_affinity(cores)?;
+        Ok(Confinement { before })
+    }
+}
+
+pub struct Confinement {
+    before: Vec<usize>,
+}
+
+impl Drop for Confinement {
+    fn drop(&mut self) {
+        // This fails only if the cores have gone away.
+        let _ = sys::set_affinity(&self.before);
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    fn place(cores: usize, flags: &str) -> anyhow::Result<(Vec<usize>, Vec<usize>, bool)> {
+        let allowed: Vec<_> = (0..cores).collect();
+        let placement = Placement::within(&allowed, &RunArgs::from_flags(flags.split_whitespace())?, None)?;
+        Ok((placement.generator.clone(), placement.broker.clone(), placement.is_shared()))
+    }
+
+    #[test]
+    fn the_generator_and_a_scratch_broker_share_only_if_they_must() {
+        assert_eq!(place(1, "").unwrap(), (vec![0], vec![0], true));
+        assert_eq!(place(2, "").unwrap(), (vec![1], vec![0], false));
+        assert_eq!(place(2, "--broker-cores 1").unwrap(), (vec![0], vec![1], false));
+        assert_eq!(place(2, "--cores 0").unwrap(), (vec![0], vec![1], false));
+        assert_eq!(place(2, "--broker-cores 0-1").unwrap(), (vec![1], vec![0, 1], true));
+        assert_eq!(place(6, "").unwrap(), (vec![4, 5], vec![0, 1, 2, 3], false));
+        assert!(place(2, "--cores 2").is_err());
+    }
+}

@@ -1,0 +1,183 @@
+//! The scratch broker: this executable started again, on a temporary folder. Neither outlives the run.
+
+use std::collections::BTreeMap;
+use std::ffi::OsString;
+use std::fs::{self, File};
+use std::io::{BufRead, BufReader};
+use std::os::unix::process::{CommandExt, parent_id};
+use std::path::{Path, PathBuf};
+use std::process::{Child, Command, ExitCode, Stdio};
+use std::sync::{Mutex, mpsc};
+use std::time::{Duration, Instant};
+
+use anyhow::{Context, bail, ensure};
+use tempfile::TempDir;
+
+use super::{Placement, signals, sys};
+use crate::progress::say;
+use crate::units::format_bytes;
+
+/// The first argument with which `loadgen` becomes a broker. Its parent's id, its folder and `serve ...` follow.
+pub const COMMAND: &str = "scratch-broker";
+
+const FOLDER_PREFIX: &str = "loadgen-scratch-";
+const LOG_FILE: &str = "broker.log";
+const STOP_WAIT: Duration = Duration::from_secs(3);
+const MIN_FREE_BYTES: u64 = 128 << 20;
+
+/// The broker's side. If loadgen is killed, the broker stops and removes the folder itself.
+pub fn serve(arguments: &[OsString]) -> anyhow::Result<ExitCode> {
+    let [parent, folder, spool_arguments @ ..] = arguments else { bail!("only loadgen itself can use {COMMAND}") };
+    let folder = Path::new(folder);
+    let is_ours = folder.file_name().is_some_and(|name| name.to_string_lossy().starts_with(FOLDER_PREFIX));
+    ensure!(is_ours, "only loadgen itself can use {COMMAND}");
+    let has_parent = || *parent == *parent_id().to_string();
+    sys::terminate_with_parent()?;
+    // Without a name, `top` would show the process as "exe".
+    let _ = fs::write("/proc/self/comm", "spool");
+    let arguments = std::iter::once("spool".into()).chain(spool_arguments.iter().cloned());
+    let status = if has_parent() { spool::run(arguments) } else { ExitCode::FAILURE };
+    if !has_parent() {
+        fs::remove_dir_all(folder)?;
+    }
+    Ok(status)
+}
+
+/// A temporary folder for the broker's data.
+pub struct Folder {
+    temporary: TempDir,
+    pub file_system: Option<String>,
+}
+
+impl Folder {
+    pub fn create(parent: Option<&Path>) -> anyhow::Result<Self> {
+        if let Some(parent) = parent {
+            let made = fs::create_dir_all(parent).and_then(|()| Self::create_in(parent));
+            return made.with_context(|| format!("cannot make a folder in {}", parent.display()));
+        }
+        let candidates = [PathBuf::from("."), PathBuf::from("/var/tmp"), std::env::temp_dir()];
+        let mut folders = candidates.iter().filter_map(|parent| Self::create_in(parent).ok());
+        folders.find(|folder| !folder.is_in_memory()).context("found no writable folder on a disk: give --data-dir")
+    }
+
+    fn create_in(parent: &Path) -> std::io::Result<Self> {
+        let parent = parent.canonicalize()?;
+        let temporary = tempfile::Builder::new().prefix(FOLDER_PREFIX).tempdir_in(&parent)?;
+        let mounts = fs::read_to_string("/proc/self/mounts").unwrap_or_default();
+        Ok(Self { temporary, file_system: file_system_of(&parent, &mounts) })
+    }
+
+    pub fn is_in_memory(&self) -> bool {
+        matches!(self.file_system.as_deref(), Some("tmpfs" | "ramfs"))
+    }
+
+    pub fn free_bytes(&self) -> Option<u64> {
+        sys::free_bytes(self.temporary.path()).ok()
+    }
+}
+
+fn file_system_of(path: &Path, mounts: &str) -> Option<String> {
+    let mounts = mounts.lines().filter_map(|line| {
+        let mut fields = line.split(' ').skip(1);
+        Some((fields.next()?.replace("\\040", " "), fields.next()?))
+    });
+    let deepest = mounts.filter(|(point, _)| path.starts_with(point)).max_by_key(|(point, _)| point.len());
+    deepest.map(|(_, kind)| kind.to_owned())
+}
+
+pub struct ScratchBroker {
+    child: Mutex<Child>,
+    pub pid: u32,
+    pub address: String,
+    pub folder: Folder,
+}
+
+impl ScratchBroker {
+    /// Returns once the broker listens. It lives no longer than the calling thread.
+    pub fn start(
+        folder: Folder,
+        cores: &[usize],
+        settings: &BTreeMap<String, String>,
+        timeout: Duration,
+    ) -> anyhow::Result<Self> {
+        let path = folder.temporary.path();
+        let core_list: Vec<_> = cores.iter().map(usize::to_string).collect();
+        // This name stays valid if the executable is rebuilt during a long sweep.
+        let mut command = Command::new("/proc/self/exe");
+        command.arg0("loadgen").arg(COMMAND).arg(std::process::id().to_string()).arg(path);
+        command.args(["serve", "--listen", "127.0.0.1:0", "--cores", &core_list.join(",")]);
+        command.arg("--data-dir").arg(path.join("data"));
+        command.args(settings.iter().map(|(key, value)| format!("--override={key}={value}")));
+        // In a process group of its own it does not get the terminal's Ctrl-C, and can answer what is in flight.
+        command.process_group(0).stdin(Stdio::null()).stdout(Stdio::piped()).stderr(File::create(path.join(LOG_FILE))?);
+        let confinement = Placement::confine_to(cores)?;
+        let mut child = command.spawn().context("cannot start the scratch broker")?;
+        drop(confinement);
+
+        let output = BufReader::new(child.stdout.take().expect("the output is piped"));
+        let mut broker = Self { pid: child.id(), child: child.into(), address: String::new(), folder };
+        let (sender, addresses) = mpsc::channel();
+        std::thread::spawn(move || {
+            for line in output.lines().map_while(Result::ok) {
+                if let Some((_, rest)) = line.split_once("listening on ") {
+                    let _ = sender.send(rest.split([' ', ',', ';']).next().unwrap_or(rest).to_owned());
+                }
+            }
+        });
+        let deadline = Instant::now() + timeout;
+        while broker.address.is_empty() {
+            std::thread::sleep(Duration::from_millis(5));
+            signals::check()?;
+            broker.check()?;
+            ensure!(Instant::now() < deadline, "the scratch broker did not start within {timeout:?}{}", broker.log());
+            broker.address = addresses.try_recv().unwrap_or_default();
+        }
+        for line in broker.log().lines().filter(|line| line.to_lowercase().contains("warn")) {
+            say(format_args!("scratch broker: {}", line.trim()));
+        }
+        Ok(broker)
+    }
+
+    /// Fails if the broker has stopped or is about to fill its disk.
+    pub fn check(&self) -> anyhow::Result<()> {
+        if let Some(status) = self.child.lock().expect("nothing panics under this lock").try_wait()? {
+            bail!("the scratch broker stopped ({status}){}", self.log());
+        }
+        let free = self.folder.free_bytes().unwrap_or(u64::MAX);
+        ensure!(free >= MIN_FREE_BYTES, "the scratch broker's disk has only {} left", format_bytes(free));
+        Ok(())
+    }
+
+    /// The end of the broker's log, each line after a line break.
+    fn log(&self) -> String {
+        let log = fs::read_to_string(self.folder.temporary.path().join(LOG_FILE)).unwrap_or_default();
+        log.lines().skip(log.lines().count().saturating_sub(20)).flat_map(|line| ["\n  ", line]).collect()
+    }
+}
+
+impl Drop for ScratchBroker {
+    fn drop(&mut self) {
+        let Ok(child) = self.child.get_mut() else { return };
+        let deadline = Instant::now() + STOP_WAIT;
+        if matches!(child.try_wait(), Ok(None)) && sys::terminate(child).is_ok() {
+            while matches!(child.try_wait(), Ok(None)) && Instant::now() < deadline {
+                std::thread::sleep(Duration::from_millis(5));
+            }
+        }
+        // Its data is about to go, so a slow shutdown is not worth waiting for.
+        let _ = child.kill().and_then(|()| child.wait());
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn the_deepest_mount_holds_a_path() {
+        let mounts = "/dev/a / ext4 rw 0 0\ntmpfs /tmp tmpfs rw 0 0\n/dev/b /tmp/my\\040disk xfs rw 0 0\n";
+        for (path, expected) in [("/tmp/x", "tmpfs"), ("/tmpx", "ext4"), ("/tmp/my disk/x", "xfs")] {
+            assert_eq!(file_system_of(Path::new(path), mounts).as_deref(), Some(expected));
+        }
+    }
+}

@@ -1,0 +1,158 @@
+//! A result, as it is printed at the end of a run.
+
+use std::collections::BTreeMap;
+use std::fmt::{self, Display, Formatter};
+
+use crate::result::{Conditions, Latency, RunResult};
+use crate::units::{format_bytes, format_count, format_micros};
+use crate::workload::Rate;
+
+pub struct Summary<'a>(pub &'a RunResult);
+
+impl Display for Summary<'_> {
+    fn fmt(&self, f: &mut Formatter) -> fmt::Result {
+        writeln!(f)?;
+        write_conditions(f, &self.0.conditions)?;
+        writeln!(f)?;
+        write_measurements(f, self.0)?;
+        writeln!(f)?;
+        write_latencies(f, self.0)?;
+        writeln!(f)?;
+        self.0.notes.iter().try_for_each(|note| writeln!(f, "Note: {note}"))?;
+        f.write_str(&verdict(self.0))
+    }
+}
+
+fn row(f: &mut Formatter, name: &str, text: fmt::Arguments) -> fmt::Result {
+    writeln!(f, "{name:<12}{text}")
+}
+
+fn counted(count: impl Into<u64>, noun: &str) -> String {
+    match count.into() {
+        1 => format!("1 {noun}"),
+        count => format!("{} {noun}s", format_count(count)),
+    }
+}
+
+fn cores(cores: &[usize]) -> String {
+    let numbers: Vec<_> = cores.iter().map(usize::to_string).collect();
+    format!("{} {}", if cores.len() == 1 { "core" } else { "cores" }, numbers.join(","))
+}
+
+fn settings(settings: &BTreeMap<String, String>) -> String {
+    settings.iter().map(|(key, value)| format!(", {key}={value}")).collect()
+}
+
+fn write_conditions(f: &mut Formatter, conditions: &Conditions) -> fmt::Result {
+    let Conditions { workload: w, host, .. } = conditions;
+    if let Some(label) = &conditions.label {
+        row(f, "Label", format_args!("{}", label.replace(char::is_control, " ")))?;
+    }
+    let (size, duration) = (format_bytes(w.size), w.duration);
+    let warmup = if w.warmup.is_zero() { String::new() } else { format!(" after {:?} of warm-up", w.warmup) };
+    let rate =
+        w.rate.per_second().map_or("max rate".to_owned(), |rate| format!("{}/s {}", format_count(rate), w.arrivals));
+    row(
+        f,
+        "Load",
+        format_args!(
+            "{rate} for {duration:?}{warmup}, {size} records, keys {}, entropy {}",
+            w.keys, w.entropy
+        ),
+    )?;
+    let (topics, partitions) = (counted(w.topics, "topic"), counted(w.partitions, "partition"));
+    let config = settings(&conditions.topic_config);
+    row(f, "Topics", format_args!("{topics} of {partitions}, replication factor {}{config}", w.replication_factor))?;
+    let acks = format!("acks={}{}", w.acks, if w.idempotent() { ", idempotent" } else { "" });
+    let batches =
+        format!("linger {:?}, batches to {}, compression {}", w.linger, format_bytes(w.batch_size), w.compression);
+    row(f, "Producers", format_args!("{}, {acks}, {batches}, {} in flight", w.producers, w.in_flight))?;
+    row(f, "Consumers", format_args!("{} of {}", counted(w.readers, "reader"), counted(w.consumers, "consumer")))?;
+    let mut cluster = match conditions.brokers.is_empty() {
+        true => format!("a scratch broker on {}", conditions.file_system.as_deref().unwrap_or("an unknown disk")),
+        false => format!("{} at {}", counted(conditions.broker_count, "broker"), conditions.brokers.join(",")),
+    };
+    if !conditions.broker_cores.is_empty() {
+        cluster += &format!(", {}", cores(&conditions.broker_cores));
+    }
+    row(f, "Cluster", format_args!("{cluster}{}", settings(&conditions.broker_settings)))?;
+    let (cpus, memory) = (counted(host.cores as u64, "core"), format_bytes(host.memory_bytes));
+    row(f, "Host", format_args!("{}, {cpus}, {memory}, Linux {}", host.cpu_model, host.kernel))
+}
+
+fn write_measurements(f: &mut Formatter, result: &RunResult) -> fmt::Result {
+    let rate = format_count(result.achieved_rate.round() as u64);
+    let bandwidth = format_bytes((result.achieved_rate * result.conditions.workload.size as f64) as u64);
+    row(
+        f,
+        "Achieved",
+        format_args!("{rate} records/s, {bandwidth}/s, {:.1} records per batch", result.records_per_batch),
+    )?;
+    let counts = |counts: &[(u64, &str)]| {
+        counts.iter().map(|(count, name)| format!("{} {name}", format_count(*count))).collect::<Vec<_>>().join(", ")
+    };
+    let records = [(result.sent, "sent"), (result.acked, "acked"), (result.consumed, "consumed")];
+    row(f, "Records", format_args!("{}", counts(&records)))?;
+    let mut faults = vec![(result.lost, "lost"), (result.duplicated, "duplicated"), (result.reordered, "reordered")];
+    let rarer = [(result.unacked, "unacknowledged"), (result.unread, "unread"), (result.retries, "batches retried")];
+    faults.extend(rarer.into_iter().filter(|(count, _)| *count > 0));
+    row(f, "Faults", format_args!("{}", counts(&faults)))?;
+    let generator_cores = cores(&result.conditions.generator_cores);
+    row(f, "Generator", format_args!("{:.0}% busy on {generator_cores}", result.generator_busy * 100.0))?;
+    if let Some(broker) = &result.broker {
+        let cpu = format!("{:.3} CPU s per million records", broker.cpu_seconds_per_million_records);
+        let written =
+            broker.written_bytes_per_payload_byte.map(|ratio| format!(", {ratio:.2} B written per payload byte"));
+        let memory = format_bytes(broker.peak_memory_bytes);
+        row(f, "Broker", format_args!("{cpu}, peak memory {memory}{}", written.unwrap_or_default()))?;
+    }
+    if let Some(backlog) = &result.backlog {
+        let drain = backlog.drain_seconds.zip(backlog.drain_bytes_per_second);
+        let drain =
+            drain.map(|(seconds, speed)| format!("drained in {seconds:.2} s at {}/s", format_bytes(speed as u64)));
+        let records = counted(backlog.records, if result.conditions.workload.cold { "cold record" } else { "record" });
+        row(f, "Backlog", format_args!("{records}, {}", drain.as_deref().unwrap_or("not drained")))?;
+    }
+    if let Some(group) = &result.group {
+        let lag = format!("lag at most {}, {} at the end", format_count(group.max_lag), format_count(group.final_lag));
+        row(f, "Group", format_args!("{}: {lag}, {}", group.names.join(", "), counted(group.rejoins, "rejoin")))?;
+    }
+    Ok(())
+}
+
+fn write_latencies(f: &mut Formatter, result: &RunResult) -> fmt::Result {
+    let mut columns = |name: &str, cells: [String; 6]| {
+        write!(f, "{name:<14}")?;
+        cells.iter().try_for_each(|cell| write!(f, "{cell:>10}"))?;
+        writeln!(f)
+    };
+    columns("Latency", ["p50", "p90", "p99", "p99.9", "p99.99", "max"].map(str::to_owned))?;
+    let draining = result.backlog.as_ref().map(|backlog| ("ack, draining", &backlog.ack_latency_us));
+    let rows = [("ack", &result.ack_latency_us), ("end to end", &result.end_to_end_latency_us)];
+    for (name, latency) in rows.into_iter().chain(draining).filter(|(_, latency)| latency.count > 0) {
+        let &Latency { p50, p90, p99, p999, p9999, max, .. } = latency;
+        columns(name, [p50, p90, p99, p999, p9999, max].map(format_micros))?;
+    }
+    Ok(())
+}
+
+fn verdict(result: &RunResult) -> String {
+    let limit = match result.generator_limited {
+        true => "The generator was the limit: give it more --cores, and --producers and --consumers to fill them.",
+        false => "The generator was not the limit.",
+    };
+    let pace = match result.conditions.workload.rate {
+        _ if result.interrupted => format!("Interrupted after {:.1} s.", result.measured_seconds),
+        Rate::Max if result.rate_held => limit.to_owned(),
+        _ if result.rate_held => "The rate was held.".to_owned(),
+        _ => format!("FAILED: the rate was not held. {limit}"),
+    };
+    let integrity = match result.intact() {
+        true if result.conditions.workload.consumers == 0 => "Every record sent was acknowledged.",
+        true => "Every record sent was acknowledged and read back, once and in order.",
+        false if result.lost > 0 => "FAILED: acknowledged records were lost.",
+        false if result.duplicated + result.reordered > 0 => "FAILED: records were duplicated or reordered.",
+        false => "FAILED: not every record was acknowledged and read back.",
+    };
+    format!("{pace} {integrity}")
+}
