@@ -161,10 +161,7 @@ impl<'a> Draft<'a> {
             let message = format!("Creation of internal topic {name} is prohibited.");
             return Err(Refusal::new(ResponseError::InvalidRequest, message));
         }
-        // Kafka's metric names do not tell a dot from an underscore, so it keeps such names apart.
-        let fold = |byte: u8| if byte == b'.' { b'_' } else { byte };
-        let collides = |other: &str| other.len() == name.len() && other.bytes().map(fold).eq(name.bytes().map(fold));
-        match name.contains(['.', '_']).then(|| self.image.topics().find(|topic| collides(&topic.name))).flatten() {
+        match self.image.lookalike(name) {
             Some(other) => Err(Refusal::new(
                 ResponseError::InvalidTopicException,
                 format!("Topic '{name}' collides with existing topic: {}", other.name),
@@ -241,6 +238,11 @@ impl<'a> Draft<'a> {
 
 fn bad_assignment(message: impl Into<String>) -> Refusal {
     Refusal::new(ResponseError::InvalidReplicaAssignment, message)
+}
+
+/// A random id for a topic or a cluster. Kafka's tools show ids in base64, where one that began with a dash would look like a flag.
+pub fn new_public_id() -> Uuid {
+    Uuid::from_u128(Uuid::new_v4().as_u128() & (u128::MAX >> 1))
 }
 
 pub fn check_topic_name(name: &str) -> Result<(), Refusal> {

@@ -1,6 +1,7 @@
 //! The cluster's metadata at one point of the metadata log.
 
 use std::collections::{BTreeMap, BTreeSet};
+use std::ops::Bound;
 use std::path::PathBuf;
 use std::sync::Arc;
 
@@ -72,6 +73,24 @@ impl Image {
     /// In order of name.
     pub fn topics(&self) -> impl Iterator<Item = &Arc<Topic>> {
         self.by_name.values()
+    }
+
+    /// In order of name, from `first` on.
+    pub fn topics_from(&self, first: &str) -> impl Iterator<Item = &Arc<Topic>> + use<'_> {
+        self.by_name.range::<str, _>((Bound::Included(first), Bound::Unbounded)).map(|(_, topic)| topic)
+    }
+
+    /// A topic with this name if dots and underscores count as the same, as they do in Kafka's metric names.
+    pub(super) fn lookalike(&self, name: &str) -> Option<&Arc<Topic>> {
+        let is_in_use =
+            |start: &String| self.topics_from(start).next().is_some_and(|next| next.name.starts_with(start));
+        let mut words = name.split(['.', '_']);
+        let mut starts = vec![words.next()?.to_owned()];
+        for word in words {
+            let longer = starts.iter().flat_map(|start| [format!("{start}.{word}"), format!("{start}_{word}")]);
+            starts = longer.filter(is_in_use).collect();
+        }
+        starts.iter().find_map(|spelling| self.topic(spelling))
     }
 
     /// The topics whose deletion was committed. Data is removed for these alone, never because a topic is unknown.

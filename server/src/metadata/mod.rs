@@ -9,7 +9,7 @@ mod tests;
 mod topic_config;
 
 pub use self::config_changes::{ConfigChange, ConfigEdit};
-pub use self::draft::{Draft, NewTopic, Refusal, check_topic_name};
+pub use self::draft::{Draft, NewTopic, Refusal, check_topic_name, new_public_id};
 pub use self::image::{Configs, Directory, Image, Partition, Topic, is_internal_topic};
 pub use self::record::{ConfigOwner, Record};
 pub use self::topic_config::{ConfigLayer, ConfigSource, TopicConfig};

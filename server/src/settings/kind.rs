@@ -39,7 +39,8 @@ impl Kind {
 
     /// Returns `text` in its plain spelling, which `str::parse` accepts for numbers and booleans.
     pub fn check(self, name: &str, text: &str) -> Result<String, String> {
-        self.normalize(text.trim()).map_err(|reason| format!("Invalid value {text} for configuration {name}: {reason}"))
+        self.normalize(text.trim())
+            .map_err(|reason| format!("Invalid value {text:.300} for configuration {name}: {reason}"))
     }
 
     fn normalize(self, text: &str) -> Result<String, String> {

@@ -109,7 +109,7 @@ impl TopicKey {
         let value = self.kind.check(name, text)?;
         match self.support {
             Support::DefaultOnly(reason) if value != self.default => {
-                Err(format!("Invalid value {text} for configuration {name}: only {} works. {reason}", self.default))
+                Err(format!("Invalid value {value} for configuration {name}: only {} works. {reason}", self.default))
             }
             _ => Ok(value),
         }

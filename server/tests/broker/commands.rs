@@ -6,7 +6,7 @@ use std::time::{Duration, Instant};
 
 use serde_json::{Value, json};
 
-use crate::harness::Broker;
+use crate::support::Broker;
 
 /// Runs `spool` against a broker of its own. A command line is split at spaces.
 struct Shell(Broker);

@@ -1,0 +1,71 @@
+//! What the handlers for topics and settings have in common.
+
+use std::collections::HashMap;
+use std::collections::hash_map::Entry;
+use std::hash::Hash;
+
+use kafka_protocol::ResponseError;
+use kafka_protocol::messages::BrokerId;
+use kafka_protocol::protocol::StrBytes;
+use spool_wire::text;
+
+use crate::metadata::{Refusal, check_topic_name, is_internal_topic};
+
+/// Every operation that applies to a topic, as bits numbered by Kafka's ACL operations. No client is denied any.
+pub(super) const TOPIC_OPERATIONS: i32 = 0b1101_1111_1000;
+pub(super) const CLUSTER_OPERATIONS: i32 = 0b1_1111_1010_0000;
+
+/// The value for authorized operations, which a client gets only by asking.
+pub(super) fn operations_if(asked: bool, operations: i32) -> i32 {
+    if asked { operations } else { i32::MIN }
+}
+
+pub(super) fn broker_ids(ids: &[i32]) -> Vec<BrokerId> {
+    ids.iter().copied().map(BrokerId).collect()
+}
+
+pub(super) fn node_ids(ids: &[BrokerId]) -> Vec<i32> {
+    ids.iter().map(|id| id.0).collect()
+}
+
+pub(super) fn invalid_request(message: impl Into<String>) -> Refusal {
+    Refusal::new(ResponseError::InvalidRequest, message)
+}
+
+/// An outcome's error code and message.
+pub(super) fn status<T>(outcome: &Result<T, Refusal>) -> (i16, Option<StrBytes>) {
+    outcome.as_ref().err().map_or((0, None), |refusal| (refusal.code(), Some(text(&refusal.message))))
+}
+
+/// Why a lookup of this name found no topic.
+pub(super) fn no_such_topic(name: &str) -> Refusal {
+    check_topic_name(name).err().unwrap_or_else(Refusal::unknown_topic)
+}
+
+/// Groups are assigned to the partitions of an internal topic by their number, and keep their only state there.
+pub(super) fn require_ordinary_topic(name: &str) -> Result<(), Refusal> {
+    if is_internal_topic(name) {
+        return Err(invalid_request(format!("{name} holds the broker's own state, and cannot be deleted or grown.")));
+    }
+    Ok(())
+}
+
+/// Keeps the first item of each key, in order, with a refusal if there were more.
+pub(super) fn distinct<T, K: Hash + Eq>(
+    items: Vec<T>,
+    key: impl Fn(&T) -> K,
+    complaint: &str,
+) -> Vec<(T, Result<(), Refusal>)> {
+    let mut positions = HashMap::new();
+    let mut kept = Vec::new();
+    for item in items {
+        match positions.entry(key(&item)) {
+            Entry::Vacant(position) => {
+                position.insert(kept.len());
+                kept.push((item, Ok(())));
+            }
+            Entry::Occupied(position) => kept[*position.get()].1 = Err(invalid_request(complaint)),
+        }
+    }
+    kept
+}

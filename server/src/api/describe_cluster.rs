@@ -1,0 +1,43 @@
+//! DescribeCluster.
+
+use std::ops::RangeInclusive;
+
+use kafka_protocol::ResponseError;
+use kafka_protocol::messages::describe_cluster_response::DescribeClusterBroker;
+use kafka_protocol::messages::{BrokerId, DescribeClusterRequest, DescribeClusterResponse};
+use spool_wire::text;
+
+use super::Context;
+use super::admin::{CLUSTER_OPERATIONS, operations_if};
+
+pub(super) const VERSIONS: RangeInclusive<i16> = 0..=2;
+const BROKER_ENDPOINT: i8 = 1;
+const CONTROLLER_ENDPOINT: i8 = 2;
+
+pub(super) async fn handle(cx: &Context, request: DescribeClusterRequest) -> DescribeClusterResponse {
+    let refuse = |error: ResponseError, message: &str| {
+        DescribeClusterResponse::default().with_error_code(error.code()).with_error_message(Some(text(message)))
+    };
+    match request.endpoint_type {
+        BROKER_ENDPOINT => describe(cx, request.include_cluster_authorized_operations),
+        CONTROLLER_ENDPOINT => refuse(
+            ResponseError::MismatchedEndpointType,
+            "The request was sent to an endpoint of type BROKER, but we wanted an endpoint of type CONTROLLER",
+        ),
+        other => refuse(ResponseError::UnsupportedEndpointType, &format!("Unsupported endpoint type {other}")),
+    }
+}
+
+fn describe(cx: &Context, with_operations: bool) -> DescribeClusterResponse {
+    let (settings, listener) = (cx.settings(), cx.listener());
+    let broker = DescribeClusterBroker::default()
+        .with_broker_id(BrokerId(settings.node_id))
+        .with_host(text(&listener.advertised_host))
+        .with_port(listener.advertised_port.into())
+        .with_rack(settings.rack.as_deref().map(text));
+    DescribeClusterResponse::default()
+        .with_cluster_id(text(&cx.image().cluster_id))
+        .with_controller_id(BrokerId(settings.node_id))
+        .with_brokers(vec![broker])
+        .with_cluster_authorized_operations(operations_if(with_operations, CLUSTER_OPERATIONS))
+}

@@ -1,0 +1,113 @@
+//! Metadata: the brokers, and the leaders of topics' partitions. Asking for a topic may create it.
+
+use std::collections::{BTreeMap, BTreeSet};
+use std::ops::RangeInclusive;
+
+use kafka_protocol::ResponseError;
+use kafka_protocol::messages::metadata_request::MetadataRequestTopic;
+use kafka_protocol::messages::metadata_response::{
+    MetadataResponseBroker, MetadataResponsePartition, MetadataResponseTopic,
+};
+use kafka_protocol::messages::{BrokerId, MetadataRequest, MetadataResponse};
+use spool_wire::text;
+use uuid::Uuid;
+
+use super::Context;
+use super::admin::{CLUSTER_OPERATIONS, TOPIC_OPERATIONS, broker_ids, no_such_topic, operations_if};
+use crate::control::ensure_topic;
+use crate::metadata::{NewTopic, Refusal, Topic, check_topic_name, is_internal_topic};
+use crate::settings::MAX_NEW_PARTITIONS;
+
+pub(super) const VERSIONS: RangeInclusive<i16> = 0..=13;
+/// Versions 10 and 11 have the field for a topic id, but Kafka never served it in them.
+const FIRST_VERSION_WITH_IDS: i16 = 12;
+
+pub(super) async fn handle(cx: &Context, request: MetadataRequest) -> MetadataResponse {
+    // Version 0 has no null, and asks for every topic with an empty list.
+    let mut topics = match request.topics.filter(|topics| cx.version > 0 || !topics.is_empty()) {
+        None => cx.image().topics().map(|topic| describe(topic)).collect(),
+        Some(asked) if asked.iter().any(|topic| topic.name.is_none() || !topic.topic_id.is_nil()) => by_id(cx, asked),
+        Some(asked) => by_name(cx, &asked, request.allow_auto_topic_creation).await,
+    };
+    for topic in &mut topics {
+        topic.topic_authorized_operations =
+            operations_if(request.include_topic_authorized_operations, TOPIC_OPERATIONS);
+    }
+    let (settings, listener) = (cx.settings(), cx.listener());
+    let broker = MetadataResponseBroker::default()
+        .with_node_id(BrokerId(settings.node_id))
+        .with_host(text(&listener.advertised_host))
+        .with_port(listener.advertised_port.into())
+        .with_rack(settings.rack.as_deref().map(text));
+    MetadataResponse::default()
+        .with_brokers(vec![broker])
+        .with_cluster_id(Some(text(&cx.image().cluster_id)))
+        .with_controller_id(BrokerId(settings.node_id))
+        .with_topics(topics)
+        .with_cluster_authorized_operations(operations_if(
+            request.include_cluster_authorized_operations,
+            CLUSTER_OPERATIONS,
+        ))
+}
+
+fn by_id(cx: &Context, asked: Vec<MetadataRequestTopic>) -> Vec<MetadataResponseTopic> {
+    let failed =
+        |id, error: ResponseError| MetadataResponseTopic::default().with_topic_id(id).with_error_code(error.code());
+    if cx.version < FIRST_VERSION_WITH_IDS {
+        let refuse = |topic: MetadataRequestTopic| {
+            failed(topic.topic_id, ResponseError::InvalidRequest).with_name(Some(topic.name.unwrap_or_default()))
+        };
+        return asked.into_iter().map(refuse).collect();
+    }
+    let image = cx.image();
+    let ids: BTreeSet<Uuid> = asked.iter().map(|topic| topic.topic_id).filter(|id| !id.is_nil()).collect();
+    let answer = |id| match image.topic_by_id(id) {
+        Some(topic) => describe(topic),
+        None => failed(id, ResponseError::UnknownTopicId).with_name(None),
+    };
+    ids.into_iter().map(answer).collect()
+}
+
+async fn by_name(cx: &Context, asked: &[MetadataRequestTopic], may_create: bool) -> Vec<MetadataResponseTopic> {
+    let mut seen = BTreeSet::new();
+    let names = asked.iter().filter_map(|topic| Some(topic.name.as_ref()?.as_str()));
+    let names: Vec<&str> = names.filter(|name| seen.insert(*name)).collect();
+    let may_create = may_create && cx.settings().auto_create_topics;
+    let mut refusals = if may_create { create_missing(cx, &names).await } else { BTreeMap::new() };
+    let image = cx.image();
+    let answer = |name| match image.topic(name) {
+        Some(topic) => describe(topic),
+        None => MetadataResponseTopic::default()
+            .with_name(Some(text(name)))
+            .with_is_internal(is_internal_topic(name))
+            .with_error_code(refusals.remove(name).unwrap_or_else(|| no_such_topic(name)).code()),
+    };
+    names.into_iter().map(answer).collect()
+}
+
+/// Topics past the limit for one request stay unknown, so the client asks again. Internal ones are their owners' job.
+async fn create_missing<'a>(cx: &Context, names: &[&'a str]) -> BTreeMap<&'a str, Refusal> {
+    let image = cx.image();
+    let is_wanted = |name: &&str| image.topic(name).is_none() && !is_internal_topic(name);
+    let missing = names.iter().copied().filter(is_wanted).filter(|name| check_topic_name(name).is_ok());
+    let missing: Vec<&str> = missing.take(MAX_NEW_PARTITIONS / cx.settings().num_partitions as usize).collect();
+    let topics = missing.iter().map(|name| Ok(NewTopic::with_defaults(name))).collect();
+    let outcomes = cx.controller().change_each(topics, false, ensure_topic).await;
+    missing.into_iter().zip(outcomes).filter_map(|(name, outcome)| Some((name, outcome.err()?))).collect()
+}
+
+fn describe(topic: &Topic) -> MetadataResponseTopic {
+    let partitions = topic.partitions.iter().zip(0..).map(|(partition, index)| {
+        MetadataResponsePartition::default()
+            .with_partition_index(index)
+            .with_leader_id(BrokerId(partition.leader))
+            .with_leader_epoch(partition.leader_epoch)
+            .with_replica_nodes(broker_ids(&partition.replicas))
+            .with_isr_nodes(broker_ids(&partition.isr))
+    });
+    MetadataResponseTopic::default()
+        .with_name(Some(text(&topic.name)))
+        .with_topic_id(topic.id)
+        .with_is_internal(is_internal_topic(&topic.name))
+        .with_partitions(partitions.collect())
+}

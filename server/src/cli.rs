@@ -1,0 +1,43 @@
+//! The `spool` command line.
+
+use std::ffi::OsString;
+use std::io::{self, Write};
+use std::process::ExitCode;
+
+use clap::{CommandFactory, Parser};
+
+use crate::settings::Sources;
+use crate::{commands, serve};
+
+/// A Kafka-compatible broker that puts every acknowledged record on disk
+#[derive(Debug, Parser)]
+#[command(name = "spool", version)]
+enum Command {
+    /// Run a broker
+    #[command(after_help = "Examples:
+  spool serve
+  spool serve --listen 0.0.0.0:9092 --data-dir /var/lib/spool --cores 0-3
+  spool serve server.properties --override num.partitions=8")]
+    Serve(Sources),
+    #[command(flatten)]
+    Client(commands::Command),
+}
+
+/// Runs the `spool` command line. The first argument is the program's name.
+pub fn run(arguments: impl IntoIterator<Item = OsString>) -> ExitCode {
+    let outcome = match Command::try_parse_from(arguments) {
+        Ok(Command::Serve(sources)) => serve::run(&sources),
+        Ok(Command::Client(command)) => command.run(Command::command),
+        Err(usage) => {
+            let _ = usage.print();
+            return ExitCode::from(if usage.use_stderr() { 2 } else { 0 });
+        }
+    };
+    match outcome {
+        Ok(()) => ExitCode::SUCCESS,
+        Err(error) => {
+            let _ = writeln!(io::stderr(), "error: {error:#}");
+            ExitCode::FAILURE
+        }
+    }
+}

@@ -1,0 +1,156 @@
+//! The file format of the control plane: a versioned heading, then one checksummed JSON value to a line.
+
+use std::fs::{self, File};
+use std::io::{self, Write};
+use std::path::Path;
+
+use serde::Serialize;
+use serde::de::DeserializeOwned;
+
+const VERSION: u32 = 1;
+
+/// What a file holds, up to a torn last write.
+pub struct Contents<T> {
+    pub values: Vec<T>,
+    /// How many bytes follow the last whole value.
+    pub torn_bytes: usize,
+}
+
+/// The empty line in front keeps one damaged newline from joining two values into what looks like a torn tail.
+pub fn encode(value: &impl Serialize) -> io::Result<String> {
+    let json = serde_json::to_string(value)?;
+    Ok(format!("\n{:08x} {json}\n", crc32c::crc32c(json.as_bytes())))
+}
+
+/// Reads the file, or returns `None` if there is none. A bad line before a good one is damage, and an error.
+pub fn read<T: DeserializeOwned>(path: &Path, kind: &str) -> io::Result<Option<Contents<T>>> {
+    match fs::read(path) {
+        Err(error) if error.kind() == io::ErrorKind::NotFound => Ok(None),
+        bytes => bytes.and_then(|bytes| decode(&bytes, kind)).map(Some).map_err(naming(path)),
+    }
+}
+
+/// Reads a file that `replace` wrote with one value.
+pub fn read_one<T: DeserializeOwned>(path: &Path, kind: &str) -> io::Result<Option<T>> {
+    let Some(Contents { mut values, torn_bytes }) = read(path, kind)? else { return Ok(None) };
+    if values.len() != 1 || torn_bytes > 0 {
+        return Err(naming(path)(invalid("it is damaged; restore it from a backup".into())));
+    }
+    Ok(values.pop())
+}
+
+/// Durably replaces the file with one that holds `value`. A crash leaves the old file or the new.
+pub fn replace(path: &Path, kind: &str, value: &impl Serialize) -> io::Result<File> {
+    let draft = path.with_extension("new");
+    let write = || {
+        let mut file = File::create(&draft)?;
+        file.write_all(format!("spool {kind} {VERSION}\n{}", encode(value)?).as_bytes())?;
+        file.sync_all()?;
+        fs::rename(&draft, path)?;
+        sync_parent(path)?;
+        Ok(file)
+    };
+    write().map_err(naming(path))
+}
+
+/// Creates a directory and its missing parents so that they survive a power cut.
+pub fn create_directory(path: &Path) -> io::Result<()> {
+    let missing: Vec<&Path> =
+        path.ancestors().take_while(|path| path.file_name().is_some() && !path.exists()).collect();
+    fs::create_dir_all(path)?;
+    missing.into_iter().try_for_each(sync_parent)
+}
+
+/// Adds the file's path to an error.
+pub fn naming(path: &Path) -> impl Fn(io::Error) -> io::Error {
+    move |error| io::Error::new(error.kind(), format!("{}: {error}", path.display()))
+}
+
+fn sync_parent(path: &Path) -> io::Result<()> {
+    let parent = path.parent().filter(|parent| !parent.as_os_str().is_empty());
+    File::open(parent.unwrap_or(Path::new(".")))?.sync_all()
+}
+
+fn decode<T: DeserializeOwned>(bytes: &[u8], kind: &str) -> io::Result<Contents<T>> {
+    let mut lines = bytes.split_inclusive(|&byte| byte == b'\n');
+    let heading = lines.next().unwrap_or_default();
+    check_heading(heading, kind)?;
+    let (mut position, mut good_end, mut first_bad) = (heading.len(), heading.len(), None);
+    let mut values = Vec::new();
+    for line in lines {
+        match (checked_json(line), first_bad) {
+            (Some(_), Some(bad)) => {
+                return Err(invalid(format!("it is damaged at byte {bad}; restore it from a backup")));
+            }
+            (Some(json), None) => {
+                values.push(serde_json::from_str(json)?);
+                good_end = position + line.len();
+            }
+            (None, None) if line != b"\n" => first_bad = Some(position),
+            (None, _) => {}
+        }
+        position += line.len();
+    }
+    Ok(Contents { values, torn_bytes: bytes.len() - good_end })
+}
+
+fn check_heading(line: &[u8], kind: &str) -> io::Result<()> {
+    let version = str::from_utf8(line).ok().and_then(|line| line.strip_prefix(&format!("spool {kind} ")));
+    match version.and_then(|version| version.strip_suffix('\n')?.parse::<u32>().ok()) {
+        Some(VERSION) => Ok(()),
+        Some(other) => Err(invalid(format!(
+            "it has format version {other}, and this Spool reads version {VERSION}; run the release that wrote it"
+        ))),
+        None => Err(invalid(format!("it is damaged, or is not a Spool {kind} file"))),
+    }
+}
+
+fn checked_json(line: &[u8]) -> Option<&str> {
+    let (checksum, json) = str::from_utf8(line).ok()?.strip_suffix('\n')?.split_once(' ')?;
+    (checksum == format!("{:08x}", crc32c::crc32c(json.as_bytes()))).then_some(json)
+}
+
+fn invalid(message: String) -> io::Error {
+    io::Error::new(io::ErrorKind::InvalidData, message)
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    /// A file of three values, and where the last one's write began.
+    fn file() -> (Vec<u8>, usize) {
+        let acknowledged = format!("spool test 1\n{}{}", encode(&"one").unwrap(), encode(&"two\n").unwrap());
+        (format!("{acknowledged}{}", encode(&"three").unwrap()).into_bytes(), acknowledged.len())
+    }
+
+    #[test]
+    fn a_last_write_that_was_cut_short_or_left_as_zeros_is_dropped() {
+        let (whole, last) = file();
+        for length in last..whole.len() {
+            let mut zeroed = whole.clone();
+            zeroed[length..].fill(0);
+            for bytes in [&whole[..length], &zeroed] {
+                let contents = decode::<String>(bytes, "test").unwrap();
+                assert_eq!(contents.values, ["one", "two\n"]);
+                assert_eq!(contents.torn_bytes, bytes.len() - last);
+            }
+        }
+    }
+
+    #[test]
+    fn any_flipped_bit_before_the_last_write_is_reported() {
+        let (whole, last) = file();
+        for bit in 0..last * 8 {
+            let mut bytes = whole.clone();
+            bytes[bit / 8] ^= 1 << (bit % 8);
+            assert!(decode::<String>(&bytes, "test").is_err(), "bit {bit}");
+        }
+    }
+
+    #[test]
+    fn another_format_version_is_refused() {
+        let error = decode::<String>(b"spool test 2\n", "test").err().unwrap();
+        assert!(error.to_string().contains("format version 2"), "{error}");
+    }
+}

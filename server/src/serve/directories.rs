@@ -1,0 +1,191 @@
+//! Claims the data directories, and notices one that is missing, foreign or in use.
+
+use std::ffi::CString;
+use std::fs::File;
+use std::io;
+use std::os::fd::AsRawFd;
+use std::os::unix::ffi::OsStrExt;
+use std::path::{Path, PathBuf};
+
+use anyhow::{Context, Result, bail, ensure};
+use base64::prelude::{BASE64_URL_SAFE_NO_PAD, Engine};
+use serde::{Deserialize, Serialize};
+use uuid::Uuid;
+
+use crate::control::stored;
+use crate::metadata::{Directory, new_public_id};
+use crate::settings::Settings;
+
+const IDENTITY: &str = "identity";
+const METADATA: &str = "metadata";
+/// What the storage engine keeps in a data directory.
+const RECORD_FOLDERS: [&str; 2] = ["journal", "topics"];
+
+/// Says whose a data directory is, wherever its disk is mounted.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub(super) struct Identity {
+    pub cluster_id: String,
+    pub node_id: i32,
+    pub directory_id: Uuid,
+    holds_metadata: bool,
+}
+
+struct Claim {
+    path: PathBuf,
+    /// `None` until the directory's first use.
+    identity: Option<Identity>,
+    _lock: File,
+}
+
+/// The data directories, locked for as long as this value lives.
+pub(super) struct Directories {
+    claims: Vec<Claim>,
+    /// The identity of the directory that holds the metadata log.
+    pub home: Identity,
+    pub metadata_path: PathBuf,
+}
+
+impl Directories {
+    pub fn claim(settings: &Settings) -> Result<Self> {
+        let mut claims: Vec<Claim> = Vec::new();
+        for path in &settings.log_dirs {
+            let claim = Claim::take(path, &claims);
+            claims.push(claim.with_context(|| format!("cannot use the data directory {}", path.display()))?);
+        }
+        if claims.iter().all(|claim| claim.identity.is_none()) {
+            let (cluster_id, node_id) = (BASE64_URL_SAFE_NO_PAD.encode(new_public_id()), settings.node_id);
+            claims[0].assign(Identity { cluster_id, node_id, directory_id: Uuid::new_v4(), holds_metadata: true })?;
+        }
+        let used = || claims.iter().filter_map(|claim| Some((&claim.path, claim.identity.as_ref()?)));
+        let (home_path, home) = used().find(|(_, identity)| identity.holds_metadata).context(
+            "none of the data directories holds this broker's metadata, which is in the one that was listed first at \
+             its first start. Mount that disk and list it in log.dirs",
+        )?;
+        for (path, identity) in used() {
+            ensure!(
+                identity.cluster_id == home.cluster_id,
+                "the data directories {} and {} belong to different clusters; check log.dirs and the mounts",
+                home_path.display(),
+                path.display()
+            );
+            let owner = identity.node_id;
+            ensure!(
+                owner == settings.node_id,
+                "the data directory {} belongs to node {owner}, but node.id is {}. Set node.id={owner}, or use another \
+                 directory",
+                path.display(),
+                settings.node_id
+            );
+        }
+        let (home, metadata_path) = (home.clone(), home_path.join(METADATA));
+        Ok(Self { claims, home, metadata_path })
+    }
+
+    /// Compares the directories with those that the metadata knows, and takes new ones into use.
+    /// Returns them oldest first, so that their order does not depend on `log.dirs`.
+    pub fn reconcile(&mut self, known: &[Directory], lost: &[PathBuf]) -> Result<Vec<Directory>> {
+        for Directory { id, path } in known {
+            let is_given_up = || lost.iter().any(|lost| std::path::absolute(lost).is_ok_and(|lost| lost == *path));
+            if self.claims.iter().any(|claim| claim.id() == Some(*id)) {
+                continue;
+            }
+            let path = path.display();
+            ensure!(
+                is_given_up(),
+                "the data directory that was at {path} is empty or no longer in log.dirs. Mount its disk and list it. \
+                 If it is gone for good, give up its records with --override spool.lost.log.dirs={path}"
+            );
+            tracing::warn!("giving up the data directory that was at {path}, and the records in it");
+        }
+        let mut directories = Vec::new();
+        for claim in &mut self.claims {
+            let is_known = known.iter().any(|directory| Some(directory.id) == claim.id());
+            ensure!(
+                is_known || !holds_any(&claim.path, &RECORD_FOLDERS),
+                "{} holds records that the metadata in {} knows nothing of. Restore the metadata, or move that \
+                 directory away",
+                claim.path.display(),
+                self.metadata_path.display()
+            );
+            let id = claim.id().unwrap_or_else(Uuid::new_v4);
+            if claim.identity.is_none() {
+                claim.assign(Identity { directory_id: id, holds_metadata: false, ..self.home.clone() })?;
+            }
+            directories.push(Directory { id, path: claim.path.clone() });
+        }
+        directories.sort_by_key(|directory| known.iter().position(|old| old.id == directory.id).unwrap_or(usize::MAX));
+        Ok(directories)
+    }
+}
+
+impl Claim {
+    fn take(path: &Path, earlier: &[Claim]) -> Result<Self> {
+        let path = std::path::absolute(path)?;
+        stored::create_directory(&path).map_err(with_advice)?;
+        let real_path = path.canonicalize()?;
+        let is_repeated = earlier.iter().any(|claim| claim.path.canonicalize().is_ok_and(|other| other == real_path));
+        ensure!(!is_repeated, "it is listed twice in log.dirs");
+        ensure!(
+            !holds_any(&path, &["meta.properties"]),
+            "it holds Apache Kafka's data, which Spool cannot read. Choose another with --data-dir or log.dirs"
+        );
+        let lock = lock(&path)?;
+        let identity: Option<Identity> = stored::read_one(&path.join(IDENTITY), IDENTITY)?;
+        ensure!(
+            identity.is_some() || !(holds_any(&path, &RECORD_FOLDERS) || holds_any(&path, &[METADATA])),
+            "it holds data but no `{IDENTITY}` file. Restore that file, or choose an empty directory"
+        );
+        let claim = Self { path, identity, _lock: lock };
+        if let Some(original) = earlier.iter().find(|other| other.id().is_some() && other.id() == claim.id()) {
+            bail!("it is a copy of {}; list only one of them in log.dirs", original.path.display());
+        }
+        if is_in_memory(&claim.path) {
+            tracing::warn!(
+                "{} is on tmpfs: its records are not on a disk and will not survive a reboot",
+                claim.path.display()
+            );
+        }
+        Ok(claim)
+    }
+
+    fn id(&self) -> Option<Uuid> {
+        self.identity.as_ref().map(|identity| identity.directory_id)
+    }
+
+    fn assign(&mut self, identity: Identity) -> io::Result<()> {
+        stored::replace(&self.path.join(IDENTITY), IDENTITY, &identity)?;
+        self.identity = Some(identity);
+        Ok(())
+    }
+}
+
+fn lock(directory: &Path) -> Result<File> {
+    let file = File::options().create(true).append(true).open(directory.join("lock")).map_err(with_advice)?;
+    // SAFETY: the descriptor is open for the length of the call, which touches no memory of ours.
+    if unsafe { libc::flock(file.as_raw_fd(), libc::LOCK_EX | libc::LOCK_NB) } != 0 {
+        let error = io::Error::last_os_error();
+        ensure!(
+            error.kind() != io::ErrorKind::WouldBlock,
+            "it is locked by another Spool process. Stop that one, or choose another directory with --data-dir"
+        );
+        return Err(error).context("cannot lock it");
+    }
+    Ok(file)
+}
+
+fn with_advice(error: io::Error) -> anyhow::Error {
+    anyhow::anyhow!("{error}. Give --data-dir or log.dirs a directory that this user can write to")
+}
+
+fn holds_any(directory: &Path, names: &[&str]) -> bool {
+    names.iter().any(|name| directory.join(name).exists())
+}
+
+fn is_in_memory(directory: &Path) -> bool {
+    let Ok(path) = CString::new(directory.as_os_str().as_bytes()) else { return false };
+    // SAFETY: `statfs` is plain data, and both pointers are valid for the length of the call.
+    unsafe {
+        let mut status: libc::statfs = std::mem::zeroed();
+        libc::statfs(path.as_ptr(), &mut status) == 0 && status.f_type == libc::TMPFS_MAGIC
+    }
+}

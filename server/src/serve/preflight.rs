@@ -1,0 +1,82 @@
+//! Prepares the process for the shards, and names the cause where the machine will not run them.
+
+use std::{fs, io};
+
+use anyhow::{Context, Result, bail, ensure};
+
+use crate::settings::allowed_cores;
+
+/// glommio does not start with less.
+const MIN_LOCKED_BYTES: u64 = 512 * 1024;
+
+pub(super) fn prepare(cores: &[usize]) -> Result<()> {
+    raise_to_hard_limit(libc::RLIMIT_NOFILE as _).context("cannot raise the limit on open files")?;
+    let locked_bytes = raise_to_hard_limit(libc::RLIMIT_MEMLOCK as _).context("cannot raise the memlock limit")?;
+    ensure!(
+        locked_bytes >= MIN_LOCKED_BYTES,
+        "the limit on locked memory is {} KiB, and io_uring needs at least 512 KiB. Raise it with `ulimit -l 8192`, \
+         LimitMEMLOCK=8M under systemd, or `--ulimit memlock=8388608` under Docker",
+        locked_bytes / 1024
+    );
+    if let Err(error) = probe_io_uring() {
+        bail!("io_uring is not available ({error}): {}", why_no_io_uring(&error));
+    }
+    confine_to(cores)
+}
+
+/// Returns the new limit.
+fn raise_to_hard_limit(resource: u32) -> io::Result<u64> {
+    let mut limit = libc::rlimit { rlim_cur: 0, rlim_max: 0 };
+    // SAFETY: both calls get a pointer to a live `rlimit` and keep no hold of it.
+    let failed = unsafe {
+        libc::getrlimit(resource as _, &mut limit) != 0
+            || libc::setrlimit(resource as _, &libc::rlimit { rlim_cur: limit.rlim_max, ..limit }) != 0
+    };
+    if failed { Err(io::Error::last_os_error()) } else { Ok(limit.rlim_max) }
+}
+
+fn probe_io_uring() -> io::Result<()> {
+    let mut parameters = [0_u64; 15];
+    // SAFETY: `parameters` has the size and alignment of `struct io_uring_params`, and all zeros is a valid one.
+    let ring = unsafe { libc::syscall(libc::SYS_io_uring_setup, 2, parameters.as_mut_ptr()) };
+    if ring < 0 {
+        return Err(io::Error::last_os_error());
+    }
+    // SAFETY: the descriptor was just returned to us and has no other owner.
+    unsafe { libc::close(ring as i32) };
+    Ok(())
+}
+
+fn why_no_io_uring(error: &io::Error) -> &'static str {
+    let read = |path| fs::read_to_string(path).unwrap_or_default();
+    let switched_off = matches!(read("/proc/sys/kernel/io_uring_disabled").trim(), "1" | "2");
+    let filtered = read("/proc/self/status").lines().any(|line| line.split_whitespace().eq(["Seccomp:", "2"]));
+    match error.raw_os_error() {
+        Some(libc::ENOMEM) => "the kernel would not lock memory for it. Raise the limit with `ulimit -l`",
+        Some(libc::EMFILE | libc::ENFILE) => "too many files are open. Raise the limit with `ulimit -n`",
+        Some(libc::EPERM) if switched_off => "it is switched off. Run `sysctl kernel.io_uring_disabled=0` as root",
+        _ if filtered => {
+            "a seccomp filter blocks it, as Docker's default profile does. Allow io_uring_setup, io_uring_enter and \
+             io_uring_register in the profile, or run the container with `--security-opt seccomp=unconfined`"
+        }
+        Some(libc::ENOSYS) => "this kernel was built without it. Use Linux 5.8 or later with CONFIG_IO_URING",
+        _ => "a security policy such as SELinux or AppArmor may forbid it. Allow io_uring for this program",
+    }
+}
+
+/// Keeps this thread, and those that it starts, on the broker's cores.
+fn confine_to(cores: &[usize]) -> Result<()> {
+    let inherited = allowed_cores()?;
+    // SAFETY: the set is a plain bit mask of the size passed, and the settings allow only cores that fit in it.
+    let accepted = unsafe {
+        let mut set: libc::cpu_set_t = std::mem::zeroed();
+        cores.iter().for_each(|&core| libc::CPU_SET(core, &mut set));
+        libc::sched_setaffinity(0, size_of_val(&set), &set) == 0
+    };
+    // The kernel silently leaves out cores that are offline or outside the cpuset.
+    let granted = if accepted { allowed_cores()? } else { Vec::new() };
+    if let Some(core) = cores.iter().find(|core| !granted.contains(core)) {
+        bail!("cannot run on core {core}; give --cores some of {}", super::listed(&inherited));
+    }
+    Ok(())
+}

@@ -1,0 +1,105 @@
+//! Data directories that are in use, missing, foreign or damaged.
+
+use std::fs;
+use std::path::Path;
+use std::process::Command;
+
+use crate::support::{Broker, Process, Requests, refusal_of, scratch, serve};
+
+const PARTITIONS: i32 = 8;
+
+/// A broker whose `log.dirs` are relative to `root`.
+fn on(root: &Path, log_dirs: &str) -> Command {
+    let mut command = serve(log_dirs.as_ref(), &[""; 0]);
+    command.current_dir(root);
+    command
+}
+
+fn fill(root: &Path, log_dirs: &str) {
+    let mut process = Process::start(on(root, log_dirs));
+    let mut client = process.connect();
+    client.create_topic("spread", PARTITIONS);
+    for partition in 0..PARTITIONS {
+        client.produce("spread", partition, &[partition.to_string()]);
+    }
+    process.stop_with(libc::SIGTERM);
+}
+
+fn surviving_records(command: Command) -> i32 {
+    let process = Process::start(command);
+    let mut client = process.connect();
+    (0..PARTITIONS).filter(|&p| client.fetch("spread", p, 0) == [(0, p.to_string())]).count() as i32
+}
+
+#[track_caller]
+fn assert_refused(command: Command, expected: &str) {
+    let said = refusal_of(command);
+    assert!(said.contains(expected), "{said}");
+}
+
+#[test]
+fn a_second_process_is_kept_out_until_the_first_is_gone() {
+    let mut broker = Broker::start();
+    assert_refused(serve(&broker.data_dir(), &[""; 0]), "locked by another Spool process");
+    broker.connect().create_topic("unharmed", 1);
+    broker.kill();
+    broker.restart();
+    assert_eq!(broker.connect().topics().len(), 1);
+}
+
+#[test]
+fn disks_may_be_reordered_moved_and_added() {
+    let root = scratch();
+    fill(root.path(), "a,b");
+    fs::rename(root.path().join("a"), root.path().join("moved")).unwrap();
+    assert_eq!(surviving_records(on(root.path(), "new,b,moved")), PARTITIONS);
+}
+
+#[test]
+fn a_missing_disk_stops_the_start_until_it_returns_or_is_given_up() {
+    let root = scratch();
+    let (mounted, unmounted) = (root.path().join("b"), root.path().join("unmounted"));
+    fill(root.path(), "a,b");
+    assert_refused(on(root.path(), "b"), "holds this broker's metadata");
+    assert_refused(on(root.path(), "a"), "no longer in log.dirs");
+    fs::rename(&mounted, &unmounted).unwrap();
+    assert_refused(on(root.path(), "a,b"), "Mount its disk");
+    assert_eq!(surviving_records(on(root.path(), "a,unmounted")), PARTITIONS);
+
+    let mut giving_up = on(root.path(), "a");
+    giving_up.arg("--override=spool.lost.log.dirs=unmounted");
+    assert!((1..PARTITIONS).contains(&surviving_records(giving_up)));
+    assert_refused(on(root.path(), "a,unmounted"), "knows nothing of");
+}
+
+#[test]
+fn a_directory_that_is_not_this_brokers_is_refused() {
+    let root = scratch();
+    fill(root.path(), "ours");
+    fill(root.path(), "theirs");
+    fs::create_dir(root.path().join("kafka")).unwrap();
+    fs::write(root.path().join("kafka/meta.properties"), "version=1").unwrap();
+    fs::write(root.path().join("file"), "").unwrap();
+
+    assert_refused(on(root.path(), "ours,theirs"), "different clusters");
+    assert_refused(on(root.path(), "ours,./ours"), "listed twice");
+    assert_refused(on(root.path(), "kafka"), "Apache Kafka's data");
+    assert_refused(on(root.path(), "file/data"), "a directory that this user can write to");
+    assert_refused(serve(&root.path().join("ours"), &["node.id=2"]), "Set node.id=1");
+    assert_eq!(surviving_records(on(root.path(), "ours")), PARTITIONS);
+}
+
+#[test]
+fn damaged_or_missing_metadata_stops_the_start_and_costs_no_records() {
+    let root = scratch();
+    fill(root.path(), "data");
+    let path = root.path().join("data/metadata/log");
+    let log = fs::read_to_string(&path).unwrap();
+
+    fs::write(&path, log.replace("spread", "sprawl")).unwrap();
+    assert_refused(on(root.path(), "data"), "metadata/log: it is damaged at byte");
+    fs::remove_file(&path).unwrap();
+    assert_refused(on(root.path(), "data"), "Restore the metadata");
+    fs::write(&path, log).unwrap();
+    assert_eq!(surviving_records(on(root.path(), "data")), PARTITIONS);
+}

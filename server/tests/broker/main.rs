@@ -1,0 +1,8 @@
+//! Tests of the `spool` binary as its users see it. They share one test program, so that it is linked once.
+
+mod commands;
+mod configs;
+mod directories;
+mod startup;
+mod support;
+mod topics;

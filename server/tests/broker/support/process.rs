@@ -1,0 +1,106 @@
+//! A `spool serve` child process.
+
+use std::io::{BufRead, BufReader};
+use std::process::{Child, Command, ExitStatus, Stdio};
+use std::sync::mpsc;
+use std::time::{Duration, Instant};
+
+use spool_wire::Connection;
+use tempfile::NamedTempFile;
+
+const PATIENCE: Duration = Duration::from_secs(60);
+
+/// Killed when dropped. If the test is failing, its log is printed.
+pub struct Process {
+    child: Child,
+    log: NamedTempFile,
+    /// The line on standard output, or nothing if the process ended without one.
+    pub announcement: String,
+    ended: bool,
+}
+
+/// Runs a command that must refuse to start, and returns what it said.
+pub fn refusal_of(command: Command) -> String {
+    let mut process = Process::launch(command);
+    assert_eq!(process.announcement, "", "the broker started");
+    assert_eq!(process.wait().code(), Some(1));
+    let log = process.log();
+    assert!(log.contains("error: ") && !log.contains("panicked"));
+    log
+}
+
+impl Process {
+    /// Returns once the broker serves.
+    pub fn start(command: Command) -> Self {
+        let process = Self::launch(command);
+        assert!(process.announcement.contains("listening on "), "the broker did not start");
+        process
+    }
+
+    fn launch(mut command: Command) -> Self {
+        let log = NamedTempFile::new_in(env!("CARGO_TARGET_TMPDIR")).unwrap();
+        let command = command.stdin(Stdio::null()).stdout(Stdio::piped()).stderr(log.reopen().unwrap());
+        let mut child = command.spawn().unwrap();
+        let mut lines = BufReader::new(child.stdout.take().unwrap()).lines();
+        let mut process = Self { child, log, announcement: String::new(), ended: false };
+        let (sender, first_line) = mpsc::channel();
+        std::thread::spawn(move || sender.send(lines.next().and_then(Result::ok).unwrap_or_default()));
+        process.announcement = first_line.recv_timeout(PATIENCE).expect("the broker neither started nor ended");
+        process
+    }
+
+    pub fn id(&self) -> u32 {
+        self.child.id()
+    }
+
+    /// That of the first listener.
+    pub fn address(&self) -> &str {
+        self.announcement.split_once("listening on ").and_then(|(_, rest)| rest.split(' ').next()).unwrap()
+    }
+
+    pub fn connect(&self) -> Connection {
+        Connection::connect(self.address()).unwrap()
+    }
+
+    /// Standard error so far.
+    pub fn log(&self) -> String {
+        std::fs::read_to_string(self.log.path()).unwrap()
+    }
+
+    /// Expects a clean exit. Does nothing if the process was stopped before.
+    pub fn stop_with(&mut self, signal: i32) {
+        if !self.ended {
+            // SAFETY: `kill` takes no pointers, and the id is that of a child that has not been waited for.
+            unsafe { libc::kill(self.id() as i32, signal) };
+            let status = self.wait();
+            assert!(status.success() && !self.log().contains("panicked"), "the broker ended with {status}");
+        }
+    }
+
+    pub fn kill(&mut self) {
+        self.child.kill().unwrap();
+        self.wait();
+    }
+
+    fn wait(&mut self) -> ExitStatus {
+        let deadline = Instant::now() + PATIENCE;
+        loop {
+            if let Some(status) = self.child.try_wait().unwrap() {
+                self.ended = true;
+                return status;
+            }
+            assert!(Instant::now() < deadline, "the broker did not end");
+            std::thread::sleep(Duration::from_millis(10));
+        }
+    }
+}
+
+impl Drop for Process {
+    fn drop(&mut self) {
+        let _ = self.child.kill();
+        let _ = self.child.wait();
+        if std::thread::panicking() {
+            eprintln!("The broker's log:\n{}", std::fs::read_to_string(self.log.path()).unwrap_or_default());
+        }
+    }
+}
