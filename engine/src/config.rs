@@ -59,6 +59,20 @@ pub struct LogPolicy {
     pub retention_bytes: Option<u64>,
     pub retention_ms: Option<i64>,
     pub producer_expiry_ms: i64,
+    pub compaction: Option<CompactionPolicy>,
+}
+
+/// When a [`crate::Compactor`] drops the records that later ones with the same key supersede.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub struct CompactionPolicy {
+    /// How long a tombstone outlives the values that it deletes.
+    pub delete_retention_ms: i64,
+    /// A segment with a younger record is left alone.
+    pub min_lag_ms: i64,
+    /// An older record that compaction has not seen makes the log due.
+    pub max_lag_ms: i64,
+    /// So does a greater share of such bytes.
+    pub min_dirty_ratio: f64,
 }
 
 impl Default for LogPolicy {
@@ -70,6 +84,7 @@ impl Default for LogPolicy {
             retention_bytes: None,
             retention_ms: None,
             producer_expiry_ms: i64::MAX,
+            compaction: None,
         }
     }
 }

@@ -17,8 +17,21 @@ impl fmt::Display for Offset {
 }
 
 /// A byte's place in a log, counted across segments. It only grows, and is never stored.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub(crate) struct Position(u64);
+
+impl Default for Position {
+    /// Where a log begins. It leaves room below for a compacted segment that is longer than those it replaces.
+    fn default() -> Self {
+        Self(1 << 62)
+    }
+}
+
+impl Position {
+    pub fn back(self, bytes: u64) -> Self {
+        Self(self.0 - bytes)
+    }
+}
 
 impl Add<u64> for Position {
     type Output = Self;

@@ -16,11 +16,11 @@ mod recovery;
 mod signal;
 mod store;
 
-pub use config::{LogPolicy, StoreConfig};
+pub use config::{CompactionPolicy, LogPolicy, StoreConfig};
 pub use disk::{Disk, UringDisk};
 pub use error::{AppendError, ReadError, StorageError};
 pub use ids::{Offset, PartitionId};
 pub use log::{Bounds, Log, Piece, ProducerSummary, ReadLimit, Records, Watcher};
 pub use recovery::{Era, Recovered, Recovery, recover};
 pub use signal::Signal;
-pub use store::{Append, Appended, DiskDebt, Store, TimedOffset};
+pub use store::{Append, Appended, Compactor, DiskDebt, Store, TimedOffset};

@@ -27,6 +27,8 @@ pub(crate) struct LogState {
     pub end: Offset,
     /// Compaction has seen every record below this.
     pub cleaned: Offset,
+    /// When the last of the tombstones below `cleaned` may go.
+    pub last_horizon_ms: Option<i64>,
     /// The highest generation given to any segment.
     pub generation: u32,
     /// Never empty. Appends go to the last.
@@ -44,6 +46,7 @@ impl LogState {
             start: zero,
             end: zero,
             cleaned: zero,
+            last_horizon_ms: None,
             generation: 0,
             segments: vec![Segment::new(SegmentName { base: zero, generation: 0 }, Position::default())],
             epochs: Vec::new(),
@@ -115,6 +118,7 @@ impl LogState {
         let mut out = Vec::with_capacity(256);
         self.id.encode(&mut out);
         [self.start, self.end, self.cleaned].iter().for_each(|offset| out.put_i64(offset.0));
+        out.put_i64(self.last_horizon_ms.unwrap_or(-1));
         out.put_u32(self.generation);
         out.put_u32(self.live_segments().len() as u32);
         self.live_segments().iter().for_each(|segment| segment.encode(&mut out));
@@ -131,6 +135,7 @@ impl LogState {
         let input = &mut input;
         let id = PartitionId::decode(input)?;
         let (start, end, cleaned) = (input.try_get_i64()?, input.try_get_i64()?, input.try_get_i64()?);
+        let last_horizon_ms = Some(input.try_get_i64()?).filter(|&ms| ms >= 0);
         let generation = input.try_get_u32()?;
         let mut segments: Vec<Segment> = Vec::new();
         for _ in 0..input.try_get_u32()?.max(1) {
@@ -141,6 +146,7 @@ impl LogState {
             epochs.push((input.try_get_i32()?, Offset(input.try_get_i64()?)));
         }
         let (start, end, cleaned) = (Offset(start), Offset(end), Offset(cleaned));
-        Ok(Self { id, start, end, cleaned, generation, segments, epochs, producers: Producers::decode(input)? })
+        let producers = Producers::decode(input)?;
+        Ok(Self { id, start, end, cleaned, last_horizon_ms, generation, segments, epochs, producers })
     }
 }

@@ -3,6 +3,7 @@
 mod append;
 mod checkpointer;
 mod commit;
+mod compact;
 mod life_cycle;
 mod read;
 mod seek;
@@ -18,6 +19,7 @@ use futures::{FutureExt, StreamExt};
 use rustc_hash::FxHashMap;
 
 pub use append::{Append, Appended};
+pub use compact::Compactor;
 pub use read::TimedOffset;
 pub use space::DiskDebt;
 

@@ -1,0 +1,172 @@
+//! One pass over one log: learns the keys of its dirty records, then replaces its segments from the oldest on.
+
+use std::time::Duration;
+
+use super::output::Output;
+use super::plan::{Input, Plan};
+use super::scan::Scan;
+use super::sieve::Sieve;
+use crate::disk::Disk;
+use crate::error::StorageError;
+use crate::ids::{Offset, SegmentName};
+use crate::log::{Log, LogInner, Segment};
+use crate::store::Store;
+
+/// A pass leaves the core and the disk to producers for one pause after each step of work.
+const STEP_BYTES: usize = 256 << 10;
+const PAUSE: Duration = Duration::from_millis(1);
+
+/// Why a pass stopped early. The segments that it had replaced by then stay replaced.
+pub(super) enum Halt {
+    /// Retention, a truncation, a new policy or the store's end got in between.
+    Overtaken,
+    Failed(StorageError),
+}
+
+impl From<StorageError> for Halt {
+    fn from(error: StorageError) -> Self {
+        Self::Failed(error)
+    }
+}
+
+pub(super) struct Pass<'a, D: Disk> {
+    store: &'a Store<D>,
+    log: &'a Log,
+    plan: Plan,
+}
+
+impl<'a, D: Disk> Pass<'a, D> {
+    pub fn new(store: &'a Store<D>, log: &'a Log, plan: Plan) -> Self {
+        Self { store, log, plan }
+    }
+
+    /// Returns whether all the dirty keys fitted in memory.
+    pub async fn run(self, key_bytes: usize, max_batch_bytes: usize, clock: &dyn Fn() -> i64) -> Result<bool, Halt> {
+        let mut sieve = Sieve::new(&self.plan, key_bytes, max_batch_bytes);
+        let whole = self.learn_keys(&mut sieve).await?;
+        let mut inputs = &self.plan.inputs[..self.plan.inputs.partition_point(|input| input.name.base < sieve.mapped)];
+        // A consumer reaches the log's end only by reading a batch that ends there, and a replica learns a producer's
+        // sequence number only from that producer's last batch.
+        sieve.landmarks.extend(inputs.last().map(|input| input.end));
+        sieve.landmarks.extend(self.log.producers().iter().map(|producer| producer.end));
+
+        // Oldest first, so that no checkpoint has a tombstone on its way out and still the value that it deletes.
+        while let Some(first) = inputs.first() {
+            let name = self.fresh_name(first.name.base);
+            let replaced = self.replace(&mut inputs, name, &mut sieve, clock).await;
+            if replaced.is_err() {
+                // If this fails too, recovery removes the file.
+                let _ = self.store.remove_segments(self.log, &[name]).await;
+            }
+            replaced?;
+        }
+        Ok(whole)
+    }
+
+    async fn learn_keys(&self, sieve: &mut Sieve) -> Result<bool, Halt> {
+        for &input in self.plan.inputs.iter().filter(|input| input.end > self.plan.dirty) {
+            if input.len > 0 {
+                let mut scan = Scan::open(self.store, self.log, input, self.plan.dirty).await?;
+                while let Some(batch) = scan.next().await? {
+                    if !sieve.learn(&batch).map_err(|error| scan.damaged(error))? {
+                        return Ok(false);
+                    }
+                    self.pace(sieve).await?;
+                }
+            }
+            sieve.mapped = input.end;
+        }
+        Ok(true)
+    }
+
+    fn fresh_name(&self, base: Offset) -> SegmentName {
+        let state = &mut self.log.inner.borrow_mut().state;
+        state.generation += 1;
+        SegmentName { base, generation: state.generation }
+    }
+
+    /// Replaces as many of the first `inputs` as fit one segment, and takes them off the list.
+    async fn replace(
+        &self,
+        inputs: &mut &[Input],
+        name: SegmentName,
+        sieve: &mut Sieve,
+        clock: &dyn Fn() -> i64,
+    ) -> Result<(), Halt> {
+        let segment_bytes = self.log.inner.borrow().policy.segment_bytes;
+        let mut output = Output::new(self.store, self.log, name);
+        let mut taken = 0;
+        for &input in *inputs {
+            if input.len > 0 {
+                if output.segment.len > 0 && output.segment.len + input.len > segment_bytes {
+                    break;
+                }
+                self.copy(input, &mut output, sieve, clock).await?;
+            }
+            taken += 1;
+        }
+        let segment = output.finish().await?;
+        let run = inputs.split_off(..taken).expect("no more were taken than there are");
+        let swapped = self.store.locked(self.log, async {
+            let inner = &mut *self.log.inner.borrow_mut();
+            Ok(self.check(inner).and_then(|()| swap(inner, run, segment)).map(|()| {
+                let state = &mut inner.state;
+                state.cleaned = state.cleaned.max(sieve.mapped.min(run[taken - 1].end));
+                let unvisited = state.last_horizon_ms.filter(|_| !inputs.is_empty());
+                state.last_horizon_ms = sieve.last_horizon_ms.max(unvisited);
+            }))
+        });
+        swapped.await??;
+        // The inputs' space comes back with a checkpoint, so a long pass must bring some about.
+        self.store.count_appended(run.iter().map(|input| input.len).sum());
+        Ok(())
+    }
+
+    async fn copy(
+        &self,
+        input: Input,
+        output: &mut Output<'_, D>,
+        sieve: &mut Sieve,
+        clock: &dyn Fn() -> i64,
+    ) -> Result<(), Halt> {
+        let mut scan = Scan::open(self.store, self.log, input, self.plan.start).await?;
+        let mut kept = Vec::new();
+        while let Some(batch) = scan.next().await? {
+            kept.clear();
+            sieve.sift(&batch, clock(), &mut kept).map_err(|error| scan.damaged(error))?;
+            if !kept.is_empty() {
+                output.push(&kept, input.touched_ms).await?;
+            }
+            self.pace(sieve).await?;
+        }
+        Ok(())
+    }
+
+    async fn pace(&self, sieve: &mut Sieve) -> Result<(), Halt> {
+        if sieve.work < STEP_BYTES {
+            return Ok(());
+        }
+        self.store.disk.sleep(PAUSE * (std::mem::take(&mut sieve.work) / STEP_BYTES) as u32).await;
+        self.check(&self.log.inner.borrow())
+    }
+
+    fn check(&self, inner: &LogInner) -> Result<(), Halt> {
+        if self.plan.holds(inner) && !self.store.closing.get() { Ok(()) } else { Err(Halt::Overtaken) }
+    }
+}
+
+/// Puts `segment` in the place of `run`, unless retention has taken some of that away.
+fn swap(inner: &mut LogInner, run: &[Input], mut segment: Segment) -> Result<(), Halt> {
+    let segments = &mut inner.state.segments;
+    let first = segments.iter().position(|known| known.name == run[0].name).ok_or(Halt::Overtaken)?;
+    let span = first..first + run.len();
+    let end = segments[span.end].name.base;
+    assert_eq!(end, run[run.len() - 1].end, "the segments of {} changed under compaction", inner.state.id);
+    // Recompression and delete horizons can make it longer than its inputs, so it is placed by its end.
+    segment.start = segments[span.end - 1].end().back(segment.len);
+    inner.discarded.extend(segments.splice(span, [segment]).map(|input| input.name));
+    if inner.tail.start.offset < end {
+        inner.tail.evict(inner.written.min(inner.durable.position));
+    }
+    Ok(())
+}
