@@ -1,6 +1,6 @@
 //! The checkpoint file: what each log held at some moment, and where in the journal the rest begins.
 
-use std::path::Path;
+use std::path::{Path, PathBuf};
 
 use bytes::{Buf, BufMut, Bytes, TryGetError};
 
@@ -31,9 +31,14 @@ pub(crate) struct SavedLog {
 }
 
 impl Checkpoint {
+    /// Where the next checkpoint is written before it takes the name `path`.
+    pub fn draft(path: &Path) -> PathBuf {
+        path.with_extension("draft")
+    }
+
     /// Replaces the file in one step.
     pub async fn store<D: Disk>(&self, disk: &D, path: &Path) -> Result<(), StorageError> {
-        let draft = OpenFile::create(disk, path.with_extension("draft")).await?;
+        let draft = OpenFile::create(disk, Self::draft(path)).await?;
         draft.write_padded(disk, &self.encode(), 0).await?;
         draft.sync(disk).await?;
         disk.rename(&draft.path, path).await.context("replace", path)?;

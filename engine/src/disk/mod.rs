@@ -118,3 +118,7 @@ impl<D: Disk> OpenFile<D> {
 pub(crate) async fn sync_folder(disk: &impl Disk, path: &Path) -> Result<(), StorageError> {
     disk.sync_folder(path).await.context("sync", path)
 }
+
+pub(crate) async fn sync_everything(disk: &impl Disk, path: &Path) -> Result<(), StorageError> {
+    disk.sync_everything(path).await.context("sync the file system of", path)
+}

@@ -54,8 +54,8 @@ pub(crate) struct LogInner {
     pub synced: Position,
     /// Whether the partition's folder is known to be durable.
     pub folder_synced: bool,
-    /// One task at a time writes or syncs the log's segments.
-    pub locked: bool,
+    /// One task at a time writes or syncs the log's segments: the one with the first of these.
+    pub tickets: Vec<u64>,
     /// Readers that are opening a file. Nothing is unlinked meanwhile, which glommio would not survive.
     pub opening: u32,
     pub bypassing: bool,
@@ -83,7 +83,7 @@ impl Log {
             written: end.position,
             synced: end.position,
             folder_synced: false,
-            locked: false,
+            tickets: Vec::new(),
             opening: 0,
             bypassing: false,
             truncating: false,

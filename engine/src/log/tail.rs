@@ -83,7 +83,7 @@ impl Tail {
         let before = |nth: usize| nth.checked_sub(1).map_or(self.start, |previous| self.ends[previous]).position;
         let first = self.count_ends(|end| end.offset <= offset);
         let start = before(first);
-        let reach = stop.min(start + limit.max_bytes as u64);
+        let reach = start + (stop - start).min(limit.max_bytes as u64);
         let after = self.count_ends(|end| end.position <= reach).max(first + usize::from(limit.at_least_one));
         start..before(after)
     }

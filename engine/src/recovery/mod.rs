@@ -13,7 +13,7 @@ use uuid::Uuid;
 use self::replay::{Found, Replay};
 use crate::checkpoint::{Checkpoint, SavedLog};
 use crate::config::StoreConfig;
-use crate::disk::{Disk, OpenFile, sync_folder};
+use crate::disk::{Disk, OpenFile, sync_everything, sync_folder};
 use crate::error::{IoContext, StorageError};
 use crate::ids::PartitionId;
 use crate::journal::{Mark, Owner, Reader};
@@ -79,6 +79,7 @@ pub async fn recover<D: Disk>(disk: &D, recovery: Recovery<'_>) -> Result<Vec<Re
         }
     }
     let marks = load_checkpoints(disk, layout, &journals, &mut found).await?;
+    note_attempt(disk, layout, &journals).await?;
 
     let replay = Replay::new(disk, layout, &recovery);
     let mut logs = Vec::new();
@@ -108,6 +109,17 @@ async fn list<D: Disk>(disk: &D, folder: &Path) -> Result<BTreeMap<PathBuf, u64>
     Ok(disk.list(folder).await.context("list", folder)?.into_iter().collect())
 }
 
+/// A recovery that was killed may have erased things without syncing. The next would see nothing to erase, and a loss
+/// of power would bring them back. So the base checkpoint's draft is made first, and tells of an unfinished attempt.
+async fn note_attempt<D: Disk>(disk: &D, layout: &Layout, files: &BTreeMap<PathBuf, u64>) -> Result<(), StorageError> {
+    let draft = Checkpoint::draft(&layout.base_checkpoint());
+    if files.contains_key(&draft) {
+        sync_everything(disk, &layout.root).await
+    } else {
+        OpenFile::create(disk, draft).await.map(drop)
+    }
+}
+
 /// Notes each log's newest saved state in `found`, and returns where each journal starts.
 async fn load_checkpoints<D: Disk>(
     disk: &D,
@@ -116,9 +128,13 @@ async fn load_checkpoints<D: Disk>(
     found: &mut BTreeMap<PartitionId, Found>,
 ) -> Result<Vec<(Owner, Mark)>, StorageError> {
     let path = layout.base_checkpoint();
-    let Some(&bytes) = files.get(&path) else {
-        let unused = found.is_empty() && (0..).map_while(|slot| files.get(&layout.journal(slot))).all(|&len| len == 0);
-        return if unused { Ok(Vec::new()) } else { Err(ErrorKind::NotFound.into()).context("read", &path) };
+    let unused = found.is_empty() && (0..).map_while(|slot| files.get(&layout.journal(slot))).all(|&len| len == 0);
+    if unused && !files.contains_key(&path) {
+        return Ok(Vec::new());
+    }
+    let load = async |path: &Path| {
+        let bytes = files.get(path).ok_or(ErrorKind::NotFound.into()).context("read", path)?;
+        Checkpoint::load(disk, path, *bytes).await
     };
     // The last run may have died between renaming a checkpoint and syncing the folder. We are about to rely on it.
     sync_folder(disk, &layout.journals()).await?;
@@ -130,17 +146,15 @@ async fn load_checkpoints<D: Disk>(
         }
         Ok::<_, StorageError>(())
     };
-    let base = Checkpoint::load(disk, &path, bytes).await?;
+    let base = load(&path).await?;
     take(base.logs, &path)?;
     let mut marks = Vec::new();
     for slot in 0..base.slots {
         let (path, mut mark) = (layout.checkpoint(slot), Mark::default());
-        if let Some(&bytes) = files.get(&path) {
-            let checkpoint = Checkpoint::load(disk, &path, bytes).await?;
-            if checkpoint.era == base.era {
-                mark = checkpoint.mark;
-                take(checkpoint.logs, &path)?;
-            }
+        let checkpoint = load(&path).await?;
+        if checkpoint.era == base.era {
+            mark = checkpoint.mark;
+            take(checkpoint.logs, &path)?;
         }
         marks.push((Owner { era: base.era, slot }, mark));
     }
@@ -165,9 +179,22 @@ async fn begin_era<D: Disk>(
 ) -> Result<(), StorageError> {
     for slot in 0..recovery.slots {
         OpenFile::create(disk, layout.journal(slot)).await?.sync(disk).await?;
+        // Every slot has a checkpoint from the start, so that a lost one cannot pass for one that was never taken.
+        if !old_files.contains_key(&layout.checkpoint(slot)) {
+            let empty = Checkpoint { era: recovery.era, slots: 0, mark: Mark::default(), logs: Vec::new() };
+            empty.store(disk, &layout.checkpoint(slot)).await?;
+        }
     }
     sync_folder(disk, &layout.journals()).await?;
     sync_folder(disk, &layout.root).await?;
+    if !old_files.contains_key(&layout.base_checkpoint()) {
+        for folder in layout.root.ancestors().skip(1) {
+            // The directory may be new, and its parents too. One that we may not open is not of our making.
+            if let Err(error) = sync_folder(disk, &Path::new(".").join(folder)).await {
+                tracing::debug!("{error}");
+            }
+        }
+    }
     let logs = logs.iter().map(|log| log.saved.clone()).collect();
     let base = Checkpoint { era: recovery.era, slots: recovery.slots, mark: Mark::default(), logs };
     base.store(disk, &layout.base_checkpoint()).await?;

@@ -8,7 +8,7 @@ use spool_records::{Batch, BatchError};
 
 use super::{Recovered, Recovery};
 use crate::checkpoint::SavedLog;
-use crate::disk::{BLOCK_BYTES, Disk, OpenFile, align_down, align_up, sync_folder};
+use crate::disk::{BLOCK_BYTES, Disk, OpenFile, align_down, align_up, sync_everything, sync_folder};
 use crate::error::{IoContext, StorageError};
 use crate::ids::{PartitionId, SegmentName};
 use crate::journal::Entry;
@@ -44,6 +44,7 @@ impl<'a, D: Disk> Replay<'a, D> {
         if (self.recovery.is_deleted)(id.topic) {
             let folder = self.layout.partition(id);
             self.disk.remove(&folder).await.context("remove", &folder)?;
+            self.disk.prune(&self.layout.topic(id)).await;
             return Ok(None);
         }
         let mut state = found.state.take().unwrap_or_else(|| LogState::new(id));
@@ -130,12 +131,13 @@ impl<'a, D: Disk> Replay<'a, D> {
         let (file_bytes, from) = (file_bytes.unwrap_or(0), SEGMENT_HEADER_BYTES + known);
         let end = align_up(entries.last().map_or(0, |last| SEGMENT_HEADER_BYTES + last.end()).max(file_bytes));
         let mut unparsed = Vec::new();
-        let mut torn = false;
+        let (mut torn, mut rewritten) = (false, false);
         for start in (align_down(from)..end).step_by(WINDOW_BYTES as usize) {
             let stop = end.min(start + WINDOW_BYTES);
             let mut window = file.read(self.disk, start..stop.min(file_bytes)).await?;
             window.resize((stop - start) as usize, 0);
-            let mut changed = overlay(&mut window, start, entries);
+            // A file may lack nothing but zeros, with which most batches end.
+            let mut changed = overlay(&mut window, start, entries) || stop > file_bytes;
             if start == 0 && known == 0 && entries.first().is_some_and(|first| first.at == 0) {
                 changed |= patch(&mut window[..SEGMENT_HEADER_BYTES as usize], &segment_header(state.id, name));
             } else if start == 0 && (known > 0 || window[..SEGMENT_HEADER_BYTES as usize].iter().any(|&byte| byte != 0))
@@ -144,6 +146,7 @@ impl<'a, D: Disk> Replay<'a, D> {
             }
             if changed {
                 file.write_padded(self.disk, &window, start).await?;
+                rewritten = true;
             }
             unparsed.extend_from_slice(&window[from.saturating_sub(start) as usize..]);
             if !self.take_batches(state, &mut unparsed) {
@@ -151,7 +154,7 @@ impl<'a, D: Disk> Replay<'a, D> {
                 break;
             }
         }
-        if state.active().len > known {
+        if rewritten || state.active().len > known {
             self.unsynced.borrow_mut().entry(state.id).or_default().insert(file.path);
         }
         torn |= unparsed.len() as u64 >= BLOCK_BYTES || unparsed.iter().any(|&byte| byte != 0);
@@ -222,7 +225,7 @@ impl<'a, D: Disk> Replay<'a, D> {
     pub async fn sync(self) -> Result<(), StorageError> {
         let (disk, layout, unsynced) = (self.disk, self.layout, self.unsynced.take());
         if unsynced.len() > self.recovery.config.separate_syncs {
-            return disk.sync_everything(&layout.root).await.context("sync the file system of", &layout.root);
+            return sync_everything(disk, &layout.root).await;
         }
         let mut folders = BTreeSet::new();
         for (id, files) in unsynced {

@@ -12,8 +12,8 @@ use rustc_hash::FxHashMap;
 
 use super::Store;
 use crate::checkpoint::{Checkpoint, SavedLog};
-use crate::disk::{Disk, OpenFile};
-use crate::error::{IoContext, StorageError};
+use crate::disk::{Disk, OpenFile, sync_everything};
+use crate::error::StorageError;
 use crate::ids::{Offset, Position, SegmentName};
 use crate::index;
 use crate::journal::{Entry, Mark, Reader};
@@ -167,11 +167,17 @@ impl<D: Disk> Store<D> {
         });
         let unsynced: Vec<_> = unsynced.collect();
         if unsynced.len() > self.config.separate_syncs {
-            let root = &self.layout.root;
-            self.disk.sync_everything(root).await.context("sync the file system of", root)?;
-            for (log, _, end) in unsynced {
-                let mut inner = log.inner.borrow_mut();
-                inner.synced = inner.synced.max(end);
+            sync_everything(&self.disk, &self.layout.root).await?;
+            for (log, snapshot, end) in unsynced {
+                // A bypass may have a sync under way. If that fails it can lose bytes, and only it is told.
+                let confirm = async {
+                    let mut inner = log.inner.borrow_mut();
+                    inner.synced = inner.synced.max(end);
+                    Ok(())
+                };
+                if log.inner.borrow().synced < end && self.locked(log, confirm).await.is_err() {
+                    *snapshot = None;
+                }
             }
         } else {
             let sync = async |(log, snapshot, _): (&Rc<Log>, &mut Option<Snapshot>, _)| {

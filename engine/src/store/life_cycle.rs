@@ -97,7 +97,7 @@ impl<D: Disk> Store<D> {
         self.mark_offline(log, StorageError::Closed);
         let idle = || {
             let inner = log.inner.borrow();
-            !inner.locked && inner.opening == 0
+            inner.tickets.is_empty() && inner.opening == 0
         };
         self.released.until(|| idle() || self.check_running().is_err()).await;
         self.check_running()?;
@@ -157,6 +157,7 @@ fn cut_state(inner: &mut LogInner, name: SegmentName, boundary: IndexEntry) -> O
     inner.discarded.extend(state.segments.drain(kept..).map(|segment| segment.name));
     let shortened = state.segment_mut(name).map(|segment| {
         segment.len = boundary.at;
+        segment.max_timestamp = boundary.max_timestamp;
         segment.index.retain(|entry| entry.at < boundary.at);
         (name, boundary.at)
     });

@@ -169,18 +169,43 @@ impl<D: Disk> Store<D> {
     }
 
     /// Runs `job` as the only task that touches the log's segments. A failure takes the log offline.
+    /// Tasks take turns, or a log that bypasses without pause would keep checkpoints out for ever.
     async fn locked<T>(
         &self,
         log: &Log,
         job: impl Future<Output = Result<T, StorageError>>,
     ) -> Result<T, StorageError> {
-        self.released.until(|| !log.inner.borrow().locked || self.ended.borrow().is_some()).await;
+        let turn = Turn::take(log, &self.released);
+        self.released.until(|| turn.has_come() || self.ended.borrow().is_some()).await;
         log.inner.borrow().check_online()?;
-        log.inner.borrow_mut().locked = true;
-        let outcome = job.await.inspect_err(|cause| self.take_offline(log, cause.clone()));
-        log.inner.borrow_mut().locked = false;
+        job.await.inspect_err(|cause| self.take_offline(log, cause.clone()))
+    }
+}
+
+/// A task's place in the queue for a log's segments.
+struct Turn<'a> {
+    log: &'a Log,
+    ticket: u64,
+    released: &'a Signal,
+}
+
+impl<'a> Turn<'a> {
+    fn take(log: &'a Log, released: &'a Signal) -> Self {
+        let tickets = &mut log.inner.borrow_mut().tickets;
+        let ticket = tickets.last().map_or(0, |last| last + 1);
+        tickets.push(ticket);
+        Self { log, ticket, released }
+    }
+
+    fn has_come(&self) -> bool {
+        self.log.inner.borrow().tickets[0] == self.ticket
+    }
+}
+
+impl Drop for Turn<'_> {
+    fn drop(&mut self) {
+        self.log.inner.borrow_mut().tickets.retain(|&ticket| ticket != self.ticket);
         self.released.notify();
-        outcome
     }
 }
 

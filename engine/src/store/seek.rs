@@ -122,7 +122,7 @@ impl<D: Disk> SegmentReader<D> {
         len: u64,
         (max_bytes, at_least_one): (u64, bool),
     ) -> Result<u64, StorageError> {
-        let reach = start.at + max_bytes;
+        let reach = start.at.saturating_add(max_bytes);
         if len <= reach {
             return Ok(len);
         }
