@@ -1,0 +1,4 @@
+//! The real engine over a fake disk, under a seeded scheduler with virtual time.
+
+mod basics;
+mod world;

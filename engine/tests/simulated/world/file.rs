@@ -1,0 +1,109 @@
+//! One fake file: the bytes that a read sees, and those that would survive a loss of power.
+
+use std::ops::Range;
+
+use fastrand::Rng;
+
+pub const SECTOR_BYTES: usize = 512;
+
+enum Change {
+    Write(usize, Vec<u8>),
+    Shorten(usize),
+}
+
+#[derive(Default)]
+pub struct File {
+    pub written: Vec<u8>,
+    durable: Vec<u8>,
+    /// Each with the moment at which it completed.
+    unsynced: Vec<(u64, Change)>,
+    /// A file that was never synced may vanish, even if its folder was.
+    pub ever_synced: bool,
+    pub writes_in_flight: Vec<Range<u64>>,
+    pub prefetched: Vec<Range<u64>>,
+}
+
+impl File {
+    pub fn write(&mut self, moment: u64, position: usize, bytes: Vec<u8>) {
+        put(&mut self.written, position, &bytes);
+        self.unsynced.push((moment, Change::Write(position, bytes)));
+    }
+
+    /// A write that failed, or whose process died: any of its sectors may have arrived.
+    pub fn write_partly(&mut self, moment: u64, position: usize, bytes: &[u8], rng: &mut Rng) {
+        for (at, sector) in some_sectors(position, bytes, rng) {
+            self.write(moment, at, sector.to_vec());
+        }
+    }
+
+    pub fn shorten(&mut self, moment: u64, bytes: usize) {
+        assert!(bytes <= self.written.len(), "shortening to {bytes} bytes would grow the file");
+        self.written.truncate(bytes);
+        self.unsynced.push((moment, Change::Shorten(bytes)));
+    }
+
+    /// A sync covers only the changes that had completed when it `began`.
+    pub fn sync(&mut self, began: u64) {
+        self.ever_synced = true;
+        let covered = self.unsynced.partition_point(|(moment, _)| *moment < began);
+        for (_, change) in self.unsynced.drain(..covered) {
+            match change {
+                Change::Write(position, bytes) => put(&mut self.durable, position, &bytes),
+                Change::Shorten(bytes) => self.durable.truncate(bytes),
+            }
+        }
+    }
+
+    /// Leaves each sector in any of its unsynced states, and the size anywhere between the old and the new.
+    pub fn lose_unsynced(&mut self, rng: &mut Rng) {
+        if self.unsynced.is_empty() {
+            return;
+        }
+        let mut least_bytes = self.durable.len();
+        for (_, change) in self.unsynced.drain(..) {
+            match change {
+                Change::Write(position, bytes) => {
+                    if rng.bool() {
+                        put(&mut self.durable, position + bytes.len(), &[]);
+                    }
+                    for (at, sector) in some_sectors(position, &bytes, rng) {
+                        put(&mut self.durable, at, sector);
+                    }
+                }
+                Change::Shorten(bytes) if rng.bool() => {
+                    self.durable.truncate(bytes);
+                    least_bytes = least_bytes.min(bytes);
+                }
+                Change::Shorten(_) => {}
+            }
+        }
+        if rng.u8(..4) == 0 {
+            self.durable.truncate(rng.usize(least_bytes..=self.durable.len()).next_multiple_of(SECTOR_BYTES));
+        }
+        self.written.clone_from(&self.durable);
+    }
+
+    /// Changes the file behind the engine's back.
+    pub fn replace(&mut self, bytes: Vec<u8>) {
+        *self = Self { durable: bytes.clone(), written: bytes, ever_synced: true, ..Self::default() };
+    }
+}
+
+fn put(file: &mut Vec<u8>, position: usize, bytes: &[u8]) {
+    let end = position + bytes.len();
+    file.extend_from_slice(&vec![0; end.saturating_sub(file.len())]);
+    file[position..end].copy_from_slice(bytes);
+}
+
+/// All sectors, none, all but one, the first few, or any.
+fn some_sectors<'a>(position: usize, bytes: &'a [u8], rng: &mut Rng) -> Vec<(usize, &'a [u8])> {
+    let (manner, chosen) = (rng.u8(..5), rng.usize(..bytes.len() / SECTOR_BYTES));
+    let sectors = bytes.chunks(SECTOR_BYTES).enumerate().filter(|&(nth, _)| match manner {
+        0 => true,
+        1 => false,
+        2 => nth != chosen,
+        3 => nth < chosen,
+        _ => rng.bool(),
+    });
+    sectors.map(|(nth, sector)| (position + nth * SECTOR_BYTES, sector)).collect()
+}

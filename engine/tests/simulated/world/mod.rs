@@ -1,0 +1,11 @@
+//! Everything that stands in for the machine, and a rig that runs stores on it.
+
+mod disk;
+mod file;
+mod rig;
+mod scheduler;
+mod tree;
+
+pub use disk::{Effect, FakeDisk, Op};
+pub use rig::{Rig, batch, partition, placed};
+pub use scheduler::Scheduler;
