@@ -35,7 +35,8 @@ def estimate_seconds(jobs: Sequence[Job]) -> float:
     """Leaves out Kafka's warm-up. Making and removing a topic takes longer the more partitions it has."""
 
     def one_run(job: Job) -> float:
-        overhead = (0.7 if job.broker == SPOOL else 1.5) + min(job.case.partitions / 150, 6)
+        partitions = job.case.partitions
+        overhead = 0.7 + partitions / 2000 if job.broker == SPOOL else 1.2 + partitions / 60
         return job.case.seconds + job.case.warmup_seconds + job.case.backlog_bytes / 300e6 + overhead
 
     return sum(job.runs * one_run(job) for job in jobs)

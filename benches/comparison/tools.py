@@ -29,8 +29,9 @@ def loadgen(binary: Path, cores: Collection[int], topic: Topic, flags: Sequence[
 
 
 def from_loadgen(result: Json) -> Run:
-    if result["interrupted"] or result["acked"] == 0:
-        raise BenchError(" ".join(["the run was interrupted, or nothing was acknowledged.", *result["notes"]]))
+    if result["interrupted"] or result["achieved_rate"] == 0:
+        reasons = [note for note in result["notes"] if "gave up" in note]
+        raise BenchError(" ".join(["the run was interrupted, or nothing was acknowledged.", *reasons]))
     figures = {
         Figure.RATE: result["achieved_rate"],
         Figure.STORED_MIB_PER_SECOND: result["achieved_rate"] * result["wire_bytes_per_record"] / MIB,

@@ -3,7 +3,7 @@
 use std::ffi::OsString;
 use std::path::PathBuf;
 
-use anyhow::{anyhow, bail};
+use anyhow::bail;
 use clap::parser::ValueSource;
 use clap::{Arg, ArgMatches, Args, Command, CommandFactory, FromArgMatches};
 
@@ -54,19 +54,13 @@ impl RunFlags {
             }
             flag
         });
-        // A parser's error ends in usage hints about a command line that the user never typed.
-        RunArgs::from_flags(flags).map_err(|error| match error.downcast_ref::<clap::Error>() {
-            Some(error) => {
-                let text = error.to_string();
-                anyhow!("{}", text.split("\n\n").next().unwrap_or_default().trim_start_matches("error: "))
-            }
-            None => error,
-        })
+        RunArgs::from_flags(flags)
     }
 
     /// The arguments of trial `number`. Its name follows the user's label, and its interval log gets the number.
     pub fn trial(&self, number: usize, name: &str) -> anyhow::Result<RunArgs> {
         let mut args = self.parse()?;
+        args.validate()?;
         args.json = None;
         args.label = Some(args.label.map_or_else(|| name.to_owned(), |label| format!("{label} {name}")));
         args.hdr_log = args.hdr_log.map(|path| numbered(path, number));
@@ -107,6 +101,8 @@ impl FromArgMatches for RunFlags {
                 typed.extend(values.map(|value| (name.to_owned(), takes_value(flag).then(|| value.to_owned()))));
             }
         }
+        // The command line has already put the workload file's flags among these.
+        typed.retain(|(name, _)| name != "workload");
         Ok(Self(typed))
     }
 

@@ -95,12 +95,13 @@ pub fn conditions(result: &RunResult) -> BTreeMap<String, String> {
 /// The conditions that shape a broker's performance, without those in `ignored`.
 pub fn shape(result: &RunResult, ignored: &[&str]) -> BTreeMap<String, String> {
     // loadgen works out the retention cap from the free space, so it differs between otherwise equal runs.
-    const INCIDENTAL: [&str; 7] = [
+    const INCIDENTAL: [&str; 8] = [
         "duration_seconds",
         "warmup_seconds",
         "seed",
         "loadgen_version",
         "host.memory_bytes",
+        "broker_settings.log.retention.check.interval.ms",
         "topic_config.retention.bytes",
         "topic_config.segment.bytes",
     ];

@@ -10,6 +10,7 @@ use super::flags::RunFlags;
 use super::output::{self, format_rate};
 use super::parse_percent;
 use super::runs::{self, RunSet};
+use crate::progress::say;
 use crate::units::{format_micros, parse_count, parse_milliseconds};
 use crate::{RunArgs, RunResult};
 
@@ -103,7 +104,11 @@ impl Search {
                 let result = trial(&flags.trial(number, &format!("rate={rate}"))?)?;
                 let held = self.holds(&result);
                 let verdict = if held { "held" } else { "missed" };
-                eprintln!("trial {number} at {} {verdict}: {}", format_rate(rate as f64), runs::one_line(&result));
+                say(format_args!(
+                    "trial {number} at {} {verdict}: {}",
+                    format_rate(rate as f64),
+                    runs::one_line(&result)
+                ));
                 // Overload may leave records unanswered or unread. Loss and disorder are faults at any rate.
                 let stop = result.interrupted || result.lost + result.duplicated + result.reordered > 0;
                 let generator_limited = result.generator_limited;

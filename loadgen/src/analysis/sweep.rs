@@ -10,6 +10,8 @@ use serde_json::Value;
 use super::flags::RunFlags;
 use super::output::{self, format_rate, printable};
 use super::runs::{self, RunSet};
+use crate::local::signals;
+use crate::progress::say;
 use crate::units::format_micros;
 use crate::{RunArgs, RunResult};
 
@@ -118,10 +120,10 @@ impl Sweep {
             save(&set, &attempts, false)?;
             let outcome = trial(&point.args).map_err(|error| format!("{error:#}"));
             let line = outcome.as_ref().map_or_else(|error| format!("failed: {error}"), runs::one_line);
-            eprintln!("run {} of {}, {}: {line}", index + 1, points.len(), printable(&point.name));
+            say(format_args!("run {} of {}, {}: {line}", index + 1, points.len(), printable(&point.name)));
             attempts.push((point, outcome.as_ref().map(|_| set.runs.len()).map_err(String::clone)));
             set.runs.extend(outcome);
-            if set.runs.last().is_some_and(|result| result.interrupted) {
+            if signals::interrupted() {
                 break;
             }
         }
@@ -225,6 +227,7 @@ mod tests {
         for (flags, complaint) in [
             (&["--vary", "rait=1"][..], "no flag --rait"),
             (&["--vary", "rate=1k,fast"], "cannot run rate=fast"),
+            (&["--vary", "size=100,1"], "cannot run size=1"),
             (&["--vary", "rate=1", "--vary", "rate=2"], "varied twice"),
             (&["--vary", "cold=maybe"], "is a switch"),
             (&["--vary", "rate=1,2", "--repeat", "9999"], "at most 10000"),

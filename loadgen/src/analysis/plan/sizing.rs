@@ -107,7 +107,8 @@ pub fn size(profile: &Profile, target: &Target, machine: &Machine) -> anyhow::Re
         let core = profile.at(stored_rate / all_cores);
         let predicted = Usage {
             cpu_cores: core.cpu * cpu_factor * all_cores,
-            memory_bytes: core.memory_bytes * all_cores,
+            // Part of a broker's memory is fixed, so one with fewer cores than was measured gets no discount.
+            memory_bytes: core.memory_bytes * brokers * cores_per_broker.max(profile.measured_cores as f64),
             disk_write_bytes_per_second: core.written_bytes_per_second * all_cores,
         };
         let stored_bytes = stored_rate * core.record_bytes;
@@ -126,7 +127,7 @@ pub fn size(profile: &Profile, target: &Target, machine: &Machine) -> anyhow::Re
         let tightest = needs.iter().max_by(|a, b| a.share().total_cmp(&b.share())).expect("there are six");
         if tightest.share() > 1.0 + 1e-9 {
             let too_small = tightest.resource == Resource::Memory && cores_per_broker == 1.0;
-            ensure!(!too_small, "--memory is less than one core needs, with its headroom");
+            ensure!(!too_small, "--memory is less than the measured broker needs, with its headroom");
             brokers += 1.0;
         } else if brokers < replicas {
             (brokers, brokers_set_by_replication) = (replicas, true);
@@ -170,7 +171,7 @@ fn extrapolations(profile: &Profile, target: &Target, core_rate: f64, brokers: f
         (target.replication_factor > 1).then(|| {
             "Replication was not measured. Each follower counts as one more read and one more write.".to_owned()
         }),
-        (cores > measured_cores as f64).then(|| {
+        (cores != measured_cores as f64).then(|| {
             format!(
                 "A broker has {cores} cores, and the measured one had {measured_cores}. Scaling is taken as linear."
             )

@@ -11,6 +11,7 @@ use clap::Args;
 
 use super::runs::{self, Run};
 use super::{merge, output};
+use crate::progress::say;
 
 /// Write one self-contained HTML page, and SVG plots, for one run or several
 #[derive(Args)]
@@ -62,7 +63,7 @@ impl Report {
         }
         output::write(&self.output, page::render(&self.title, &runs, &plots).as_bytes())?;
         if !output::is_stdout(&self.output) {
-            eprintln!("Wrote {}", self.output.display());
+            say(format_args!("Wrote {}", self.output.display()));
         }
         Ok(())
     }

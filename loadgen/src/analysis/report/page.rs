@@ -4,6 +4,7 @@ use std::collections::BTreeSet;
 
 use super::plots::Plot;
 use crate::RunResult;
+use crate::analysis::group_by;
 use crate::analysis::output::{format_rate, printable};
 use crate::analysis::runs::{self, Run};
 use crate::result::Latency;
@@ -86,14 +87,16 @@ fn groups(result: &RunResult) -> Option<Vec<String>> {
     result.group.as_ref().map(|group| [group.max_lag, group.final_lag, group.rejoins].map(format_count).to_vec())
 }
 
+/// Each run's faults, then each note once, with the runs that it concerns.
 fn notes(runs: &[Run]) -> String {
-    let mut items = String::new();
-    for Run { name, result } in runs {
-        let (name, remarks) = (escape(name), runs::remarks(result));
-        if !remarks.is_empty() {
-            items += &format!("<li class=\"warning\">{name}: {remarks}</li>\n");
-        }
-        items.extend(result.notes.iter().map(|note| format!("<li>{name}: {}</li>\n", escape(note))));
+    let faults = runs.iter().map(|run| (&run.name, runs::remarks(&run.result))).filter(|(_, text)| !text.is_empty());
+    let mut items: String =
+        faults.map(|(name, text)| format!("<li class=\"warning\">{}: {text}</li>\n", escape(name))).collect();
+    let notes = runs.iter().flat_map(|run| run.result.notes.iter().map(|note| (note, run.name.as_str())));
+    for (note, holders) in group_by(notes, |(note, _)| *note) {
+        let names: Vec<_> = holders.iter().map(|(_, name)| *name).collect();
+        let scope = if names.len() == runs.len() { String::new() } else { format!(" ({})", names.join("; ")) };
+        items += &format!("<li>{}{}</li>\n", escape(note), escape(&scope));
     }
     if items.is_empty() { items } else { format!("<ul>\n{items}</ul>\n") }
 }
