@@ -29,7 +29,7 @@ pub struct RunResult {
     pub acked: u64,
     /// Records read back, summed over the readers.
     pub consumed: u64,
-    /// Acknowledged records that a reader never got.
+    /// Acknowledged records that a reader never got, or that had gone when the log was read again.
     pub lost: u64,
     pub duplicated: u64,
     pub reordered: u64,

@@ -29,6 +29,7 @@ pub fn run(args: &RunArgs, progress: Progress) -> anyhow::Result<RunResult> {
     let json_file = args.json.as_deref().filter(|_| !args.json_to_stdout());
     json_file.into_iter().chain(args.hdr_log.as_deref()).try_for_each(check_writable)?;
     signals::catch();
+    signals::check()?;
     sys::raise_open_file_limit()?;
 
     let (site, admin) = Site::prepare(args)?;

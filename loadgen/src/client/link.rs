@@ -98,7 +98,7 @@ impl Link {
             }
             self.phase = Phase::Greeting;
         }
-        if self.phase == Phase::Greeting && self.read_frame(turn.now)?.is_some() {
+        if self.phase == Phase::Greeting && self.read_all_of_frame(turn.now)?.is_some() {
             self.phase = Phase::Open;
         }
         Ok(self.is_open())
@@ -150,6 +150,16 @@ impl Link {
         Ok(Some(self.inbox.split_to(length).freeze()))
     }
 
+    /// Like [`Self::read_frame`], but reads until the frame is complete or the socket is empty.
+    pub fn read_all_of_frame(&mut self, now: u64) -> io::Result<Option<Bytes>> {
+        loop {
+            let frame = self.read_frame(now)?;
+            if frame.is_some() || !self.readable {
+                return Ok(frame);
+            }
+        }
+    }
+
     fn missing_bytes(&self) -> io::Result<usize> {
         let length = self.inbox.first_chunk().map_or(0, |prefix| u32::from_be_bytes(*prefix) as usize);
         if length > MAX_FRAME_BYTES {
@@ -159,7 +169,7 @@ impl Link {
     }
 
     fn receive(&mut self, missing: usize, now: u64) -> io::Result<()> {
-        let Some(socket) = &self.socket else { return Ok(()) };
+        let socket = self.socket.as_ref().ok_or(ErrorKind::NotConnected)?;
         if self.inbox.is_empty() {
             // Going back to the start of the buffer keeps it in the processor's cache.
             let _ = self.inbox.try_reclaim(self.inbox_capacity);

@@ -116,7 +116,8 @@ impl<'a> Producer<'a> {
 
     fn receive(&mut self, broker: usize, turn: &mut Turn) -> anyhow::Result<()> {
         if self.lanes[broker].link.open(turn)? {
-            while let Some(frame) = self.lanes[broker].link.read_frame(turn.now)? {
+            while let Some(frame) = self.lanes[broker].link.read_all_of_frame(turn.now)? {
+                turn.now = self.stage.site.clock.now();
                 let request = self.lanes[broker].in_flight.pop_front().context("a broker answered unasked")?;
                 self.settle(&request, frame, turn)?;
                 self.spare_requests.push(request);

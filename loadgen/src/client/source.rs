@@ -71,9 +71,9 @@ impl<'a> Source<'a> {
     /// Makes the records that are due, as far as the buffer and one turn allow.
     pub fn generate(&mut self, accumulator: &mut Accumulator, turn: &mut Turn) {
         let stage = self.stage;
-        let Some(timeline) = stage.timeline.get() else { return };
+        let Some(timeline) = turn.meter.timeline() else { return };
         let schedule = self.schedule.get_or_insert_with(|| {
-            Schedule::new(&stage.workload, timeline, self.producer, stage.records_per_producer, self.rng.fork())
+            Schedule::new(&stage.workload, &timeline, self.producer, stage.records_per_producer, self.rng.fork())
         });
         let is_max = stage.workload.rate == Rate::Max;
         if stage.cease.load(Relaxed) {

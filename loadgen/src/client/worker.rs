@@ -41,7 +41,7 @@ pub fn work(
     let mut meter = Meter::new(intervals);
     let mut payloads = Payloads::new(&stage.workload, stage.workload.seed.wrapping_add(thread as u64));
     let mut scratch = Vec::new();
-    let (mut timeline, mut routes_version, mut is_ready) = (None, None, false);
+    let (mut routes_version, mut is_ready) = (None, false);
     let (mut housekeeping_at, mut idle) = (0, 0);
 
     while !stage.stop.load(Relaxed) {
@@ -58,11 +58,10 @@ pub fn work(
                 stage.ready_threads.fetch_add(1, Relaxed);
             }
         }
-        if timeline.is_none()
-            && let Some(&started) = stage.timeline.get()
+        if meter.timeline().is_none()
+            && let Some(&timeline) = stage.timeline.get()
         {
-            timeline = Some(started);
-            meter.start(started);
+            meter.start(timeline);
         }
 
         for (index, client) in clients.iter_mut().enumerate() {
@@ -79,7 +78,7 @@ pub fn work(
         let before = site.clock.now();
         poller.wait(deadline, housekeeping_at, before)?;
         if deadline.is_none_or(|deadline| deadline > before)
-            && let Some(timeline) = timeline
+            && let Some(timeline) = meter.timeline()
         {
             idle += site.clock.now().min(timeline.window_end).saturating_sub(before.max(timeline.window_start));
         }

@@ -42,7 +42,21 @@ fn open(bootstrap: &str, timeout: Duration) -> Result<Cluster, ClientError> {
 }
 
 impl Admin {
+    /// Waits for a broker that is slow, but not for one that is absent.
     pub fn connect(bootstrap: &str, timeout: Duration) -> anyhow::Result<Self> {
+        let deadline = Instant::now() + timeout;
+        loop {
+            signals::check()?;
+            match Self::connect_once(bootstrap, timeout) {
+                Err(error)
+                    if matches!(error.downcast_ref(), Some(ClientError::TimedOut { .. }))
+                        && Instant::now() < deadline => {}
+                outcome => return outcome,
+            }
+        }
+    }
+
+    fn connect_once(bootstrap: &str, timeout: Duration) -> anyhow::Result<Self> {
         let mut cluster = open(bootstrap, CALL_TIMEOUT)?;
         let (produce, fetch) = cluster.with_connection(Route::Any, |connection| {
             let produce = connection.version_up_to::<ProduceRequest>(PRODUCE_VERSION)?;
@@ -57,7 +71,7 @@ impl Admin {
 
     /// More connections to the same cluster, for another thread.
     pub fn duplicate(&mut self) -> anyhow::Result<Self> {
-        self.persist(|admin| Self::connect(&admin.addresses(), admin.timeout))
+        self.persist(|admin| Self::connect_once(&admin.addresses(), admin.timeout))
     }
 
     /// A client whose every call may take the whole timeout.

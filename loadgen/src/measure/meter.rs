@@ -88,6 +88,11 @@ impl Meter {
         (self.current.start, self.current.end) = (timeline.start, timeline.interval_end(timeline.start));
     }
 
+    /// `None` until this thread has seen the clock start.
+    pub fn timeline(&self) -> Option<Timeline> {
+        self.timeline
+    }
+
     /// Hands over every interval that has ended.
     pub fn advance(&mut self, now: u64) {
         while now >= self.current.end {
