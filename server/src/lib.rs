@@ -1,5 +1,6 @@
 //! A Kafka-compatible broker that puts every acknowledged record on disk.
 
+mod api;
 mod broker;
 mod cli;
 mod commands;

@@ -91,10 +91,15 @@ impl<D: Disk> Store<D> {
         .await
     }
 
-    /// Deletes the log and its files. The caller must remember the deletion for recovery, which finishes the job.
-    pub async fn remove(&self, log: &Log) -> Result<(), StorageError> {
+    /// Takes a log out of service at once, ahead of its [`Self::remove`].
+    pub fn retire(&self, log: &Log) {
         self.logs.borrow_mut().remove(&log.id);
         self.mark_offline(log, StorageError::Closed);
+    }
+
+    /// Deletes the log and its files. The caller must remember the deletion for recovery, which finishes the job.
+    pub async fn remove(&self, log: &Log) -> Result<(), StorageError> {
+        self.retire(log);
         let idle = || {
             let inner = log.inner.borrow();
             inner.tickets.is_empty() && inner.opening == 0

@@ -1,38 +1,101 @@
-//! The shards and their connections.
+//! The shards: one pinned thread per core, each with its own partitions and connections.
+
+mod accept;
+mod connection;
+mod mailbox;
+mod partitions;
+mod shard;
+mod socket;
+mod startup;
+mod thread;
+mod upkeep;
 
 use std::net::TcpListener;
-use std::sync::Arc;
+use std::pin::pin;
+use std::sync::{Arc, mpsc};
+use std::time::{Duration, SystemTime};
 
+use anyhow::Context;
+use futures::channel::oneshot;
+use futures::future::select;
+use spool_engine::Signal;
+
+pub use self::mailbox::{Job, Mailbox};
+pub use self::partitions::{HostedTopic, Partition, storage_error};
+pub use self::shard::Shard;
+pub use self::socket::Piece;
 use crate::control::Controller;
 use crate::metadata::Image;
 use crate::settings::Settings;
 
+/// Everything acknowledged is durable already, so a stop that hangs on a disk may give up.
+const STOP_TIMEOUT: Duration = Duration::from_secs(60);
+
 pub struct Broker {
-    _listeners: Vec<(usize, TcpListener)>,
+    publisher: Publisher,
 }
 
+/// Hands new metadata to every shard.
 #[derive(Clone)]
-pub struct Publisher;
+pub struct Publisher {
+    mailboxes: Arc<[Mailbox]>,
+}
 
 impl Broker {
+    /// Recovers the data directories and starts serving. Each listener comes with its place in the settings.
     pub fn start(
-        _settings: Arc<Settings>,
-        _image: Arc<Image>,
-        _controller: Controller,
+        settings: Arc<Settings>,
+        image: Arc<Image>,
+        controller: Controller,
         listeners: Vec<(usize, TcpListener)>,
     ) -> anyhow::Result<Self> {
-        Ok(Self { _listeners: listeners })
+        let mailboxes = startup::start_shards(settings, image, controller)?;
+        mailboxes[0].post(move |shard| accept::start(shard, listeners));
+        Ok(Self { publisher: Publisher { mailboxes } })
     }
 
     pub fn publisher(&self) -> Publisher {
-        Publisher
+        self.publisher.clone()
     }
 
+    /// Closes every store, so that the next start has no journal to replay. The threads end with the process.
     pub fn stop(self) -> anyhow::Result<()> {
+        let (closed, outcomes) = mpsc::channel();
+        for mailbox in self.publisher.mailboxes.iter() {
+            let closed = closed.clone();
+            mailbox.post(move |shard| {
+                let shard = shard.clone();
+                glommio::spawn_local(async move { closed.send(shard.close().await).ok() }).detach();
+            });
+        }
+        for _ in self.publisher.mailboxes.iter() {
+            outcomes.recv_timeout(STOP_TIMEOUT).context("a disk did not finish its writes in time")??;
+        }
         Ok(())
     }
 }
 
 impl Publisher {
-    pub async fn publish(&self, _image: Arc<Image>) {}
+    /// Completes when every shard uses `image`.
+    pub async fn publish(&self, image: Arc<Image>) {
+        let applied = self.mailboxes.iter().map(|mailbox| {
+            let (image, (done, applied)) = (image.clone(), oneshot::channel());
+            mailbox.post(move |shard| {
+                shard.apply_image(image);
+                done.send(()).ok();
+            });
+            applied
+        });
+        futures::future::join_all(applied).await;
+    }
+}
+
+/// Waits for the signal, but no longer than `time`.
+pub async fn sleep_or(signal: &Signal, time: Duration) {
+    select(signal.wait(), pin!(glommio::timer::sleep(time))).await;
+}
+
+/// Milliseconds since the Unix epoch.
+pub fn unix_ms() -> i64 {
+    SystemTime::UNIX_EPOCH.elapsed().map_or(0, |time| time.as_millis() as i64)
 }

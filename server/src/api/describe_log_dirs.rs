@@ -1,0 +1,66 @@
+//! DescribeLogDirs: each data directory's space, and the size of each partition in it.
+
+use std::collections::{BTreeMap, HashSet};
+use std::ffi::CString;
+use std::mem::MaybeUninit;
+use std::ops::RangeInclusive;
+use std::os::unix::ffi::OsStrExt;
+use std::path::Path;
+use std::rc::Rc;
+
+use futures::future::join_all;
+use kafka_protocol::messages::describe_log_dirs_response::{
+    DescribeLogDirsPartition, DescribeLogDirsResult, DescribeLogDirsTopic,
+};
+use kafka_protocol::messages::{DescribeLogDirsRequest, DescribeLogDirsResponse};
+use spool_engine::PartitionId;
+use spool_wire::text;
+
+use super::Context;
+use crate::broker::Shard;
+
+pub(super) const VERSIONS: RangeInclusive<i16> = 1..=4;
+
+pub(super) async fn handle(cx: &Context, request: DescribeLogDirsRequest) -> DescribeLogDirsResponse {
+    let wanted: Option<HashSet<_>> = request.topics.as_ref().map(|topics| {
+        topics.iter().flat_map(|topic| topic.partitions.iter().map(|&number| (topic.topic.as_str(), number))).collect()
+    });
+    let (image, shards) = (cx.image(), join_all(cx.shard.ids().map(|id| cx.shard.call(id, sizes))).await);
+    let describe = |(nth, path): (usize, &std::path::PathBuf)| {
+        let mut topics = BTreeMap::<&str, BTreeMap<i32, u64>>::new();
+        for &(id, bytes) in shards.iter().flat_map(|directories| &directories[nth]) {
+            if let Some(topic) = image.topic_by_id(id.topic)
+                && wanted.as_ref().is_none_or(|wanted| wanted.contains(&(topic.name.as_str(), id.partition)))
+            {
+                topics.entry(&topic.name).or_default().insert(id.partition, bytes);
+            }
+        }
+        let (total, usable) = space(path).unwrap_or((-1, -1));
+        DescribeLogDirsResult::default()
+            .with_log_dir(text(&std::path::absolute(path).as_ref().unwrap_or(path).to_string_lossy()))
+            .with_topics(topics.into_iter().map(describe_topic).collect())
+            .with_total_bytes(total)
+            .with_usable_bytes(usable)
+    };
+    DescribeLogDirsResponse::default().with_results(cx.settings().log_dirs.iter().enumerate().map(describe).collect())
+}
+
+/// By data directory.
+async fn sizes(shard: Rc<Shard>) -> Vec<Vec<(PartitionId, u64)>> {
+    shard.stores.iter().map(|store| store.logs().iter().map(|log| (log.id(), log.size_bytes())).collect()).collect()
+}
+
+fn describe_topic((name, partitions): (&str, BTreeMap<i32, u64>)) -> DescribeLogDirsTopic {
+    let partitions = partitions.into_iter().map(|(number, bytes)| {
+        DescribeLogDirsPartition::default().with_partition_index(number).with_partition_size(bytes as i64)
+    });
+    DescribeLogDirsTopic::default().with_name(text(name)).with_partitions(partitions.collect())
+}
+
+/// The file system's total and usable bytes.
+fn space(path: &Path) -> Option<(i64, i64)> {
+    let (path, mut about) = (CString::new(path.as_os_str().as_bytes()).ok()?, MaybeUninit::<libc::statvfs>::uninit());
+    // SAFETY: the path ends in a NUL, and `about` is read only if the call has filled it.
+    let about = unsafe { (libc::statvfs(path.as_ptr(), about.as_mut_ptr()) == 0).then(|| about.assume_init()) }?;
+    Some(((about.f_blocks * about.f_frsize) as i64, (about.f_bavail * about.f_frsize) as i64))
+}

@@ -1,0 +1,44 @@
+//! DescribeProducers: the idempotent producers that a partition remembers.
+
+use std::ops::RangeInclusive;
+
+use kafka_protocol::messages::describe_producers_response::{PartitionResponse, ProducerState, TopicResponse};
+use kafka_protocol::messages::{DescribeProducersRequest, DescribeProducersResponse};
+use spool_engine::ProducerSummary;
+
+use super::each_partition::each_partition;
+use super::{Context, code_of};
+
+pub(super) const VERSIONS: RangeInclusive<i16> = 0..=0;
+
+pub(super) async fn handle(cx: &Context, mut request: DescribeProducersRequest) -> DescribeProducersResponse {
+    // An answer can be far larger than its question, so repeats are dropped.
+    let mut seen = std::collections::HashSet::new();
+    for topic in &mut request.topics {
+        topic.partition_indexes.retain(|&partition| seen.insert((topic.name.clone(), partition)));
+    }
+    let queries = request.topics.iter();
+    let queries =
+        queries.flat_map(|topic| topic.partition_indexes.iter().map(|&number| (topic.name.as_str(), number, ())));
+    let mut outcomes = each_partition(cx, queries, |partition, ()| async move { Ok(partition.log.producers()) }).await;
+    let topics = request.topics.iter().map(|topic| {
+        let partitions = topic.partition_indexes.iter().zip(&mut outcomes).map(|(&number, producers)| {
+            PartitionResponse::default()
+                .with_partition_index(number)
+                .with_error_code(code_of(&producers))
+                .with_active_producers(producers.iter().flatten().map(describe).collect())
+        });
+        TopicResponse::default().with_name(topic.name.clone()).with_partitions(partitions.collect())
+    });
+    DescribeProducersResponse::default().with_topics(topics.collect())
+}
+
+fn describe(producer: &ProducerSummary) -> ProducerState {
+    ProducerState::default()
+        .with_producer_id(producer.id.into())
+        .with_producer_epoch(producer.epoch.into())
+        .with_last_sequence(producer.last_sequence)
+        .with_last_timestamp(producer.last_timestamp)
+        .with_coordinator_epoch(-1)
+        .with_current_txn_start_offset(-1)
+}

@@ -1,0 +1,260 @@
+//! The partitions that a consumer follows (KIP-227). A fetch without a session gets one for its own duration.
+//!
+//! Only partitions that the client or a commit has touched are looked at, so idle ones cost nothing.
+
+use std::collections::VecDeque;
+use std::sync::Arc;
+
+use kafka_protocol::ResponseError;
+use kafka_protocol::messages::FetchRequest;
+use rustc_hash::FxHashMap;
+use spool_engine::{Bounds, Offset, Signal};
+use uuid::Uuid;
+
+use super::encode::Answer;
+use super::read::{Batches, Cursor, Fetched, Read, read_all};
+use super::wake::Changes;
+use super::{Context, FIRST_WITH_TOPIC_IDS};
+use crate::broker::Job;
+use crate::metadata::{Image, Topic};
+
+/// Partitions that one session may ever name. Past it the client starts afresh.
+const MAX_SLOTS: usize = spool_wire::MAX_REQUEST_ELEMENTS;
+
+/// A topic as the client names it: by one of the two, with the other empty.
+#[derive(Clone, PartialEq, Eq, Hash)]
+pub(super) struct TopicKey {
+    pub name: Box<str>,
+    pub id: Uuid,
+}
+
+/// One partition. Its place in the session's list is the token by which its log reports changes.
+struct Slot {
+    topic: u32,
+    partition: i32,
+    /// `None` once the client has forgotten it.
+    cursor: Option<Cursor>,
+    is_ready: bool,
+    is_visited: bool,
+    latest: Result<Bounds, ResponseError>,
+    reported: Option<Bounds>,
+    batches: Batches,
+}
+
+pub(in crate::api) struct Session {
+    /// Zero if it lasts for one fetch only.
+    id: i32,
+    next_epoch: i32,
+    uses_topic_ids: bool,
+    /// Each with what `image` knows of it.
+    topics: Vec<(TopicKey, Option<Arc<Topic>>)>,
+    topic_numbers: std::collections::HashMap<TopicKey, u32>,
+    image: Arc<Image>,
+    slots: Vec<Slot>,
+    tokens: FxHashMap<(u32, i32), u32>,
+    followed: usize,
+    /// The slots that may have records, those that have waited longest first.
+    ready: VecDeque<u32>,
+    /// The slots that were read for the current request.
+    visited: Vec<u32>,
+    changes: Changes,
+}
+
+pub(super) struct Found {
+    pub bytes: usize,
+    pub has_error: bool,
+}
+
+pub(super) struct TooLarge;
+
+impl Session {
+    pub(super) fn new(cx: &Context, wants_to_last: bool) -> Self {
+        let (sessions, settings) = (&cx.shard.api.fetches.sessions, cx.settings());
+        let limit = settings.max_incremental_fetch_session_cache_slots.div_ceil(settings.cores.len());
+        let lasts = wants_to_last && sessions.get() < limit;
+        sessions.update(|count| count + usize::from(lasts));
+        Self {
+            id: if lasts { fastrand::i32(1..) } else { 0 },
+            next_epoch: 1,
+            uses_topic_ids: cx.version >= FIRST_WITH_TOPIC_IDS,
+            topics: Vec::new(),
+            topic_numbers: Default::default(),
+            image: cx.image(),
+            slots: Vec::new(),
+            tokens: FxHashMap::default(),
+            followed: 0,
+            ready: VecDeque::new(),
+            visited: Vec::new(),
+            changes: Changes::new(&cx.shard),
+        }
+    }
+
+    pub(super) fn id(&self) -> i32 {
+        self.id
+    }
+
+    pub(super) fn is_empty(&self) -> bool {
+        self.followed == 0
+    }
+
+    pub(super) fn signal(&self) -> &Signal {
+        &self.changes.signal
+    }
+
+    /// Admits the session's next request.
+    pub(super) fn advance(&mut self, cx: &Context, epoch: i32) -> Result<(), ResponseError> {
+        if epoch != self.next_epoch {
+            return Err(ResponseError::InvalidFetchSessionEpoch);
+        } else if self.uses_topic_ids != (cx.version >= FIRST_WITH_TOPIC_IDS) {
+            return Err(ResponseError::FetchSessionTopicIdError);
+        }
+        self.next_epoch = epoch.checked_add(1).unwrap_or(1);
+        Ok(())
+    }
+
+    /// Takes in the partitions that the request adds, moves or forgets.
+    pub(super) fn update(&mut self, request: &FetchRequest) -> Result<(), TooLarge> {
+        for topic in request.topics.iter().filter(|topic| !topic.partitions.is_empty()) {
+            let number = self.topic_number(TopicKey { name: topic.topic.as_str().into(), id: topic.topic_id });
+            for wanted in &topic.partitions {
+                let token = self.token(number, wanted.partition)?;
+                let cursor = Cursor {
+                    offset: Offset(wanted.fetch_offset),
+                    max_bytes: wanted.partition_max_bytes.max(0) as u32,
+                    leader_epoch: wanted.current_leader_epoch,
+                };
+                self.followed += usize::from(self.slots[token as usize].cursor.replace(cursor).is_none());
+                make_ready(&mut self.slots, &mut self.ready, token);
+            }
+        }
+        for topic in &request.forgotten_topics_data {
+            let key = TopicKey { name: topic.topic.as_str().into(), id: topic.topic_id };
+            let Some(&number) = self.topic_numbers.get(&key) else { continue };
+            for &token in topic.partitions.iter().filter_map(|&partition| self.tokens.get(&(number, partition))) {
+                let slot = &mut self.slots[token as usize];
+                self.followed -= usize::from(slot.cursor.take().is_some());
+                slot.reported = None;
+            }
+        }
+        Ok(())
+    }
+
+    fn topic_number(&mut self, key: TopicKey) -> u32 {
+        *self.topic_numbers.entry(key).or_insert_with_key(|key| {
+            self.topics.push((key.clone(), resolve(&self.image, key)));
+            self.topics.len() as u32 - 1
+        })
+    }
+
+    fn token(&mut self, topic: u32, partition: i32) -> Result<u32, TooLarge> {
+        let token = *self.tokens.entry((topic, partition)).or_insert_with(|| {
+            self.slots.push(Slot {
+                topic,
+                partition,
+                cursor: None,
+                is_ready: false,
+                is_visited: false,
+                latest: Err(ResponseError::UnknownServerError),
+                reported: None,
+                batches: Batches::default(),
+            });
+            self.slots.len() as u32 - 1
+        });
+        if self.slots.len() > MAX_SLOTS { Err(TooLarge) } else { Ok(token) }
+    }
+
+    /// Takes note of the partitions that have changed, and returns whether there were any.
+    pub(super) fn collect_changes(&mut self) -> bool {
+        self.changes.take().map(|token| make_ready(&mut self.slots, &mut self.ready, token)).count() > 0
+    }
+
+    /// Reads every partition that may have records. What it finds replaces the previous read.
+    pub(super) async fn read(&mut self, cx: &Context, max_bytes: usize) -> Found {
+        self.collect_changes();
+        let (tokens, jobs) = self.plan(cx);
+        let watcher = self.changes.watcher();
+        let results = cx.shard.scatter(jobs, move |shard, reads| read_all(shard, reads, max_bytes, watcher)).await;
+
+        let (mut found, mut served) = (Found { bytes: 0, has_error: false }, Vec::new());
+        for (token, Fetched { bounds, batches, watched }) in tokens.into_iter().zip(results) {
+            let slot = &mut self.slots[token as usize];
+            // Each shard read as if it were alone, and the limits hold for all together.
+            let room =
+                max_bytes.saturating_sub(found.bytes).min(slot.cursor.map_or(0, |cursor| cursor.max_bytes as usize));
+            slot.batches = if found.bytes == 0 || batches.bytes <= room { batches } else { Batches::default() };
+            (slot.latest, slot.is_ready) = (bounds, !watched);
+            found.bytes += slot.batches.bytes;
+            found.has_error |= bounds.is_err();
+            if !std::mem::replace(&mut slot.is_visited, true) {
+                self.visited.push(token);
+            }
+            if slot.batches.bytes > 0 {
+                served.push(token);
+            } else if slot.is_ready {
+                self.ready.push_back(token);
+            }
+        }
+        self.ready.extend(served);
+        found
+    }
+
+    fn plan(&mut self, cx: &Context) -> (Vec<u32>, Vec<Job<Read, Fetched>>) {
+        let image = cx.image();
+        if !Arc::ptr_eq(&image, &self.image) {
+            self.topics.iter_mut().for_each(|(key, topic)| *topic = resolve(&image, key));
+            self.image = image;
+        }
+        let (mut tokens, mut jobs) = (Vec::with_capacity(self.ready.len()), Vec::with_capacity(self.ready.len()));
+        for token in self.ready.drain(..) {
+            let slot = &mut self.slots[token as usize];
+            slot.is_ready = false;
+            let Some(cursor) = slot.cursor else { continue };
+            let topic = self.topics[slot.topic as usize].1.as_ref();
+            tokens.push(token);
+            jobs.push(match cx.shard.route(topic, slot.partition) {
+                Ok((owner, id)) => Job::At(owner, Read { id, cursor, token }),
+                Err(_) if topic.is_none() && self.uses_topic_ids => {
+                    Job::Done(Fetched::failed(ResponseError::UnknownTopicId))
+                }
+                Err(error) => Job::Done(Fetched::failed(error)),
+            });
+        }
+        (tokens, jobs)
+    }
+
+    /// Ends the request. A full fetch hears of every partition, and an incremental one only of news.
+    pub(super) fn report(&mut self, is_full: bool) -> Vec<Answer<'_>> {
+        let mut answers = Vec::with_capacity(self.visited.len());
+        for token in self.visited.drain(..) {
+            let slot = &mut self.slots[token as usize];
+            slot.is_visited = false;
+            let (batches, bounds) = (std::mem::take(&mut slot.batches), slot.latest);
+            let known = std::mem::replace(&mut slot.reported, bounds.ok());
+            if is_full || batches.bytes > 0 || known.is_none() || known != bounds.ok() {
+                answers.push(Answer {
+                    topic: &self.topics[slot.topic as usize].0,
+                    partition: slot.partition,
+                    bounds,
+                    batches,
+                });
+            }
+        }
+        answers
+    }
+}
+
+impl Drop for Session {
+    fn drop(&mut self) {
+        self.changes.shard.api.fetches.sessions.update(|count| count - usize::from(self.id != 0));
+    }
+}
+
+fn make_ready(slots: &mut [Slot], ready: &mut VecDeque<u32>, token: u32) {
+    if !std::mem::replace(&mut slots[token as usize].is_ready, true) {
+        ready.push_back(token);
+    }
+}
+
+fn resolve(image: &Image, key: &TopicKey) -> Option<Arc<Topic>> {
+    image.topic_by_id(key.id).or_else(|| image.topic(&key.name)).cloned()
+}

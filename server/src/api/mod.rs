@@ -1,0 +1,199 @@
+//! Kafka's APIs: one file each, and the table that leads to them.
+
+mod admin;
+mod alter_configs;
+mod api_versions;
+mod config_resource;
+mod create_partitions;
+mod create_topics;
+mod delete_records;
+mod delete_topics;
+mod describe_cluster;
+mod describe_configs;
+mod describe_log_dirs;
+mod describe_producers;
+mod describe_topic_partitions;
+mod each_partition;
+mod elect_leaders;
+mod fetch;
+mod incremental_alter_configs;
+mod init_producer_id;
+mod list_config_resources;
+mod list_offsets;
+mod list_partition_reassignments;
+mod metadata;
+mod offset_for_leader_epoch;
+mod produce;
+
+use std::net::SocketAddr;
+use std::ops::RangeInclusive;
+use std::rc::Rc;
+use std::sync::Arc;
+
+use anyhow::{Result, bail};
+use futures::FutureExt;
+use futures::future::{LocalBoxFuture, ready};
+use kafka_protocol::ResponseError;
+use kafka_protocol::messages::ApiKey;
+use kafka_protocol::protocol::{Encodable, HeaderVersion, Request, StrBytes};
+use spool_wire::{RequestHead, decode_request, encode_response};
+
+use crate::broker::{Piece, Shard};
+use crate::control::Controller;
+use crate::metadata::Image;
+use crate::settings::{Listener, Settings};
+
+/// Lists the APIs whose module has `VERSIONS` and `async fn handle(&Context, Request) -> Response`.
+macro_rules! plain_apis {
+    ($($key:ident => $module:ident,)*) => {
+        const PLAIN_APIS: &[(ApiKey, RangeInclusive<i16>)] = &[$((ApiKey::$key, $module::VERSIONS),)*];
+
+        async fn dispatch_plain(cx: &Context, key: ApiKey, head: RequestHead) -> Result<Reply> {
+            match key {
+                $(ApiKey::$key => answer(cx, head, $module::handle).boxed_local().await,)*
+                _ => unreachable!("{key:?} is not in the table"),
+            }
+        }
+    };
+}
+
+plain_apis! {
+    AlterConfigs => alter_configs,
+    ApiVersions => api_versions,
+    CreatePartitions => create_partitions,
+    CreateTopics => create_topics,
+    DeleteRecords => delete_records,
+    DeleteTopics => delete_topics,
+    DescribeCluster => describe_cluster,
+    DescribeConfigs => describe_configs,
+    DescribeLogDirs => describe_log_dirs,
+    DescribeProducers => describe_producers,
+    DescribeTopicPartitions => describe_topic_partitions,
+    ElectLeaders => elect_leaders,
+    IncrementalAlterConfigs => incremental_alter_configs,
+    InitProducerId => init_producer_id,
+    ListConfigResources => list_config_resources,
+    ListOffsets => list_offsets,
+    ListPartitionReassignments => list_partition_reassignments,
+    Metadata => metadata,
+    OffsetForLeaderEpoch => offset_for_leader_epoch,
+}
+
+/// Every API that the broker serves, with its versions.
+fn apis() -> impl Iterator<Item = (ApiKey, RangeInclusive<i16>)> {
+    [(ApiKey::Produce, produce::VERSIONS), (ApiKey::Fetch, fetch::VERSIONS)]
+        .into_iter()
+        .chain(PLAIN_APIS.iter().cloned())
+}
+
+/// The most that one batch may unpack to.
+const MAX_UNPACKED_BYTES: usize = 128 << 20;
+
+/// The bytes that answer a request, once they are known. An error closes the connection.
+pub type Reply = LocalBoxFuture<'static, Result<Vec<Piece>>>;
+
+/// What the handlers of one shard remember between requests.
+#[derive(Default)]
+pub struct ApiState {
+    fetches: fetch::Fetches,
+    producer_ids: init_producer_id::ProducerIds,
+}
+
+/// What the handlers remember of one connection.
+pub struct Client {
+    peer: SocketAddr,
+    listener: usize,
+    fetch_session: Option<fetch::Session>,
+}
+
+impl Client {
+    pub fn new(peer: SocketAddr, listener: usize) -> Self {
+        Self { peer, listener, fetch_session: None }
+    }
+}
+
+/// The surroundings of one request.
+pub struct Context {
+    pub shard: Rc<Shard>,
+    pub version: i16,
+    pub peer: SocketAddr,
+    listener: usize,
+    correlation_id: i32,
+    client_id: Option<StrBytes>,
+}
+
+impl Context {
+    pub fn client_id(&self) -> &str {
+        self.client_id.as_deref().unwrap_or_default()
+    }
+
+    pub fn image(&self) -> Arc<Image> {
+        self.shard.image()
+    }
+
+    pub fn settings(&self) -> &Settings {
+        &self.shard.settings
+    }
+
+    pub fn controller(&self) -> &Controller {
+        &self.shard.controller
+    }
+
+    /// The listener that the request came in on.
+    pub fn listener(&self) -> &Listener {
+        &self.settings().listeners[self.listener]
+    }
+}
+
+/// Whether the request may start while earlier ones of its connection wait for the disk.
+pub fn may_overlap(head: &RequestHead) -> bool {
+    head.api_key == ApiKey::Produce as i16
+}
+
+/// Handles a request as far as its order matters. An error closes the connection, as Kafka does.
+pub async fn dispatch(shard: &Rc<Shard>, client: &mut Client, mut head: RequestHead) -> Result<Reply> {
+    let Some((key, versions)) = apis().find(|(key, _)| *key as i16 == head.api_key) else {
+        bail!("API {} is not supported", head.api_key);
+    };
+    if !versions.contains(&head.version) {
+        if key == ApiKey::ApiVersions {
+            return reply_now(head.correlation_id, 0, &api_versions::unsupported_version());
+        }
+        bail!("{key:?} version {} is not supported, only {} to {}", head.version, versions.start(), versions.end());
+    }
+    let cx = Context {
+        shard: shard.clone(),
+        version: head.version,
+        peer: client.peer,
+        listener: client.listener,
+        correlation_id: head.correlation_id,
+        client_id: head.client_id.take(),
+    };
+    match key {
+        ApiKey::Produce => Ok(produce::start(&cx, decode_request(head.body, cx.version)?).await),
+        ApiKey::Fetch => {
+            let pieces = fetch::handle(&cx, &mut client.fetch_session, decode_request(head.body, cx.version)?).await;
+            Ok(ready(Ok(pieces)).boxed_local())
+        }
+        _ => dispatch_plain(&cx, key, head).await,
+    }
+}
+
+async fn answer<R: Request>(
+    cx: &Context,
+    head: RequestHead,
+    handle: impl AsyncFnOnce(&Context, R) -> R::Response,
+) -> Result<Reply> {
+    let response = handle(cx, decode_request(head.body, cx.version)?).await;
+    reply_now(cx.correlation_id, cx.version, &response)
+}
+
+fn reply_now(correlation_id: i32, version: i16, response: &(impl Encodable + HeaderVersion)) -> Result<Reply> {
+    let frame = encode_response(correlation_id, version, response)?;
+    Ok(ready(Ok(vec![Piece::Memory(frame)])).boxed_local())
+}
+
+/// The wire's code for an outcome.
+fn code_of<T>(outcome: &Result<T, ResponseError>) -> i16 {
+    outcome.as_ref().err().map_or(0, ResponseError::code)
+}

@@ -1,0 +1,237 @@
+//! Produce: the connection's shard checks each batch, and the partition's shard appends it.
+
+use std::ops::RangeInclusive;
+use std::rc::Rc;
+
+use anyhow::bail;
+use bytes::Bytes;
+use futures::FutureExt;
+use kafka_protocol::ResponseError;
+use kafka_protocol::messages::produce_request::PartitionProduceData;
+use kafka_protocol::messages::produce_response::{PartitionProduceResponse, TopicProduceResponse};
+use kafka_protocol::messages::{ProduceRequest, ProduceResponse, TopicName};
+use spool_engine::{Append, AppendError, Appended, Offset, PartitionId};
+use spool_records::{Batch, BatchError, Codec};
+use spool_wire::{encode_response, text};
+
+use super::{Context, MAX_UNPACKED_BYTES, Reply};
+use crate::broker::{HostedTopic, Job, Piece, Shard, storage_error, unix_ms};
+use crate::metadata::{TopicConfig, is_internal_topic};
+
+pub(super) const VERSIONS: RangeInclusive<i16> = 3..=13;
+
+const FIRST_WITH_STORAGE_ERROR: i16 = 4;
+const FIRST_WITH_ZSTD: i16 = 7;
+const FIRST_WITH_TOPIC_IDS: i16 = 13;
+
+struct Write {
+    id: PartitionId,
+    batch: Bytes,
+    stamped_by_broker: bool,
+}
+
+struct Stored {
+    base: Offset,
+    log_start: Offset,
+    append_time_ms: i64,
+}
+
+struct Refusal(ResponseError, Option<String>);
+
+impl From<ResponseError> for Refusal {
+    fn from(error: ResponseError) -> Self {
+        Self(error, None)
+    }
+}
+
+impl From<BatchError> for Refusal {
+    fn from(error: BatchError) -> Self {
+        let code = match error {
+            BatchError::CrcMismatch | BatchError::BadCompression => ResponseError::CorruptMessage,
+            BatchError::TooLarge => ResponseError::MessageTooLarge,
+            BatchError::Truncated
+            | BatchError::UnsupportedMagic(_)
+            | BatchError::UnknownCodec(_)
+            | BatchError::InvalidRecords(_) => ResponseError::InvalidRecord,
+        };
+        Self(code, Some(error.to_string()))
+    }
+}
+
+impl From<AppendError> for Refusal {
+    fn from(error: AppendError) -> Self {
+        let code = match &error {
+            AppendError::OutOfOrderSequence { .. } => ResponseError::OutOfOrderSequenceNumber,
+            AppendError::StaleProducerEpoch { .. } => ResponseError::InvalidProducerEpoch,
+            AppendError::OffsetBeforeEnd { .. } => ResponseError::InvalidRecord,
+            AppendError::DiskFull => ResponseError::KafkaStorageError,
+            AppendError::Truncating => ResponseError::NotLeaderOrFollower,
+            // The cause names our paths, which are for the operator's log.
+            AppendError::Offline(cause) => return storage_error(cause).into(),
+        };
+        Self(code, Some(error.to_string()))
+    }
+}
+
+/// Appends the request's batches. Their order is fixed on return, and the reply completes when they are durable.
+pub(super) async fn start(cx: &Context, request: ProduceRequest) -> Reply {
+    let (image, hosted, now_ms) = (cx.image(), cx.shard.hosted(), unix_ms());
+    let (mut topics, mut scratch) = (Vec::new(), Vec::new());
+    let mut jobs = Vec::with_capacity(request.topic_data.iter().map(|topic| topic.partition_data.len()).sum());
+    for data in request.topic_data {
+        let topic = match cx.version {
+            FIRST_WITH_TOPIC_IDS.. => hosted.topic(data.topic_id).ok_or(ResponseError::UnknownTopicId),
+            _ => (image.topic(&data.name).and_then(|topic| hosted.topic(topic.id)))
+                .ok_or(ResponseError::UnknownTopicOrPartition),
+        };
+        let topic = topic.and_then(|topic| match request.acks {
+            -1..=1 if is_internal_topic(&topic.topic.name) => Err(ResponseError::InvalidTopicException),
+            -1..=1 => Ok(topic),
+            _ => Err(ResponseError::InvalidRequiredAcks),
+        });
+        let numbers: Vec<_> = data.partition_data.iter().map(|partition| partition.index).collect();
+        // The name is copied, so that the frame is freed while the reply waits.
+        topics.push((text::<TopicName>(&data.name), data.topic_id, numbers));
+        for partition in data.partition_data {
+            let job = topic.map_err(Refusal::from).and_then(|topic| admit(cx, topic, partition, now_ms, &mut scratch));
+            jobs.push(job.unwrap_or_else(|refusal| Job::Done(Err(refusal))));
+            // Only unpacking can take long, and only that uses the scratch space.
+            if scratch.capacity() > 0 {
+                glommio::yield_if_needed().await;
+            }
+        }
+    }
+
+    let outcomes = cx.shard.scatter(jobs, append);
+    let (acks, version, correlation_id) = (request.acks, cx.version, cx.correlation_id);
+    let reply = async move {
+        let mut outcomes = outcomes.await.into_iter();
+        if acks == 0 {
+            // Losing its connection is the only way in which such a producer can learn of trouble.
+            return match outcomes.find_map(Result::err) {
+                Some(Refusal(error, _)) => bail!("a write with acks=0 was refused: {error}"),
+                None => Ok(Vec::new()),
+            };
+        }
+        let topics = topics.into_iter().map(|(name, id, numbers)| {
+            let partitions = numbers.into_iter().zip(&mut outcomes).map(|(n, outcome)| describe(n, outcome, version));
+            TopicProduceResponse::default()
+                .with_name(name)
+                .with_topic_id(id)
+                .with_partition_responses(partitions.collect())
+        });
+        let response = ProduceResponse::default().with_responses(topics.collect());
+        Ok(vec![Piece::Memory(encode_response(correlation_id, version, &response)?)])
+    };
+    reply.boxed_local()
+}
+
+fn admit(
+    cx: &Context,
+    topic: &HostedTopic,
+    data: PartitionProduceData,
+    now_ms: i64,
+    scratch: &mut Vec<u8>,
+) -> Result<Job<Write, Result<Stored, Refusal>>, Refusal> {
+    let (owner, id) = cx.shard.route(Some(&topic.topic), data.index)?;
+    let (mut batch, stamped_by_broker) = (data.records.unwrap_or_default(), topic.config.log_append_time);
+    if let Some(max_timestamp) = check(&batch, &topic.config, cx.version, now_ms, scratch)? {
+        let mut copy = batch.to_vec();
+        spool_records::set_max_timestamp(&mut copy, max_timestamp, stamped_by_broker);
+        batch = copy.into();
+    }
+    Ok(Job::At(owner, Write { id, batch, stamped_by_broker }))
+}
+
+/// Checks every byte of a batch. Returns the greatest timestamp that its header should have, if it has another.
+fn check(
+    bytes: &[u8],
+    config: &TopicConfig,
+    version: i16,
+    now_ms: i64,
+    scratch: &mut Vec<u8>,
+) -> Result<Option<i64>, Refusal> {
+    let refuse = |error, reason: &str| Err(Refusal(error, Some(reason.to_owned())));
+    let invalid = |reason| refuse(ResponseError::InvalidRecord, reason);
+    let batch = Batch::parse(bytes)?;
+    let header = batch.header();
+    if header.total_bytes() != bytes.len() {
+        return invalid("a request holds exactly one batch for each partition");
+    } else if header.codec() == Codec::Zstd && version < FIRST_WITH_ZSTD {
+        return Err(ResponseError::UnsupportedCompressionType.into());
+    } else if bytes.len() > config.max_message_bytes {
+        let reason =
+            format!("the batch has {} bytes, and max.message.bytes is {}", bytes.len(), config.max_message_bytes);
+        return refuse(ResponseError::MessageTooLarge, &reason);
+    } else if bytes.len() as u64 > config.segment_bytes {
+        return refuse(ResponseError::RecordListTooLarge, "the batch is larger than segment.bytes");
+    }
+    let records = batch.validate(scratch, MAX_UNPACKED_BYTES)?;
+    if header.base_offset() != 0 {
+        invalid("a producer's batch must have base offset 0")
+    } else if header.is_control() || header.delete_horizon().is_some() {
+        invalid("only the broker may write control batches and delete horizons")
+    } else if header.is_transactional() {
+        refuse(ResponseError::InvalidTxnState, "this broker has no transactions")
+    } else if header.producer_id() >= 0 && (header.base_sequence() < 0 || header.producer_epoch() < 0) {
+        invalid("a batch with a producer id needs an epoch and a sequence number")
+    } else if config.compact && records.has_null_key {
+        invalid("a compacted topic needs a key in every record")
+    } else if config.log_append_time {
+        Ok(Some(now_ms))
+    } else if header.is_log_append_time() {
+        refuse(ResponseError::InvalidTimestamp, "only the broker may mark a batch as LogAppendTime")
+    } else if records.max_timestamp.saturating_sub(now_ms) > config.timestamp_after_max_ms {
+        refuse(ResponseError::InvalidTimestamp, "a timestamp is further ahead than message.timestamp.after.max.ms")
+    } else if records.min_timestamp != -1
+        && now_ms.saturating_sub(records.min_timestamp) > config.timestamp_before_max_ms
+    {
+        refuse(ResponseError::InvalidTimestamp, "a timestamp is further back than message.timestamp.before.max.ms")
+    } else {
+        Ok(Some(records.max_timestamp).filter(|&found| found != header.max_timestamp()))
+    }
+}
+
+/// Runs on the owner, which appends at once. Only the wait for the disk is left to the future.
+fn append(shard: Rc<Shard>, writes: Vec<Write>) -> impl Future<Output = Vec<Result<Stored, Refusal>>> {
+    let (hosted, now_ms) = (shard.hosted(), unix_ms());
+    let append = |write: Write| {
+        let partition = hosted.partition(write.id)?;
+        let append = Append { leader_epoch: partition.leader_epoch, now_ms };
+        let appended = partition.store.append(&partition.log, &Batch::parse(&write.batch)?, append)?;
+        Ok((partition.clone(), appended, write.stamped_by_broker))
+    };
+    let appended: Vec<Result<_, Refusal>> = writes.into_iter().map(append).collect();
+    async move {
+        let mut outcomes = Vec::with_capacity(appended.len());
+        for appended in appended {
+            outcomes.push(match appended {
+                Err(refusal) => Err(refusal),
+                Ok((partition, Appended { base, end, max_timestamp }, stamped_by_broker)) => {
+                    let durable = partition.store.durable(&partition.log, end).await;
+                    durable.map_err(|error| storage_error(&error).into()).map(|()| Stored {
+                        base,
+                        log_start: partition.log.bounds().map_or(Offset(-1), |bounds| bounds.start),
+                        append_time_ms: if stamped_by_broker { max_timestamp } else { -1 },
+                    })
+                }
+            });
+        }
+        outcomes
+    }
+}
+
+fn describe(partition: i32, outcome: Result<Stored, Refusal>, version: i16) -> PartitionProduceResponse {
+    let response = PartitionProduceResponse::default().with_index(partition);
+    match outcome {
+        Ok(stored) => response
+            .with_base_offset(stored.base.0)
+            .with_log_append_time_ms(stored.append_time_ms)
+            .with_log_start_offset(stored.log_start.0),
+        Err(Refusal(error, reason)) => {
+            let unknown_to_client = error == ResponseError::KafkaStorageError && version < FIRST_WITH_STORAGE_ERROR;
+            let error = if unknown_to_client { ResponseError::NotLeaderOrFollower } else { error };
+            response.with_error_code(error.code()).with_base_offset(-1).with_error_message(reason.as_deref().map(text))
+        }
+    }
+}

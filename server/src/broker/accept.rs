@@ -1,0 +1,50 @@
+//! Accepts connections, and gives each to the shard that has the fewest.
+
+use std::net::TcpListener;
+use std::os::fd::{FromRawFd, IntoRawFd};
+use std::rc::Rc;
+use std::sync::Arc;
+use std::time::Duration;
+
+use super::{Shard, connection};
+
+const RETRY_PAUSE: Duration = Duration::from_millis(100);
+
+/// Held by a connection for its life. Each shard has one `Arc`, whose count is the shard's load.
+pub(super) type Seat = Arc<()>;
+
+pub(super) fn start(shard: &Rc<Shard>, listeners: Vec<(usize, TcpListener)>) {
+    let seats: Rc<[Seat]> = shard.ids().map(|_| Seat::default()).collect();
+    for (nth, listener) in listeners {
+        // SAFETY: the descriptor is a listening socket, whose only owner has just given it up.
+        let listener = unsafe { glommio::net::TcpListener::from_raw_fd(listener.into_raw_fd()) };
+        glommio::spawn_local(accept(shard.clone(), nth, listener, seats.clone())).detach();
+    }
+}
+
+async fn accept(shard: Rc<Shard>, nth: usize, listener: glommio::net::TcpListener, seats: Rc<[Seat]>) {
+    let load = |seat: &Seat| Arc::strong_count(seat) - 1;
+    let mut failing = false;
+    loop {
+        match listener.shared_accept().await {
+            Ok(stream) => {
+                failing = false;
+                // As in Kafka, a client past the limit waits until another leaves.
+                while seats.iter().map(load).sum::<usize>() >= shard.settings.max_connections {
+                    glommio::timer::sleep(RETRY_PAUSE).await;
+                }
+                let (target, seat) =
+                    seats.iter().enumerate().min_by_key(|(_, seat)| load(seat)).expect("a shard exists");
+                let seat = seat.clone();
+                shard.mailboxes[target]
+                    .post(move |shard| connection::start(shard, stream.bind_to_executor(), nth, seat));
+            }
+            Err(error) => {
+                if !std::mem::replace(&mut failing, true) {
+                    tracing::warn!("cannot accept connections for now: {error}");
+                }
+                glommio::timer::sleep(RETRY_PAUSE).await;
+            }
+        }
+    }
+}

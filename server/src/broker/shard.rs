@@ -1,0 +1,131 @@
+//! What the tasks of one shard share.
+
+use std::cell::RefCell;
+use std::rc::Rc;
+use std::sync::Arc;
+
+use anyhow::Result;
+use bytes::Bytes;
+use futures::future::try_join_all;
+use kafka_protocol::ResponseError;
+use spool_engine::{Append, Offset, PartitionId, ReadLimit, Store, UringDisk};
+use spool_records::Batch;
+use uuid::Uuid;
+
+use super::connection::Connections;
+use super::mailbox::{Mailbox, ShardId};
+use super::partitions::{self, Hosted};
+use super::unix_ms;
+use crate::api::ApiState;
+use crate::control::Controller;
+use crate::metadata::{Image, Topic};
+use crate::settings::Settings;
+
+const INTERNAL_READ: ReadLimit = ReadLimit { max_bytes: 1 << 20, at_least_one: true };
+
+pub struct Shard {
+    pub id: ShardId,
+    pub settings: Arc<Settings>,
+    pub controller: Controller,
+    /// One for each data directory, in their order.
+    pub stores: Vec<Rc<Store<UringDisk>>>,
+    pub api: ApiState,
+    pub(super) mailboxes: Arc<[Mailbox]>,
+    pub(super) connections: Connections,
+    image: RefCell<Arc<Image>>,
+    hosted: RefCell<Rc<Hosted>>,
+}
+
+impl Shard {
+    pub(super) fn new(
+        id: ShardId,
+        settings: Arc<Settings>,
+        controller: Controller,
+        mailboxes: Arc<[Mailbox]>,
+        stores: Vec<Rc<Store<UringDisk>>>,
+    ) -> Rc<Self> {
+        Rc::new(Self {
+            id,
+            controller,
+            stores,
+            mailboxes,
+            api: ApiState::default(),
+            connections: Connections::default(),
+            image: RefCell::default(),
+            hosted: RefCell::default(),
+            settings,
+        })
+    }
+
+    pub fn image(&self) -> Arc<Image> {
+        self.image.borrow().clone()
+    }
+
+    pub fn hosted(&self) -> Rc<Hosted> {
+        self.hosted.borrow().clone()
+    }
+
+    pub fn ids(&self) -> impl Iterator<Item = ShardId> + use<> {
+        (0..self.mailboxes.len()).map(ShardId)
+    }
+
+    pub fn owner(&self, topic: &Topic, partition: i32) -> ShardId {
+        partitions::owner(topic, partition, self.mailboxes.len())
+    }
+
+    /// Finds the owner of a partition that a client names.
+    pub fn route(&self, topic: Option<&Arc<Topic>>, partition: i32) -> Result<(ShardId, PartitionId), ResponseError> {
+        match topic {
+            Some(topic) if (0..topic.partitions.len() as i32).contains(&partition) => {
+                Ok((self.owner(topic, partition), PartitionId { topic: topic.id, partition }))
+            }
+            _ => Err(ResponseError::UnknownTopicOrPartition),
+        }
+    }
+
+    pub(super) fn apply_image(self: &Rc<Self>, image: Arc<Image>) {
+        let before = self.hosted();
+        self.hosted.replace(Rc::new(before.updated(&image, &self.settings, self.id, &self.stores)));
+        let deleted = before.topics().filter(|hosted| image.deleted_topics().contains(&hosted.topic.id));
+        let deleted: Vec<_> = deleted.flat_map(|hosted| hosted.partitions().cloned()).collect();
+        self.image.replace(image);
+        if !deleted.is_empty() {
+            glommio::spawn_local(super::upkeep::delete(deleted)).detach();
+        }
+    }
+
+    /// Appends a batch that the broker made, to a partition of this shard. The order is fixed on return, and the
+    /// future completes when the batch is durable.
+    pub fn append_internal(
+        &self,
+        topic: Uuid,
+        partition: i32,
+        batch: Vec<u8>,
+    ) -> impl Future<Output = Result<()>> + use<> {
+        let append = || {
+            let partition = self.hosted().partition(PartitionId { topic, partition })?.clone();
+            let append = Append { leader_epoch: partition.leader_epoch, now_ms: unix_ms() };
+            let end = partition.store.append(&partition.log, &Batch::parse(&batch)?, append)?.end;
+            anyhow::Ok((partition, end))
+        };
+        let appended = append();
+        async move {
+            let (partition, end) = appended?;
+            Ok(partition.store.durable(&partition.log, end).await?)
+        }
+    }
+
+    /// Reads whole batches from a partition of this shard. Nothing comes back at its end.
+    pub async fn read_internal(&self, topic: Uuid, partition: i32, from_offset: i64) -> Result<Bytes> {
+        let partition = self.hosted().partition(PartitionId { topic, partition })?.clone();
+        let from = Offset(from_offset).max(partition.log.bounds()?.start);
+        Ok(partition.store.read_bytes(&partition.log, from, INTERNAL_READ).await?)
+    }
+
+    /// Stops taking requests, lets those in flight be answered, and closes the stores.
+    pub(super) async fn close(&self) -> Result<()> {
+        self.connections.stop_reading().await;
+        try_join_all(self.stores.iter().map(|store| store.close())).await?;
+        Ok(())
+    }
+}

@@ -1,0 +1,178 @@
+//! A client's socket: frames in, pieces out.
+
+use std::cell::{Cell, RefCell};
+use std::collections::VecDeque;
+use std::fs::File;
+use std::io::{self, ErrorKind, IoSlice};
+use std::os::fd::{AsRawFd, RawFd};
+use std::os::unix::fs::FileExt;
+use std::pin::Pin;
+use std::sync::Arc;
+use std::task::Poll;
+use std::time::Instant;
+
+use bytes::{Buf, Bytes, BytesMut};
+use futures::future::poll_fn;
+use futures::{AsyncRead, AsyncWrite};
+use glommio::net::TcpStream;
+
+pub type Piece = spool_engine::Piece<Arc<File>>;
+
+const MIN_READ_BYTES: usize = 4 << 10;
+/// A frame's buffer grows past this only as its bytes arrive, so a false length reserves nothing.
+const TRUSTED_BYTES: usize = 2 << 20;
+/// What one system call may send. It bounds how long a reader of old records holds the core.
+const SEND_BYTES: usize = 256 << 10;
+const MAX_SLICES: usize = 256;
+
+pub(super) struct Socket {
+    stream: RefCell<TcpStream>,
+    fd: RawFd,
+    /// When bytes last moved in either direction.
+    pub active_at: Cell<Instant>,
+}
+
+/// Bytes received and not yet cut into frames.
+#[derive(Default)]
+pub(super) struct Inbox {
+    bytes: BytesMut,
+    last_frame_bytes: usize,
+}
+
+impl Socket {
+    pub fn new(stream: TcpStream) -> io::Result<Self> {
+        stream.set_nodelay(true)?;
+        let fd = stream.as_raw_fd();
+        // SAFETY: the descriptor is open, and the call takes no pointers.
+        check(unsafe { libc::fcntl(fd, libc::F_SETFL, libc::O_NONBLOCK) } as isize)?;
+        Ok(Self { stream: RefCell::new(stream), fd, active_at: Cell::new(Instant::now()) })
+    }
+
+    /// Ends the connection, which wakes a task that waits to read or write.
+    pub fn shut_down(&self) {
+        // SAFETY: the descriptor is open as long as `self` lives, and the call takes no pointers.
+        unsafe { libc::shutdown(self.fd, libc::SHUT_RDWR) };
+    }
+
+    /// The next frame without its length, or `None` when the client has finished.
+    pub async fn read_frame(&self, inbox: &mut Inbox, max_bytes: usize) -> io::Result<Option<Bytes>> {
+        loop {
+            let mut wanted = inbox.last_frame_bytes.min(TRUSTED_BYTES) * 5 / 4 + MIN_READ_BYTES;
+            if let Some(&length) = inbox.bytes.first_chunk() {
+                let length = i32::from_be_bytes(length);
+                let Some(length) = usize::try_from(length).ok().filter(|&length| length <= max_bytes) else {
+                    let reason = format!("a request of {length} bytes is outside socket.request.max.bytes={max_bytes}");
+                    return Err(io::Error::new(ErrorKind::InvalidData, reason));
+                };
+                if inbox.bytes.len() >= 4 + length {
+                    inbox.bytes.advance(4);
+                    inbox.last_frame_bytes = length.max(inbox.last_frame_bytes / 2);
+                    return Ok(Some(inbox.bytes.split_to(length).freeze()));
+                }
+                wanted = (4 + length).min(TRUSTED_BYTES.max(2 * inbox.bytes.len()));
+            }
+            if poll_fn(|cx| self.poll_fill(cx, &mut inbox.bytes, wanted)).await? == 0 {
+                return Ok(None);
+            }
+            self.active_at.set(Instant::now());
+        }
+    }
+
+    fn poll_fill(&self, cx: &mut std::task::Context, bytes: &mut BytesMut, wanted: usize) -> Poll<io::Result<usize>> {
+        if bytes.capacity() < wanted.min(TRUSTED_BYTES) || bytes.capacity() == bytes.len() {
+            // Running out of memory for one client's frame must cost only that client its connection.
+            let mut larger = Vec::new();
+            larger.try_reserve_exact(wanted).map_err(|_| io::Error::from(ErrorKind::OutOfMemory))?;
+            larger.extend_from_slice(bytes);
+            *bytes = Bytes::from(larger).into();
+            bytes.reserve(wanted - bytes.len());
+        }
+        let spare = bytes.spare_capacity_mut();
+        // SAFETY: the stream hands this memory straight to `recv`, which only writes to it.
+        let spare = unsafe { std::slice::from_raw_parts_mut(spare.as_mut_ptr().cast(), spare.len()) };
+        let read = Pin::new(&mut *self.stream.borrow_mut()).poll_read(cx, spare);
+        match read {
+            // SAFETY: `recv` has filled that many bytes.
+            Poll::Ready(Ok(count)) => unsafe { bytes.set_len(bytes.len() + count) },
+            // A waiting connection holds no buffer.
+            Poll::Pending if bytes.is_empty() => *bytes = BytesMut::new(),
+            _ => {}
+        }
+        read
+    }
+
+    /// Sends and removes every piece.
+    pub async fn send(&self, pieces: &mut VecDeque<Piece>) -> io::Result<()> {
+        while let Some(first) = pieces.front() {
+            let sent = match first {
+                Piece::Memory(_) => self.send_memory(pieces),
+                Piece::File(file, range) => self.send_file(file, range.start, first.bytes().min(SEND_BYTES)),
+            };
+            let sent = match sent {
+                Err(error) if error.kind() == ErrorKind::WouldBlock => self.send_when_writable(first).await?,
+                Ok(0) => return Err(io::Error::other("the records being sent were truncated")),
+                other => other?,
+            };
+            advance(pieces, sent);
+            self.active_at.set(Instant::now());
+            glommio::yield_if_needed().await;
+        }
+        Ok(())
+    }
+
+    fn send_memory(&self, pieces: &VecDeque<Piece>) -> io::Result<usize> {
+        let (mut slices, mut bytes) = (Vec::with_capacity(pieces.len().min(MAX_SLICES)), 0);
+        for piece in pieces.iter().take(MAX_SLICES) {
+            match piece {
+                Piece::Memory(part) if bytes < SEND_BYTES => {
+                    bytes += part.len();
+                    slices.push(IoSlice::new(part));
+                }
+                _ => break,
+            }
+        }
+        // SAFETY: all zeros is a message with no address and no data.
+        let mut message: libc::msghdr = unsafe { std::mem::zeroed() };
+        (message.msg_iov, message.msg_iovlen) = (slices.as_mut_ptr().cast(), slices.len() as _);
+        let more = if slices.len() < pieces.len() { libc::MSG_MORE } else { 0 };
+        // SAFETY: `IoSlice` has the layout of `iovec`, and the slices outlive the call.
+        check(unsafe { libc::sendmsg(self.fd, &message, libc::MSG_NOSIGNAL | more) })
+    }
+
+    fn send_file(&self, file: &File, position: u64, bytes: usize) -> io::Result<usize> {
+        let mut position = position as libc::off_t;
+        // SAFETY: both descriptors are open, and `position` outlives the call.
+        check(unsafe { libc::sendfile(self.fd, file.as_raw_fd(), &mut position, bytes) })
+    }
+
+    /// glommio has no wait for writability, except within its own write. So the next bytes go through that.
+    async fn send_when_writable(&self, piece: &Piece) -> io::Result<usize> {
+        let mut copy = [0; 64];
+        let next = match piece {
+            Piece::Memory(bytes) => &bytes[..],
+            Piece::File(file, range) => {
+                let copy = &mut copy[..piece.bytes().min(64)];
+                file.read_exact_at(copy, range.start)?;
+                copy
+            }
+        };
+        poll_fn(|cx| Pin::new(&mut *self.stream.borrow_mut()).poll_write(cx, next)).await
+    }
+}
+
+fn advance(pieces: &mut VecDeque<Piece>, mut sent: usize) {
+    while let Some(first) = pieces.front_mut() {
+        if first.bytes() > sent {
+            return match first {
+                Piece::Memory(bytes) => bytes.advance(sent),
+                Piece::File(_, range) => range.start += sent as u64,
+            };
+        }
+        sent -= first.bytes();
+        pieces.pop_front();
+    }
+}
+
+fn check(result: isize) -> io::Result<usize> {
+    usize::try_from(result).map_err(|_| io::Error::last_os_error())
+}

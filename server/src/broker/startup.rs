@@ -1,0 +1,152 @@
+//! Starts the shards: they recover the data directories between them, then each opens the logs that it owns.
+
+use std::collections::HashMap;
+use std::os::unix::fs::MetadataExt;
+use std::rc::Rc;
+use std::sync::{Arc, mpsc};
+
+use anyhow::{Context, Result, bail};
+use spool_engine::{DiskDebt, Era, Recovered, Recovery, Store, StoreConfig, UringDisk, recover};
+use uuid::Uuid;
+
+use super::mailbox::{Deliveries, Mailbox, ShardId};
+use super::partitions::owner;
+use super::{Shard, thread, unix_ms, upkeep};
+use crate::control::Controller;
+use crate::metadata::Image;
+use crate::settings::Settings;
+
+/// Logs by data directory.
+type Logs = Vec<Vec<Recovered>>;
+/// A data directory's place in the settings, and its logs.
+type Directory = (usize, Vec<Recovered>);
+
+#[derive(Clone)]
+struct Plan {
+    settings: Arc<Settings>,
+    image: Arc<Image>,
+    controller: Controller,
+    mailboxes: Arc<[Mailbox]>,
+    config: StoreConfig,
+    era: Era,
+    /// By data directory.
+    debts: Vec<DiskDebt>,
+}
+
+/// A shard's two meetings with the thread that starts it. Both report what it recovered, which the second time is
+/// nothing.
+struct Meeting {
+    report: mpsc::Sender<Result<Vec<Directory>>>,
+    share: mpsc::Receiver<Logs>,
+}
+
+pub(super) fn start_shards(
+    settings: Arc<Settings>,
+    image: Arc<Image>,
+    controller: Controller,
+) -> Result<Arc<[Mailbox]>> {
+    thread::keep_freed_memory();
+    let (mailboxes, deliveries): (Vec<_>, Vec<_>) = settings.cores.iter().map(|_| Mailbox::new()).unzip();
+    let (config, debts) = (store_config(&settings), debts(&settings)?);
+    let era = Era::new(Uuid::new_v4().as_u64_pair().1);
+    let plan = Plan { settings, image, controller, mailboxes: mailboxes.into(), config, era, debts };
+
+    let (report, reports) = mpsc::channel();
+    let mut shares = Vec::new();
+    for (nth, deliveries) in deliveries.into_iter().enumerate() {
+        let (give, share) = mpsc::channel();
+        shares.push(give);
+        let (plan, meeting) = (plan.clone(), Meeting { report: report.clone(), share });
+        let run = move || {
+            let _guard = thread::ExitOnPanic;
+            let executor = thread::executor_on(plan.settings.cores[nth]);
+            if let Err(error) = executor.and_then(|executor| executor.run(plan.run(ShardId(nth), &meeting, deliveries)))
+            {
+                meeting.report.send(Err(error)).ok();
+            }
+        };
+        std::thread::Builder::new().name(format!("shard-{nth}")).spawn(run).context("cannot start a thread")?;
+    }
+    let meet = || reports.iter().take(shares.len()).collect::<Result<Vec<_>>>();
+    for (logs, share) in plan.deal(meet()?.into_iter().flatten())?.into_iter().zip(&shares) {
+        share.send(logs).ok();
+    }
+    meet()?;
+    thread::release_free_memory();
+    Ok(plan.mailboxes)
+}
+
+impl Plan {
+    async fn run(&self, id: ShardId, meeting: &Meeting, deliveries: Deliveries) -> Result<()> {
+        let (settings, mut recovered) = (&self.settings, Vec::new());
+        for (nth, root) in settings.log_dirs.iter().enumerate().skip(id.0).step_by(settings.cores.len()) {
+            let recovery = Recovery {
+                root,
+                era: self.era,
+                slots: settings.cores.len() as u32,
+                now_ms: unix_ms(),
+                config: &self.config,
+                is_deleted: &|topic| self.image.deleted_topics().contains(&topic),
+            };
+            let logs = recover(&UringDisk, recovery).await;
+            recovered.push((nth, logs.with_context(|| format!("cannot recover {}", root.display()))?));
+        }
+        meeting.report.send(Ok(recovered)).ok();
+
+        let mut stores = Vec::new();
+        for ((root, debt), logs) in settings.log_dirs.iter().zip(&self.debts).zip(meeting.share.recv()?) {
+            let store = Store::open(UringDisk, root, (self.era, id.0 as u32), logs, self.config.clone(), debt.clone());
+            stores.push(Rc::new(store.await?));
+        }
+        for store in stores.clone() {
+            glommio::spawn_local(async move { store.run().await.unwrap_or_else(|error| thread::die(error)) }).detach();
+        }
+        let shard = Shard::new(id, settings.clone(), self.controller.clone(), self.mailboxes.clone(), stores);
+        shard.apply_image(self.image.clone());
+        upkeep::start(&shard);
+        meeting.report.send(Ok(Vec::new())).ok();
+        deliveries.run(&shard).await;
+        Ok(())
+    }
+
+    /// Gives each log to its owner. A log that the metadata does not know stays on disk as it is, unserved.
+    fn deal(&self, recovered: impl Iterator<Item = Directory>) -> Result<Vec<Logs>> {
+        let (shards, directories) = (self.settings.cores.len(), &self.settings.log_dirs);
+        let mut shares: Vec<Logs> = (0..shards).map(|_| directories.iter().map(|_| Vec::new()).collect()).collect();
+        let mut homes = HashMap::new();
+        for (directory, log) in recovered.flat_map(|(nth, logs)| logs.into_iter().map(move |log| (nth, log))) {
+            let (id, path) = (log.id(), directories[directory].display());
+            if let Some(other) = homes.insert(id, directory) {
+                bail!("partition {id} is in both {} and {path}; remove one of them", directories[other].display());
+            }
+            match self.image.topic_by_id(id.topic).filter(|topic| (id.partition as usize) < topic.partitions.len()) {
+                Some(topic) => shares[owner(topic, id.partition, shards).0][directory].push(log),
+                None => tracing::warn!("{path} holds partition {id}, which the metadata does not know; leaving it"),
+            }
+        }
+        Ok(shares)
+    }
+}
+
+fn store_config(settings: &Settings) -> StoreConfig {
+    let mut limit = libc::rlimit { rlim_cur: 1024, rlim_max: 1024 };
+    // SAFETY: the call writes only to `limit`, which keeps the usual default if it fails.
+    unsafe { libc::getrlimit(libc::RLIMIT_NOFILE, &mut limit) };
+    // Segments get a little over half of the descriptors, and connections the rest.
+    let open_files = (limit.rlim_cur.min(1 << 20) as usize * 3 / 5) / (settings.cores.len() * settings.log_dirs.len());
+    StoreConfig {
+        tail_cache_bytes: (settings.tail_cache_bytes / settings.log_dirs.len()) as u64,
+        open_files: open_files.clamp(4, 16_384),
+        ..StoreConfig::default()
+    }
+}
+
+/// Directories on one file system share its free space.
+fn debts(settings: &Settings) -> Result<Vec<DiskDebt>> {
+    let mut by_device = HashMap::<u64, DiskDebt>::new();
+    let debt = |path: &std::path::PathBuf| {
+        let about = path.metadata().with_context(|| format!("cannot read {}", path.display()))?;
+        Ok(by_device.entry(about.dev()).or_default().clone())
+    };
+    settings.log_dirs.iter().map(debt).collect()
+}
