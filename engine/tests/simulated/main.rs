@@ -1,4 +1,5 @@
 //! The real engine over a fake disk, under a seeded scheduler with virtual time.
 
 mod basics;
+mod compaction;
 mod world;
