@@ -1,5 +1,6 @@
 //! The real disk: `O_DIRECT` files through glommio's io_uring, and its blocking threads for the rest.
 
+use std::cell::RefCell;
 use std::ffi::CString;
 use std::fs::{self, File};
 use std::io::{self, ErrorKind};
@@ -7,6 +8,7 @@ use std::mem::MaybeUninit;
 use std::ops::Range;
 use std::os::fd::AsRawFd;
 use std::os::unix::ffi::OsStrExt;
+use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
 use std::rc::Rc;
 use std::sync::Arc;
@@ -35,12 +37,11 @@ impl Disk for UringDisk {
     }
 
     async fn open(&self, path: &Path) -> io::Result<DmaFile> {
-        OpenOptions::new().read(true).write(true).dma_open(path).await.map_err(cause)
+        open_direct(path, false).await
     }
 
     async fn create(&self, path: &Path) -> io::Result<DmaFile> {
-        with_room(async || OpenOptions::new().read(true).write(true).create(true).dma_open(path).await.map_err(cause))
-            .await
+        with_room(async || open_direct(path, true).await).await
     }
 
     async fn write(&self, file: &DmaFile, buffer: DmaBuffer, position: u64) -> io::Result<()> {
@@ -172,6 +173,21 @@ impl Disk for UringDisk {
     async fn sleep(&self, time: Duration) {
         glommio::timer::sleep(time).await;
     }
+}
+
+/// glommio decides whether to busy-poll a device by reading the first file that a thread opens on it. An empty file
+/// passes that test on devices that cannot poll, whose writes then fail; and where polling works it burns the core.
+/// So the first open is write-only, which fails the test.
+async fn open_direct(path: &Path, create: bool) -> io::Result<DmaFile> {
+    thread_local!(static TESTED_DEVICES: RefCell<Vec<u64>> = const { RefCell::new(Vec::new()) });
+    let open =
+        async |read| OpenOptions::new().read(read).write(true).create(create).dma_open(path).await.map_err(cause);
+    let device = fs::metadata(path).or_else(|_| fs::metadata(path.with_file_name(".")))?.dev();
+    if !TESTED_DEVICES.with_borrow(|devices| devices.contains(&device)) {
+        open(false).await?.close().await.map_err(cause)?;
+        TESTED_DEVICES.with_borrow_mut(|devices| devices.push(device));
+    }
+    open(true).await
 }
 
 fn advise(file: &File, range: Range<u64>, advice: libc::c_int) {
