@@ -178,14 +178,15 @@ async fn begin_era<D: Disk>(
     old_files: BTreeMap<PathBuf, u64>,
 ) -> Result<(), StorageError> {
     for slot in 0..recovery.slots {
-        OpenFile::create(disk, layout.journal(slot)).await?.sync(disk).await?;
-        // Every slot has a checkpoint from the start, so that a lost one cannot pass for one that was never taken.
-        if !old_files.contains_key(&layout.checkpoint(slot)) {
+        let (journal, checkpoint) = (layout.journal(slot), layout.checkpoint(slot));
+        if !(old_files.contains_key(&journal) && old_files.contains_key(&checkpoint)) {
+            OpenFile::create(disk, journal).await?.sync(disk).await?;
+            // Every slot has a checkpoint from the start, so that a lost one cannot pass for one that was never
+            // taken. Storing it also syncs the journal's name.
             let empty = Checkpoint { era: recovery.era, slots: 0, mark: Mark::default(), logs: Vec::new() };
-            empty.store(disk, &layout.checkpoint(slot)).await?;
+            empty.store(disk, &checkpoint).await?;
         }
     }
-    sync_folder(disk, &layout.journals()).await?;
     sync_folder(disk, &layout.root).await?;
     if !old_files.contains_key(&layout.base_checkpoint()) {
         for folder in layout.root.ancestors().skip(1) {

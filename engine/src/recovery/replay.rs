@@ -1,6 +1,6 @@
 //! Recovers one log: lays its journal entries over its segments, then scans on from its checkpointed end.
 
-use std::cell::RefCell;
+use std::cell::{Cell, RefCell};
 use std::collections::{BTreeMap, BTreeSet};
 use std::path::PathBuf;
 
@@ -32,11 +32,13 @@ pub(super) struct Replay<'a, D: Disk> {
     recovery: &'a Recovery<'a>,
     /// What must be synced before anything is served. Bytes that a killed process left may not be durable yet.
     unsynced: RefCell<BTreeMap<PartitionId, BTreeSet<PathBuf>>>,
+    /// An I/O error stopped the repair of a log halfway, so `unsynced` does not tell all.
+    interrupted: Cell<bool>,
 }
 
 impl<'a, D: Disk> Replay<'a, D> {
     pub fn new(disk: &'a D, layout: &'a Layout, recovery: &'a Recovery<'a>) -> Self {
-        Self { disk, layout, recovery, unsynced: RefCell::default() }
+        Self { disk, layout, recovery, unsynced: RefCell::default(), interrupted: Cell::new(false) }
     }
 
     /// Gives `None` for a deleted log.
@@ -55,6 +57,7 @@ impl<'a, D: Disk> Replay<'a, D> {
             Err(fault) => {
                 tracing::error!("partition {id} stays offline: {fault}");
                 self.unsynced.borrow_mut().remove(&id);
+                self.interrupted.update(|before| before || matches!(fault, StorageError::Io { .. }));
                 let state = LogState::decode(&checkpointed).expect("it was just encoded");
                 let saved =
                     SavedLog { state: checkpointed, stranded: found.entries.iter().map(Entry::detached).collect() };
@@ -214,7 +217,7 @@ impl<'a, D: Disk> Replay<'a, D> {
                     } else {
                         self.disk.remove(&path).await.context("remove", &path)?;
                     }
-                    self.unsynced.borrow_mut().entry(state.id).or_default();
+                    self.unsynced.borrow_mut().entry(state.id).or_default().remove(&path);
                 }
             }
         }
@@ -224,7 +227,7 @@ impl<'a, D: Disk> Replay<'a, D> {
     /// Makes the recovered logs durable as they now are.
     pub async fn sync(self) -> Result<(), StorageError> {
         let (disk, layout, unsynced) = (self.disk, self.layout, self.unsynced.take());
-        if unsynced.len() > self.recovery.config.separate_syncs {
+        if self.interrupted.get() || unsynced.len() > self.recovery.config.separate_syncs {
             return sync_everything(disk, &layout.root).await;
         }
         let mut folders = BTreeSet::new();

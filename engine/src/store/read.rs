@@ -62,6 +62,25 @@ impl<D: Disk> Store<D> {
         &self,
         delivery: Delivery,
         log: &Log,
+        offset: Offset,
+        limit: ReadLimit,
+        out: &mut Records<D::Shared>,
+    ) -> Result<usize, ReadError> {
+        let generation = || log.inner.borrow().state.generation;
+        loop {
+            let before = generation();
+            match self.try_read(delivery, log, offset, limit, out).await {
+                // A truncation may have shortened the file under the read.
+                Err(ReadError::Storage(_)) if generation() != before => {}
+                outcome => return outcome,
+            }
+        }
+    }
+
+    async fn try_read(
+        &self,
+        delivery: Delivery,
+        log: &Log,
         mut offset: Offset,
         limit: ReadLimit,
         out: &mut Records<D::Shared>,
