@@ -4,9 +4,10 @@ use std::pin::pin;
 use std::time::Duration;
 
 use futures::future::{Either, select};
-use spool_engine::Offset;
+use spool_engine::{LogPolicy, Offset, TimedOffset};
+use spool_records::Batch;
 
-use crate::world::{Rig, batch, partition};
+use crate::world::{Rig, batch, partition, placed};
 
 #[test]
 fn journalled_and_bypassed_records_survive_a_loss_of_power() {
@@ -40,4 +41,36 @@ fn a_log_that_bypasses_without_pause_does_not_keep_checkpoints_out() {
         store.checkpoint().await.unwrap();
     };
     assert!(matches!(scheduler.finish(select(pin!(flood), pin!(checkpoint))), Either::Right(_)));
+}
+
+#[test]
+fn retention_removes_whole_segments_by_size_and_by_age() {
+    let (mut rig, id) = (Rig::started(0), partition(0));
+    rig.policy.segment_bytes = 2500;
+    let stored: Vec<_> = (0..10).map(|mark| rig.commit(id, batch(mark, 1000))).collect();
+    for (retention_bytes, retention_ms, start) in [(Some(5000), None, 4), (None, Some(93), 6), (None, Some(1), 10)] {
+        rig.policy = LogPolicy { retention_bytes, retention_ms, ..rig.policy };
+        rig.log(id).0.expire(100);
+        rig.scheduler.pass(Duration::from_secs(1));
+        assert_eq!(rig.disk.paths(".log").len(), (10 - start) / 2);
+        rig.crash();
+        assert!(rig.read_all(id) == stored[start..]);
+    }
+    assert_eq!(rig.append(id, &batch(1, 1)).unwrap().base, Offset(10));
+}
+
+#[test]
+fn a_truncation_takes_epochs_and_timestamps_with_it() {
+    let mut rig = Rig::started(0);
+    let (store, log) = rig.log(partition(0));
+    for (base, epoch) in [(0, 1), (5, 3), (6, 4)] {
+        let copy = placed(batch(10 + base, 10), Offset(base.into()), epoch);
+        store.append_copy(&log, &Batch::parse(&copy).unwrap(), 0).unwrap();
+    }
+    rig.scheduler.finish(store.truncate(&log, Offset(6))).unwrap();
+    rig.crash();
+    let (store, log) = rig.log(partition(0));
+    assert_eq!([0, 2, 4].map(|epoch| log.end_of_epoch(epoch)), [None, Some((1, Offset(5))), Some((3, Offset(6)))]);
+    let latest = rig.scheduler.finish(store.latest_by_time(&log, usize::MAX)).unwrap();
+    assert_eq!(latest, Some(TimedOffset { offset: Offset(5), timestamp: 15 }));
 }

@@ -2,4 +2,9 @@
 
 mod basics;
 mod compaction;
+mod damage;
+mod faults;
+mod producers;
+mod random;
+mod syncs;
 mod world;

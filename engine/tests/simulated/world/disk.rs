@@ -104,6 +104,17 @@ impl FakeDisk {
         self.0.healed.notify();
     }
 
+    pub fn heal_latest(&self) {
+        self.0.rules.borrow_mut().pop();
+        self.0.healed.notify();
+    }
+
+    pub fn without_faults(&self, job: impl FnOnce()) {
+        let rules = self.0.rules.take();
+        job();
+        self.0.rules.replace(rules);
+    }
+
     /// Makes the disk so small that `bytes` are free. A write that then finds no room fails the test.
     pub fn set_free_bytes(&self, bytes: u64) {
         self.0.capacity_bytes.set(Some(self.used_bytes() + bytes));
@@ -140,6 +151,12 @@ impl FakeDisk {
             None => self.set_name(path, None).unwrap(),
         }
         path.ancestors().skip(1).for_each(|folder| self.0.top.folder(folder).unwrap().sync(u64::MAX));
+    }
+
+    pub fn flip_bit(&self, path: &Path, position: usize) {
+        let mut bytes = self.contents(path);
+        bytes[position] ^= 0x40;
+        self.tamper(path, Some(bytes));
     }
 
     fn files_below(&self, path: &Path) -> io::Result<Vec<(PathBuf, SharedFile)>> {

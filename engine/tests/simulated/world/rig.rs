@@ -1,6 +1,6 @@
 //! A data directory on the fake disk, with the stores that run on it and the steps that stories are told in.
 
-use std::cell::RefCell;
+use std::cell::{Cell, RefCell};
 use std::collections::BTreeSet;
 use std::path::Path;
 use std::rc::Rc;
@@ -26,6 +26,7 @@ pub struct Rig {
     /// Given to each log that [`Self::log`] returns.
     pub policy: LogPolicy,
     pub stores: Vec<Rc<Store<FakeDisk>>>,
+    pub recovering: Rc<Cell<bool>>,
     /// Why a store of this run stopped, if one failed.
     pub fatal: Rc<RefCell<Option<StorageError>>>,
 }
@@ -74,6 +75,7 @@ impl Rig {
             deleted: BTreeSet::new(),
             policy: LogPolicy::default(),
             stores: Vec::new(),
+            recovering: Rc::default(),
             fatal: Rc::default(),
         }
     }
@@ -94,7 +96,9 @@ impl Rig {
         let (root, era) = (Path::new(Self::ROOT), Era::new(self.scheduler.rng().u64(..)));
         let (slots, now_ms, config) = (self.slots, self.scheduler.now_ms(), &self.config);
         let is_deleted = &|topic| self.deleted.contains(&topic);
+        self.recovering.set(true);
         let mut logs = recover(&self.disk, Recovery { root, era, slots, now_ms, config, is_deleted }).await?;
+        self.recovering.set(false);
         let debt = DiskDebt::default();
         for slot in 0..slots {
             let own = logs.extract_if(.., |log| self.slot(log.id()) == slot as usize).collect();

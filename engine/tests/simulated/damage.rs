@@ -1,0 +1,211 @@
+//! What recovery makes of files that are torn, damaged, missing or too new. `docs/format.md` has the same cases.
+
+use std::path::{Path, PathBuf};
+
+use spool_engine::{Offset, ReadError, ReadLimit, StorageError};
+
+use crate::world::{Rig, batch, partition};
+
+const JOURNAL: &str = "data/journal/0.journal";
+const CHECKPOINTS: [&str; 2] = ["data/journal/base.checkpoint", "data/journal/0.checkpoint"];
+const SMALL: usize = 100;
+const BYPASSED: usize = 9000;
+/// The low byte of the version in a file's stamp.
+const VERSION_AT: usize = 11;
+
+/// Commits a batch of each size to partition 0, and one to partition 1, which must never be affected.
+fn filled(mut rig: Rig, sizes: &[usize]) -> (Rig, Vec<Vec<u8>>) {
+    rig.start().unwrap();
+    rig.commit(partition(1), batch(9, BYPASSED));
+    let stored = sizes.iter().zip(1..).map(|(&bytes, mark)| rig.commit(partition(0), batch(mark, bytes))).collect();
+    (rig, stored)
+}
+
+fn crashed(sizes: &[usize]) -> (Rig, Vec<Vec<u8>>) {
+    let (mut rig, stored) = filled(Rig::new(0), sizes);
+    rig.lose_power();
+    (rig, stored)
+}
+
+/// Two segments of four batches, each with an index, and a checkpoint that holds them.
+fn closed() -> (Rig, Vec<Vec<u8>>) {
+    let mut rig = Rig::new(0);
+    rig.policy.segment_bytes = 40_000;
+    let (mut rig, stored) = filled(rig, &[BYPASSED; 8]);
+    rig.close();
+    (rig, stored)
+}
+
+fn first_segment(rig: &Rig) -> PathBuf {
+    rig.disk.paths(".log").remove(0)
+}
+
+#[track_caller]
+fn assert_holds(rig: &mut Rig, stored: &[Vec<u8>]) {
+    rig.crash();
+    assert!(rig.read_all(partition(0)) == stored);
+    assert_eq!(rig.read_all(partition(1)).len(), 1);
+}
+
+/// Partition 0 stays offline over restarts while partition 1 serves, and is whole once the file is put back.
+#[track_caller]
+fn assert_offline_until_restored(mut rig: Rig, stored: &[Vec<u8>], damage: impl Fn(&Rig, &Path)) {
+    let segment = first_segment(&rig);
+    let intact = rig.disk.contents(&segment);
+    damage(&rig, &segment);
+    for _ in 0..2 {
+        rig.crash();
+        let fault = rig.log(partition(0)).1.bounds().unwrap_err();
+        assert!(matches!(&fault, StorageError::Damaged { path, .. } if *path == segment), "{fault}");
+        assert!(rig.append(partition(0), &batch(1, SMALL)).is_err());
+        assert_eq!(rig.read_all(partition(1)).len(), 1);
+        rig.checkpoint();
+    }
+    rig.disk.tamper(&segment, Some(intact));
+    assert_holds(&mut rig, stored);
+}
+
+/// The start fails with an error that names `file`, and nothing is lost once the file is put back.
+#[track_caller]
+fn refusal((mut rig, stored): (Rig, Vec<Vec<u8>>), file: &str, damage: impl Fn(&Rig, &Path)) -> StorageError {
+    let path = rig.disk.paths(file).remove(0);
+    let intact = rig.disk.contents(&path);
+    damage(&rig, &path);
+    let error = rig.start().unwrap_err();
+    assert!(error.to_string().contains(path.to_str().unwrap()), "{error}");
+    rig.disk.tamper(&path, Some(intact));
+    assert_holds(&mut rig, &stored);
+    error
+}
+
+#[test]
+fn a_torn_last_commit_is_dropped() {
+    let (mut rig, stored) = crashed(&[SMALL; 3]);
+    rig.disk.flip_bit(Path::new(JOURNAL), 2 * 4096 + 100);
+    assert_holds(&mut rig, &stored[..2]);
+}
+
+#[test]
+fn a_torn_segment_tail_is_erased_so_that_it_cannot_rejoin_the_log() {
+    let (mut rig, mut stored) = crashed(&[BYPASSED; 3]);
+    rig.disk.flip_bit(&first_segment(&rig), 12_000);
+    stored.truncate(1);
+    assert_holds(&mut rig, &stored);
+    stored.push(rig.commit(partition(0), batch(7, BYPASSED)));
+    assert_holds(&mut rig, &stored);
+}
+
+#[test]
+fn a_segment_past_a_torn_tail_is_set_aside() {
+    let mut rig = Rig::new(0);
+    rig.policy.segment_bytes = 20_000;
+    let (mut rig, stored) = filled(rig, &[BYPASSED; 3]);
+    rig.lose_power();
+    rig.disk.flip_bit(&first_segment(&rig), 12_000);
+    assert_holds(&mut rig, &stored[..1]);
+    assert_eq!(rig.disk.paths("00000000000000000002.0.unreached").len(), 1);
+}
+
+#[test]
+fn the_journal_restores_a_segment_that_lacks_only_a_last_zero() {
+    let length = |bytes: &usize| 64 + batch(1, *bytes).len() == 4097;
+    let (mut rig, stored) = filled(Rig::new(0), &[(3900..4097).find(length).unwrap()]);
+    let journal = CHECKPOINTS.map(Path::new).map(|path| (path, rig.disk.contents(path)));
+    rig.close();
+    journal.into_iter().for_each(|(path, bytes)| rig.disk.tamper(path, Some(bytes)));
+    rig.disk.tamper(&first_segment(&rig), Some(rig.disk.contents(&first_segment(&rig))[..4096].to_vec()));
+    assert_holds(&mut rig, &stored);
+}
+
+#[test]
+fn a_damaged_commit_before_a_later_one_stops_the_start() {
+    for position in [0, 20, 100] {
+        let error = refusal(crashed(&[SMALL; 3]), JOURNAL, |rig, path| rig.disk.flip_bit(path, 4096 + position));
+        assert!(matches!(error, StorageError::Damaged { position: 4096, .. }), "{error}");
+    }
+}
+
+#[test]
+fn a_missing_journal_stops_the_start() {
+    refusal(crashed(&[SMALL]), JOURNAL, |rig, path| rig.disk.tamper(path, None));
+}
+
+#[test]
+fn a_damaged_or_missing_checkpoint_stops_the_start() {
+    for file in CHECKPOINTS {
+        refusal(closed(), file, |rig, path| rig.disk.tamper(path, None));
+        refusal(closed(), file, |rig, path| rig.disk.tamper(path, Some(Vec::new())));
+        for position in [0, 14, 16, 23, 30] {
+            let error = refusal(closed(), file, |rig, path| rig.disk.flip_bit(path, position));
+            assert!(matches!(error, StorageError::Damaged { .. }), "{error}");
+        }
+    }
+}
+
+#[test]
+fn a_newer_format_stops_the_start() {
+    for file in [CHECKPOINTS[0], CHECKPOINTS[1], JOURNAL, ".log"] {
+        let error = refusal(crashed(&[BYPASSED, SMALL]), file, |rig, path| {
+            let mut bytes = rig.disk.contents(path);
+            bytes[VERSION_AT] = 2;
+            rig.disk.tamper(path, Some(bytes));
+        });
+        assert!(matches!(error, StorageError::NewerFormat { version: 2, .. }), "{error}");
+    }
+}
+
+#[test]
+fn damaged_bypassed_records_before_a_later_commit_take_the_log_offline() {
+    let (rig, stored) = crashed(&[BYPASSED, SMALL]);
+    assert_offline_until_restored(rig, &stored, |rig, segment| rig.disk.flip_bit(segment, 1000));
+}
+
+#[test]
+fn a_missing_or_short_segment_takes_the_log_offline() {
+    for kept_bytes in [None, Some(0), Some(8192)] {
+        let (rig, stored) = closed();
+        assert_offline_until_restored(rig, &stored, |rig, segment| {
+            rig.disk.tamper(segment, kept_bytes.map(|bytes| rig.disk.contents(segment)[..bytes].to_vec()));
+        });
+    }
+}
+
+#[test]
+fn damage_before_the_checkpoint_is_reported_by_the_read_that_meets_it() {
+    let (mut rig, stored) = closed();
+    let segment = first_segment(&rig);
+    rig.disk.flip_bit(&segment, 1000);
+    rig.start().unwrap();
+    let (store, log) = rig.log(partition(0));
+    let limit = ReadLimit { max_bytes: 1, at_least_one: true };
+    let read = |offset| rig.scheduler.finish(store.read_bytes(&log, Offset(offset), limit));
+    assert!(matches!(read(0), Err(ReadError::Storage(StorageError::Damaged { path, .. })) if path == segment));
+    assert_eq!(read(1).unwrap(), stored[1]);
+    assert_eq!(log.bounds().unwrap().end, Offset(8));
+}
+
+#[test]
+fn a_lost_or_damaged_index_costs_no_record() {
+    let (mut rig, stored) = closed();
+    let [lost, damaged] = &rig.disk.paths(".index")[..] else { panic!("each segment has an index") };
+    rig.disk.tamper(lost, None);
+    rig.disk.flip_bit(damaged, 30);
+    rig.start().unwrap();
+    let (store, log) = rig.log(partition(0));
+    for (offset, batch) in (0..8).map(Offset).zip(&stored) {
+        let limit = ReadLimit { max_bytes: 1, at_least_one: true };
+        assert_eq!(rig.scheduler.finish(store.read_bytes(&log, offset, limit)).unwrap(), batch);
+        let found = rig.scheduler.finish(store.offset_for_time(&log, offset.0 + 1, usize::MAX)).unwrap();
+        assert_eq!(found.unwrap().offset, offset);
+    }
+}
+
+#[test]
+fn a_deletion_that_was_cut_short_is_finished_and_foreign_files_stay() {
+    let (mut rig, _) = crashed(&[BYPASSED, SMALL]);
+    rig.disk.tamper(Path::new("data/topics/notes.txt"), Some(b"mine".to_vec()));
+    rig.deleted.insert(partition(0).topic);
+    rig.start().unwrap();
+    assert!(rig.stores[0].logs().is_empty() && rig.disk.paths(".log").is_empty());
+    assert_eq!(rig.disk.paths("notes.txt").len(), 1);
+}

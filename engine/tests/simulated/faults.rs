@@ -1,0 +1,82 @@
+//! What a running store does when its disk fails or fills.
+
+use std::time::Duration;
+
+use spool_engine::{AppendError, Offset, StorageError};
+
+use crate::world::{Effect, Op, Rig, batch, partition};
+
+#[test]
+fn a_failed_segment_takes_only_its_log_offline_and_loses_nothing() {
+    for (seed, failing) in (0..).zip([Op::Create, Op::Write, Op::Sync, Op::SyncFolder]) {
+        let (mut rig, sick, healthy) = (Rig::started(seed), partition(0), partition(2));
+        let folder = sick.topic.to_string();
+        rig.disk.inject(Effect::Fail, move |op, path| op == failing && path.contains(&folder));
+        let acknowledged = [1, 2, 3].map(|mark| rig.commit(sick, batch(mark, 500)));
+        let ((store, log), unknown) = (rig.log(sick), rig.append(sick, &batch(4, 9000)).unwrap());
+        let error = rig.scheduler.finish(store.durable(&log, unknown.end)).unwrap_err();
+        assert!(error.to_string().contains(&sick.topic.to_string()), "{error}");
+        assert!(matches!(rig.append(sick, &batch(5, 10)), Err(AppendError::Offline(_))));
+
+        // Three laps of the journal overwrite the only other copy of the acknowledged batches.
+        let others: Vec<_> = (0..100).map(|mark| rig.commit(healthy, batch(mark, 10))).collect();
+        rig.disk.heal(Effect::Fail);
+        rig.crash();
+        assert!(rig.read_all(sick).starts_with(&acknowledged), "after a failed {failing:?}");
+        assert!(rig.read_all(healthy) == others);
+        rig.commit(sick, batch(6, 10));
+    }
+}
+
+#[test]
+fn a_failed_journal_or_checkpoint_stops_the_store() {
+    let cases = [(Op::Write, ".journal"), (Op::Sync, ".journal"), (Op::Sync, ".draft"), (Op::Rename, ".checkpoint")];
+    for (failing, file) in cases {
+        let mut rig = Rig::started(0);
+        let (store, _) = rig.log(partition(0));
+        let stored = [rig.commit(partition(0), batch(1, 10))];
+        rig.disk.inject(Effect::Fail, move |op, path| op == failing && path.ends_with(file));
+        rig.append(partition(1), &batch(2, 10)).unwrap();
+        rig.scheduler.pass(Duration::from_secs(1));
+        assert!(rig.scheduler.finish(store.checkpoint()).is_err());
+        assert!(
+            matches!(&*rig.fatal.borrow(), Some(StorageError::Io { path, .. }) if path.starts_with("data/journal"))
+        );
+        assert!(rig.append(partition(0), &batch(3, 10)).is_err());
+        rig.disk.heal(Effect::Fail);
+        rig.crash();
+        assert!(rig.read_all(partition(0)) == stored);
+    }
+}
+
+#[test]
+fn a_full_disk_is_refused_in_time_and_appends_resume_when_retention_frees_space() {
+    for (slots, bytes) in [(1, 3000), (2, 3000), (2, 20_000)] {
+        let mut rig = Rig::new(0);
+        (rig.slots, rig.policy.segment_bytes) = (slots, 50_000);
+        rig.start().unwrap();
+        rig.disk.set_free_bytes(1 << 20);
+        let mut accepted = 0;
+        let refusal = loop {
+            match rig.append(partition(accepted % 4), &batch(1, bytes)) {
+                Ok(_) => accepted += 1,
+                Err(error) => break error,
+            }
+            rig.scheduler.pass(Duration::from_micros(100));
+        };
+        assert!(matches!(refusal, AppendError::DiskFull), "{refusal}");
+        assert!(accepted * bytes > 300_000, "only {accepted} batches were taken");
+        // The fake disk fails the test if this, or the recovery after it, finds no room.
+        rig.checkpoint();
+        rig.crash();
+        assert_eq!((0..4).map(|number| rig.read_all(partition(number)).len()).sum::<usize>(), accepted);
+
+        rig.disk.set_free_bytes(rig.config.reserve_bytes);
+        assert!(matches!(rig.append(partition(0), &batch(1, bytes)), Err(AppendError::DiskFull)));
+        rig.policy.retention_ms = Some(1);
+        (0..4).for_each(|number| rig.log(partition(number)).0.expire(1000));
+        rig.scheduler.pass(Duration::from_secs(1));
+        assert!(rig.log(partition(0)).1.bounds().unwrap().start > Offset(0));
+        rig.commit(partition(0), batch(1, bytes));
+    }
+}

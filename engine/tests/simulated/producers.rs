@@ -1,0 +1,79 @@
+//! Idempotent producers: their retries, gaps and epochs, before and after a restart.
+
+use spool_engine::{AppendError, Offset};
+
+use crate::world::{Rig, batch, partition};
+
+/// Sends one record as producer 7, and gives its offset once that is durable.
+fn send(rig: &Rig, epoch: i16, sequence: i32) -> Result<i64, AppendError> {
+    let mut bytes = batch(1, 10);
+    spool_records::set_producer(&mut bytes, 7, epoch, sequence);
+    let ((store, log), appended) = (rig.log(partition(0)), rig.append(partition(0), &bytes)?);
+    rig.scheduler.finish(store.durable(&log, appended.end))?;
+    Ok(appended.base.0)
+}
+
+fn after_sending(batches: i32) -> Rig {
+    let rig = Rig::started(0);
+    (0..batches).for_each(|sequence| assert_eq!(send(&rig, 0, sequence).unwrap(), i64::from(sequence)));
+    rig
+}
+
+#[track_caller]
+fn assert_expects(outcome: Result<i64, AppendError>, sequence: i32) {
+    assert!(matches!(outcome, Err(AppendError::OutOfOrderSequence { expected, .. }) if expected == sequence));
+}
+
+#[test]
+fn the_last_five_batches_may_be_retried_also_after_a_replay_or_a_checkpoint() {
+    let mut rig = after_sending(7);
+    for _ in 0..3 {
+        (2..7).for_each(|sequence| assert_eq!(send(&rig, 0, sequence).unwrap(), i64::from(sequence)));
+        assert_expects(send(&rig, 0, 1), 7);
+        assert_eq!(rig.read_all(partition(0)).len(), 7);
+        rig.crash();
+    }
+}
+
+#[test]
+fn a_gap_is_refused_until_it_is_filled() {
+    let rig = after_sending(0);
+    assert_expects(send(&rig, 0, 1), 0);
+    send(&rig, 0, 0).unwrap();
+    assert_expects(send(&rig, 0, 2), 1);
+    assert_eq!([1, 2].map(|sequence| send(&rig, 0, sequence).unwrap()), [1, 2]);
+}
+
+#[test]
+fn a_new_epoch_starts_at_zero_and_fences_the_old_one_even_after_its_records_are_gone() {
+    let mut rig = after_sending(2);
+    assert_expects(send(&rig, 1, 2), 0);
+    assert_eq!(send(&rig, 1, 0).unwrap(), 2);
+    let (store, log) = rig.log(partition(0));
+    store.advance_start(&log, Offset(3)).unwrap();
+    rig.checkpoint();
+    rig.crash();
+    assert!(matches!(send(&rig, 0, 2), Err(AppendError::StaleProducerEpoch { current: 1, found: 0 })));
+    assert_eq!(send(&rig, 1, 1).unwrap(), 3);
+}
+
+#[test]
+fn an_expired_producer_carries_on_and_its_sequence_wraps() {
+    let mut rig = after_sending(1);
+    rig.policy.producer_expiry_ms = 1000;
+    let (store, log) = rig.log(partition(0));
+    store.expire(rig.scheduler.now_ms() + 500);
+    assert_eq!(log.producers().len(), 1);
+    store.expire(rig.scheduler.now_ms() + 2000);
+    assert_eq!([i32::MAX, 0].map(|sequence| send(&rig, 0, sequence).unwrap()), [1, 2]);
+}
+
+#[test]
+fn a_truncated_batch_is_stored_anew_when_it_is_retried() {
+    let rig = after_sending(3);
+    let (store, log) = rig.log(partition(0));
+    rig.scheduler.finish(store.truncate(&log, Offset(1))).unwrap();
+    rig.commit(partition(0), batch(2, 10));
+    assert_expects(send(&rig, 0, 2), 1);
+    assert_eq!(send(&rig, 0, 1).unwrap(), 2);
+}
