@@ -92,7 +92,7 @@ impl Requests for Connection {
             let result = self.send_up_to(&request, WITH_NAMES).unwrap().responses.remove(0).partitions.remove(0);
             assert_eq!(result.error_code, 0, "{result:?}");
             let (bytes, before) = (result.records.unwrap(), offset);
-            for batch in batches(&bytes).take_while(|batch| !matches!(batch, Err(BatchError::Truncated { .. }))) {
+            for batch in batches(&bytes).take_while(|batch| !matches!(batch, Err(BatchError::Truncated))) {
                 let batch = batch.unwrap();
                 batch.check_crc().unwrap();
                 let records = batch.records(&mut scratch, 1 << 30).map(Result::unwrap);
