@@ -18,7 +18,7 @@ pub(super) const VERSIONS: RangeInclusive<i16> = 1..=6;
 pub(super) async fn handle(cx: &Context, request: DeleteTopicsRequest) -> DeleteTopicsResponse {
     let named = request.topic_names.into_iter().map(|name| DeleteTopicState::default().with_name(Some(name)));
     let asked = named.chain(request.topics).collect();
-    let asked = distinct(asked, |topic| (topic.name.clone(), topic.topic_id), "Duplicate topic name.");
+    let asked = distinct(asked, |topic| (topic.name.clone(), topic.topic_id), "Duplicate topic name or id.");
     let topics = asked.iter().map(|(topic, once)| require_enabled(cx).and(once.clone()).map(|()| topic.clone()));
     let outcomes = cx.controller().change_each(topics.collect(), false, delete).await;
 

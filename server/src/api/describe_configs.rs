@@ -69,7 +69,9 @@ fn describe(image: &Image, settings: &Settings, owner: ConfigOwner) -> Vec<Descr
 /// The broker's names for one topic key: the one that can be changed, then those in hours or minutes.
 fn topic_defaults(key: &TopicKey, layers: &[ConfigLayer], settings: &Settings) -> Vec<Described> {
     let coarse = key.coarse_names.iter().map(|&(name, unit_ms)| {
-        let default = key.default.parse::<i64>().ok().map(|ms| (ms / unit_ms).to_string());
+        // Kafka states the default in the coarsest unit alone.
+        let is_coarsest = key.coarse_names.last() == Some(&(name, unit_ms));
+        let default = key.default.parse::<i64>().ok().filter(|_| is_coarsest).map(|ms| (ms / unit_ms).to_string());
         fixed(name, Kind::int_from(-1), settings, default)
     });
     key.broker_name.map(|name| entry(name, key.kind, layers)).into_iter().chain(coarse).collect()

@@ -16,23 +16,24 @@ pub(super) const VERSIONS: RangeInclusive<i16> = 0..=2;
 const ELECTION_TYPES: RangeInclusive<i8> = 0..=1;
 
 pub(super) async fn handle(cx: &Context, request: ElectLeadersRequest) -> ElectLeadersResponse {
-    if !ELECTION_TYPES.contains(&request.election_type) {
-        return ElectLeadersResponse::default().with_error_code(ResponseError::InvalidRequest.code());
-    }
+    let is_valid = ELECTION_TYPES.contains(&request.election_type);
     let image = cx.image();
     let results = match request.topic_partitions {
         // When asked about every partition, Kafka leaves out those that need no election.
         None => image.topics().map(|topic| ReplicaElectionResult::default().with_topic(text(&topic.name))).collect(),
-        Some(topics) => topics.into_iter().map(|asked| elect(&image, asked)).collect(),
+        Some(topics) => topics.into_iter().map(|asked| elect(&image, asked, is_valid)).collect(),
     };
-    ElectLeadersResponse::default().with_replica_election_results(results)
+    // Version 0 has no election type, so it never needs the error code that it lacks.
+    let code = if is_valid { 0 } else { ResponseError::InvalidRequest.code() };
+    ElectLeadersResponse::default().with_error_code(code).with_replica_election_results(results)
 }
 
-fn elect(image: &Image, asked: TopicPartitions) -> ReplicaElectionResult {
+fn elect(image: &Image, asked: TopicPartitions, is_valid: bool) -> ReplicaElectionResult {
     let name = asked.topic.as_str();
     let count = image.topic(name).map(|topic| topic.partitions.len() as i32);
     let results = asked.partitions.iter().map(|&partition| {
         let (error, message) = match count {
+            _ if !is_valid => (ResponseError::InvalidRequest, "Unknown election type".into()),
             None => (ResponseError::UnknownTopicOrPartition, format!("No such topic as {name:.300}")),
             Some(count) if !(0..count).contains(&partition) => {
                 (ResponseError::UnknownTopicOrPartition, format!("No such partition as {name}-{partition}"))

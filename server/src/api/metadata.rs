@@ -29,7 +29,7 @@ pub(super) async fn handle(cx: &Context, request: MetadataRequest) -> MetadataRe
         Some(asked) if asked.iter().any(|topic| topic.name.is_none() || !topic.topic_id.is_nil()) => by_id(cx, asked),
         Some(asked) => by_name(cx, &asked, request.allow_auto_topic_creation).await,
     };
-    for topic in &mut topics {
+    for topic in topics.iter_mut().filter(|topic| topic.name.is_some()) {
         topic.topic_authorized_operations =
             operations_if(request.include_topic_authorized_operations, TOPIC_OPERATIONS);
     }

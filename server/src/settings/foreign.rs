@@ -77,10 +77,10 @@ pub(super) fn judge(name: &str, value: &str) -> Verdict {
     if let Some(verdict) = refusal(name, value) {
         return verdict;
     }
-    let nearest = nearest(name, known_names());
-    if nearest == Some(name) {
+    if known_names().any(|known| known == name) {
         return Verdict::Ignore;
     }
+    let nearest = nearest(name, known_names());
     // A slip of the finger must not turn a refusal into a warning.
     if let Some(refused @ Verdict::Refuse(_)) = nearest.and_then(|meant| refusal(meant, value)) {
         return refused;
@@ -109,11 +109,9 @@ fn known_names() -> impl Iterator<Item = &'static str> {
 
 /// The candidate that `name` is most likely a misspelling of.
 pub fn nearest(name: &str, candidates: impl Iterator<Item = &'static str>) -> Option<&'static str> {
-    const LONGEST_NAME: usize = 100;
-    if name.len() > LONGEST_NAME {
-        return None;
-    }
     let name = name.to_ascii_lowercase().replace(['_', '-'], ".");
-    let (edits, candidate) = candidates.map(|candidate| (strsim::osa_distance(&name, candidate), candidate)).min()?;
-    (edits <= (name.len() / 4).clamp(1, 4)).then_some(candidate)
+    let most_edits = (name.len() / 4).clamp(1, 4);
+    let plausible = candidates.filter(|candidate| candidate.len().abs_diff(name.len()) <= most_edits);
+    let (edits, candidate) = plausible.map(|candidate| (strsim::osa_distance(&name, candidate), candidate)).min()?;
+    (edits <= most_edits).then_some(candidate)
 }
