@@ -87,7 +87,7 @@ fn apis() -> impl Iterator<Item = (ApiKey, RangeInclusive<i16>)> {
 }
 
 /// The most that one batch may unpack to.
-const MAX_UNPACKED_BYTES: usize = 128 << 20;
+pub const MAX_UNPACKED_BYTES: usize = 128 << 20;
 
 /// The bytes that answer a request, once they are known. An error closes the connection.
 pub type Reply = LocalBoxFuture<'static, Result<Vec<Piece>>>;

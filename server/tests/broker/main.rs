@@ -3,6 +3,7 @@
 mod commands;
 mod configs;
 mod directories;
+mod life_cycle;
 mod startup;
 mod support;
 mod topics;
