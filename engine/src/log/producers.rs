@@ -116,7 +116,7 @@ impl Producers {
 
     pub fn truncate(&mut self, end: Offset) {
         self.0.retain(|_, producer| {
-            producer.batches.retain(|batch| batch.base < end);
+            producer.batches.retain(|batch| batch.end() <= end);
             !producer.batches.is_empty()
         });
     }

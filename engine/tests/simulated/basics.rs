@@ -74,3 +74,19 @@ fn a_truncation_takes_epochs_and_timestamps_with_it() {
     let latest = rig.scheduler.finish(store.latest_by_time(&log, usize::MAX)).unwrap();
     assert_eq!(latest, Some(TimedOffset { offset: Offset(5), timestamp: 15 }));
 }
+
+#[test]
+fn batches_and_journal_entries_may_span_the_steps_of_a_write_and_of_a_scan() {
+    for seed in 0..4 {
+        let (mut rig, id) = (Rig::new(seed), partition(0));
+        rig.config.checkpoint_appended_bytes = u64::MAX;
+        rig.start().unwrap();
+        let sizes = [(1 << 20) - 2000, 5000, 5 << 20, 10];
+        let stored: Vec<_> =
+            sizes.into_iter().zip(1..).map(|(bytes, mark)| rig.commit(id, batch(mark, bytes))).collect();
+        rig.append(id, &batch(5, 3 << 20)).unwrap();
+        rig.scheduler.pass(Duration::from_micros(100 * seed));
+        rig.crash();
+        assert!(rig.read_all(id).starts_with(&stored), "seed {seed}");
+    }
+}

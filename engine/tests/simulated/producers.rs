@@ -1,6 +1,7 @@
 //! Idempotent producers: their retries, gaps and epochs, before and after a restart.
 
 use spool_engine::{AppendError, Offset};
+use spool_records::{BatchBuilder, Codec, Producer};
 
 use crate::world::{Rig, batch, partition};
 
@@ -76,4 +77,17 @@ fn a_truncated_batch_is_stored_anew_when_it_is_retried() {
     rig.commit(partition(0), batch(2, 10));
     assert_expects(send(&rig, 0, 2), 1);
     assert_eq!(send(&rig, 0, 1).unwrap(), 2);
+}
+
+#[test]
+fn a_truncation_into_a_batch_below_the_start_forgets_all_of_that_batch() {
+    let rig = after_sending(0);
+    let (mut builder, mut pair) = (BatchBuilder::new(Codec::None), Vec::new());
+    (0..2).for_each(|timestamp| builder.push(timestamp, None, None));
+    builder.finish_into(&mut pair, Producer { id: 7, epoch: 0, base_sequence: 0 });
+    rig.commit(partition(0), pair.clone());
+    let (store, log) = rig.log(partition(0));
+    store.advance_start(&log, Offset(2)).unwrap();
+    rig.scheduler.finish(store.truncate(&log, Offset(1))).unwrap();
+    assert_eq!(rig.append(partition(0), &pair).unwrap().base, Offset(1));
 }

@@ -1,6 +1,6 @@
 //! Every sync is needed, and is waited for. The first half shows that the tests notice when one is missing.
 
-use std::cell::RefCell;
+use std::cell::Cell;
 use std::panic::{AssertUnwindSafe, catch_unwind};
 use std::rc::Rc;
 use std::time::Duration;
@@ -59,21 +59,19 @@ enum Stage {
 
 /// Turns the syncs of `chosen` into nothing during `stages`.
 fn remove_sync(rig: &Rig, chosen: Target, stages: &'static [Stage]) {
-    let (stage, recovering) = (Rc::new(RefCell::new(Stage::Listing)), rig.recovering.clone());
+    let (stage, recovering) = (Rc::new(Cell::new(Stage::Listing)), rig.recovering.clone());
     let seen = stage.clone();
-    rig.disk.inject(Effect::Hold, move |op, path| {
-        seen.replace_with(|before| match op {
+    rig.disk.observe(move |op, path| {
+        seen.update(|before| match op {
             _ if !recovering.get() => Stage::Serving,
             Op::List => Stage::Listing,
             Op::Open if path.ends_with(".journal") => Stage::Replaying,
             Op::Rename if path.ends_with("base.checkpoint") => Stage::RenamedBase,
             Op::Rename if path.ends_with(".checkpoint") => Stage::RenamedSlot,
-            _ => *before,
+            _ => before,
         });
-        false
     });
-    rig.disk
-        .inject(Effect::Ignore, move |op, path| target(op, path) == Some(chosen) && stages.contains(&stage.borrow()));
+    rig.disk.inject(Effect::Ignore, move |op, path| target(op, path) == Some(chosen) && stages.contains(&stage.get()));
 }
 
 /// `story` must fail for some seed once the sync is gone, and pass for that seed with it.
@@ -107,7 +105,14 @@ fn every_sync_of_a_running_store_is_missed() {
 fn every_sync_of_replayed_logs_is_missed() {
     use Target::*;
     for chosen in [Segment, PartitionFolder, TopicFolder, TopicsFolder, Everything] {
-        assert_needed(chosen, &[Stage::Replaying], random_work);
+        assert_needed(chosen, &[Stage::Replaying], |mut rig| {
+            rig.config.separate_syncs = rig.scheduler.rng().usize(..2);
+            rig.start().unwrap();
+            let stored = [rig.commit(partition(0), batch(1, 100))];
+            rig.crash();
+            rig.crash();
+            assert!(rig.read_all(partition(0)) == stored);
+        });
     }
 }
 
@@ -135,10 +140,10 @@ async fn boot(rig: &mut Rig) {
 
 /// The base checkpoint must not name a slot whose files may be missing.
 fn power_fails_as_a_slot_is_added(mut rig: Rig) {
-    let renamed = RefCell::new(false);
+    let renamed = Cell::new(false);
     let after_rename = move |op, path: &str| {
-        *renamed.borrow_mut() |= op == Op::Rename && path.ends_with("base.checkpoint");
-        op == Op::SyncFolder && *renamed.borrow()
+        renamed.update(|before| before || (op == Op::Rename && path.ends_with("base.checkpoint")));
+        op == Op::SyncFolder && renamed.get()
     };
     kill_at(&mut rig, after_rename, boot);
     rig.crash();

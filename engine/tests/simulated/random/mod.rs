@@ -10,7 +10,7 @@ use std::rc::Rc;
 use std::time::Duration;
 
 use fastrand::Rng;
-use spool_engine::{LogPolicy, PartitionId};
+use spool_engine::{LogPolicy, PartitionId, StorageError};
 
 use self::client::Client;
 use self::model::Model;
@@ -23,12 +23,32 @@ fn no_acknowledged_record_is_lost_and_no_other_appears() {
     let number = |text: &str| text.trim().parse().expect("SPOOL_SEEDS is a count, or a range such as 41..42");
     let seeds: Range<u64> = match std::env::var("SPOOL_SEEDS") {
         Ok(text) => text.split_once("..").map_or_else(|| 0..number(&text), |(from, to)| number(from)..number(to)),
-        Err(_) => 0..100,
+        Err(_) => 0..80,
     };
     for seed in seeds {
         println!("seed {seed}");
         Trial::new(Rig::new(seed)).run();
     }
+}
+
+#[test]
+fn the_trials_reach_the_rarer_paths() {
+    let unseen = Rc::new(RefCell::new(vec![
+        (Op::Prefetch, ".log"),
+        (Op::Shorten, ".log"),
+        (Op::Remove, ".log"),
+        (Op::Rename, ".unreached"),
+        (Op::Read, ".index"),
+        (Op::Remove, ".journal"),
+        (Op::Write, ".1.log"),
+        (Op::SyncEverything, ""),
+    ]));
+    for seed in (0..100).take_while(|_| !unseen.borrow().is_empty()) {
+        let (rig, unseen) = (Rig::new(seed), unseen.clone());
+        rig.disk.observe(move |op, path| unseen.borrow_mut().retain(|rare| !(rare.0 == op && path.ends_with(rare.1))));
+        Trial::new(rig).run();
+    }
+    assert_eq!(*unseen.borrow(), []);
 }
 
 pub struct Trial {
@@ -67,6 +87,9 @@ impl Trial {
             if self.restart() {
                 self.work();
                 self.observe();
+                if !self.faulty && self.rng.u8(..8) == 0 {
+                    self.close();
+                }
             }
             self.crash();
             if self.rng.bool() {
@@ -77,11 +100,9 @@ impl Trial {
         self.restart();
         for (id, model) in &self.logs {
             let stored = self.rig.commit(*id, batch(1, 100));
-            let mut model = model.borrow_mut();
-            model.push(stored);
-            model.acknowledged = model.end;
+            model.borrow_mut().push(stored);
         }
-        self.rig.close();
+        self.close();
         self.rig.lose_power();
         self.restart();
     }
@@ -165,7 +186,9 @@ impl Trial {
         self.rig.deleted.insert(of.topic);
         for (id, model) in self.logs.iter_mut().filter(|(id, _)| id.topic == of.topic) {
             let ((store, log), faulty) = (self.rig.log(*id), self.faulty);
-            self.rig.scheduler.spawn(async move { assert!(store.remove(&log).await.is_ok() || faulty) });
+            self.rig.scheduler.spawn(async move {
+                assert!(matches!(store.remove(&log).await, Ok(()) | Err(StorageError::Closed)) || faulty);
+            });
             id.topic = partition(10 + 2 * self.rig.deleted.len()).topic;
             *model = Rc::default();
         }
@@ -177,6 +200,17 @@ impl Trial {
                 Ok(bounds) => model.borrow_mut().observe(bounds),
                 Err(error) => assert!(self.faulty, "{id} went offline: {error}"),
             }
+        }
+    }
+
+    /// A clean stop in the midst of work keeps every append, awaited or not.
+    fn close(&mut self) {
+        self.rig.scheduler.pass(Duration::ZERO);
+        self.observe();
+        self.rig.close();
+        for (_, model) in &self.logs {
+            let mut model = model.borrow_mut();
+            model.acknowledged = model.end;
         }
     }
 

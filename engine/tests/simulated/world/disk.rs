@@ -40,7 +40,7 @@ pub enum Effect {
     Ignore,
 }
 
-type Rule = (Effect, Box<dyn Fn(Op, &str) -> bool>);
+type OnOp<T> = Box<dyn Fn(Op, &str) -> T>;
 
 #[derive(Clone)]
 pub struct FakeDisk(Rc<Machine>);
@@ -48,7 +48,8 @@ pub struct FakeDisk(Rc<Machine>);
 struct Machine {
     scheduler: Rc<Scheduler>,
     top: Folder,
-    rules: RefCell<Vec<Rule>>,
+    rules: RefCell<Vec<(Effect, OnOp<bool>)>>,
+    observer: RefCell<OnOp<()>>,
     healed: Signal,
     capacity_bytes: Cell<Option<u64>>,
 }
@@ -90,12 +91,24 @@ impl Drop for Flight<'_> {
 impl FakeDisk {
     pub fn new(scheduler: Rc<Scheduler>) -> Self {
         let (top, healed) = (Folder::default(), Signal::new());
-        Self(Rc::new(Machine { scheduler, top, rules: RefCell::default(), healed, capacity_bytes: Cell::new(None) }))
+        Self(Rc::new(Machine {
+            scheduler,
+            top,
+            rules: RefCell::default(),
+            observer: RefCell::new(Box::new(|_, _| ())),
+            healed,
+            capacity_bytes: Cell::new(None),
+        }))
     }
 
     /// From now on, `effect` strikes each operation that `chosen` accepts by its kind and path.
     pub fn inject(&self, effect: Effect, chosen: impl Fn(Op, &str) -> bool + 'static) {
         self.0.rules.borrow_mut().push((effect, Box::new(chosen)));
+    }
+
+    /// Shows each operation to `observer` before it takes effect.
+    pub fn observe(&self, observer: impl Fn(Op, &str) + 'static) {
+        *self.0.observer.borrow_mut() = Box::new(observer);
     }
 
     /// Ends every injection of `effect`.
@@ -209,6 +222,7 @@ impl FakeDisk {
 
     async fn begin(&self, op: Op, path: &Path) -> io::Result<()> {
         self.delay().await;
+        self.0.observer.borrow()(op, path.to_str().unwrap());
         self.0.healed.until(|| !self.strikes(Effect::Hold, op, path)).await;
         if self.strikes(Effect::Fail, op, path) { Err(io::Error::other("injected fault")) } else { Ok(()) }
     }
