@@ -5,6 +5,7 @@ mod broker;
 mod cli;
 mod commands;
 mod control;
+mod groups;
 mod metadata;
 mod serve;
 mod settings;

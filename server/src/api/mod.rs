@@ -4,26 +4,39 @@ mod admin;
 mod alter_configs;
 mod api_versions;
 mod config_resource;
+mod consumer_group_describe;
+mod consumer_group_heartbeat;
 mod create_partitions;
 mod create_topics;
+mod delete_groups;
 mod delete_records;
 mod delete_topics;
 mod describe_cluster;
 mod describe_configs;
+mod describe_groups;
 mod describe_log_dirs;
 mod describe_producers;
 mod describe_topic_partitions;
 mod each_partition;
 mod elect_leaders;
 mod fetch;
+mod find_coordinator;
+mod heartbeat;
 mod incremental_alter_configs;
 mod init_producer_id;
+mod join_group;
+mod leave_group;
 mod list_config_resources;
+mod list_groups;
 mod list_offsets;
 mod list_partition_reassignments;
 mod metadata;
+mod offset_commit;
+mod offset_delete;
+mod offset_fetch;
 mod offset_for_leader_epoch;
 mod produce;
+mod sync_group;
 
 use std::net::SocketAddr;
 use std::ops::RangeInclusive;
@@ -60,23 +73,36 @@ macro_rules! plain_apis {
 plain_apis! {
     AlterConfigs => alter_configs,
     ApiVersions => api_versions,
+    ConsumerGroupDescribe => consumer_group_describe,
+    ConsumerGroupHeartbeat => consumer_group_heartbeat,
     CreatePartitions => create_partitions,
     CreateTopics => create_topics,
+    DeleteGroups => delete_groups,
     DeleteRecords => delete_records,
     DeleteTopics => delete_topics,
     DescribeCluster => describe_cluster,
     DescribeConfigs => describe_configs,
+    DescribeGroups => describe_groups,
     DescribeLogDirs => describe_log_dirs,
     DescribeProducers => describe_producers,
     DescribeTopicPartitions => describe_topic_partitions,
     ElectLeaders => elect_leaders,
+    FindCoordinator => find_coordinator,
+    Heartbeat => heartbeat,
     IncrementalAlterConfigs => incremental_alter_configs,
     InitProducerId => init_producer_id,
+    JoinGroup => join_group,
+    LeaveGroup => leave_group,
     ListConfigResources => list_config_resources,
+    ListGroups => list_groups,
     ListOffsets => list_offsets,
     ListPartitionReassignments => list_partition_reassignments,
     Metadata => metadata,
+    OffsetCommit => offset_commit,
+    OffsetDelete => offset_delete,
+    OffsetFetch => offset_fetch,
     OffsetForLeaderEpoch => offset_for_leader_epoch,
+    SyncGroup => sync_group,
 }
 
 /// Every API that the broker serves, with its versions.

@@ -18,6 +18,7 @@ use super::partitions::{self, Hosted};
 use super::unix_ms;
 use crate::api::ApiState;
 use crate::control::Controller;
+use crate::groups::Groups;
 use crate::metadata::{Image, Topic};
 use crate::settings::Settings;
 
@@ -30,6 +31,7 @@ pub struct Shard {
     /// One for each data directory, in their order.
     pub stores: Vec<Rc<Store<UringDisk>>>,
     pub api: ApiState,
+    pub groups: Groups,
     pub(super) mailboxes: Arc<[Mailbox]>,
     pub(super) connections: Connections,
     image: RefCell<Arc<Image>>,
@@ -50,6 +52,7 @@ impl Shard {
             stores,
             mailboxes,
             api: ApiState::default(),
+            groups: Groups::new(&settings),
             connections: Connections::default(),
             image: RefCell::default(),
             hosted: RefCell::default(),
@@ -89,6 +92,7 @@ impl Shard {
         let deleted = before.topics().filter(|hosted| image.deleted_topics().contains(&hosted.topic.id));
         let deleted: Vec<_> = deleted.flat_map(|hosted| hosted.partitions().cloned()).collect();
         self.image.replace(image);
+        self.groups.wake();
         if !deleted.is_empty() {
             glommio::spawn_local(super::upkeep::delete(deleted)).detach();
         }

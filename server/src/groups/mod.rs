@@ -1,11 +1,110 @@
-//! Consumer groups and committed offsets.
+//! Consumer groups and committed offsets. `docs/groups.md` describes the behaviour and the stored format.
+//!
+//! A group's id picks a partition of `__consumer_offsets`, and the shard that owns the partition coordinates
+//! the group. Everything under `coordinator` decides without I/O; `driver` and `log` do the rest. This file
+//! takes a request from its connection's shard to that owner.
 
 mod classic;
 mod consumer;
 mod coordinator;
+mod driver;
 mod group;
+mod log;
 mod offsets;
 mod record;
 #[cfg(test)]
 mod tests;
 mod turn;
+
+use std::collections::BTreeSet;
+use std::rc::Rc;
+
+use kafka_protocol::ResponseError;
+use kafka_protocol::messages::GroupId;
+use kafka_protocol::messages::list_groups_response::ListedGroup;
+
+use self::coordinator::Coordinator;
+pub(crate) use self::coordinator::{Fetched, Wanted};
+pub(crate) use self::driver::Groups;
+use self::driver::Lease;
+pub(crate) use self::turn::{Client, Refusal, Reply};
+use self::turn::{Ticket, Turn};
+use crate::api::Context;
+use crate::broker::Shard;
+
+pub(crate) const OFFSETS_TOPIC: &str = "__consumer_offsets";
+/// With no ACLs anyone may read, delete, describe, describe configs and alter configs.
+pub(crate) const ALL_OPERATIONS: i32 = 1 << 3 | 1 << 6 | 1 << 8 | 1 << 10 | 1 << 11;
+
+/// Kafka's choice: the magnitude of Java's `String.hashCode`, modulo the number of partitions.
+pub(crate) fn partition_for(group_id: &str, partitions: usize) -> usize {
+    let hash = group_id.encode_utf16().fold(0i32, |hash, unit| hash.wrapping_mul(31).wrapping_add(unit.into()));
+    hash.checked_abs().unwrap_or(0) as usize % partitions
+}
+
+/// Runs `event` on the group's coordinator, and returns once all that it wrote or saw is durable.
+pub(crate) async fn run<T, E>(
+    shard: &Rc<Shard>,
+    group_id: &str,
+    event: impl FnOnce(&mut Coordinator, &mut Turn) -> Result<T, E> + Send + 'static,
+) -> Result<T, E>
+where
+    T: Send + 'static,
+    E: From<ResponseError> + Send + 'static,
+{
+    at_owner(shard, group_id, |shard, lease| async move { shard.groups.run(&shard, lease, event).await }).await?
+}
+
+/// Like [`run`], for a request whose reply may have to wait for other members.
+pub(crate) async fn hold(
+    shard: &Rc<Shard>,
+    group_id: &str,
+    event: impl FnOnce(&mut Coordinator, &mut Turn, Ticket) + Send + 'static,
+) -> Result<Reply, ResponseError> {
+    at_owner(shard, group_id, |shard, lease| async move { shard.groups.hold(&shard, lease, event).await }).await
+}
+
+async fn at_owner<T: Send + 'static, F: Future<Output = Result<T, ResponseError>> + 'static>(
+    shard: &Rc<Shard>,
+    group_id: &str,
+    work: impl FnOnce(Rc<Shard>, Lease) -> F + Send + 'static,
+) -> Result<T, ResponseError> {
+    let topic = shard.image().topic(OFFSETS_TOPIC).cloned().ok_or(ResponseError::NotCoordinator)?;
+    let partition = partition_for(group_id, topic.partitions.len()) as i32;
+    let call = shard.call(shard.owner(&topic, partition), move |owner: Rc<Shard>| async move {
+        let lease = Lease::find(&owner, partition).ok_or(ResponseError::NotCoordinator)?;
+        work(owner, lease).await
+    });
+    call.await
+}
+
+/// The groups of all shards.
+pub(crate) async fn list(shard: &Rc<Shard>) -> Result<Vec<ListedGroup>, ResponseError> {
+    let mut all = Vec::new();
+    for id in shard.ids() {
+        let call = shard.call(id, |owner: Rc<Shard>| async move {
+            let mut listed = Vec::new();
+            for lease in Lease::all(&owner) {
+                listed.extend(owner.groups.run(&owner, lease, |coordinator, _| coordinator.list()).await?);
+            }
+            Ok::<_, ResponseError>(listed)
+        });
+        all.extend(call.await?);
+    }
+    all.sort_unstable_by(|a, b| a.group_id.cmp(&b.group_id));
+    Ok(all)
+}
+
+/// Keeps the first item for each group, so that a small request cannot ask for a large answer many times.
+pub(crate) fn without_repeats<T>(mut items: Vec<T>, group_id: impl Fn(&T) -> &GroupId) -> Vec<T> {
+    let mut seen = BTreeSet::new();
+    items.retain(|item| seen.insert(group_id(item).clone()));
+    items
+}
+
+impl Client {
+    pub(crate) fn of(cx: &Context) -> Self {
+        // Kafka prints the address as Java does, behind a slash.
+        Self { id: cx.client_id().to_owned(), host: format!("/{}", cx.peer.ip().to_canonical()), version: cx.version }
+    }
+}

@@ -7,6 +7,7 @@ use std::time::{Duration, Instant};
 use kafka_protocol::ResponseError;
 use kafka_protocol::messages::{JoinGroupResponse, SyncGroupResponse};
 use kafka_protocol::protocol::StrBytes;
+use spool_wire::text;
 use uuid::Uuid;
 
 use super::record::{self, Key, Record, Value};
@@ -74,7 +75,7 @@ pub(crate) enum Reply {
 
 impl Reply {
     pub(super) fn join_error(member_id: &str, error: ResponseError) -> Self {
-        Self::Join(JoinGroupResponse::default().with_error_code(error.code()).with_member_id(wire(member_id)))
+        Self::Join(JoinGroupResponse::default().with_error_code(error.code()).with_member_id(text(member_id)))
     }
 
     pub(super) fn sync_error(error: ResponseError) -> Self {
@@ -145,14 +146,4 @@ impl From<ResponseError> for Refusal {
     fn from(error: ResponseError) -> Self {
         Self { error, message: None }
     }
-}
-
-/// The wire's code for an outcome.
-pub(crate) fn error_code<T>(outcome: &Result<T, ResponseError>) -> i16 {
-    outcome.as_ref().err().map_or(0, ResponseError::code)
-}
-
-/// A copy of `text` for a response.
-pub(super) fn wire(text: &str) -> StrBytes {
-    StrBytes::from_string(text.to_owned())
 }

@@ -3,6 +3,8 @@
 mod commands;
 mod configs;
 mod directories;
+mod groups;
+mod groups_offsets;
 mod life_cycle;
 mod startup;
 mod support;

@@ -3,11 +3,12 @@
 use kafka_protocol::ResponseError;
 use kafka_protocol::messages::join_group_response::JoinGroupResponseMember;
 use kafka_protocol::messages::{JoinGroupRequest, JoinGroupResponse};
+use spool_wire::text;
 
 use super::member::{Member, Profile, Waiting};
 use super::{ClassicGroup, MAX_GROUP_BYTES, Phase};
 use crate::groups::record::MAX_STRING_BYTES;
-use crate::groups::turn::{Client, ENTRY_BYTES, Identity, MAX_MEMBERS, Reply, Ticket, Turn, wire};
+use crate::groups::turn::{Client, ENTRY_BYTES, Identity, MAX_MEMBERS, Reply, Ticket, Turn};
 
 const MAX_PROTOCOLS: usize = 32;
 /// How much of a client id or an instance id goes into a member id.
@@ -126,7 +127,7 @@ impl ClassicGroup {
             if leads && client.version >= FIRST_VERSION_WITH_SKIP_ASSIGNMENT {
                 response.skip_assignment = true;
             } else if leads {
-                response.leader = wire(old_id);
+                response.leader = text(old_id);
                 response.members.clear();
             }
             turn.replies.push((ticket, Reply::Join(response)));
@@ -149,16 +150,16 @@ impl ClassicGroup {
         let protocol = self.protocol.as_deref().unwrap_or_default();
         let members = self.members.iter().take_while(|_| member_id == self.leader).map(|(id, member)| {
             JoinGroupResponseMember::default()
-                .with_member_id(wire(id))
-                .with_group_instance_id(member.profile.instance_id.as_deref().map(wire))
+                .with_member_id(text(id))
+                .with_group_instance_id(member.profile.instance_id.as_deref().map(text))
                 .with_metadata(member.profile.metadata(protocol).cloned().unwrap_or_default())
         });
         JoinGroupResponse::default()
             .with_generation_id(self.generation)
-            .with_protocol_type(Some(wire(&self.protocol_type)))
-            .with_protocol_name(Some(wire(protocol)))
-            .with_leader(wire(&self.leader))
-            .with_member_id(wire(member_id))
+            .with_protocol_type(Some(text(&self.protocol_type)))
+            .with_protocol_name(Some(text(protocol)))
+            .with_leader(text(&self.leader))
+            .with_member_id(text(member_id))
             .with_members(members.collect())
     }
 }

@@ -13,10 +13,11 @@ use std::time::Instant;
 
 use kafka_protocol::ResponseError;
 use kafka_protocol::messages::describe_groups_response::{DescribedGroup, DescribedGroupMember};
+use spool_wire::text;
 
 use self::member::{Member, Profile};
 use super::record::{self, Key, Value, stored_as};
-use super::turn::{ENTRY_BYTES, Identity, Turn, wire};
+use super::turn::{ENTRY_BYTES, Identity, Turn};
 
 /// Metadata and assignments of all members together, since a group is stored as one record.
 const MAX_GROUP_BYTES: usize = 8 << 20;
@@ -184,17 +185,17 @@ impl ClassicGroup {
         let protocol = self.protocol.as_deref().filter(|_| self.phase == Phase::Stable);
         let members = self.members.iter().map(|(id, Member { profile, .. })| {
             DescribedGroupMember::default()
-                .with_member_id(wire(id))
-                .with_group_instance_id(profile.instance_id.as_deref().map(wire))
-                .with_client_id(wire(&profile.client_id))
-                .with_client_host(wire(&profile.client_host))
+                .with_member_id(text(id))
+                .with_group_instance_id(profile.instance_id.as_deref().map(text))
+                .with_client_id(text(&profile.client_id))
+                .with_client_host(text(&profile.client_host))
                 .with_member_metadata(protocol.and_then(|name| profile.metadata(name)).cloned().unwrap_or_default())
                 .with_member_assignment(protocol.map(|_| profile.assignment.clone()).unwrap_or_default())
         });
         DescribedGroup::default()
             .with_group_state(self.state().into())
-            .with_protocol_type(wire(&self.protocol_type))
-            .with_protocol_data(wire(protocol.unwrap_or_default()))
+            .with_protocol_type(text(&self.protocol_type))
+            .with_protocol_data(text(protocol.unwrap_or_default()))
             .with_members(members.collect())
     }
 

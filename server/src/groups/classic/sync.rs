@@ -5,10 +5,11 @@ use std::collections::BTreeMap;
 use bytes::Bytes;
 use kafka_protocol::ResponseError;
 use kafka_protocol::messages::{SyncGroupRequest, SyncGroupResponse};
+use spool_wire::text;
 
 use super::member::Waiting;
 use super::{ClassicGroup, Phase};
-use crate::groups::turn::{Identity, Reply, Ticket, Turn, wire};
+use crate::groups::turn::{Identity, Reply, Ticket, Turn};
 
 impl ClassicGroup {
     /// Unless this fails, `ticket` gets its reply in this turn or a later one.
@@ -66,8 +67,8 @@ impl ClassicGroup {
 
     fn assigned(&self, member_id: &str) -> Reply {
         let response = SyncGroupResponse::default()
-            .with_protocol_type(Some(wire(&self.protocol_type)))
-            .with_protocol_name(self.protocol.as_deref().map(wire))
+            .with_protocol_type(Some(text(&self.protocol_type)))
+            .with_protocol_name(self.protocol.as_deref().map(text))
             .with_assignment(self.members[member_id].profile.assignment.clone());
         Reply::Sync(response)
     }

@@ -5,12 +5,13 @@ use std::collections::BTreeSet;
 use kafka_protocol::ResponseError;
 use kafka_protocol::messages::consumer_group_heartbeat_response::{Assignment, TopicPartitions};
 use kafka_protocol::messages::{ConsumerGroupHeartbeatRequest as Request, ConsumerGroupHeartbeatResponse as Response};
+use spool_wire::text;
 
 use super::ConsumerGroup;
 use super::assignor::Assignor;
 use super::member::{AWAY_EPOCH, MemberState, Partition, by_topic};
 use crate::groups::record::MAX_STRING_BYTES;
-use crate::groups::turn::{Client, ENTRY_BYTES, Identity, MAX_MEMBERS, Refusal, Turn, wire};
+use crate::groups::turn::{Client, ENTRY_BYTES, Identity, MAX_MEMBERS, Refusal, Turn};
 
 const JOIN_EPOCH: i32 = 0;
 const LEAVE_EPOCH: i32 = -1;
@@ -74,7 +75,7 @@ impl ConsumerGroup {
             id => id.to_owned(),
         };
         let sender = Identity::new(&member_id, &request.instance_id);
-        let response = Response::default().with_member_id(Some(wire(&member_id)));
+        let response = Response::default().with_member_id(Some(text(&member_id)));
         let known_id = match request.member_epoch {
             LEAVE_EPOCH | AWAY_EPOCH => {
                 self.leave(turn, sender, request.member_epoch)?;
@@ -222,23 +223,22 @@ impl ConsumerGroup {
 }
 
 fn updated(mut state: MemberState, client: &Client, request: &Request) -> MemberState {
-    let copy = |text: &str| text.to_owned();
     if request.member_epoch == JOIN_EPOCH {
         state.subscription = Default::default();
-        state.instance_id = request.instance_id.as_deref().map(copy).or(state.instance_id);
+        state.instance_id = request.instance_id.as_deref().map(str::to_owned).or(state.instance_id);
     }
     state.client_id.clone_from(&client.id);
     state.client_host.clone_from(&client.host);
-    state.rack_id = request.rack_id.as_deref().map(copy).or(state.rack_id);
+    state.rack_id = request.rack_id.as_deref().map(str::to_owned).or(state.rack_id);
     if request.rebalance_timeout_ms != UNCHANGED_TIMEOUT {
         state.rebalance_timeout_ms = request.rebalance_timeout_ms;
     }
     if let Some(names) = &request.subscribed_topic_names {
-        state.subscription.topics = names.iter().map(|name| copy(name)).collect();
+        state.subscription.topics = names.iter().map(|name| name.to_string()).collect();
     }
     if let Some(pattern) = request.subscribed_topic_regex.as_deref() {
-        state.subscription.pattern = (!pattern.is_empty()).then(|| copy(pattern));
+        state.subscription.pattern = (!pattern.is_empty()).then(|| pattern.to_owned());
     }
-    state.subscription.assignor = request.server_assignor.as_deref().map(copy).or(state.subscription.assignor);
+    state.subscription.assignor = request.server_assignor.as_deref().map(str::to_owned).or(state.subscription.assignor);
     state
 }

@@ -15,13 +15,14 @@ use std::time::Instant;
 use kafka_protocol::ResponseError;
 use kafka_protocol::messages::consumer_group_describe_response as described;
 use rustc_hash::FxHashSet;
+use spool_wire::text;
 
 pub(super) use self::heartbeat::check_heartbeat;
 pub(super) use self::member::Partition;
 use self::member::{Member, MemberState, by_topic};
 use self::patterns::Patterns;
 use super::record::{Key, Unreadable, Value, stored_as};
-use super::turn::{Catalog, ENTRY_BYTES, Identity, Turn, wire};
+use super::turn::{Catalog, ENTRY_BYTES, Identity, Turn};
 
 /// What a partition is taken to cost in memory, as held and as a target.
 const PARTITION_BYTES: usize = 96;
@@ -238,21 +239,21 @@ impl ConsumerGroup {
         let names: BTreeMap<_, _> = self.topics.iter().map(|(name, topic)| (topic.id, name)).collect();
         let listed = |partitions: BTreeMap<_, _>| {
             let topics = partitions.into_iter().filter_map(|(id, partitions)| {
-                let topic = described::TopicPartitions::default().with_topic_name(wire(names.get(&id)?).into());
+                let topic = described::TopicPartitions::default().with_topic_name(text(names.get(&id)?));
                 Some(topic.with_topic_id(id).with_partitions(partitions))
             });
             described::Assignment::default().with_topic_partitions(topics.collect())
         };
         let members = self.members.iter().map(|(id, Member { state, target, .. })| {
             described::Member::default()
-                .with_member_id(wire(id))
-                .with_instance_id(state.instance_id.as_deref().map(wire))
-                .with_rack_id(state.rack_id.as_deref().map(wire))
+                .with_member_id(text(id))
+                .with_instance_id(state.instance_id.as_deref().map(text))
+                .with_rack_id(state.rack_id.as_deref().map(text))
                 .with_member_epoch(state.epoch)
-                .with_client_id(wire(&state.client_id))
-                .with_client_host(wire(&state.client_host))
-                .with_subscribed_topic_names(state.subscription.topics.iter().map(|name| wire(name).into()).collect())
-                .with_subscribed_topic_regex(Some(wire(state.subscription.pattern.as_deref().unwrap_or_default())))
+                .with_client_id(text(&state.client_id))
+                .with_client_host(text(&state.client_host))
+                .with_subscribed_topic_names(state.subscription.topics.iter().map(|name| text(name)).collect())
+                .with_subscribed_topic_regex(Some(text(state.subscription.pattern.as_deref().unwrap_or_default())))
                 .with_assignment(listed(by_topic(state.assigned.keys())))
                 .with_target_assignment(listed(by_topic(target.iter())))
                 .with_member_type(CONSUMER_MEMBER_TYPE)

@@ -3,10 +3,11 @@
 use kafka_protocol::ResponseError;
 use kafka_protocol::messages::list_groups_response::ListedGroup;
 use kafka_protocol::messages::{consumer_group_describe_response, describe_groups_response};
+use spool_wire::text;
 
 use super::{Coordinator, not_found};
 use crate::groups::group::Membership;
-use crate::groups::turn::{Refusal, Turn, wire};
+use crate::groups::turn::{Refusal, Turn};
 
 impl Coordinator {
     pub(crate) fn list(&self) -> Vec<ListedGroup> {
@@ -16,9 +17,9 @@ impl Coordinator {
                 Membership::Consumer(group) => ("consumer", "consumer", group.state()),
             };
             ListedGroup::default()
-                .with_group_id(wire(id).into())
+                .with_group_id(text(id))
                 .with_group_type(group_type.into())
-                .with_protocol_type(wire(protocol_type))
+                .with_protocol_type(text(protocol_type))
                 .with_group_state(state.into())
         });
         listed.collect()

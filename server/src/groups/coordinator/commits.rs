@@ -4,6 +4,7 @@ use std::collections::{BTreeMap, BTreeSet};
 
 use kafka_protocol::ResponseError;
 use kafka_protocol::messages::{OffsetCommitRequest, OffsetDeleteRequest, TopicName};
+use spool_wire::text;
 use uuid::Uuid;
 
 use super::{Coordinator, check_group_id};
@@ -11,7 +12,7 @@ use crate::groups::consumer::Partition;
 use crate::groups::group::{Group, Membership};
 use crate::groups::offsets::Committed;
 use crate::groups::record::MAX_STRING_BYTES;
-use crate::groups::turn::{ENTRY_BYTES, Identity, Turn, wire};
+use crate::groups::turn::{ENTRY_BYTES, Identity, Turn};
 
 /// Each record repeats the group's id, so a small request could otherwise ask for a huge write.
 const MAX_COMMIT_BYTES: usize = 64 << 20;
@@ -101,7 +102,7 @@ impl Coordinator {
         let none = BTreeMap::new();
         let stored = group.map_or(&none, |group| group.offsets.topics());
         let wanted = wanted.unwrap_or_else(|| {
-            stored.iter().map(|(topic, offsets)| (wire(topic).into(), offsets.keys().copied().collect())).collect()
+            stored.iter().map(|(topic, offsets)| (text(topic), offsets.keys().copied().collect())).collect()
         });
         // Repeats are answered once, because an answer can be a thousand times the size of the question.
         let mut seen = BTreeSet::new();

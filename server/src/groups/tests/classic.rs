@@ -11,7 +11,7 @@ impl World {
     }
 
     fn join_static(&mut self, version: i16, member_id: &str, instance_id: &str) -> Ticket {
-        self.send_join(version, &join_request(member_id, &["range"]).with_group_instance_id(Some(wire(instance_id))))
+        self.send_join(version, &join_request(member_id, &["range"]).with_group_instance_id(Some(text(instance_id))))
     }
 
     #[track_caller]
@@ -27,7 +27,7 @@ impl World {
             share.with_assignment(other.member_id.clone().into_bytes())
         });
         let request = SyncGroupRequest::default()
-            .with_group_id(wire(GROUP).into())
+            .with_group_id(text(GROUP))
             .with_member_id(member.member_id.clone())
             .with_generation_id(member.generation_id)
             .with_assignments(shares.collect());
@@ -48,9 +48,9 @@ impl World {
 
     fn heartbeat_as(&mut self, member: &JoinGroupResponse, instance_id: Option<&str>) -> Result<(), ResponseError> {
         let request = HeartbeatRequest::default()
-            .with_group_id(wire(GROUP).into())
+            .with_group_id(text(GROUP))
             .with_member_id(member.member_id.clone())
-            .with_group_instance_id(instance_id.map(wire))
+            .with_group_instance_id(instance_id.map(text))
             .with_generation_id(member.generation_id);
         self.turn(|coordinator, turn| coordinator.heartbeat(turn, &request))
     }
@@ -61,7 +61,7 @@ impl World {
 
     pub(super) fn leave(&mut self, member_id: &str, instance_id: Option<&str>) -> Result<(), ResponseError> {
         let leaver =
-            MemberIdentity::default().with_member_id(wire(member_id)).with_group_instance_id(instance_id.map(wire));
+            MemberIdentity::default().with_member_id(text(member_id)).with_group_instance_id(instance_id.map(text));
         self.turn(|coordinator, turn| coordinator.leave(turn, GROUP, &[leaver])).unwrap()[0]
     }
 
@@ -206,12 +206,12 @@ fn a_repeated_join_answers_the_one_that_it_replaces() {
 fn members_vote_among_the_protocols_that_all_offer() {
     let mut world = World::new();
     let offers: [&[&str]; 3] = [&["own", "range", "sticky"], &["sticky", "range"], &["sticky", "range"]];
-    let joins = offers.map(|offer| world.send_join(3, &join_request("", offer).with_protocol_type(wire("connect"))));
+    let joins = offers.map(|offer| world.send_join(3, &join_request("", offer).with_protocol_type(text("connect"))));
     world.wait(INITIAL_DELAY_SECONDS);
     let [leader, ..] = world.stabilise(joins);
     assert_eq!(leader.protocol_name.as_deref(), Some("sticky"));
     assert_eq!(world.join_error(&join_request("", &["sticky"])), Some(InconsistentGroupProtocol));
-    let stranger = join_request("", &["own"]).with_protocol_type(wire("connect"));
+    let stranger = join_request("", &["own"]).with_protocol_type(text("connect"));
     assert_eq!(world.join_error(&stranger), Some(InconsistentGroupProtocol));
 }
 
@@ -222,11 +222,11 @@ fn bad_joins_are_refused_and_leave_no_group() {
     let mut huge = good();
     huge.protocols[0].metadata = vec![0; 9 << 20].into();
     for (request, error) in [
-        (good().with_group_id(wire("").into()), InvalidGroupId),
-        (good().with_group_id(wire(&"g".repeat(40_000)).into()), InvalidGroupId),
+        (good().with_group_id(text("")), InvalidGroupId),
+        (good().with_group_id(text(&"g".repeat(40_000))), InvalidGroupId),
         (good().with_session_timeout_ms(5_999), InvalidSessionTimeout),
-        (good().with_protocol_type(wire("")), InconsistentGroupProtocol),
-        (good().with_group_instance_id(Some(wire(&"i".repeat(40_000)))), InvalidRequest),
+        (good().with_protocol_type(text("")), InconsistentGroupProtocol),
+        (good().with_group_instance_id(Some(text(&"i".repeat(40_000)))), InvalidRequest),
         (join_request("", &[]), InconsistentGroupProtocol),
         (join_request("ghost", &["range"]), UnknownMemberId),
         (huge, GroupMaxSizeReached),

@@ -99,7 +99,7 @@ fn an_older_epoch_may_commit_only_what_it_already_had() {
 fn a_pattern_follows_topics_as_they_come_grow_and_go() {
     let mut world = World::new();
     let mut consumers = [Consumer::new("a", &[])];
-    consumers[0].request.subscribed_topic_regex = Some(wire("orders|log-.*"));
+    consumers[0].request.subscribed_topic_regex = Some(text("orders|log-.*"));
     let mut owned_after = |world: &mut World| {
         settle(world, &mut consumers);
         consumers[0].owned.len()
@@ -120,7 +120,7 @@ fn the_range_assignor_is_used_when_members_ask_for_it() {
     let mut world = World::new();
     world.set_topic("refunds", 4);
     let mut consumers = ["a", "b"].map(|id| Consumer::new(id, &["orders", "refunds"]));
-    consumers[1].request.server_assignor = Some(wire("range"));
+    consumers[1].request.server_assignor = Some(text("range"));
     settle(&mut world, &mut consumers);
     assert_eq!(consumers.map(|consumer| consumer.partitions()), [[0, 1, 0, 1], [2, 3, 2, 3]]);
     assert_eq!(world.coordinator.describe_consumer(GROUP).unwrap().assignor_name.as_str(), "range");
@@ -163,14 +163,14 @@ fn bad_heartbeats_are_refused_and_leave_no_group() {
     let mut world = World::new();
     let good = || Consumer::new("a", &["orders"]).request.with_topic_partitions(Some(Vec::new()));
     for (request, error) in [
-        (good().with_member_id(wire("")), InvalidRequest),
+        (good().with_member_id(text("")), InvalidRequest),
         (good().with_member_epoch(-2), InvalidRequest),
         (good().with_member_epoch(5), GroupIdNotFound),
         (good().with_subscribed_topic_names(None), InvalidRequest),
-        (good().with_rack_id(Some(wire(&"r".repeat(40_000)))), InvalidRequest),
-        (good().with_server_assignor(Some(wire("lucky"))), UnsupportedAssignor),
-        (good().with_subscribed_topic_regex(Some(wire("a)(b"))), InvalidRegularExpression),
-        (good().with_subscribed_topic_regex(Some(wire("(a{999}){999}"))), InvalidRegularExpression),
+        (good().with_rack_id(Some(text(&"r".repeat(40_000)))), InvalidRequest),
+        (good().with_server_assignor(Some(text("lucky"))), UnsupportedAssignor),
+        (good().with_subscribed_topic_regex(Some(text("a)(b"))), InvalidRegularExpression),
+        (good().with_subscribed_topic_regex(Some(text("(a{999}){999}"))), InvalidRegularExpression),
     ] {
         let refusal = world.beat(&request).unwrap_err();
         assert_eq!((refusal.error, refusal.message.is_some()), (error, true));

@@ -14,11 +14,12 @@ use kafka_protocol::ResponseError;
 use kafka_protocol::messages::join_group_request::JoinGroupRequestProtocol;
 use kafka_protocol::messages::offset_commit_request::{OffsetCommitRequestPartition, OffsetCommitRequestTopic};
 use kafka_protocol::messages::*;
+use spool_wire::text;
 use uuid::Uuid;
 
 use super::coordinator::Coordinator;
 use super::record::{Field, Latest, Record};
-use super::turn::{Catalog, Client, Config, Refusal, Reply, Ticket, Topic, Turn, wire};
+use super::turn::{Catalog, Client, Config, Refusal, Reply, Ticket, Topic, Turn};
 
 const GROUP: &str = "billing";
 const SESSION_SECONDS: u64 = 10;
@@ -154,12 +155,12 @@ impl World {
 
     /// Commits offset 7 for a partition of `orders`.
     fn commit_as(&mut self, member_id: &str, epoch: i32, partition: i32) -> Result<(), ResponseError> {
-        let request = commit_request("orders", partition, 7).with_member_id(wire(member_id));
+        let request = commit_request("orders", partition, 7).with_member_id(text(member_id));
         self.send_commit(&request.with_generation_id_or_member_epoch(epoch))
     }
 
     fn offset(&self, topic: &str, partition: i32) -> Option<i64> {
-        let fetched = self.coordinator.fetch(GROUP, None, Some(vec![(wire(topic).into(), vec![partition])])).unwrap();
+        let fetched = self.coordinator.fetch(GROUP, None, Some(vec![(text(topic), vec![partition])])).unwrap();
         fetched[0].1[0].1.as_ref().map(|committed| committed.offset)
     }
 }
@@ -174,19 +175,19 @@ fn join_request(member_id: &str, protocols: &[&str]) -> JoinGroupRequest {
     vec!["orders".to_owned()].put(&mut subscription);
     let offer = JoinGroupRequestProtocol::default().with_metadata(Bytes::from(subscription));
     JoinGroupRequest::default()
-        .with_group_id(wire(GROUP).into())
-        .with_member_id(wire(member_id))
+        .with_group_id(text(GROUP))
+        .with_member_id(text(member_id))
         .with_session_timeout_ms(SESSION_SECONDS as i32 * 1000)
         .with_rebalance_timeout_ms(REBALANCE_SECONDS as i32 * 1000)
-        .with_protocol_type(wire("consumer"))
-        .with_protocols(protocols.iter().map(|name| offer.clone().with_name(wire(name))).collect())
+        .with_protocol_type(text("consumer"))
+        .with_protocols(protocols.iter().map(|name| offer.clone().with_name(text(name))).collect())
 }
 
 fn commit_request(topic: &str, partition: i32, offset: i64) -> OffsetCommitRequest {
     let partition =
         OffsetCommitRequestPartition::default().with_partition_index(partition).with_committed_offset(offset);
-    let topic = OffsetCommitRequestTopic::default().with_name(wire(topic).into()).with_partitions(vec![partition]);
-    OffsetCommitRequest::default().with_group_id(wire(GROUP).into()).with_topics(vec![topic])
+    let topic = OffsetCommitRequestTopic::default().with_name(text(topic)).with_partitions(vec![partition]);
+    OffsetCommitRequest::default().with_group_id(text(GROUP)).with_topics(vec![topic])
 }
 
 /// A well-behaved client of the consumer protocol.
@@ -201,15 +202,15 @@ struct Consumer {
 impl Consumer {
     fn new(member_id: &str, topics: &[&str]) -> Self {
         let request = ConsumerGroupHeartbeatRequest::default()
-            .with_group_id(wire(GROUP).into())
-            .with_member_id(wire(member_id))
+            .with_group_id(text(GROUP))
+            .with_member_id(text(member_id))
             .with_rebalance_timeout_ms(REBALANCE_SECONDS as i32 * 1000)
-            .with_subscribed_topic_names(Some(topics.iter().map(|name| wire(name).into()).collect()));
+            .with_subscribed_topic_names(Some(topics.iter().map(|name| text(name)).collect()));
         Self { request, owned: BTreeSet::new() }
     }
 
     fn with_instance(mut self, instance_id: &str) -> Self {
-        self.request.instance_id = Some(wire(instance_id));
+        self.request.instance_id = Some(text(instance_id));
         self
     }
 

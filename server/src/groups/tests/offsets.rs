@@ -11,9 +11,9 @@ impl World {
 
     fn delete_offset(&mut self, topic: &str) -> Result<(), ResponseError> {
         let topic = OffsetDeleteRequestTopic::default()
-            .with_name(wire(topic).into())
+            .with_name(text(topic))
             .with_partitions(vec![OffsetDeleteRequestPartition::default()]);
-        let request = OffsetDeleteRequest::default().with_group_id(wire(GROUP).into()).with_topics(vec![topic]);
+        let request = OffsetDeleteRequest::default().with_group_id(text(GROUP)).with_topics(vec![topic]);
         self.turn(|coordinator, turn| coordinator.delete_offsets(turn, &request))?[0]
     }
 
@@ -107,7 +107,7 @@ fn operators_delete_only_what_is_not_in_use() {
 fn bad_commits_store_nothing() {
     let mut world = World::new();
     let mut wordy = commit_request("orders", 0, 5);
-    wordy.topics[0].partitions[0].committed_metadata = Some(wire(&"m".repeat(17)));
+    wordy.topics[0].partitions[0].committed_metadata = Some(text(&"m".repeat(17)));
     assert_eq!(world.send_commit(&wordy), Err(OffsetMetadataTooLarge));
     assert_eq!(world.send_commit(&commit_request("absent", 0, 5)), Err(UnknownTopicOrPartition));
     assert_eq!(world.send_commit(&commit_request("orders", 4, 5)), Err(UnknownTopicOrPartition));
@@ -124,6 +124,6 @@ fn when_memory_is_spent_existing_members_and_offsets_still_work() {
     assert_eq!(reader.beat(&mut world), Ok(()));
     assert_eq!(world.commit_as("a", epoch, 1), Err(InvalidCommitOffsetSize));
     assert_eq!(Consumer::new("b", &["orders"]).beat(&mut world), Err(GroupMaxSizeReached));
-    let ticket = world.send_join(3, &join_request("", &["range"]).with_group_id(wire("other").into()));
+    let ticket = world.send_join(3, &join_request("", &["range"]).with_group_id(text("other")));
     assert_eq!(world.joined(ticket).error_code, GroupMaxSizeReached.code());
 }

@@ -13,10 +13,10 @@ struct Simulation {
 
 impl Simulation {
     fn subscribe(&mut self, consumer: &mut Consumer) {
-        let names = TOPICS.iter().filter(|_| self.rng.bool()).map(|name| wire(name).into());
+        let names = TOPICS.iter().filter(|_| self.rng.bool()).map(|name| text(name));
         consumer.request.subscribed_topic_names = Some(names.collect());
-        consumer.request.subscribed_topic_regex = Some(wire(if self.rng.u8(..4) == 0 { "re.*" } else { "" }));
-        consumer.request.server_assignor = self.rng.choice([None, Some(wire("range")), Some(wire("uniform"))]).unwrap();
+        consumer.request.subscribed_topic_regex = Some(text(if self.rng.u8(..4) == 0 { "re.*" } else { "" }));
+        consumer.request.server_assignor = self.rng.choice([None, Some(text("range")), Some(text("uniform"))]).unwrap();
     }
 
     fn start_consumer(&mut self) {

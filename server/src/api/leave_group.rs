@@ -1,0 +1,35 @@
+//! LeaveGroup: a member leaves, or an operator removes some.
+
+use std::ops::RangeInclusive;
+
+use kafka_protocol::messages::leave_group_request::MemberIdentity;
+use kafka_protocol::messages::leave_group_response::MemberResponse;
+use kafka_protocol::messages::{LeaveGroupRequest, LeaveGroupResponse};
+
+use super::{Context, code_of};
+use crate::groups;
+
+pub(super) const VERSIONS: RangeInclusive<i16> = 0..=5;
+const FIRST_BATCHED_VERSION: i16 = 3;
+
+pub(super) async fn handle(cx: &Context, request: LeaveGroupRequest) -> LeaveGroupResponse {
+    let batched = cx.version >= FIRST_BATCHED_VERSION;
+    let leavers =
+        if batched { request.members } else { vec![MemberIdentity::default().with_member_id(request.member_id)] };
+    let group_id = request.group_id.clone();
+    let members = groups::run(&cx.shard, &request.group_id, move |groups, turn| {
+        let outcomes = groups.leave(turn, &group_id, &leavers)?;
+        let members = leavers.into_iter().zip(outcomes).map(|(leaver, outcome)| {
+            MemberResponse::default()
+                .with_member_id(leaver.member_id)
+                .with_group_instance_id(leaver.group_instance_id)
+                .with_error_code(code_of(&outcome))
+        });
+        Ok(members.collect::<Vec<_>>())
+    });
+    match members.await {
+        Ok(members) if batched => LeaveGroupResponse::default().with_members(members),
+        Ok(members) => LeaveGroupResponse::default().with_error_code(members[0].error_code),
+        failed => LeaveGroupResponse::default().with_error_code(code_of(&failed)),
+    }
+}

@@ -1,0 +1,29 @@
+//! OffsetDelete: forgets offsets of topics that the group does not read.
+
+use std::ops::RangeInclusive;
+
+use kafka_protocol::ResponseError;
+use kafka_protocol::messages::offset_delete_response::{OffsetDeleteResponsePartition, OffsetDeleteResponseTopic};
+use kafka_protocol::messages::{OffsetDeleteRequest, OffsetDeleteResponse};
+
+use super::{Context, code_of};
+use crate::groups;
+
+pub(super) const VERSIONS: RangeInclusive<i16> = 0..=0;
+
+pub(super) async fn handle(cx: &Context, request: OffsetDeleteRequest) -> OffsetDeleteResponse {
+    let group_id = request.group_id.clone();
+    let outcome = groups::run(&cx.shard, &group_id, move |groups, turn| {
+        let mut outcomes = groups.delete_offsets(turn, &request)?.into_iter();
+        let topics = request.topics.into_iter().map(|topic| {
+            let partitions = topic.partitions.iter().zip(&mut outcomes).map(|(partition, outcome)| {
+                OffsetDeleteResponsePartition::default()
+                    .with_partition_index(partition.partition_index)
+                    .with_error_code(code_of(&outcome))
+            });
+            OffsetDeleteResponseTopic::default().with_partitions(partitions.collect()).with_name(topic.name)
+        });
+        Ok(OffsetDeleteResponse::default().with_topics(topics.collect()))
+    });
+    outcome.await.unwrap_or_else(|error: ResponseError| OffsetDeleteResponse::default().with_error_code(error.code()))
+}
