@@ -1,6 +1,7 @@
 //! The shards: one pinned thread per core, each with its own partitions and connections.
 
 mod accept;
+mod alarm;
 mod cleaner;
 mod connection;
 mod mailbox;

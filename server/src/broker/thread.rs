@@ -35,6 +35,7 @@ pub(super) fn executor_on(core: usize) -> anyhow::Result<LocalExecutor> {
         .map_err(|error| {
             anyhow!("cannot set up io_uring on core {core}: {error}; check `ulimit -l` and `ulimit -n`")
         })?;
+    super::alarm::start().context("cannot start a timer; check `ulimit -i`")?;
     if let Err(error) = confine_kernel_workers(&cores) {
         tracing::debug!("io_uring's workers may run on any core: {error}");
     }

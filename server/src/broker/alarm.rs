@@ -1,0 +1,55 @@
+//! Wakes a shard that glommio has put to sleep with work to do.
+//!
+//! If the thread loses its core for a whole preemption period just after glommio 0.9 has armed that timer, the
+//! executor runs no task, concludes that it has none, and sleeps until the next event. There may never be one. No task
+//! can guard against this, since that task would not run either, so a periodic signal interrupts the sleep.
+
+use std::io;
+use std::time::Duration;
+
+/// The longest such stall. A shorter period costs an idle broker more CPU.
+const PERIOD: Duration = Duration::from_millis(50);
+/// Nothing else here uses it, and debuggers let it pass.
+const SIGNAL: libc::c_int = libc::SIGURG;
+
+extern "C" fn interrupt(_signal: libc::c_int) {}
+
+/// Starts the alarm for the rest of the calling thread's life. Other system calls than the executor's sleep resume.
+pub(super) fn start() -> io::Result<()> {
+    let period = libc::timespec { tv_sec: 0, tv_nsec: PERIOD.subsec_nanos().into() };
+    let schedule = libc::itimerspec { it_interval: period, it_value: period };
+    let mut timer = std::ptr::null_mut();
+    // SAFETY: all zeros is valid for both structures, the handler does nothing, and each pointer outlives its call.
+    let started = unsafe {
+        let (mut action, mut event): (libc::sigaction, libc::sigevent) = std::mem::zeroed();
+        (action.sa_sigaction, action.sa_flags) = (interrupt as *const () as usize, libc::SA_RESTART);
+        (event.sigev_notify, event.sigev_signo) = (libc::SIGEV_THREAD_ID, SIGNAL);
+        event.sigev_notify_thread_id = libc::gettid();
+        libc::sigaction(SIGNAL, &action, std::ptr::null_mut()) == 0
+            && libc::timer_create(libc::CLOCK_MONOTONIC, &mut event, &mut timer) == 0
+            && libc::timer_settime(timer, 0, &schedule, std::ptr::null_mut()) == 0
+    };
+    if started { Ok(()) } else { Err(io::Error::last_os_error()) }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn an_executor_whose_preemption_timer_keeps_firing_early_still_finishes() {
+        let (finished, outcome) = std::sync::mpsc::channel();
+        std::thread::spawn(move || {
+            start().unwrap();
+            // With so short a period, no other load is needed to provoke the stall.
+            let builder = glommio::LocalExecutorBuilder::default().preempt_timer(Duration::from_micros(30));
+            builder.make().unwrap().run(async {
+                for _ in 0..300 {
+                    glommio::executor().spawn_blocking(|| ()).await;
+                }
+            });
+            finished.send(())
+        });
+        assert_eq!(outcome.recv_timeout(Duration::from_secs(120)), Ok(()));
+    }
+}
