@@ -13,7 +13,7 @@ from .cases import BROKERS, CASES, KAFKA, KAFKA_FSYNC, SPOOL, Case, Method
 from .figures import Figure, Mark
 from .protocol import EARLIEST
 from .store import Run, Store
-from .system import BenchError, cpu_seconds, proc_bytes, say
+from .system import ROOT, BenchError, cpu_seconds, proc_bytes, say
 
 MAX_KAFKA_STARTS = 2
 JAVA_RECORDS_PER_SECOND = 500_000
@@ -54,8 +54,11 @@ class Bench:
             if broker == SPOOL:
                 return self._run_spool(case, spool_binary or self.rig.bin_dir / "spool")
             return self._run_kafka(self._warm_kafka(), case, broker)
-        except (BenchError, OSError, ValueError, LookupError) as error:
-            return Run(error=str(error) if isinstance(error, BenchError) else repr(error))
+        except (BenchError, OSError, ValueError, LookupError, TypeError, ArithmeticError) as error:
+            reason = str(error) if isinstance(error, BenchError | OSError) else repr(error)
+            for folder in (self.rig.scratch, self.rig.bin_dir, ROOT):  # The reason is published; local paths are not.
+                reason = reason.replace(f"{folder}/", "")
+            return Run(error=reason)
 
     def _warm_kafka(self) -> Kafka:
         if self._kafka is not None and self._kafka.usable:

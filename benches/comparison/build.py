@@ -44,7 +44,7 @@ def commit_of(bin_dir: Path) -> str:
     try:
         changes = git(bin_dir, "status", "--porcelain", "-uno", "--", ":/", ":/!results", ":/!*.md")
         return git(bin_dir, "rev-parse", "--short", "HEAD") + ("+" if changes else "")
-    except BenchError:
+    except (BenchError, OSError):
         return "unknown"
 
 

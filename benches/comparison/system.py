@@ -7,6 +7,7 @@ import subprocess
 import sys
 import time
 from collections.abc import Callable, Collection, Sequence
+from contextlib import suppress
 from pathlib import Path
 
 ROOT = Path(__file__).resolve().parents[2]
@@ -35,18 +36,31 @@ def last_words(text: str) -> str:
     return " | ".join(line.strip() for line in text.strip().splitlines()[-3:])[-500:]
 
 
-def output_of(command: Command, timeout: float, accept: Collection[int] = (0,), cwd: Path | None = None) -> str:
-    """Runs a command to its end and returns its standard output."""
+def output_of(
+    command: Command,
+    timeout: float,
+    accept: Collection[int] = (0,),
+    cwd: Path | None = None,
+    check: Callable[[], None] = lambda: None,
+) -> str:
+    """Runs a command to its end and returns its standard output. `check` may end it early, by raising."""
     shown = shlex.join(map(str, command))
-    try:
-        done = subprocess.run(command, capture_output=True, text=True, errors="replace", timeout=timeout, cwd=cwd)
-    except subprocess.TimeoutExpired:
-        raise BenchError(f"no end after {timeout:.0f} s: {shown}") from None
-    except OSError as error:
-        raise BenchError(f"cannot run {command[0]}: {error.strerror}") from None
-    if done.returncode not in accept:
-        raise BenchError(f"{last_words(done.stderr or done.stdout)} (status {done.returncode} from {shown})")
-    return done.stdout
+    deadline = time.monotonic() + timeout
+    pipe = subprocess.PIPE
+    with subprocess.Popen(command, stdout=pipe, stderr=pipe, text=True, errors="replace", cwd=cwd) as process:
+        try:
+            while True:
+                with suppress(subprocess.TimeoutExpired):
+                    output, errors = process.communicate(timeout=2)
+                    break
+                check()
+                if time.monotonic() > deadline:
+                    raise BenchError(f"no end after {timeout:.0f} s: {shown}")
+        finally:
+            process.kill()
+    if process.returncode not in accept:
+        raise BenchError(f"{last_words(errors or output)} (status {process.returncode} from {shown})")
+    return output
 
 
 def wait_until(done: Callable[[], bool], what: str, timeout: float = 90, interval: float = 0.05) -> None:

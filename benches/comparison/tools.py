@@ -24,7 +24,7 @@ def loadgen(binary: Path, cores: Collection[int], topic: Topic, flags: Sequence[
         command: list[str | Path] = [binary, "--brokers", server.address, "--broker-pid", str(server.pid)]
         command += ["--topic", topic.name, "--partitions", str(topic.partitions), "--cores", core_list(cores)]
         # Status 1 is a missed rate or a lost record, which the result describes.
-        output_of(pinned(cores, [*command, "--json", path, *flags]), seconds + 120, accept=(0, 1))
+        output_of(pinned(cores, [*command, "--json", path, *flags]), seconds + 120, (0, 1), check=server.check_alive)
         return from_loadgen(json.loads(path.read_bytes()))
 
 
@@ -35,10 +35,14 @@ def from_loadgen(result: Json) -> Run:
     figures = {
         Figure.RATE: result["achieved_rate"],
         Figure.STORED_MIB_PER_SECOND: result["achieved_rate"] * result["wire_bytes_per_record"] / MIB,
-        Figure.ACK_P50_MS: result["ack_latency_us"]["p50"] / 1000,
-        Figure.ACK_P99_MS: result["ack_latency_us"]["p99"] / 1000,
-        Figure.END_TO_END_P99_MS: result["end_to_end_latency_us"]["p99"] / 1000,
     }
+    for figure, latency, percentile in (
+        (Figure.ACK_P50_MS, result["ack_latency_us"], "p50"),
+        (Figure.ACK_P99_MS, result["ack_latency_us"], "p99"),
+        (Figure.END_TO_END_P99_MS, result["end_to_end_latency_us"], "p99"),
+    ):
+        if latency["count"] > 0:
+            figures[figure] = latency[percentile] / 1000
     if broker := result["broker"]:
         figures[Figure.CPU_SECONDS_PER_MILLION] = broker["cpu_seconds_per_million_records"]
         figures[Figure.MEMORY_MIB] = broker["peak_memory_bytes"] / MIB
@@ -94,7 +98,8 @@ def java_producer(cores: Collection[int], topic: Topic, records: int) -> Run:
     command += ["--topic", topic.name, "--num-records", str(records), "--record-size", "100", "--throughput", "-1"]
     command += ["--command-property", "acks=all", "linger.ms=1", "batch.size=262144"]
     before, started = os.times(), time.monotonic()
-    text = output_of(pinned(cores, ["env", "LC_ALL=C", *command]), 120 + records / 50_000)
+    timeout = 60 + records / 50_000
+    text = output_of(pinned(cores, ["env", "LC_ALL=C", *command]), timeout, check=topic.server.check_alive)
     after = os.times()
     cpu_seconds = after.children_user + after.children_system - before.children_user - before.children_system
     run = from_java_producer(text)
