@@ -45,7 +45,8 @@ impl<D: Disk> Store<D> {
         }
     }
 
-    /// Durably removes the batch that holds `end`, and all after it. Appends are refused meanwhile.
+    /// Durably removes the batch that holds `end`, and all after it. Appends are refused meanwhile, so the
+    /// future must be run to its end.
     pub async fn truncate(&self, log: &Rc<Log>, end: Offset) -> Result<(), StorageError> {
         self.progress.until(|| !log.inner.borrow().truncating || self.check_running().is_err()).await;
         let appended = log.inner.borrow().state.end;

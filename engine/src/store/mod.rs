@@ -26,7 +26,7 @@ pub use space::DiskDebt;
 use crate::config::StoreConfig;
 use crate::disk::Disk;
 use crate::error::StorageError;
-use crate::ids::{Offset, PartitionId, SegmentName};
+use crate::ids::{Offset, PartitionId};
 use crate::journal::Owner;
 use crate::layout::Layout;
 use crate::log::{Log, LogState};
@@ -41,7 +41,7 @@ pub struct Store<D: Disk> {
     commits: commit::Commits<D>,
     writes: write::Writes<D>,
     checkpoints: checkpointer::Checkpoints,
-    readers: RefCell<FxHashMap<(PartitionId, SegmentName), Rc<seek::SegmentReader<D>>>>,
+    readers: RefCell<seek::Readers<D>>,
     space: space::Space,
     /// Notified when bytes become durable, a checkpoint ends or something fails.
     progress: Signal,

@@ -3,14 +3,16 @@
 use std::cell::{Cell, RefCell};
 use std::rc::Rc;
 
+use rustc_hash::FxHashMap;
 use spool_records::{HEADER_BYTES, Header};
 
 use super::{Store, make_room};
 use crate::disk::{Disk, OpenFile};
 use crate::error::{IoContext, StorageError};
-use crate::ids::{Offset, SegmentName};
+use crate::ids::{Offset, PartitionId, SegmentName};
 use crate::index::{self, IndexEntry};
 use crate::log::{Log, SEGMENT_HEADER_BYTES, check_segment_header};
+use crate::signal::Signal;
 
 const WALK_WINDOW_BYTES: u64 = 64 << 10;
 
@@ -24,6 +26,28 @@ pub(super) struct SegmentReader<D: Disk> {
     index_interval_bytes: u64,
 }
 
+pub(super) type Readers<D> = FxHashMap<(PartitionId, SegmentName), Rc<SegmentReader<D>>>;
+
+/// Keeps a log's files from being unlinked. It also lets go when a read is dropped halfway, as checkpoints wait for it.
+struct Opening<'a> {
+    log: &'a Log,
+    released: &'a Signal,
+}
+
+impl<'a> Opening<'a> {
+    fn begin(log: &'a Log, released: &'a Signal) -> Self {
+        log.inner.borrow_mut().opening += 1;
+        Self { log, released }
+    }
+}
+
+impl Drop for Opening<'_> {
+    fn drop(&mut self) {
+        self.log.inner.borrow_mut().opening -= 1;
+        self.released.notify();
+    }
+}
+
 impl<D: Disk> Store<D> {
     /// Opens a segment, and says how many of its bytes are written and durable. `None` if it has left the log.
     pub(super) async fn reader(
@@ -32,17 +56,15 @@ impl<D: Disk> Store<D> {
         name: SegmentName,
     ) -> Result<Option<(Rc<SegmentReader<D>>, u64)>, StorageError> {
         let index_file_bytes = {
-            let mut inner = log.inner.borrow_mut();
+            let inner = log.inner.borrow();
             inner.check_online()?;
             let Some(segment) = inner.state.segment(name).filter(|segment| segment.len > 0) else { return Ok(None) };
-            let bytes = segment.index_file_bytes;
-            inner.opening += 1;
-            bytes
+            segment.index_file_bytes
         };
+        let opening = Opening::begin(log, &self.released);
         let reader = self.open_reader(log, name, index_file_bytes).await;
-        let mut inner = log.inner.borrow_mut();
-        inner.opening -= 1;
-        self.released.notify();
+        drop(opening);
+        let inner = log.inner.borrow();
         let (reader, Some(segment)) = (reader?, inner.state.segment(name)) else { return Ok(None) };
         let len = segment.end().min(inner.written).min(inner.durable.position).max(segment.start) - segment.start;
         reader.learn(segment.index.iter().copied().filter(|entry| entry.at <= len));

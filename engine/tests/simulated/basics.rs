@@ -3,8 +3,9 @@
 use std::pin::pin;
 use std::time::Duration;
 
+use futures::FutureExt;
 use futures::future::{Either, select};
-use spool_engine::{LogPolicy, Offset, TimedOffset};
+use spool_engine::{LogPolicy, Offset, ReadLimit, TimedOffset};
 use spool_records::Batch;
 
 use crate::world::{Rig, batch, partition, placed};
@@ -89,4 +90,17 @@ fn batches_and_journal_entries_may_span_the_steps_of_a_write_and_of_a_scan() {
         rig.crash();
         assert!(rig.read_all(id).starts_with(&stored), "seed {seed}");
     }
+}
+
+#[test]
+fn a_read_that_is_dropped_halfway_does_not_block_checkpoints() {
+    let mut rig = Rig::started(0);
+    rig.commit(partition(0), batch(1, 10));
+    rig.crash();
+    let (store, log) = rig.log(partition(0));
+    let limit = ReadLimit { max_bytes: 1, at_least_one: true };
+    assert!(store.read_bytes(&log, Offset(0), limit).now_or_never().is_none());
+    store.advance_start(&log, Offset(1)).unwrap();
+    rig.checkpoint();
+    assert!(rig.disk.paths(".log").is_empty());
 }

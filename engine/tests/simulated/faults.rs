@@ -80,3 +80,22 @@ fn a_full_disk_is_refused_in_time_and_appends_resume_when_retention_frees_space(
         rig.commit(partition(0), batch(1, bytes));
     }
 }
+
+#[test]
+fn a_sync_of_the_file_system_does_not_vouch_for_a_log_whose_own_sync_failed() {
+    for seed in 0..10 {
+        let mut rig = Rig::new(seed);
+        rig.config.separate_syncs = 0;
+        rig.start().unwrap();
+        let (store, stored) = (rig.stores[0].clone(), [rig.commit(partition(0), batch(1, 3000))]);
+        rig.disk.inject(Effect::Hold, |op, _| op == Op::SyncEverything);
+        assert!(rig.scheduler.run(u64::MAX, Duration::from_secs(1), store.checkpoint()).is_none());
+        rig.disk.inject(Effect::Fail, |op, path| op == Op::Sync && path.ends_with(".log"));
+        rig.append(partition(0), &batch(2, 9000)).unwrap();
+        rig.scheduler.pass(Duration::from_secs(1));
+        [Effect::Hold, Effect::Fail].into_iter().for_each(|effect| rig.disk.heal(effect));
+        rig.checkpoint();
+        rig.crash();
+        assert!(rig.read_all(partition(0)).starts_with(&stored), "seed {seed}");
+    }
+}

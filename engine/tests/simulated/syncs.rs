@@ -153,7 +153,7 @@ fn power_fails_as_a_slot_is_added(mut rig: Rig) {
 fn recovery_syncs_the_checkpoint_that_it_relies_on() {
     assert_needed(Target::JournalFolder, &[Stage::Listing], |mut rig| {
         rig.start().unwrap();
-        let stored = vec![rig.commit(partition(0), batch(1, 100))];
+        let stored = [rig.commit(partition(0), batch(1, 100))];
         rig.checkpoint();
         let (store, log) = rig.log(partition(0));
         store.advance_start(&log, Offset(1)).unwrap();
