@@ -13,6 +13,7 @@ use crate::workload::{Compression, Keys, Workload};
 
 const RETENTION_BYTES: &str = "retention.bytes";
 const SEGMENT_BYTES: &str = "segment.bytes";
+const DELETE_DELAY_MS: &str = "file.delete.delay.ms";
 /// Kafka's smallest and default segment sizes.
 const SEGMENT_RANGE: (f64, f64) = ((1 << 20) as f64, (1 << 30) as f64);
 /// Stands in for `--rate max`. Being a guess, it can lead to a cap but never to a refusal.
@@ -53,9 +54,9 @@ pub fn retention_cap(args: &RunArgs, storage: Storage, new: bool) -> anyhow::Res
     let keeps_enough = retention >= (2.0 * backlog / logs).max(1.0);
     let is_within_limit = (retention + segment) * logs + overshoot <= limit as f64 + 1.0;
     if new && keeps_enough && is_within_limit {
-        let cap = [(RETENTION_BYTES, retention), (SEGMENT_BYTES, segment)].into_iter();
+        let cap = [(RETENTION_BYTES, retention), (SEGMENT_BYTES, segment), (DELETE_DELAY_MS, 0.0)].into_iter();
         let added = cap.filter(|(key, _)| given(key).is_none());
-        return Ok(added.map(|(key, bytes)| (key.to_owned(), (bytes as u64).to_string())).collect());
+        return Ok(added.map(|(key, value)| (key.to_owned(), (value as u64).to_string())).collect());
     }
 
     let needed = backlog + known_flow.unwrap_or(0.0) * seconds;
@@ -69,7 +70,10 @@ pub fn retention_cap(args: &RunArgs, storage: Storage, new: bool) -> anyhow::Res
     } else if backlog > 0.0 && !keeps_enough {
         "a retention cap would delete the backlog".to_owned()
     } else {
-        format!("no retention cap fits, with {logs} logs and {:?} until data is deleted", storage.deletion_delay)
+        format!(
+            "no retention cap fits, with {logs} partition replicas and {:?} until data is deleted",
+            storage.deletion_delay
+        )
     };
     bail!(
         "the run would not fit the disk: it writes about {} and may use {}, and {reason}. \
@@ -94,7 +98,7 @@ mod tests {
 
     const GIB: u64 = 1 << 30;
 
-    /// The cap, as retention and segment size, on a disk with 20 GiB free.
+    /// The cap's values, on a disk with 20 GiB free.
     fn cap(flags: &str, deletion_seconds: u64, new: bool) -> Result<Vec<u64>, String> {
         let args = RunArgs::from_flags(flags.split_whitespace()).unwrap();
         let storage = Storage { free_bytes: Some(20 * GIB), deletion_delay: Duration::from_secs(deletion_seconds) };
@@ -124,7 +128,7 @@ mod tests {
             ("", 360, true, "360s until data is deleted"),
             ("--topic-config retention.bytes=-1", 1, true, "rules out"),
             ("--backlog 15GiB", 1, true, "delete the backlog"),
-            ("--partitions 20000", 1, true, "20000 logs"),
+            ("--partitions 20000", 1, true, "20000 partition replicas"),
         ];
         for (flags, deletion_seconds, new, reason) in cases {
             let error = cap(&format!("--rate 1.5M --duration 1h {flags}"), deletion_seconds, new).unwrap_err();

@@ -55,10 +55,7 @@ fn write_conditions(f: &mut Formatter, conditions: &Conditions) -> fmt::Result {
     row(
         f,
         "Load",
-        format_args!(
-            "{rate} for {duration:?}{warmup}, {size} records, keys {}, entropy {}",
-            w.keys, w.entropy
-        ),
+        format_args!("{rate} for {duration:?}{warmup}, {size} records, keys {}, entropy {}", w.keys, w.entropy),
     )?;
     let (topics, partitions) = (counted(w.topics, "topic"), counted(w.partitions, "partition"));
     let config = settings(&conditions.topic_config);

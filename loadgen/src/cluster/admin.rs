@@ -189,8 +189,7 @@ impl Admin {
         let request = DescribeLogDirsRequest::default().with_topics(Some(Vec::new()));
         let folders = self.cluster.send(Route::Broker(broker), &request).map(|response| response.results);
         let usable = folders.iter().flatten().filter_map(|folder| u64::try_from(folder.usable_bytes).ok()).max();
-        let deletion_ms = self.broker_setting(broker, "log.retention.check.interval.ms").unwrap_or(300_000)
-            + self.broker_setting(broker, "log.segment.delete.delay.ms").unwrap_or(0);
+        let deletion_ms = self.broker_setting(broker, "log.retention.check.interval.ms").unwrap_or(300_000);
         Storage { free_bytes: usable.map(|bytes| bytes * hosts), deletion_delay: Duration::from_millis(deletion_ms) }
     }
 

@@ -3,8 +3,8 @@
 use std::collections::BTreeMap;
 use std::ffi::OsString;
 use std::fs::{self, File};
-use std::io::{BufRead, BufReader};
-use std::os::unix::process::{CommandExt, parent_id};
+use std::io::{self, BufRead, BufReader};
+use std::os::unix::process::CommandExt;
 use std::path::{Path, PathBuf};
 use std::process::{Child, Command, ExitCode, Stdio};
 use std::sync::{Mutex, mpsc};
@@ -17,7 +17,7 @@ use super::{Placement, signals, sys};
 use crate::progress::say;
 use crate::units::format_bytes;
 
-/// The first argument with which `loadgen` becomes a broker. Its parent's id, its folder and `serve ...` follow.
+/// The first argument with which `loadgen` becomes a broker. Its folder and `serve ...` follow.
 pub const COMMAND: &str = "scratch-broker";
 
 const FOLDER_PREFIX: &str = "loadgen-scratch-";
@@ -25,22 +25,34 @@ const LOG_FILE: &str = "broker.log";
 const STOP_WAIT: Duration = Duration::from_secs(3);
 const MIN_FREE_BYTES: u64 = 128 << 20;
 
-/// The broker's side. If loadgen is killed, the broker stops and removes the folder itself.
+/// The broker's side: serves if `serve ...` follows the folder, and otherwise removes the folder.
 pub fn serve(arguments: &[OsString]) -> anyhow::Result<ExitCode> {
-    let [parent, folder, spool_arguments @ ..] = arguments else { bail!("only loadgen itself can use {COMMAND}") };
-    let folder = Path::new(folder);
-    let is_ours = folder.file_name().is_some_and(|name| name.to_string_lossy().starts_with(FOLDER_PREFIX));
-    ensure!(is_ours, "only loadgen itself can use {COMMAND}");
-    let has_parent = || *parent == *parent_id().to_string();
-    sys::terminate_with_parent()?;
+    let is_ours = |folder: &&OsString| {
+        Path::new(folder).file_name().is_some_and(|name| name.to_string_lossy().starts_with(FOLDER_PREFIX))
+    };
+    let folder = arguments.first().filter(is_ours).with_context(|| format!("only loadgen itself can use {COMMAND}"))?;
+    if arguments.len() == 1 {
+        fs::remove_dir_all(folder)?;
+        return Ok(ExitCode::SUCCESS);
+    }
+    let mut remove = command(Path::new(folder));
+    std::thread::spawn(move || {
+        // Standard input is a pipe from loadgen, so it ends even if loadgen is killed. Replacing the process then
+        // ends every thread of the broker, whatever it is doing, before its files are touched.
+        let _ = io::copy(&mut io::stdin(), &mut io::sink());
+        let _ = remove.exec();
+        std::process::exit(1);
+    });
     // Without a name, `top` would show the process as "exe".
     let _ = fs::write("/proc/self/comm", "spool");
-    let arguments = std::iter::once("spool".into()).chain(spool_arguments.iter().cloned());
-    let status = if has_parent() { spool::run(arguments) } else { ExitCode::FAILURE };
-    if !has_parent() {
-        fs::remove_dir_all(folder)?;
-    }
-    Ok(status)
+    Ok(spool::run(std::iter::once("spool".into()).chain(arguments[1..].iter().cloned())))
+}
+
+fn command(folder: &Path) -> Command {
+    // This name stays valid if the executable is rebuilt during a long sweep.
+    let mut command = Command::new("/proc/self/exe");
+    command.arg0("loadgen").arg(COMMAND).arg(folder);
+    command
 }
 
 /// A temporary folder for the broker's data.
@@ -60,7 +72,7 @@ impl Folder {
         folders.find(|folder| !folder.is_in_memory()).context("found no writable folder on a disk: give --data-dir")
     }
 
-    fn create_in(parent: &Path) -> std::io::Result<Self> {
+    fn create_in(parent: &Path) -> io::Result<Self> {
         let parent = parent.canonicalize()?;
         let temporary = tempfile::Builder::new().prefix(FOLDER_PREFIX).tempdir_in(&parent)?;
         let mounts = fs::read_to_string("/proc/self/mounts").unwrap_or_default();
@@ -93,7 +105,7 @@ pub struct ScratchBroker {
 }
 
 impl ScratchBroker {
-    /// Returns once the broker listens. It lives no longer than the calling thread.
+    /// Returns once the broker listens.
     pub fn start(
         folder: Folder,
         cores: &[usize],
@@ -102,14 +114,16 @@ impl ScratchBroker {
     ) -> anyhow::Result<Self> {
         let path = folder.temporary.path();
         let core_list: Vec<_> = cores.iter().map(usize::to_string).collect();
-        // This name stays valid if the executable is rebuilt during a long sweep.
-        let mut command = Command::new("/proc/self/exe");
-        command.arg0("loadgen").arg(COMMAND).arg(std::process::id().to_string()).arg(path);
+        let mut command = command(path);
         command.args(["serve", "--listen", "127.0.0.1:0", "--cores", &core_list.join(",")]);
         command.arg("--data-dir").arg(path.join("data"));
         command.args(settings.iter().map(|(key, value)| format!("--override={key}={value}")));
         // In a process group of its own it does not get the terminal's Ctrl-C, and can answer what is in flight.
-        command.process_group(0).stdin(Stdio::null()).stdout(Stdio::piped()).stderr(File::create(path.join(LOG_FILE))?);
+        command
+            .process_group(0)
+            .stdin(Stdio::piped())
+            .stdout(Stdio::piped())
+            .stderr(File::create(path.join(LOG_FILE))?);
         let confinement = Placement::confine_to(cores)?;
         let mut child = command.spawn().context("cannot start the scratch broker")?;
         drop(confinement);

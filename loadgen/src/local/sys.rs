@@ -112,9 +112,3 @@ pub fn terminate(child: &std::process::Child) -> io::Result<()> {
     // SAFETY: the call takes no pointers.
     check(unsafe { libc::kill(child.id() as libc::pid_t, libc::SIGTERM) })
 }
-
-/// Has the kernel send this process SIGTERM when the thread that started it ends.
-pub fn terminate_with_parent() -> io::Result<()> {
-    // SAFETY: the call takes no pointers.
-    check(unsafe { libc::prctl(libc::PR_SET_PDEATHSIG, libc::SIGTERM as libc::c_ulong) })
-}

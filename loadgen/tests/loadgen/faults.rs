@@ -1,0 +1,79 @@
+//! What loadgen reports when the broker stalls, dies or loses data.
+
+use std::process::Command;
+use std::time::Duration;
+
+use crate::harness::{Broker, signal};
+
+#[test]
+fn a_one_second_stall_shows_in_the_percentiles() {
+    let broker = Broker::start();
+    // The small buffer blocks the producer, which would hide the stall if latency counted from the actual send.
+    let loadgen = broker.loadgen("--rate 200 --duration 5 --buffer-size 1KiB --partitions 2").under_load();
+    signal(broker.pid(), libc::SIGSTOP);
+    std::thread::sleep(Duration::from_secs(1));
+    signal(broker.pid(), libc::SIGCONT);
+
+    let result = loadgen.finish().intact_result();
+    for latency in [result.ack_latency_us, result.end_to_end_latency_us] {
+        // A fifth of the records were due during the stall, and waited between nothing and all of it.
+        assert!(latency.max > 950_000 && latency.p99 > 850_000 && latency.p90 > 400_000, "{latency:?}");
+    }
+}
+
+#[test]
+fn a_killed_broker_that_returns_on_more_cores_loses_nothing() {
+    let mut broker = Broker::start();
+    let loadgen = broker.loadgen("--rate 10k --duration 4 --keys uniform --producers 2 --timeout 2m").under_load();
+    broker.kill();
+    broker.restart(2);
+
+    let finished = loadgen.finish();
+    assert_eq!(finished.intact_result().sent, 40_000);
+    assert!(finished.stdout.contains("checked a second time"), "{}", finished.stdout);
+}
+
+#[test]
+fn records_that_were_read_and_then_vanished_count_as_lost() {
+    let mut broker = Broker::start();
+    broker.create_topic("events", 2);
+    broker.kill();
+    let (data, backup) = (broker.data(), broker.data().with_extension("backup"));
+    assert!(Command::new("cp").arg("-a").args([&data, &backup]).status().unwrap().success());
+    broker.restart(1);
+
+    let loadgen = broker.loadgen("--rate 2k --duration 4 --topic events --timeout 2m").under_load();
+    broker.kill();
+    std::fs::remove_dir_all(&data).unwrap();
+    std::fs::rename(&backup, &data).unwrap();
+    broker.restart(1);
+
+    let finished = loadgen.finish();
+    let result = finished.result();
+    let ends = broker.client().list_offsets("events", 0..2, spool_wire::Position::Latest).unwrap();
+    let kept = ends.values().sum::<i64>() as u64;
+    assert!(kept < 8_000 && result.lost >= 8_000 - kept, "{kept} kept: {}", finished.stdout);
+    assert_eq!((result.acked, finished.status), (8_000, Some(1)));
+}
+
+#[test]
+fn a_broker_that_never_returns_ends_the_run() {
+    let mut broker = Broker::start();
+    broker.create_topic("events", 2);
+    let loadgen = broker.loadgen("--rate 1k --duration 5m --topic events --timeout 5").under_load();
+    broker.kill();
+
+    let finished = loadgen.finish();
+    let result = finished.result();
+    assert!(result.unacked > 0 && result.lost == 0 && !result.rate_held);
+    assert!(finished.stdout.contains("nothing was acknowledged for 5s"), "{}", finished.stdout);
+    assert_eq!(finished.status, Some(1));
+}
+
+#[test]
+fn a_rate_that_cannot_be_held_fails_the_run() {
+    let finished = Broker::start().loadgen("--rate 1G --duration 10ms --size 16").finish();
+    let result = finished.result();
+    assert!(finished.stdout.contains("the rate was not held"), "{}", finished.stdout);
+    assert!(result.intact() && result.achieved_rate < 5e8 && finished.status == Some(1));
+}

@@ -1,0 +1,7 @@
+//! The `loadgen` binary against real brokers. No test expects any speed.
+
+mod clean_up;
+mod faults;
+mod harness;
+mod refusals;
+mod workloads;
