@@ -51,7 +51,7 @@ impl Group {
 
     /// Whether the group can be forgotten, with no record to erase.
     pub fn is_blank(&self) -> bool {
-        self.offsets.is_empty() && matches!(&self.membership, Membership::Classic(group) if group.is_blank())
+        !self.offsets.were_used() && matches!(&self.membership, Membership::Classic(group) if group.is_blank())
     }
 
     pub fn next_deadline(&self) -> Option<Instant> {
@@ -87,6 +87,7 @@ impl Group {
     /// Leaves a group without members blank.
     pub fn delete(&mut self, turn: &mut Turn, id: &str) {
         self.offsets.delete_where(turn, |_, _, _| true);
+        self.offsets = Offsets::new(id);
         self.switch_to(turn, Membership::Classic(ClassicGroup::new(id)));
     }
 

@@ -48,15 +48,21 @@ pub(super) struct Offsets {
     group: String,
     topics: BTreeMap<String, BTreeMap<i32, Committed>>,
     bytes: usize,
+    used: bool,
 }
 
 impl Offsets {
     pub fn new(group: &str) -> Self {
-        Self { group: group.to_owned(), topics: BTreeMap::new(), bytes: 0 }
+        Self { group: group.to_owned(), topics: BTreeMap::new(), bytes: 0, used: false }
     }
 
     pub fn is_empty(&self) -> bool {
         self.topics.is_empty()
+    }
+
+    /// As in Kafka, a group outlives its last offset until it is deleted or expires.
+    pub fn were_used(&self) -> bool {
+        self.used
     }
 
     pub fn bytes(&self) -> usize {
@@ -123,6 +129,7 @@ impl Offsets {
     /// The one way in which offsets change, live or on loading.
     pub fn apply(&mut self, topic: &str, partition: i32, committed: Option<Committed>) {
         let cost = |committed: Option<&Committed>| committed.map_or(0, |entry| entry.bytes() + self.group.len());
+        self.used = true;
         self.bytes += cost(committed.as_ref());
         let partitions = self.topics.entry(topic.to_owned()).or_default();
         let old = match committed {

@@ -242,7 +242,7 @@ fn a_consumer_group_of_512_shares_512_partitions() {
     connection.create_topic("orders", 512);
     let mut members: Vec<_> = (0..512).map(|number| consumer_join("a", &format!("m{number}"))).collect();
     let mut counts = Vec::new();
-    for _ in 0..3 {
+    for _ in 0..4 {
         counts = members.iter_mut().map(|member| beat(&mut connection, member)).collect();
     }
     assert_eq!(counts, [1; 512]);

@@ -17,6 +17,9 @@ const JOIN_EPOCH: i32 = 0;
 const LEAVE_EPOCH: i32 = -1;
 const UNCHANGED_TIMEOUT: i32 = -1;
 const MAX_SUBSCRIPTION_BYTES: usize = 1 << 20;
+/// Working out a target visits every member. So in a larger group a newcomer leaves that to the next heartbeat of
+/// a known member, and a crowd that arrives together pays for it once.
+const LARGE_GROUP_MEMBERS: usize = 32;
 
 /// The checks that need no group.
 pub(in crate::groups) fn check_heartbeat(client: &Client, request: &Request) -> Result<(), Refusal> {
@@ -85,7 +88,8 @@ impl ConsumerGroup {
             _ => self.check_epoch(sender, request).map(|()| Some(member_id.clone()))?,
         };
         self.update_member(turn, &member_id, known_id.as_deref(), client, request)?;
-        if self.target_epoch != self.state.epoch {
+        let may_wait = known_id.is_none() && self.members.len() > LARGE_GROUP_MEMBERS;
+        if self.target_epoch != self.state.epoch && !may_wait {
             self.update_target(turn);
         }
         let changed = self.reconcile(turn, &member_id, request);

@@ -104,6 +104,15 @@ fn operators_delete_only_what_is_not_in_use() {
 }
 
 #[test]
+fn a_group_can_still_be_deleted_after_its_last_offset() {
+    let mut world = World::new();
+    world.commit_as("", -1, 0).unwrap();
+    world.delete_offset("orders").unwrap();
+    assert_eq!(world.turn(|coordinator, turn| coordinator.delete(turn, GROUP)), Ok(()));
+    assert_eq!(world.state(), "Dead");
+}
+
+#[test]
 fn bad_commits_store_nothing() {
     let mut world = World::new();
     let mut wordy = commit_request("orders", 0, 5);
