@@ -1,0 +1,69 @@
+# shellcheck shell=bash
+# Sourced by compat/run and compat/lint. Each `need_` function installs one thing unless it is there already.
+
+here=$(dirname "$(readlink -f "${BASH_SOURCE[0]}")")
+cache=$here/.cache
+clients=$here/clients
+mkdir -p "$cache"
+
+# Installs the Debian package $1 unless the command that follows succeeds.
+need_package() {
+  "${@:2}" &>/dev/null && return
+  local as_root=()
+  ((EUID == 0)) || as_root=(sudo)
+  echo "Installing the package $1" >&2
+  # The lock is for checks that run side by side.
+  flock "$cache/apt.lock" "${as_root[@]}" env DEBIAN_FRONTEND=noninteractive sh -c \
+    "apt-get update -qq && apt-get install -qq --no-install-recommends $1" >&2
+}
+
+# Runs the command after $1 and $2 unless it has succeeded under the name $1 since the file $2 last changed.
+once() {
+  local stamp=$cache/$1.installed
+  (
+    flock 9
+    cmp -s "$2" "$stamp" && exit
+    "${@:3}" >&2
+    cp "$2" "$stamp"
+  ) 9>"$cache/$1.lock"
+}
+
+# Sets `classpath`.
+need_kafka() {
+  need_package default-jdk-headless command -v javac
+  need_package maven command -v mvn
+  classpath=$("$here/kafka" classpath)
+  export classpath
+}
+
+need_kcat() {
+  need_package kcat command -v kcat
+}
+
+make_environment() {
+  python3 -m venv "$cache/python"
+  "$cache/python/bin/pip" install --quiet --disable-pip-version-check --requirement "$1"
+}
+
+# Installs clients/python/$1.txt.
+need_python() {
+  need_package python3-venv python3 -c 'import ensurepip'
+  once "python-$1" "$clients/python/$1.txt" make_environment "$clients/python/$1.txt"
+}
+
+need_node() {
+  need_package npm command -v npm
+  [[ -d $clients/kafkajs/node_modules ]] || rm -f "$cache/node.installed"
+  once node "$clients/kafkajs/package-lock.json" npm ci --prefix "$clients/kafkajs" --silent --no-audit --no-fund
+}
+
+# From 1.21 on, Go fetches the release that go.mod names. Debian 12 has an older one.
+need_go() {
+  need_package golang-go command -v go
+  if [[ -z $(go env GOTOOLCHAIN) ]]; then
+    echo "The Go clients need Go 1.21 or later on the PATH, and this is $(go env GOVERSION). See https://go.dev/dl/" >&2
+    return 1
+  fi
+  # Without optimisation the clients compile much sooner.
+  export GOFLAGS='-buildvcs=false "-gcflags=all=-N -l"'
+}

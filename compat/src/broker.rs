@@ -1,0 +1,107 @@
+//! A broker that runs as a child process on scratch data.
+
+use std::fs::{self, File};
+use std::io::{BufRead, BufReader};
+use std::net::TcpListener;
+use std::path::Path;
+use std::process::{Child, Command, Stdio};
+use std::time::{Duration, Instant};
+
+use anyhow::{Context, Result, ensure};
+use spool_wire::{ClientOptions, Cluster, Connection};
+use tempfile::TempDir;
+
+/// Long enough for a JVM on a busy machine. Only a failing check waits it out.
+pub(crate) const PATIENCE: Duration = Duration::from_secs(120);
+
+/// Both brokers get these, so that groups form at once.
+const SETTINGS: [&str; 2] = ["group.initial.rebalance.delay.ms=0", "offsets.topic.num.partitions=4"];
+
+/// Dropping it kills the process and removes the data.
+pub struct Broker {
+    child: Child,
+    address: String,
+    folder: TempDir,
+}
+
+impl Broker {
+    /// Starts `program serve` with two shards, and its data in a new folder below `scratch`.
+    pub fn spool(program: &Path, scratch: &Path) -> Result<Self> {
+        let mut command = Command::new(program);
+        command.args(["serve", "--listen", "127.0.0.1:0", "--cores", &two_cores()?]).stdout(Stdio::piped());
+        let mut broker = Self::launch(command, scratch)?;
+        let mut line = String::new();
+        BufReader::new(broker.child.stdout.take().expect("it is piped")).read_line(&mut line)?;
+        let address = line.split_once("listening on ").and_then(|(_, rest)| rest.split_whitespace().next());
+        broker.address = address.with_context(|| format!("Spool did not start:\n{}", broker.log()))?.to_owned();
+        Ok(broker)
+    }
+
+    /// Starts Apache Kafka through `compat/kafka`.
+    pub fn kafka(launcher: &Path, scratch: &Path) -> Result<Self> {
+        // Below the range of outgoing connections, one of which could take a port before Kafka binds it.
+        let first = 20_000 + (std::process::id() % 5_000) as u16 * 2;
+        let mut free = (first..32_000).filter(|port| TcpListener::bind(("127.0.0.1", *port)).is_ok());
+        let (port, controller_port) = free.next().zip(free.next()).context("no ports are free")?;
+        let mut command = Command::new(launcher);
+        command.args(["serve", "--heap", "512M"]);
+        command.args(["--port", &port.to_string(), "--controller-port", &controller_port.to_string()]);
+        let mut broker = Self::launch(command, scratch)?;
+        broker.address = format!("127.0.0.1:{port}");
+        let deadline = Instant::now() + PATIENCE;
+        while !broker.cluster().is_ok_and(|cluster| !cluster.brokers().is_empty()) {
+            let starting = broker.child.try_wait()?.is_none() && Instant::now() < deadline;
+            ensure!(starting, "Kafka did not start:\n{}", broker.log());
+            std::thread::sleep(Duration::from_millis(200));
+        }
+        Ok(broker)
+    }
+
+    fn launch(mut command: Command, scratch: &Path) -> Result<Self> {
+        let folder = TempDir::new_in(scratch)?;
+        command.arg("--data-dir").arg(folder.path().join("data"));
+        command.args(SETTINGS.iter().flat_map(|setting| ["--override", setting]));
+        command.stdin(Stdio::null()).stderr(File::create(folder.path().join("log"))?);
+        let child = command.spawn().with_context(|| format!("cannot run {}", command.get_program().display()))?;
+        Ok(Self { child, address: String::new(), folder })
+    }
+
+    /// `HOST:PORT`.
+    pub fn address(&self) -> &str {
+        &self.address
+    }
+
+    /// Standard error so far.
+    pub fn log(&self) -> String {
+        fs::read_to_string(self.folder.path().join("log")).unwrap_or_default()
+    }
+
+    pub(crate) fn connect(&self) -> Result<Connection> {
+        Ok(Connection::connect_with(&self.address, &options())?)
+    }
+
+    pub(crate) fn cluster(&self) -> Result<Cluster> {
+        Ok(Cluster::connect(&self.address, &options())?)
+    }
+}
+
+impl Drop for Broker {
+    fn drop(&mut self) {
+        let _ = self.child.kill();
+        let _ = self.child.wait();
+        if std::thread::panicking() {
+            eprintln!("The broker's log:\n{}", self.log());
+        }
+    }
+}
+
+fn options() -> ClientOptions {
+    ClientOptions { client_id: "compat".into(), timeout: PATIENCE }
+}
+
+/// The same core twice, if only one is allowed.
+fn two_cores() -> Result<String> {
+    let status = fs::read_to_string("/proc/self/status")?;
+    let allowed = status.lines().find_map(|line| line.strip_prefix("Cpus_allowed_list:")).context("no CPU list")?;
+    Ok(allowed.trim().split([',', '-']).cycle().take(2).collect::<Vec<_>>().join(","))
+}
