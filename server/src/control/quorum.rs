@@ -47,6 +47,8 @@ impl Quorum {
     /// Opens or creates the log in `directory`, and returns once all that it holds is committed and applied.
     pub async fn open(directory: &Path, node_id: i32, directory_id: Uuid) -> Result<Self> {
         stored::create_directory(directory).map_err(stored::naming(directory))?;
+        let has = |name| directory.join(name).exists();
+        ensure!(has("log") || !has("snapshot"), "{} has a snapshot but no log; restore it", directory.display());
         let (log, machine) = (LogStore::open(directory)?, StateMachine::open(directory)?);
         let images = machine.images();
         let id = voter_id(node_id, directory_id);

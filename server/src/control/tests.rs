@@ -56,7 +56,16 @@ async fn a_snapshot_shortens_the_log_and_loses_nothing() {
 
     let read = |name| std::fs::read_to_string(directory.path().join(name)).unwrap();
     assert!(read("snapshot").contains("before") && !read("log").contains("before"));
-    assert_eq!(open(directory.path()).await.image(), image);
+    let quorum = open(directory.path()).await;
+    assert_eq!(quorum.image(), image);
+    quorum.close().await.unwrap();
+
+    for name in ["log", "snapshot"] {
+        let (path, aside) = (directory.path().join(name), directory.path().join("aside"));
+        std::fs::rename(&path, &aside).unwrap();
+        assert!(Quorum::open(directory.path(), 1, Uuid::max()).await.is_err(), "started without the {name}");
+        std::fs::rename(&aside, &path).unwrap();
+    }
 }
 
 #[tokio::test]
@@ -83,6 +92,22 @@ async fn a_crash_after_any_write_leaves_a_log_that_starts_and_keeps_what_was_ack
         assert_eq!(names(&quorum), survivors, "cut at {length}");
         quorum.close().await.unwrap();
     }
+}
+
+/// These files were written by the first release. Every later one must read them.
+#[tokio::test]
+async fn files_of_format_1_are_read() {
+    let directory = tempfile::tempdir().unwrap();
+    std::fs::write(directory.path().join("log"), include_bytes!("fixtures/log-1")).unwrap();
+    std::fs::write(directory.path().join("snapshot"), include_bytes!("fixtures/snapshot-1")).unwrap();
+    let (image, settings) = (open(directory.path()).await.image(), Settings::with_overrides(&[]));
+
+    let topic = image.topic("kept").unwrap();
+    let config = image.topic_config(topic, &settings);
+    assert_eq!((topic.ordinal, topic.partitions.len(), image.deleted_topics().len()), (1, 2, 1));
+    assert_eq!((config.retention_ms, config.segment_ms, config.delete_retention_ms), (Some(1), 2, 3));
+    assert_eq!((image.cluster_id.as_str(), image.directories(1).len()), ("cluster", 1));
+    assert_eq!(Draft::new(image, &settings).allocate_producer_ids().start, 7000);
 }
 
 #[tokio::test]

@@ -4,13 +4,13 @@ use std::fs;
 use std::path::Path;
 use std::process::Command;
 
-use crate::support::{Broker, Process, Requests, refusal_of, scratch, serve};
+use crate::support::{Broker, DEFAULTS, Process, Requests, refusal_of, scratch, serve};
 
 const PARTITIONS: i32 = 8;
 
 /// A broker whose `log.dirs` are relative to `root`.
 fn on(root: &Path, log_dirs: &str) -> Command {
-    let mut command = serve(log_dirs.as_ref(), &[""; 0]);
+    let mut command = serve(log_dirs.as_ref(), DEFAULTS);
     command.current_dir(root);
     command
 }
@@ -40,7 +40,7 @@ fn assert_refused(command: Command, expected: &str) {
 #[test]
 fn a_second_process_is_kept_out_until_the_first_is_gone() {
     let mut broker = Broker::start();
-    assert_refused(serve(&broker.data_dir(), &[""; 0]), "locked by another Spool process");
+    assert_refused(serve(&broker.data_dir(), DEFAULTS), "locked by another Spool process");
     broker.connect().create_topic("unharmed", 1);
     broker.kill();
     broker.restart();

@@ -11,9 +11,7 @@ use std::process::Command;
 use kafka_protocol::messages::MetadataRequest;
 use spool_wire::Connection;
 
-use crate::support::{Broker, Process, Requests, refusal_of, scratch, serve, serve_arguments};
-
-const DEFAULTS: &[&str] = &[];
+use crate::support::{Broker, DEFAULTS, Process, Requests, cores, refusal_of, scratch, serve, serve_arguments};
 
 fn advertised(connection: &mut Connection) -> String {
     let broker = connection.send(&MetadataRequest::default()).unwrap().brokers.remove(0);
@@ -74,7 +72,7 @@ fn a_single_node_kafka_4_file_starts_it_with_one_warning() {
         log.segment.bytes=1073741824\nlog.retention.check.interval.ms=300000\n";
     fs::write(directory.path().join("server.properties"), file).unwrap();
     let mut command = Command::new(env!("CARGO_BIN_EXE_spool"));
-    command.args(["serve", "server.properties", "--override", &crate::support::cores(2)]).current_dir(&directory);
+    command.args(["serve", "server.properties", "--override", &cores(2)]).current_dir(&directory);
     let process = Process::start(command);
 
     assert_eq!(advertised(&mut process.connect()), "3@example.org:9092");

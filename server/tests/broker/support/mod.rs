@@ -12,6 +12,9 @@ use tempfile::TempDir;
 pub use self::process::{Process, refusal_of};
 pub use self::requests::{Requests, batch_of};
 
+/// No overrides.
+pub const DEFAULTS: &[&str] = &[];
+
 /// A folder on a real disk, removed when dropped.
 pub fn scratch() -> TempDir {
     TempDir::new_in(env!("CARGO_TARGET_TMPDIR")).unwrap()
