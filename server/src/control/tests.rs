@@ -1,5 +1,6 @@
 use std::path::Path;
 use std::sync::atomic::{AtomicUsize, Ordering};
+use std::time::Duration;
 
 use openraft::StorageError;
 use openraft::testing::log::{StoreBuilder, Suite};
@@ -20,6 +21,11 @@ impl StoreBuilder<Types, LogStore, StateMachine, TempDir> for FreshStores {
         let (log, machine) = (LogStore::open(directory.path()).unwrap(), StateMachine::open(directory.path()).unwrap());
         Ok((directory, log, machine))
     }
+}
+
+/// glommio can miss a wake-up when its preemption timer fires, so this one never does.
+fn shard() -> glommio::LocalExecutorBuilder {
+    glommio::LocalExecutorBuilder::default().io_memory(0).preempt_timer(Duration::from_secs(3600))
 }
 
 async fn open(directory: &Path) -> Quorum {
@@ -126,7 +132,7 @@ async fn a_shard_is_answered_only_after_the_image_is_published() {
     let (controller, inbox) = Controller::new();
     let published = Arc::new(AtomicUsize::new(0));
     let seen = published.clone();
-    let shard = glommio::LocalExecutorBuilder::default().spawn(async move || {
+    let shard = shard().spawn(async move || {
         let tasks = (0..TASKS).map(|number| {
             let (controller, seen) = (controller.clone(), seen.clone());
             glommio::spawn_local(async move {
@@ -138,7 +144,7 @@ async fn a_shard_is_answered_only_after_the_image_is_published() {
         futures::future::join_all(tasks).await
     });
     let publish = async |image: Arc<Image>| {
-        tokio::time::sleep(std::time::Duration::from_millis(5)).await;
+        tokio::time::sleep(Duration::from_millis(5)).await;
         published.store(image.topics().count(), Ordering::SeqCst);
     };
     inbox.serve(&quorum, &Settings::with_overrides(&[]), publish).await.unwrap();
@@ -150,6 +156,6 @@ async fn a_shard_is_answered_only_after_the_image_is_published() {
 #[test]
 fn a_stopped_controller_tells_the_client_to_retry() {
     let (controller, _) = Controller::new();
-    let refusal = glommio::LocalExecutor::default().run(controller.allocate_producer_ids()).unwrap_err();
+    let refusal = shard().make().unwrap().run(controller.allocate_producer_ids()).unwrap_err();
     assert!(refusal.error.is_retriable());
 }
