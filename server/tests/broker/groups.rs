@@ -86,7 +86,10 @@ fn consumer_join(group: &str, member_id: &str) -> ConsumerGroupHeartbeatRequest 
 
 /// Sends a heartbeat, turns `request` into the next one, and returns the number of partitions assigned.
 fn beat(connection: &mut Connection, request: &mut ConsumerGroupHeartbeatRequest) -> usize {
-    let response = connection.send(&*request).unwrap();
+    take_in(connection.send(&*request).unwrap(), request)
+}
+
+fn take_in(response: ConsumerGroupHeartbeatResponse, request: &mut ConsumerGroupHeartbeatRequest) -> usize {
     assert_eq!(response.error_code, 0, "{response:?}");
     let owned = response.assignment.unwrap().topic_partitions.into_iter().map(|topic| {
         let owned = consumer_group_heartbeat_request::TopicPartitions::default().with_topic_id(topic.topic_id);
@@ -240,10 +243,16 @@ fn a_consumer_group_of_512_shares_512_partitions() {
     let broker = Broker::start_with(&["group.consumer.session.timeout.ms=600000"]);
     let mut connection = coordinator(&broker);
     connection.create_topic("orders", 512);
-    let mut members: Vec<_> = (0..512).map(|number| consumer_join("a", &format!("m{number}"))).collect();
+    let mut members: Vec<_> =
+        (0..512).map(|number| (broker.connect(), consumer_join("a", &format!("m{number}")))).collect();
     let mut counts = Vec::new();
     for _ in 0..4 {
-        counts = members.iter_mut().map(|member| beat(&mut connection, member)).collect();
+        let sent: Vec<_> =
+            members.iter_mut().map(|(link, request)| link.write_request(&*request, 1).unwrap()).collect();
+        let replies = members.iter_mut().zip(sent).map(|((link, request), sent)| {
+            take_in(link.read_response::<ConsumerGroupHeartbeatRequest>(sent, 1).unwrap(), request)
+        });
+        counts = replies.collect();
     }
     assert_eq!(counts, [1; 512]);
     assert_eq!(states(&mut connection), ["Stable"]);
