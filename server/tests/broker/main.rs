@@ -2,10 +2,13 @@
 
 mod commands;
 mod configs;
+mod connections;
 mod directories;
+mod fetch;
 mod groups;
 mod groups_offsets;
 mod life_cycle;
+mod produce;
 mod startup;
 mod support;
 mod topics;

@@ -1,6 +1,7 @@
 //! Starts real brokers and talks to them.
 
 mod process;
+mod raw;
 mod requests;
 
 use std::path::{Path, PathBuf};
@@ -10,6 +11,7 @@ use spool_wire::Connection;
 use tempfile::TempDir;
 
 pub use self::process::{Process, refusal_of};
+pub use self::raw::{Pipeline, WITH_NAMES, fetch_request, produce_request};
 pub use self::requests::{Requests, batch_of};
 
 /// No overrides.

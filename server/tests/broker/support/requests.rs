@@ -4,18 +4,13 @@ use std::time::{SystemTime, UNIX_EPOCH};
 
 use bytes::Bytes;
 use kafka_protocol::messages::create_topics_request::{CreatableTopic, CreatableTopicConfig};
-use kafka_protocol::messages::fetch_request::{FetchPartition, FetchTopic};
 use kafka_protocol::messages::metadata_response::MetadataResponseTopic;
-use kafka_protocol::messages::produce_request::{PartitionProduceData, TopicProduceData};
-use kafka_protocol::messages::{
-    CreateTopicsRequest, DeleteTopicsRequest, FetchRequest, MetadataRequest, ProduceRequest,
-};
+use kafka_protocol::messages::{CreateTopicsRequest, DeleteTopicsRequest, MetadataRequest};
 use spool_records::{BatchBuilder, BatchError, Codec, batches};
 use spool_wire::{Connection, text};
 use uuid::Uuid;
 
-/// The last version of Produce and of Fetch that names topics instead of giving their ids.
-const WITH_NAMES: i16 = 12;
+use super::{WITH_NAMES, fetch_request, produce_request};
 
 /// An uncompressed batch without keys, stamped with the present time.
 pub fn batch_of(values: &[impl AsRef<[u8]>]) -> Bytes {
@@ -74,9 +69,7 @@ impl Requests for Connection {
     }
 
     fn produce_batch(&mut self, topic: &str, partition: i32, batch: Bytes) -> i64 {
-        let data = PartitionProduceData::default().with_index(partition).with_records(Some(batch));
-        let topic = TopicProduceData::default().with_name(text(topic)).with_partition_data(vec![data]);
-        let request = ProduceRequest::default().with_acks(-1).with_timeout_ms(30_000).with_topic_data(vec![topic]);
+        let request = produce_request(topic, [(partition, batch)]);
         let result = self.send_up_to(&request, WITH_NAMES).unwrap().responses.remove(0).partition_responses.remove(0);
         assert_eq!(result.error_code, 0, "{result:?}");
         result.base_offset
@@ -85,10 +78,7 @@ impl Requests for Connection {
     fn fetch(&mut self, topic: &str, partition: i32, mut offset: i64) -> Vec<(i64, String)> {
         let (mut all, mut scratch) = (Vec::new(), Vec::new());
         loop {
-            let wanted = FetchPartition::default().with_partition(partition).with_partition_max_bytes(1 << 20);
-            let wanted = vec![wanted.with_fetch_offset(offset)];
-            let topic = FetchTopic::default().with_topic(text(topic)).with_partitions(wanted);
-            let request = FetchRequest::default().with_topics(vec![topic]);
+            let request = fetch_request(topic, [(partition, offset)]);
             let result = self.send_up_to(&request, WITH_NAMES).unwrap().responses.remove(0).partitions.remove(0);
             assert_eq!(result.error_code, 0, "{result:?}");
             let (bytes, before) = (result.records.unwrap(), offset);

@@ -1,0 +1,79 @@
+//! A bad frame costs only its own connection.
+
+use std::io::Write;
+use std::net::Shutdown;
+use std::process::Command;
+
+use kafka_protocol::ResponseError;
+use kafka_protocol::messages::ApiVersionsRequest;
+
+use crate::support::{Broker, Pipeline, Process, Requests, scratch, serve_arguments};
+
+fn framed(parts: &[&[u8]]) -> Vec<u8> {
+    let body = parts.concat();
+    [&(body.len() as u32).to_be_bytes()[..], &body].concat()
+}
+
+/// A header with correlation id 7 and no client id.
+fn header(api_key: i16, version: i16) -> Vec<u8> {
+    [&api_key.to_be_bytes()[..], &version.to_be_bytes(), &7i32.to_be_bytes(), &[0xff, 0xff]].concat()
+}
+
+#[test]
+fn bad_frames_close_only_their_connections_under_a_memory_limit() {
+    let (data, mut command) = (scratch(), Command::new("sh"));
+    command.args(["-c", r#"ulimit -v 2000000 && exec "$0" "$@""#, env!("CARGO_BIN_EXE_spool")]);
+    command.args(serve_arguments(data.path(), &[] as &[&str]));
+    let broker = Process::start(command);
+    let mut bystander = broker.connect();
+    bystander.create_topic("t", 2);
+
+    // Together these promise 5 GB that never come.
+    let mut promises: Vec<_> = (0..50).map(|_| Pipeline::connect(broker.address())).collect();
+    promises.iter_mut().for_each(|client| client.0.write_all(&100_000_000u32.to_be_bytes()).unwrap());
+    let huge_count = i32::MAX.to_be_bytes();
+    let frames = [
+        huge_count.to_vec(),
+        (-1i32).to_be_bytes().to_vec(),
+        b"GET / HTTP/1.1\r\n\r\n".to_vec(),
+        framed(&[]),
+        framed(&[&[0, 3]]),
+        framed(&[&header(3, 1), &huge_count]),
+        framed(&[&header(0, 3), &[0xff, 0xff, 0, 1, 0, 0, 0, 0], &huge_count]),
+        framed(&[&header(0, 0), &[0, 1, 0, 0, 0, 0, 0, 0, 0, 0]]),
+        framed(&[&header(3, 999)]),
+        framed(&[&header(999, 0)]),
+    ];
+    for (offset, frame) in (0..).zip(frames) {
+        let mut client = Pipeline::connect(broker.address());
+        client.0.write_all(&frame).unwrap();
+        client.expect_closed();
+        assert_eq!(bystander.produce("t", 0, &["still here"]), offset);
+    }
+    for client in promises {
+        client.0.shutdown(Shutdown::Write).unwrap();
+        client.expect_closed();
+    }
+    assert!(broker.log().contains("socket.request.max.bytes"));
+}
+
+#[test]
+fn an_unknown_api_versions_version_is_answered_in_version_zero() {
+    let broker = Broker::start();
+    let mut client = Pipeline::connect(broker.address());
+    client.0.write_all(&framed(&[&header(18, 999)])).unwrap();
+    let (id, response) = client.receive::<ApiVersionsRequest>(0);
+    assert_eq!((id, response.error_code), (7, ResponseError::UnsupportedVersion.code()));
+    client.send(8, 0, &ApiVersionsRequest::default());
+    assert_eq!(client.receive::<ApiVersionsRequest>(0).1.error_code, 0);
+}
+
+#[test]
+fn an_idle_connection_is_closed_and_frees_its_place() {
+    let broker = Broker::start_with(&["connections.max.idle.ms=1500", "max.connections=1"]);
+    let (idle, mut next) = (Pipeline::connect(broker.address()), Pipeline::connect(broker.address()));
+    next.send(1, 0, &ApiVersionsRequest::default());
+    assert_eq!(next.receive::<ApiVersionsRequest>(0).0, 1);
+    idle.0.set_nonblocking(true).unwrap();
+    idle.expect_closed();
+}
