@@ -26,7 +26,7 @@ where
         let (hosted, mut outcomes) = (shard.hosted(), Vec::with_capacity(items.len()));
         for (id, input) in items {
             outcomes.push(async { query(hosted.partition(id)?.clone(), input).await }.await);
-            glommio::yield_if_needed().await;
+            crate::broker::yield_if_busy().await;
         }
         outcomes
     };

@@ -97,7 +97,7 @@ pub(super) async fn start(cx: &Context, request: ProduceRequest) -> Reply {
             jobs.push(job.unwrap_or_else(|refusal| Job::Done(Err(refusal))));
             // Only unpacking can take long, and only that uses the scratch space.
             if scratch.capacity() > 0 {
-                glommio::yield_if_needed().await;
+                crate::broker::yield_if_busy().await;
             }
         }
     }

@@ -1,7 +1,7 @@
 //! Accepts connections, and gives each to the shard that has the fewest.
 
 use std::net::TcpListener;
-use std::os::fd::{FromRawFd, IntoRawFd};
+use std::os::fd::{AsRawFd, FromRawFd, IntoRawFd};
 use std::rc::Rc;
 use std::sync::Arc;
 use std::time::Duration;
@@ -16,9 +16,21 @@ pub(super) type Seat = Arc<()>;
 pub(super) fn start(shard: &Rc<Shard>, listeners: Vec<(usize, TcpListener)>) {
     let seats: Rc<[Seat]> = shard.ids().map(|_| Seat::default()).collect();
     for (nth, listener) in listeners {
+        set_buffer_size(&listener, libc::SO_SNDBUF, shard.settings.socket_send_buffer_bytes);
+        set_buffer_size(&listener, libc::SO_RCVBUF, shard.settings.socket_receive_buffer_bytes);
         // SAFETY: the descriptor is a listening socket, whose only owner has just given it up.
         let listener = unsafe { glommio::net::TcpListener::from_raw_fd(listener.into_raw_fd()) };
         glommio::spawn_local(accept(shard.clone(), nth, listener, seats.clone())).detach();
+    }
+}
+
+/// Connections inherit the size from their listener. The kernel caps it at `net.core.wmem_max` or `rmem_max`.
+fn set_buffer_size(listener: &TcpListener, option: libc::c_int, bytes: Option<usize>) {
+    let Some(bytes) = bytes.map(|bytes| libc::c_int::try_from(bytes).unwrap_or(libc::c_int::MAX)) else { return };
+    let (value, length) = (std::ptr::from_ref(&bytes).cast(), size_of_val(&bytes) as libc::socklen_t);
+    // SAFETY: the descriptor is open, and the kernel reads just the one integer.
+    if unsafe { libc::setsockopt(listener.as_raw_fd(), libc::SOL_SOCKET, option, value, length) } != 0 {
+        tracing::warn!("cannot set a socket's buffer to {bytes} bytes: {}", std::io::Error::last_os_error());
     }
 }
 

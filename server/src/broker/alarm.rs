@@ -1,6 +1,6 @@
 //! Wakes a shard that glommio has put to sleep with work to do.
 //!
-//! If the thread loses its core for a whole preemption period just after glommio 0.9 has armed that timer, the
+//! If a request to preempt, such as another thread's wake-up, arrives just after glommio 0.9 has looked for I/O, the
 //! executor runs no task, concludes that it has none, and sleeps until the next event. There may never be one. No task
 //! can guard against this, since that task would not run either, so a periodic signal interrupts the sleep.
 

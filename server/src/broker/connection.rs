@@ -136,7 +136,7 @@ impl Connection {
             shard.connections.waiting_bytes.update(|waiting| waiting + bytes);
             self.queued.notify();
             self.answered.until(|| self.has_room()).await;
-            glommio::yield_if_needed().await;
+            crate::broker::yield_if_busy().await;
         }
         Ok(())
     }

@@ -39,7 +39,7 @@ impl Deliveries {
     pub async fn run(mut self, shard: &Rc<Shard>) {
         while let Some(message) = self.0.next().await {
             message(shard);
-            glommio::yield_if_needed().await;
+            crate::broker::yield_if_busy().await;
         }
     }
 }

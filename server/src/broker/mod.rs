@@ -26,6 +26,7 @@ pub use self::mailbox::{Job, Mailbox};
 pub use self::partitions::{HostedTopic, Partition, storage_error};
 pub use self::shard::Shard;
 pub use self::socket::Piece;
+pub use self::thread::yield_if_busy;
 use crate::control::Controller;
 use crate::metadata::Image;
 use crate::settings::Settings;

@@ -115,7 +115,9 @@ impl Socket {
             };
             advance(pieces, sent);
             self.active_at.set(Instant::now());
-            glommio::yield_if_needed().await;
+            if !pieces.is_empty() {
+                crate::broker::yield_if_busy().await;
+            }
         }
         Ok(())
     }

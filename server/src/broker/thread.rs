@@ -1,14 +1,18 @@
 //! Sets up a shard's thread and its executor.
 
+use std::cell::Cell;
 use std::io;
 use std::os::fd::{AsRawFd, FromRawFd, OwnedFd};
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
 use anyhow::{Context, anyhow};
 use glommio::{LocalExecutor, LocalExecutorBuilder, Placement, PoolPlacement};
 
-/// Socket readiness does not interrupt a task, so this is how long a busy one can delay the others.
-const PREEMPT_AFTER: Duration = Duration::from_micros(500);
+/// How long a busy task may keep the shard from its sockets and its disk.
+const TURN: Duration = Duration::from_micros(250);
+/// glommio arms this timer on every turn of its loop, which costs most when the timer is the core's next one, and its
+/// firing can stall the executor. So it is set out of reach, and tasks call [`yield_if_busy`] instead.
+const PREEMPT_AFTER: Duration = Duration::from_secs(60);
 /// For catch-up reads and folder operations, so that a slow one does not hold up the rest.
 const BLOCKING_THREADS: usize = 4;
 const RING_DEPTH: usize = 256;
@@ -40,6 +44,16 @@ pub(super) fn executor_on(core: usize) -> anyhow::Result<LocalExecutor> {
         tracing::debug!("io_uring's workers may run on any core: {error}");
     }
     Ok(executor)
+}
+
+/// Lets the shard look for I/O if it may not have done so for a turn. Loops that need never wait must call this.
+pub async fn yield_if_busy() {
+    thread_local!(static YIELDED_AT: Cell<Instant> = Cell::new(Instant::now()));
+    if YIELDED_AT.get().elapsed() > TURN {
+        // Only the reactor ends a sleep, however short, whereas a plain yield would resume without it.
+        glommio::timer::sleep(Duration::from_micros(1)).await;
+        YIELDED_AT.set(Instant::now());
+    }
 }
 
 /// The kernel's workers, which carry out syncs, ignore their thread's affinity. The setting that confines them belongs

@@ -133,7 +133,7 @@ impl Groups {
                         coordinator.expire(turn);
                     }
                 });
-                glommio::yield_if_needed().await;
+                crate::broker::yield_if_busy().await;
             }
             while let Some(left) = groups.timer_due.get().checked_duration_since(Instant::now()) {
                 sleep_or(&groups.timer, left).await;

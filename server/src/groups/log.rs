@@ -59,7 +59,7 @@ impl Log {
                 }
                 offset = batch.header().next_offset();
             }
-            glommio::yield_if_needed().await;
+            crate::broker::yield_if_busy().await;
         }
     }
 
