@@ -7,8 +7,10 @@ import socket
 import subprocess
 import time
 from collections.abc import Callable, Collection, Iterator, Mapping
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass
+from functools import partial
 from pathlib import Path
 
 from .protocol import Client
@@ -80,6 +82,10 @@ class Server:
 
     def remove(self) -> None:
         self.kill()
+        # A file system that discards what it frees takes milliseconds over each of thousands of partitions.
+        with ThreadPoolExecutor(32) as pool:
+            for pattern in ("*/*/*/", "*/*/", "*/"):
+                list(pool.map(partial(shutil.rmtree, ignore_errors=True), list(self.folder.glob(pattern))))
         shutil.rmtree(self.folder, ignore_errors=True)
         os.sync()
 

@@ -152,7 +152,7 @@ _CASES = (
     ),
     Case("start", "An empty broker starting", (Figure.START_MS,), Method.START, seconds=0, warmup_seconds=0),
     Case("idle", "Idle, with a consumer waiting", (Figure.IDLE_CPU_PERCENT,), Method.IDLE, seconds=3),
-    peak("peak-16kib", "16 KiB batches, as the Java producer's default", "--batch-size", "16KiB", seconds=10),
+    peak("peak-16kib", "16 KiB batches, as the Java producer's default", "--batch-size", "16KiB", seconds=6),
     Case(
         "java",
         "Cross-check: rate of Kafka's ProducerPerformance, no reader",

@@ -10,6 +10,9 @@ from .cases import CASES, SPOOL, Case
 from .store import Row, Run, Setting, Store
 from .system import say
 
+# On a file system that discards freed blocks at once. Others are faster.
+DELETED_BYTES_PER_SECOND = 1.3e9
+
 
 @dataclass(frozen=True)
 class Job:
@@ -37,7 +40,9 @@ def estimate_seconds(jobs: Sequence[Job]) -> float:
     def one_run(job: Job) -> float:
         partitions = job.case.partitions
         overhead = 0.7 + partitions / 2000 if job.broker == SPOOL else 1.2 + partitions / 60
-        return job.case.seconds + job.case.warmup_seconds + job.case.backlog_bytes / 300e6 + overhead
+        seconds = job.case.seconds + job.case.warmup_seconds + job.case.backlog_bytes / 300e6
+        stored_bytes = seconds * 110 * (job.case.rate or 1_600_000)
+        return seconds + overhead + stored_bytes / DELETED_BYTES_PER_SECOND
 
     return sum(job.runs * one_run(job) for job in jobs)
 
