@@ -10,6 +10,6 @@ mod topic_config;
 
 pub use self::config_changes::{ConfigChange, ConfigEdit};
 pub use self::draft::{Draft, NewTopic, Refusal, check_topic_name, new_public_id};
-pub use self::image::{Configs, Directory, Image, Partition, Topic, is_internal_topic};
+pub use self::image::{Configs, Directory, Image, Topic, is_internal_topic};
 pub use self::record::{ConfigOwner, Record};
 pub use self::topic_config::{ConfigLayer, ConfigSource, TopicConfig};

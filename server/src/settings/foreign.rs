@@ -85,7 +85,8 @@ pub(super) fn judge(name: &str, value: &str) -> Verdict {
     if let Some(refused @ Verdict::Refuse(_)) = nearest.and_then(|meant| refusal(meant, value)) {
         return refused;
     }
-    if nearest.is_none() && IGNORED.split_whitespace().any(|pattern| covers(pattern, name)) {
+    let family = IGNORED.split_whitespace().find(|pattern| covers(pattern, name));
+    if family.is_some_and(|family| !nearest.is_some_and(|meant| covers(family, meant))) {
         return Verdict::Ignore;
     }
     Verdict::Unknown { nearest: nearest.or_else(|| TopicKey::named(name)?.broker_name) }
