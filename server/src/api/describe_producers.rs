@@ -2,12 +2,14 @@
 
 use std::ops::RangeInclusive;
 
+use kafka_protocol::ResponseError;
 use kafka_protocol::messages::describe_producers_response::{PartitionResponse, ProducerState, TopicResponse};
 use kafka_protocol::messages::{DescribeProducersRequest, DescribeProducersResponse};
 use spool_engine::ProducerSummary;
 
 use super::each_partition::each_partition;
 use super::{Context, code_of};
+use crate::metadata::check_topic_name;
 
 pub(super) const VERSIONS: RangeInclusive<i16> = 0..=0;
 
@@ -23,6 +25,10 @@ pub(super) async fn handle(cx: &Context, mut request: DescribeProducersRequest) 
     let mut outcomes = each_partition(cx, queries, |partition, ()| async move { Ok(partition.log.producers()) }).await;
     let topics = request.topics.iter().map(|topic| {
         let partitions = topic.partition_indexes.iter().zip(&mut outcomes).map(|(&number, producers)| {
+            let producers = producers.map_err(|error| match check_topic_name(&topic.name) {
+                Ok(()) => error,
+                Err(_) => ResponseError::InvalidTopicException,
+            });
             PartitionResponse::default()
                 .with_partition_index(number)
                 .with_error_code(code_of(&producers))

@@ -48,6 +48,7 @@ impl From<BatchError> for Refusal {
     fn from(error: BatchError) -> Self {
         let code = match error {
             BatchError::CrcMismatch | BatchError::BadCompression => ResponseError::CorruptMessage,
+            BatchError::UnsupportedMagic(..0 | 2..) => ResponseError::CorruptMessage,
             BatchError::TooLarge => ResponseError::MessageTooLarge,
             BatchError::Truncated
             | BatchError::UnsupportedMagic(_)
