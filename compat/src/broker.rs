@@ -5,6 +5,7 @@ use std::io::{BufRead, BufReader};
 use std::net::TcpListener;
 use std::path::Path;
 use std::process::{Child, Command, Stdio};
+use std::sync::mpsc::{Receiver, channel};
 use std::time::{Duration, Instant};
 
 use anyhow::{Context, Result, ensure};
@@ -15,7 +16,11 @@ use tempfile::TempDir;
 pub(crate) const PATIENCE: Duration = Duration::from_secs(120);
 
 /// Both brokers get these, so that groups form at once.
-const SETTINGS: [&str; 2] = ["group.initial.rebalance.delay.ms=0", "offsets.topic.num.partitions=4"];
+const SETTINGS: [&str; 3] = ["node.id=1", "group.initial.rebalance.delay.ms=0", "offsets.topic.num.partitions=4"];
+
+/// Otherwise Kafka puts off a group's next assignment, and its answers depend on timing.
+const KAFKA_SETTINGS: [&str; 2] =
+    ["group.consumer.assignment.interval.ms=0", "group.consumer.assignor.offload.enable=false"];
 
 /// Dropping it kills the process and removes the data.
 pub struct Broker {
@@ -30,8 +35,7 @@ impl Broker {
         let mut command = Command::new(program);
         command.args(["serve", "--listen", "127.0.0.1:0", "--cores", &two_cores()?]).stdout(Stdio::piped());
         let mut broker = Self::launch(command, scratch)?;
-        let mut line = String::new();
-        BufReader::new(broker.child.stdout.take().expect("it is piped")).read_line(&mut line)?;
+        let line = lines_of(&mut broker.child).recv_timeout(PATIENCE).unwrap_or_default();
         let address = line.split_once("listening on ").and_then(|(_, rest)| rest.split_whitespace().next());
         broker.address = address.with_context(|| format!("Spool did not start:\n{}", broker.log()))?.to_owned();
         Ok(broker)
@@ -44,7 +48,8 @@ impl Broker {
         let mut free = (first..32_000).filter(|port| TcpListener::bind(("127.0.0.1", *port)).is_ok());
         let (port, controller_port) = free.next().zip(free.next()).context("no ports are free")?;
         let mut command = Command::new(launcher);
-        command.args(["serve", "--heap", "512M"]);
+        command.args(["serve", "--heap", "512M"]).stdout(Stdio::null());
+        command.args(KAFKA_SETTINGS.iter().flat_map(|setting| ["--override", setting]));
         command.args(["--port", &port.to_string(), "--controller-port", &controller_port.to_string()]);
         let mut broker = Self::launch(command, scratch)?;
         broker.address = format!("127.0.0.1:{port}");
@@ -93,6 +98,13 @@ impl Drop for Broker {
             eprintln!("The broker's log:\n{}", self.log());
         }
     }
+}
+
+/// The lines of a child's piped standard output, in a form that can be waited for with a timeout.
+pub(crate) fn lines_of(child: &mut Child) -> Receiver<String> {
+    let (output, (sender, lines)) = (BufReader::new(child.stdout.take().expect("it is piped")), channel());
+    std::thread::spawn(move || output.lines().map_while(Result::ok).try_for_each(|line| sender.send(line)));
+    lines
 }
 
 fn options() -> ClientOptions {

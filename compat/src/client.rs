@@ -1,13 +1,13 @@
 //! A real Kafka client, wrapped in a program that takes orders. `compat/README.md` lists the orders.
 
-use std::io::{BufRead, BufReader, Write};
+use std::io::Write;
 use std::os::unix::process::CommandExt;
 use std::process::{Child, Command, Stdio};
-use std::sync::mpsc::{Receiver, channel};
+use std::sync::mpsc::Receiver;
 
 use anyhow::{Context, Result, ensure};
 
-use crate::broker::PATIENCE;
+use crate::broker::{PATIENCE, lines_of};
 
 /// Killed when dropped, with whatever it started.
 pub struct Client {
@@ -20,9 +20,7 @@ impl Client {
     pub fn start(mut command: Command, address: &str) -> Result<Self> {
         command.arg(address).stdin(Stdio::piped()).stdout(Stdio::piped()).process_group(0);
         let mut child = command.spawn().with_context(|| format!("cannot run {}", command.get_program().display()))?;
-        let output = BufReader::new(child.stdout.take().expect("it is piped"));
-        let (sender, lines) = channel();
-        std::thread::spawn(move || output.lines().map_while(Result::ok).try_for_each(|line| sender.send(line)));
+        let lines = lines_of(&mut child);
         let mut client = Self { child, lines, abilities: Vec::new() };
         client.abilities = client.answer().context("the client did not start")?;
         Ok(client)

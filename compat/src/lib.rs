@@ -2,9 +2,11 @@
 
 mod broker;
 mod client;
+mod differential;
 mod scenario;
 mod stored;
 
 pub use broker::Broker;
+pub use differential::Comparison;
 pub use scenario::check_client;
 pub use stored::StoredTopic;

@@ -4,9 +4,9 @@ use std::ffi::OsString;
 use std::path::PathBuf;
 use std::process::{Command, ExitCode};
 
-use anyhow::{Context, Result};
+use anyhow::Result;
 use clap::{Parser, Subcommand};
-use spool_compat::{Broker, check_client};
+use spool_compat::{Broker, Comparison, check_client};
 
 /// Starts a Spool broker on scratch data and checks it.
 #[derive(Parser)]
@@ -28,6 +28,11 @@ enum Check {
         program: OsString,
         #[arg(allow_hyphen_values = true)]
         arguments: Vec<OsString>,
+    },
+    /// Compares Spool's answers with Apache Kafka's
+    Differential {
+        /// The path of compat/kafka
+        launcher: PathBuf,
     },
 }
 
@@ -56,6 +61,7 @@ fn run(Arguments { spool, scratch, check }: Arguments) -> Result<String> {
             command.args(arguments);
             check_client(&spool, command)
         }
+        Check::Differential { launcher } => Comparison::run(&spool, &Broker::kafka(&launcher, &scratch)?)?.judge(),
     };
-    outcome.inspect_err(|_| eprintln!("Spool's log:\n{}", spool.log())).context("the check failed")
+    outcome.inspect_err(|_| eprintln!("Spool's log:\n{}", spool.log()))
 }

@@ -1,0 +1,68 @@
+//! The requests of the differential test. A case runs once for each version of its API.
+
+/// A message with these fields, and defaults in the rest. The message types rule out `..Default::default()`.
+macro_rules! make {
+    ($type:ty { $($field:ident $(: $value:expr)?),* $(,)? }) => {{
+        let mut message = <$type>::default();
+        $(message.$field = make!(@value $field $($value)?);)*
+        message
+    }};
+    (@value $field:ident) => { $field };
+    (@value $field:ident $value:expr) => { $value };
+}
+
+mod classic;
+mod cluster;
+mod configs;
+mod consumer;
+mod fetch;
+mod logs;
+mod offsets;
+mod produce;
+mod topics;
+
+use kafka_protocol::messages::ApiKey;
+
+use super::probe::Probe;
+
+pub type Case = fn(&mut Probe);
+
+const TIMEOUT_MS: i32 = 60_000;
+
+/// In the order in which they run.
+pub const CASES: &[(ApiKey, Case)] = &[
+    (ApiKey::ApiVersions, cluster::api_versions),
+    (ApiKey::Metadata, cluster::metadata),
+    (ApiKey::DescribeCluster, cluster::describe_cluster),
+    (ApiKey::DescribeTopicPartitions, cluster::describe_topic_partitions),
+    (ApiKey::ElectLeaders, cluster::elect_leaders),
+    (ApiKey::ListPartitionReassignments, cluster::list_partition_reassignments),
+    (ApiKey::CreateTopics, topics::create_topics),
+    (ApiKey::CreatePartitions, topics::create_partitions),
+    (ApiKey::DeleteTopics, topics::delete_topics),
+    (ApiKey::DescribeConfigs, configs::describe_configs),
+    (ApiKey::AlterConfigs, configs::alter_configs),
+    (ApiKey::IncrementalAlterConfigs, configs::incremental_alter_configs),
+    (ApiKey::ListConfigResources, configs::list_config_resources),
+    (ApiKey::InitProducerId, produce::init_producer_id),
+    (ApiKey::Produce, produce::produce),
+    (ApiKey::DescribeProducers, produce::describe_producers),
+    (ApiKey::Fetch, fetch::fetch),
+    (ApiKey::ListOffsets, logs::list_offsets),
+    (ApiKey::OffsetForLeaderEpoch, logs::offset_for_leader_epoch),
+    (ApiKey::DeleteRecords, logs::delete_records),
+    (ApiKey::DescribeLogDirs, logs::describe_log_dirs),
+    (ApiKey::FindCoordinator, classic::find_coordinator),
+    (ApiKey::JoinGroup, classic::join_group),
+    (ApiKey::SyncGroup, classic::sync_group),
+    (ApiKey::Heartbeat, classic::heartbeat),
+    (ApiKey::LeaveGroup, classic::leave_group),
+    (ApiKey::DescribeGroups, classic::describe_groups),
+    (ApiKey::ConsumerGroupHeartbeat, consumer::heartbeat),
+    (ApiKey::ConsumerGroupDescribe, consumer::describe),
+    (ApiKey::OffsetCommit, offsets::offset_commit),
+    (ApiKey::OffsetFetch, offsets::offset_fetch),
+    (ApiKey::OffsetDelete, offsets::offset_delete),
+    (ApiKey::ListGroups, offsets::list_groups),
+    (ApiKey::DeleteGroups, offsets::delete_groups),
+];

@@ -1,0 +1,44 @@
+//! The differences that are meant. `docs/compatibility.md` tells users about each.
+
+/// Places as the report prints them, in which `*` stands for any text.
+pub const KNOWN: &[&str] = &[
+    // Spool lacks the newest version of six APIs, and has no feature levels to negotiate.
+    "ApiVersions: valid: /api_keys/*/max_version",
+    "ApiVersions: version from the future: ",
+    "ApiVersions: valid: /*_features*",
+    // Kafka gives itself a dynamic default for this key when it is formatted.
+    "*/min.insync.replicas/config_source",
+    "DescribeConfigs: every broker: /results//configs/min.insync.replicas",
+    // Spool also names the default that a topic's own value hides.
+    "DescribeConfigs: synonyms: */synonyms/log.retention.ms",
+    // There are no settings for groups or loggers.
+    "DescribeConfigs: group: *",
+    "ListConfigResources: every type: /config_resources/1+",
+    // Spool answers once it has created the topic. Kafka lets the client ask again.
+    "Metadata: first mention: /topics/new/*",
+    // Spool names the cause where Kafka has UNKNOWN_SERVER_ERROR.
+    "IncrementalAlterConfigs: unknown operation: */error_code",
+    "Produce: not gzip: */error_code",
+    "Produce: unknown codec: */error_code",
+    // Kafka stores such a batch, and clears the mark without a look at the records' own times.
+    "Produce: marked as log append time: *",
+    // Kafka gives the batch's greatest timestamp, even if the broker did not set it.
+    "Produce: repeated sequence: */log_append_time_ms",
+    // What is left is detail beside an error code that is the same.
+    "Produce: */partition_responses/1/log_start_offset",
+    "Produce: *sequence: */log_start_offset",
+    "Produce: *epoch*/log_start_offset",
+    "Produce: compacted without key: */log_start_offset",
+    "Produce: */record_errors/",
+    "Fetch: missing */aborted_transactions",
+    "ListOffsets: partition twice: /topics/a/partitions/0+",
+    "Metadata: by id: /brokers/",
+    "Metadata: by id: /cluster_id",
+    "Metadata: by id: /controller_id",
+];
+
+pub fn matches(pattern: &str, place: &str) -> bool {
+    let Some((start, rest)) = pattern.split_once('*') else { return pattern == place };
+    let Some(place) = place.strip_prefix(start) else { return false };
+    (0..=place.len()).filter_map(|skip| place.get(skip..)).any(|place| matches(rest, place))
+}
