@@ -14,6 +14,8 @@ const GROUP: &str = "billing";
 const PARTITIONS: i32 = 3;
 const RECORDS_PER_ROUND: usize = 30;
 
+type Step = fn(&mut Run) -> Result<()>;
+
 /// Runs the scenario with the client that `command` starts, and returns a summary of what it did.
 pub fn check_client(broker: &Broker, command: Command) -> Result<String> {
     let mut client = Client::start(command, broker.address())?;
@@ -36,8 +38,7 @@ pub fn check_client(broker: &Broker, command: Command) -> Result<String> {
 
     let codecs: Vec<_> = codecs.iter().map(Codec::to_string).collect();
     let mut summary = format!("produce ({}), group", codecs.join(" "));
-    let extras: [(_, fn(&mut Run) -> Result<()>); 3] =
-        [("read", Run::read), ("offsets", Run::manage_offsets), ("admin", Run::administer)];
+    let extras: [(_, Step); 3] = [("read", Run::read), ("offsets", Run::manage_offsets), ("admin", Run::administer)];
     for (ability, check) in extras {
         if run.client.can(ability) {
             check(&mut run)?;

@@ -99,8 +99,8 @@ fn expect_values(consumer: &BaseConsumer, expected: &[String]) {
 fn keys_headers_timestamps_and_nulls_come_back_as_sent() {
     let world = World::new();
     let headers = [("trace", Some(&b"a"[..])), ("trace", Some(b"b")), ("empty", Some(b"")), ("null", None)];
-    let records: [(Option<&[u8]>, Option<&[u8]>); 4] =
-        [(Some(b"key"), Some(b"\0\xff")), (Some(b"tombstone"), None), (None, Some(b"")), (Some(b""), Some(b"value"))];
+    let some = |bytes: &'static [u8]| Some(bytes);
+    let records = [(some(b"key"), some(b"\0\xff")), (some(b"gone"), None), (None, some(b"")), (some(b""), some(b"v"))];
     let timestamp = 1_700_000_000_000;
 
     let producer: BaseProducer = world.config(&[]).create().unwrap();

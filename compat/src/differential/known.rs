@@ -24,6 +24,8 @@ pub const KNOWN: &[&str] = &[
     "Produce: marked as log append time: *",
     // Kafka gives the batch's greatest timestamp, even if the broker did not set it.
     "Produce: repeated sequence: */log_append_time_ms",
+    // Spool repeats a member's assignment with each new epoch, and Kafka only if it has changed.
+    "ConsumerGroupHeartbeat: first gives it up: /assignment",
     // What is left is detail beside an error code that is the same.
     "Produce: */partition_responses/1/log_start_offset",
     "Produce: *sequence: */log_start_offset",
