@@ -3,37 +3,27 @@
 use std::collections::VecDeque;
 use std::ops::Range;
 
-use spool_records::{BatchBuilder, Codec, HEADER_BYTES, Producer, set_producer};
+use spool_records::{HEADER_BYTES, Producer};
 
+use super::encoder::{Encoder, Pending};
 use super::produce_request::{ProduceRequest, SentBatch};
 use crate::clock::{MILLISECOND, NEVER, micros};
 use crate::cluster::{ProducerId, Topics};
 use crate::measure::Written;
 use crate::traffic::record_bytes;
-use crate::workload::{Compression, Workload};
+use crate::workload::Workload;
 
 const RETRY_PAUSE: u64 = 20 * MILLISECOND;
-/// A buffer up to this size is always kept for reuse.
-const SMALL_BATCH_BYTES: usize = 8 << 10;
 
 struct Batch {
     first_sequence: u64,
-    due: Vec<u64>,
-    builder: BatchBuilder,
-    /// The batch as it was sent before, if this is a retry.
-    sent_bytes: Option<Vec<u8>>,
-    /// The most that the builder has held, and so roughly its memory.
-    peak_bytes: usize,
+    records: Vec<Pending>,
+    is_retry: bool,
 }
 
 impl Batch {
-    fn new(codec: Codec) -> Box<Self> {
-        let builder = BatchBuilder::new(codec);
-        Box::new(Self { first_sequence: 0, due: Vec::new(), builder, sent_bytes: None, peak_bytes: 0 })
-    }
-
-    fn len_bytes(&self) -> usize {
-        self.sent_bytes.as_ref().map_or(self.builder.len_bytes(), Vec::len)
+    fn len_bytes(&self, record_bytes: usize) -> usize {
+        HEADER_BYTES + self.records.len() * record_bytes
     }
 }
 
@@ -43,9 +33,9 @@ struct Stream {
     partition: u32,
     broker: usize,
     next_sequence: u64,
-    open: Option<Box<Batch>>,
+    open: Option<Batch>,
     /// Full batches and retries, oldest first.
-    closed: VecDeque<Box<Batch>>,
+    closed: VecDeque<Batch>,
     in_flight: u32,
     /// Whether batches may overlap. They go singly at first and after any trouble, because a broker that does not
     /// know the producer takes any sequence number, and one that does remembers only its last five batches.
@@ -63,7 +53,7 @@ impl Stream {
         if self.resting || (self.in_flight > 0 && !self.pipelining) {
             None
         } else if self.closed.is_empty() {
-            self.open.as_ref().map(|batch| batch.due[0] + linger)
+            self.open.as_ref().map(|batch| batch.records[0].due + linger)
         } else {
             Some(0)
         }
@@ -78,42 +68,42 @@ struct Queue {
 
 pub struct Accumulator {
     identity: Option<ProducerId>,
-    codec: Codec,
+    writer: u16,
     linger: u64,
-    /// A batch beyond this size has no room for another record.
-    full_bytes: usize,
+    record_bytes: usize,
+    batch_records: usize,
     request_bytes: usize,
     streams: Vec<Stream>,
     queues: Vec<Queue>,
     /// Streams that failed, and when each may try again.
     resting: VecDeque<(u64, usize)>,
     buffered_bytes: usize,
-    picked: Vec<(usize, Box<Batch>)>,
-    /// Emptied batches, the most recently used last.
-    spare: VecDeque<Box<Batch>>,
+    picked: Vec<(usize, Batch)>,
+    spare: Vec<Vec<Pending>>,
 }
 
 impl Accumulator {
     /// `partitions` ascend, and become streams 0, 1 and so on. [`Self::reroute`] must be called first.
-    pub fn new(workload: &Workload, identity: Option<ProducerId>, partitions: impl Iterator<Item = u32>) -> Self {
+    pub fn new(
+        workload: &Workload,
+        writer: u16,
+        identity: Option<ProducerId>,
+        partitions: impl Iterator<Item = u32>,
+    ) -> Self {
+        let record_bytes = record_bytes(workload) as usize;
         Self {
             identity,
-            codec: match workload.compression {
-                Compression::None => Codec::None,
-                Compression::Gzip => Codec::Gzip,
-                Compression::Snappy => Codec::Snappy,
-                Compression::Lz4 => Codec::Lz4,
-                Compression::Zstd => Codec::Zstd,
-            },
+            writer,
             linger: micros(workload.linger),
-            full_bytes: workload.batch_size.saturating_sub(record_bytes(workload)) as usize,
+            record_bytes,
+            batch_records: (workload.batch_size as usize).saturating_sub(HEADER_BYTES) / record_bytes,
             request_bytes: workload.request_size as usize,
             streams: partitions.map(|partition| Stream { partition, ..Stream::default() }).collect(),
             queues: Vec::new(),
             resting: VecDeque::new(),
             buffered_bytes: 0,
             picked: Vec::new(),
-            spare: VecDeque::new(),
+            spare: Vec::new(),
         }
     }
 
@@ -147,26 +137,21 @@ impl Accumulator {
     }
 
     #[inline]
-    pub fn next_sequence(&self, stream: usize) -> u64 {
-        self.streams[stream].next_sequence
-    }
-
-    #[inline]
-    pub fn append(&mut self, index: usize, due: u64, timestamp_ms: u64, key: Option<&[u8]>, value: &[u8]) {
+    pub fn append(&mut self, index: usize, record: Pending) {
         let stream = &mut self.streams[index];
         let is_first = stream.open.is_none();
         let batch = stream.open.get_or_insert_with(|| {
-            let mut batch = self.spare.pop_back().unwrap_or_else(|| Batch::new(self.codec));
-            batch.first_sequence = stream.next_sequence;
             self.buffered_bytes += HEADER_BYTES;
-            batch
+            Batch {
+                first_sequence: stream.next_sequence,
+                records: self.spare.pop().unwrap_or_default(),
+                is_retry: false,
+            }
         });
-        let before = batch.builder.len_bytes();
-        batch.builder.push(timestamp_ms as i64, key, Some(value));
-        batch.due.push(due);
+        batch.records.push(record);
         stream.next_sequence += 1;
-        self.buffered_bytes += batch.builder.len_bytes() - before;
-        if batch.builder.len_bytes() > self.full_bytes {
+        self.buffered_bytes += self.record_bytes;
+        if batch.records.len() >= self.batch_records {
             stream.closed.extend(stream.open.take());
             self.enqueue(index);
         } else if is_first {
@@ -200,7 +185,7 @@ impl Accumulator {
     }
 
     /// Adds to `request` the oldest batch of each of the broker's streams, lingering or not, while they fit.
-    pub fn drain(&mut self, broker: usize, topics: &Topics, request: &mut ProduceRequest) {
+    pub fn drain(&mut self, broker: usize, topics: &Topics, encoder: &mut Encoder, request: &mut ProduceRequest) {
         let mut picked = std::mem::take(&mut self.picked);
         self.pick(broker, &mut picked);
         picked.sort_unstable_by_key(|(index, _)| *index);
@@ -211,34 +196,30 @@ impl Accumulator {
                 epoch: identity.epoch.saturating_add(stream.restarts),
                 base_sequence: (batch.first_sequence - stream.restarted_at) as i32 & i32::MAX,
             });
-            let bytes = batch.len_bytes();
-            request.add(topics, (index, stream.partition), batch.first_sequence, &batch.due, |frame| {
-                match batch.sent_bytes.take() {
-                    Some(mut sent) => {
-                        set_producer(&mut sent, producer.id, producer.epoch, producer.base_sequence);
-                        frame.extend_from_slice(&sent);
-                    }
-                    None => batch.builder.finish_into(frame, producer),
-                }
+            request.add(topics, (index, stream.partition), batch.first_sequence, &batch.records, |frame| {
+                encoder.encode(self.writer, batch.first_sequence, &batch.records, producer, frame);
             });
-            // Otherwise skewed keys would in time give every partition a buffer fit for the hottest.
-            batch.peak_bytes = batch.peak_bytes.max(bytes);
-            if batch.peak_bytes <= SMALL_BATCH_BYTES.max(8 * bytes) || self.spare.len() < 16 {
-                batch.due.clear();
-                self.spare.push_back(batch);
+            // Otherwise skewed keys would in time give every partition a list fit for the hottest.
+            if batch.records.capacity() <= 64.max(8 * batch.records.len()) {
+                batch.records.clear();
+                self.spare.push(batch.records);
             }
         }
         self.picked = picked;
     }
 
-    fn pick(&mut self, broker: usize, picked: &mut Vec<(usize, Box<Batch>)>) {
+    fn pick(&mut self, broker: usize, picked: &mut Vec<(usize, Batch)>) {
         let queue = &mut self.queues[broker];
         let mut total_bytes = 0;
         for _ in 0..queue.streams.len() {
             let index = queue.streams[0];
             let stream = &mut self.streams[index];
             if stream.ready_at(self.linger).is_some() {
-                let bytes = stream.closed.front().or(stream.open.as_ref()).map_or(0, |batch| batch.len_bytes());
+                let bytes = stream
+                    .closed
+                    .front()
+                    .or(stream.open.as_ref())
+                    .map_or(0, |batch| batch.len_bytes(self.record_bytes));
                 if total_bytes > 0 && total_bytes + bytes > self.request_bytes {
                     break;
                 }
@@ -261,18 +242,16 @@ impl Accumulator {
         let stream = &mut self.streams[batch.stream];
         stream.in_flight -= 1;
         if !stream.pipelining && stream.in_flight == 0 {
-            stream.pipelining = stream.closed.front().is_none_or(|next| next.sent_bytes.is_none());
+            stream.pipelining = stream.closed.front().is_none_or(|next| !next.is_retry);
             self.enqueue(batch.stream);
         }
     }
 
     /// Puts a batch back in its place, to be sent again after a pause.
     pub fn retry(&mut self, request: &ProduceRequest, sent: &SentBatch, now: u64) {
-        let mut batch = Batch::new(self.codec);
-        batch.first_sequence = sent.first_sequence;
-        batch.due = request.due_of(sent).to_vec();
-        batch.sent_bytes = Some(request.bytes_of(sent).to_vec());
-        self.buffered_bytes += batch.len_bytes();
+        let batch =
+            Batch { first_sequence: sent.first_sequence, records: request.records_of(sent).to_vec(), is_retry: true };
+        self.buffered_bytes += batch.len_bytes(self.record_bytes);
 
         let stream = &mut self.streams[sent.stream];
         let place = stream.closed.partition_point(|other| other.first_sequence < sent.first_sequence);
@@ -296,9 +275,10 @@ impl Accumulator {
     }
 
     /// What each stream has taken in. Batches that are still in flight must be given to [`Self::retry`] first.
-    pub fn into_written(self, writer: u16) -> impl Iterator<Item = Written> {
+    pub fn into_written(self) -> impl Iterator<Item = Written> {
+        let writer = self.writer;
         let sequences =
-            |batch: Box<Batch>| -> Range<u64> { batch.first_sequence..batch.first_sequence + batch.due.len() as u64 };
+            |batch: Batch| -> Range<u64> { batch.first_sequence..batch.first_sequence + batch.records.len() as u64 };
         self.streams.into_iter().filter(|stream| stream.next_sequence > 0).map(move |stream| Written {
             partition: stream.partition,
             writer,

@@ -262,9 +262,9 @@ impl<'a> Fetcher<'a> {
                 // An answer may end in the middle of a batch.
                 Err(BatchError::Truncated) => Ok(records.len()),
                 parsed => parsed.and_then(|batch| {
-                    self.ledger.read(*partition, &batch, received_at, turn.scratch, |due| {
+                    self.ledger.read(*partition, &batch, received_at, turn.scratch, |due, count| {
                         if is_timed {
-                            turn.meter.consumed(due, received_at);
+                            turn.meter.consumed(due, count, received_at);
                         }
                     })?;
                     Ok(batch.bytes().len())

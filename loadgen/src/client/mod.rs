@@ -2,6 +2,7 @@
 
 mod accumulator;
 mod consumer;
+mod encoder;
 mod link;
 mod produce_request;
 mod producer;
@@ -14,7 +15,6 @@ pub use producer::{Producer, ProducerReport};
 
 use crate::cluster::Routes;
 use crate::measure::Meter;
-use crate::traffic::Payloads;
 
 pub const CLIENT_ID: &str = "loadgen";
 
@@ -29,7 +29,7 @@ struct Turn<'a> {
     client: usize,
     registry: &'a mio::Registry,
     meter: &'a mut Meter,
-    payloads: &'a mut Payloads,
+    encoder: &'a mut encoder::Encoder,
     scratch: &'a mut Vec<u8>,
 }
 

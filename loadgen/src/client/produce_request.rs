@@ -6,6 +6,7 @@ use bytes::BufMut;
 use kafka_protocol::messages::ApiKey;
 
 use super::CLIENT_ID;
+use super::encoder::Pending;
 use crate::cluster::Topics;
 use crate::workload::Acks;
 
@@ -19,8 +20,8 @@ pub struct SentBatch {
     pub stream: usize,
     pub partition: u32,
     pub first_sequence: u64,
-    bytes: Range<usize>,
-    due: Range<usize>,
+    pub len_bytes: usize,
+    records: Range<usize>,
 }
 
 #[derive(Default)]
@@ -31,7 +32,7 @@ pub struct ProduceRequest {
     pub written: usize,
     /// In the order of their partitions.
     pub batches: Vec<SentBatch>,
-    due: Vec<u64>,
+    records: Vec<Pending>,
     topic_count_at: usize,
     partition_count_at: usize,
 }
@@ -40,7 +41,7 @@ impl ProduceRequest {
     pub fn begin(&mut self, correlation_id: i32, acks: Acks) {
         (self.correlation_id, self.written) = (correlation_id, 0);
         self.batches.clear();
-        self.due.clear();
+        self.records.clear();
         self.frame.clear();
         self.put_placeholder();
         self.frame.put_i16(ApiKey::Produce as i16);
@@ -63,7 +64,7 @@ impl ProduceRequest {
         topics: &Topics,
         (stream, partition): (usize, u32),
         first_sequence: u64,
-        due: &[u64],
+        records: &[Pending],
         write: impl FnOnce(&mut Vec<u8>),
     ) {
         let (topic, index) = topics.split(partition);
@@ -75,12 +76,12 @@ impl ProduceRequest {
         self.increase(self.partition_count_at, 1);
         self.frame.put_i32(index);
         let length_at = self.put_placeholder();
-        let (bytes_start, due_start) = (self.frame.len(), self.due.len());
+        let (bytes_start, records_start) = (self.frame.len(), self.records.len());
         write(&mut self.frame);
-        self.due.extend_from_slice(due);
-        let (bytes, due) = (bytes_start..self.frame.len(), due_start..self.due.len());
-        self.increase(length_at, bytes.len());
-        self.batches.push(SentBatch { stream, partition, first_sequence, bytes, due });
+        self.records.extend_from_slice(records);
+        let (len_bytes, records) = (self.frame.len() - bytes_start, records_start..self.records.len());
+        self.increase(length_at, len_bytes);
+        self.batches.push(SentBatch { stream, partition, first_sequence, len_bytes, records });
     }
 
     pub fn end(&mut self) {
@@ -91,13 +92,8 @@ impl ProduceRequest {
         self.written == self.frame.len()
     }
 
-    pub fn bytes_of(&self, batch: &SentBatch) -> &[u8] {
-        &self.frame[batch.bytes.clone()]
-    }
-
-    /// The intended send times of a batch's records.
-    pub fn due_of(&self, batch: &SentBatch) -> &[u64] {
-        &self.due[batch.due.clone()]
+    pub fn records_of(&self, batch: &SentBatch) -> &[Pending] {
+        &self.records[batch.records.clone()]
     }
 
     fn put_string(&mut self, text: &str) {

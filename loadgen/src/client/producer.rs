@@ -73,9 +73,10 @@ pub struct Producer<'a> {
 impl<'a> Producer<'a> {
     pub fn new(stage: &'a Stage<'a>, index: u32, identity: Option<ProducerId>) -> Self {
         let partitions = stage.workload.partitions;
-        let topics = Spread::of(&stage.workload).topics_of(index);
+        let spread = Spread::of(&stage.workload);
+        let topics = spread.topics_of(index);
         let streams = topics.flat_map(|topic| topic * partitions..(topic + 1) * partitions);
-        let accumulator = Accumulator::new(&stage.workload, identity, streams);
+        let accumulator = Accumulator::new(&stage.workload, spread.writer(index), identity, streams);
         Self {
             stage,
             source: Source::new(stage, index, accumulator.stream_count()),
@@ -92,7 +93,7 @@ impl<'a> Producer<'a> {
         for request in self.lanes.iter().flat_map(|lane| &lane.in_flight) {
             request.batches.iter().for_each(|batch| self.accumulator.retry(request, batch, 0));
         }
-        let written = self.accumulator.into_written(self.source.writer).collect();
+        let written = self.accumulator.into_written().collect();
         ProducerReport { written, unsent: self.source.unsent, ..self.report }
     }
 
@@ -177,7 +178,7 @@ impl<'a> Producer<'a> {
             Some(ResponseError::MessageTooLarge) => anyhow::bail!(
                 "{complaint}. The batch has {} bytes: lower --batch-size or --size, or raise \
                  --topic-config max.message.bytes",
-                request.bytes_of(batch).len()
+                batch.len_bytes
             ),
             _ => {
                 ensure!(error.is_retriable(), complaint);
@@ -190,12 +191,15 @@ impl<'a> Producer<'a> {
     }
 
     fn acknowledge(&mut self, request: &ProduceRequest, batch: &SentBatch, turn: &mut Turn) {
-        let due = request.due_of(batch);
-        turn.meter.acked(due, turn.now, self.stage.is_draining_backlog());
+        let records = request.records_of(batch);
+        let during_drain = self.stage.is_draining_backlog();
+        for run in records.chunk_by(|a, b| a.due == b.due) {
+            turn.meter.acked(run[0].due, run.len() as u64, turn.now, during_drain);
+        }
         self.accumulator.acknowledge(batch);
-        self.report.acked_records += due.len() as u64;
+        self.report.acked_records += records.len() as u64;
         self.report.acked_batches += 1;
-        self.report.acked_bytes += request.bytes_of(batch).len() as u64;
+        self.report.acked_bytes += batch.len_bytes as u64;
     }
 
     fn retry(&mut self, request: &ProduceRequest, batch: &SentBatch, now: u64) {
@@ -218,7 +222,7 @@ impl<'a> Producer<'a> {
             let mut request = self.spare_requests.pop().unwrap_or_default();
             self.correlation_id = self.correlation_id.wrapping_add(1);
             request.begin(self.correlation_id, workload.acks);
-            self.accumulator.drain(broker, &self.stage.site.topics, &mut request);
+            self.accumulator.drain(broker, &self.stage.site.topics, turn.encoder, &mut request);
             request.end();
             if !request.batches.is_empty() {
                 self.lanes[broker].in_flight.push_back(request);

@@ -5,10 +5,11 @@ use std::sync::atomic::Ordering::Relaxed;
 use spool_records::partition_for_key;
 
 use super::accumulator::Accumulator;
+use super::encoder::{Pending, key_bytes};
 use super::{TURN_BYTES, Turn};
 use crate::clock::{MILLISECOND, NEVER, SECOND, micros};
 use crate::stage::Stage;
-use crate::traffic::{KEY_BYTES, KeyPicker, Schedule, Spread, Stamp, record_bytes};
+use crate::traffic::{KeyPicker, Schedule, record_bytes};
 use crate::workload::Rate;
 
 /// How long after the window a producer that is behind goes on sending what was due in it.
@@ -19,7 +20,6 @@ const RECORDS_PER_WAKE: u64 = 512;
 pub struct Source<'a> {
     stage: &'a Stage<'a>,
     producer: u32,
-    pub writer: u16,
     rng: fastrand::Rng,
     keys: Option<KeyPicker<'a>>,
     /// Where records without a key are going.
@@ -47,7 +47,6 @@ impl<'a> Source<'a> {
         Self {
             stage,
             producer,
-            writer: Spread::of(workload).writer(producer),
             sticky_stream: rng.usize(..streams),
             rng,
             keys,
@@ -94,20 +93,17 @@ impl<'a> Source<'a> {
             && accumulator.buffered_bytes() < self.buffer_bytes
             && let Some(due) = schedule.take(turn.now)
         {
-            let key_bytes: [u8; KEY_BYTES];
             let (stream, key) = if let Some(keys) = &mut self.keys {
                 let key = keys.pick();
-                key_bytes = u64::from(key).to_be_bytes();
                 let topic = if topics == 1 { 0 } else { (key % topics) as usize };
-                (topic * partitions + partition_for_key(&key_bytes, partitions as i32) as usize, Some(&key_bytes[..]))
+                (topic * partitions + partition_for_key(&key_bytes(key), partitions as i32) as usize, key)
             } else {
                 if !accumulator.has_open_batch(self.sticky_stream) {
                     self.sticky_stream = (self.sticky_stream + 1) % accumulator.stream_count();
                 }
-                (self.sticky_stream, None)
+                (self.sticky_stream, 0)
             };
-            let stamp = Stamp { tag: stage.tag, due, writer: self.writer, sequence: accumulator.next_sequence(stream) };
-            accumulator.append(stream, due, stage.site.clock.unix_ms(due), key, turn.payloads.stamped(stamp));
+            accumulator.append(stream, Pending { due, key });
             turn.meter.sent(due);
             count += 1;
         }

@@ -7,12 +7,12 @@ use std::time::Duration;
 
 use mio::{Events, Poll};
 
+use super::encoder::Encoder;
 use super::{Client, Consumer, Producer, Turn, link};
 use crate::clock::{Clock, MILLISECOND};
 use crate::local::sys;
 use crate::measure::{Interval, Meter};
 use crate::stage::Stage;
-use crate::traffic::Payloads;
 
 /// How often every client gets a turn, to notice timeouts and news from other threads.
 pub const HOUSEKEEPING: u64 = 10 * MILLISECOND;
@@ -39,7 +39,7 @@ pub fn work(
         spin: if site.placement.is_shared() { 0 } else { SPIN },
     };
     let mut meter = Meter::new(intervals);
-    let mut payloads = Payloads::new(&stage.workload, stage.workload.seed.wrapping_add(thread as u64));
+    let mut encoder = Encoder::new(&stage.workload, stage.tag, site.clock, thread);
     let mut scratch = Vec::new();
     let (mut routes_version, mut is_ready) = (None, false);
     let (mut housekeeping_at, mut idle) = (0, 0);
@@ -68,9 +68,9 @@ pub fn work(
             if wake_at[index] <= now {
                 let (now, registry) = (site.clock.now(), poller.poll.registry());
                 meter.advance(now);
-                let (meter, payloads, scratch) = (&mut meter, &mut payloads, &mut scratch);
+                let (meter, encoder, scratch) = (&mut meter, &mut encoder, &mut scratch);
                 wake_at[index] =
-                    client.take_turn(&mut Turn { now, client: index, registry, meter, payloads, scratch })?;
+                    client.take_turn(&mut Turn { now, client: index, registry, meter, encoder, scratch })?;
             }
         }
 

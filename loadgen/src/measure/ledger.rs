@@ -121,7 +121,7 @@ impl Ledger {
         self.finished_at.get().copied()
     }
 
-    /// Checks a fetched batch, and gives `on_record` the intended send time of each record that is new.
+    /// Checks a fetched batch, and tells `on_records` how many new records it has for each intended send time.
     #[inline]
     pub fn read(
         &self,
@@ -129,12 +129,12 @@ impl Ledger {
         batch: &Batch,
         now: u64,
         scratch: &mut Vec<u8>,
-        mut on_record: impl FnMut(u64),
+        mut on_records: impl FnMut(u64, u64),
     ) -> Result<(), BatchError> {
         batch.check_crc()?;
         let mut ledger = self.partition(partition);
         let (position, passed_before) = (ledger.position, ledger.passed);
-        let mut seen = 0;
+        let (mut seen, mut run_due, mut run_length) = (0, 0, 0);
         for record in batch.records(scratch, MAX_BATCH_BYTES) {
             let record = record?;
             if let Some(stamp) = record.value.and_then(Stamp::read)
@@ -143,8 +143,14 @@ impl Ledger {
                 && ledger.observe(stamp.writer, stamp.sequence)
             {
                 seen += 1;
-                on_record(stamp.due);
+                if stamp.due != run_due && run_length > 0 {
+                    on_records(run_due, std::mem::take(&mut run_length));
+                }
+                (run_due, run_length) = (stamp.due, run_length + 1);
             }
+        }
+        if run_length > 0 {
+            on_records(run_due, run_length);
         }
         self.seen.fetch_add(seen, Relaxed);
         self.passed.fetch_add(ledger.passed - passed_before, Relaxed);

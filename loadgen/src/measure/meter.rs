@@ -27,9 +27,9 @@ impl Latencies {
     }
 
     #[inline]
-    fn record(&mut self, due: u64, now: u64, window_start: u64) {
+    fn record(&mut self, due: u64, count: u64, now: u64, window_start: u64) {
         let histogram = if due < window_start { &mut self.warmup } else { &mut self.measured };
-        histogram.record(now.saturating_sub(due)).expect("the histogram grows as needed");
+        histogram.record_n(now.saturating_sub(due), count).expect("the histogram grows as needed");
     }
 
     fn merge(&mut self, other: &Self) {
@@ -115,17 +115,17 @@ impl Meter {
         self.current.sent_measured += u64::from(due >= self.window_start);
     }
 
-    pub fn acked(&mut self, due: &[u64], now: u64, during_drain: bool) {
-        for &due in due {
-            self.current.ack.record(due, now, self.window_start);
-            if during_drain {
-                self.current.ack_during_drain.record(due, now, self.window_start);
-            }
+    /// Records `count` records that were due in the same microsecond.
+    #[inline]
+    pub fn acked(&mut self, due: u64, count: u64, now: u64, during_drain: bool) {
+        self.current.ack.record(due, count, now, self.window_start);
+        if during_drain {
+            self.current.ack_during_drain.record(due, count, now, self.window_start);
         }
     }
 
     #[inline]
-    pub fn consumed(&mut self, due: u64, now: u64) {
-        self.current.end_to_end.record(due, now, self.window_start);
+    pub fn consumed(&mut self, due: u64, count: u64, now: u64) {
+        self.current.end_to_end.record(due, count, now, self.window_start);
     }
 }

@@ -4,23 +4,25 @@ use spool_wire::{RequestHead, decode_request};
 
 use super::*;
 use crate::args::test_workload;
+use crate::clock::Clock;
 use crate::workload::Acks;
 
 /// Two topics of two partitions, all on broker 0 of two.
 fn accumulator(flags: &str) -> Accumulator {
-    let mut accumulator = Accumulator::new(&test_workload(flags), Some(ProducerId { id: 7, epoch: 0 }), 0..4);
+    let mut accumulator = Accumulator::new(&test_workload(flags), 3, Some(ProducerId { id: 7, epoch: 0 }), 0..4);
     accumulator.reroute(&[0; 4], 2);
     accumulator
 }
 
 fn append(accumulator: &mut Accumulator, stream: usize, records: usize) {
-    (0..records).for_each(|_| accumulator.append(stream, 5_000, 0, None, &[0; 100]));
+    (0..records).for_each(|_| accumulator.append(stream, Pending { due: 5_000, key: 0 }));
 }
 
 fn drain(accumulator: &mut Accumulator, broker: usize) -> ProduceRequest {
     let mut request = ProduceRequest::default();
     request.begin(1, Acks::All);
-    accumulator.drain(broker, &Topics::new(vec!["a".into(), "b".into()], 2), &mut request);
+    let mut encoder = Encoder::new(&test_workload(""), 0, Clock::start(), 0);
+    accumulator.drain(broker, &Topics::new(vec!["a".into(), "b".into()], 2), &mut encoder, &mut request);
     request.end();
     request
 }
@@ -76,7 +78,7 @@ fn a_request_is_bounded_but_takes_at_least_one_batch() {
 }
 
 #[test]
-fn retries_go_singly_in_order_and_unchanged_to_the_new_leader() {
+fn retries_go_singly_and_in_order_to_the_new_leader() {
     let (mut accumulator, requests) = pipelined();
     append(&mut accumulator, 0, 5);
     requests.iter().for_each(|request| accumulator.retry(request, &request.batches[0], 0));
@@ -108,6 +110,6 @@ fn what_was_never_acknowledged_is_listed() {
     accumulator.retry(&failed, &failed.batches[0], 0);
     accumulator.acknowledge(&succeeded.batches[0]);
     append(&mut accumulator, 0, 2);
-    let written: Vec<_> = accumulator.into_written(3).collect();
+    let written: Vec<_> = accumulator.into_written().collect();
     assert_eq!(written, [Written { partition: 0, writer: 3, count: 5, unacked: vec![1..2, 3..5] }]);
 }

@@ -18,7 +18,7 @@ fn batch(tag: u32, writer: u16, offset: i64, sequences: &[u64]) -> Vec<u8> {
 }
 
 fn read(ledger: &Ledger, batch: &[u8]) -> Result<(), BatchError> {
-    ledger.read(0, &Batch::parse(batch)?, 77, &mut Vec::new(), |_| ())
+    ledger.read(0, &Batch::parse(batch)?, 77, &mut Vec::new(), |_, _| ())
 }
 
 fn ledger_after(sequences: &[u64]) -> Ledger {
