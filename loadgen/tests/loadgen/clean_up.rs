@@ -28,8 +28,7 @@ fn a_scratch_broker_removes_itself_when_loadgen_is_killed() {
     signal(loadgen.pid(), libc::SIGKILL);
 
     let finished = loadgen.finish();
-    eventually("the broker ends", || !is_running(broker));
-    assert!(!finished.left_data_behind());
+    eventually("the broker and its data are gone", || !is_running(broker) && !finished.left_data_behind());
 }
 
 #[test]
