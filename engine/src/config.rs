@@ -15,7 +15,7 @@ pub struct StoreConfig {
     pub bypass_bytes: u64,
     /// A log with this much in the journal alone writes it to its segment without waiting for a checkpoint.
     pub write_behind_bytes: u64,
-    /// Bytes kept in memory for readers after they reached their segments.
+    /// The most bytes kept in memory for readers after they reached their segments.
     pub tail_cache_bytes: u64,
     /// Log bytes between two index entries.
     pub index_interval_bytes: u64,
@@ -33,9 +33,9 @@ impl Default for StoreConfig {
             journal_bytes: 192 * MIB,
             checkpoint_journal_bytes: 64 * MIB,
             checkpoint_appended_bytes: 512 * MIB,
-            bypass_bytes: 96 * KIB,
+            bypass_bytes: 48 * KIB,
             write_behind_bytes: 256 * KIB,
-            tail_cache_bytes: 32 * MIB,
+            tail_cache_bytes: 128 * MIB,
             index_interval_bytes: 64 * KIB,
             open_files: 256,
             separate_syncs: 32,

@@ -40,6 +40,15 @@ pub trait Disk: 'static {
     /// Appends the range to `out`. Fewer bytes come back only at the end of the file.
     async fn read(&self, file: &Self::File, range: Range<u64>, out: &mut Vec<u8>) -> io::Result<()>;
     async fn sync(&self, file: &Self::File) -> io::Result<()>;
+    /// Opens a file for [`Self::write_durably`].
+    async fn open_durable(&self, path: &Path) -> io::Result<Self::File> {
+        self.open(path).await
+    }
+    /// A write and a sync of just those bytes, which a disk may do in one step.
+    async fn write_durably(&self, file: &Self::File, buffer: Self::Buffer, position: u64) -> io::Result<()> {
+        self.write(file, buffer, position).await?;
+        self.sync(file).await
+    }
     async fn sync_folder(&self, path: &Path) -> io::Result<()>;
     /// Syncs the whole file system that holds `path`.
     async fn sync_everything(&self, path: &Path) -> io::Result<()>;
@@ -77,6 +86,16 @@ impl<D: Disk> OpenFile<D> {
 
     pub async fn write(&self, disk: &D, buffer: D::Buffer, position: u64) -> Result<(), StorageError> {
         disk.write(&self.file, buffer, position).await.context(format_args!("write at byte {position} of"), &self.path)
+    }
+
+    pub async fn open_durable(disk: &D, path: PathBuf) -> Result<Self, StorageError> {
+        Ok(Self { file: disk.open_durable(&path).await.context("open", &path)?, path })
+    }
+
+    /// Only for a file from [`Self::open_durable`].
+    pub async fn write_durably(&self, disk: &D, buffer: D::Buffer, position: u64) -> Result<(), StorageError> {
+        let written = disk.write_durably(&self.file, buffer, position).await;
+        written.context(format_args!("write and sync at byte {position} of"), &self.path)
     }
 
     /// Writes `bytes`, then zeros up to the next block.

@@ -37,11 +37,11 @@ impl Disk for UringDisk {
     }
 
     async fn open(&self, path: &Path) -> io::Result<DmaFile> {
-        open_direct(path, false).await
+        open_direct(path, 0).await
     }
 
     async fn create(&self, path: &Path) -> io::Result<DmaFile> {
-        with_room(async || open_direct(path, true).await).await
+        with_room(async || open_direct(path, libc::O_CREAT).await).await
     }
 
     async fn write(&self, file: &DmaFile, buffer: DmaBuffer, position: u64) -> io::Result<()> {
@@ -68,6 +68,15 @@ impl Disk for UringDisk {
 
     async fn sync(&self, file: &DmaFile) -> io::Result<()> {
         file.fdatasync().await.map_err(cause)
+    }
+
+    async fn open_durable(&self, path: &Path) -> io::Result<DmaFile> {
+        open_direct(path, libc::O_DSYNC).await
+    }
+
+    async fn write_durably(&self, file: &DmaFile, buffer: DmaBuffer, position: u64) -> io::Result<()> {
+        // With `O_DSYNC` the kernel completes the write only after its sync, which saves a trip through the ring.
+        self.write(file, buffer, position).await
     }
 
     async fn sync_folder(&self, path: &Path) -> io::Result<()> {
@@ -178,10 +187,10 @@ impl Disk for UringDisk {
 /// glommio decides whether to busy-poll a device by reading the first file that a thread opens on it. An empty file
 /// passes that test on devices that cannot poll, whose writes then fail; and where polling works it burns the core.
 /// So the first open is write-only, which fails the test.
-async fn open_direct(path: &Path, create: bool) -> io::Result<DmaFile> {
+async fn open_direct(path: &Path, flags: libc::c_int) -> io::Result<DmaFile> {
     thread_local!(static TESTED_DEVICES: RefCell<Vec<u64>> = const { RefCell::new(Vec::new()) });
     let open =
-        async |read| OpenOptions::new().read(read).write(true).create(create).dma_open(path).await.map_err(cause);
+        async |read| OpenOptions::new().read(read).write(true).custom_flags(flags).dma_open(path).await.map_err(cause);
     let device = fs::metadata(path).or_else(|_| fs::metadata(path.with_file_name(".")))?.dev();
     if !TESTED_DEVICES.with_borrow(|devices| devices.contains(&device)) {
         open(false).await?.close().await.map_err(cause)?;

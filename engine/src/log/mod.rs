@@ -48,6 +48,8 @@ pub(crate) struct LogInner {
     /// Bytes before this belong to a commit, through the journal or past it.
     pub assigned: Position,
     pub durable: Boundary,
+    /// Where the last read from memory ended.
+    pub read_through: Option<Position>,
     /// Bytes before this are in segment files.
     pub written: Position,
     /// Bytes before this are in segment files that are synced, names included.
@@ -80,6 +82,7 @@ impl Log {
             tail: Tail::new(end),
             assigned: end.position,
             durable: end,
+            read_through: None,
             written: end.position,
             synced: end.position,
             folder_synced: false,
@@ -154,12 +157,16 @@ impl Log {
         limit: ReadLimit,
         out: &mut Records<F>,
     ) -> Result<Option<usize>, ReadError> {
-        let inner = self.inner.borrow();
+        let mut inner = self.inner.borrow_mut();
         let bounds = inner.bounds()?;
         if offset < bounds.start || offset > inner.state.end {
             return Err(ReadError::OutOfRange);
         }
-        if offset >= bounds.end || (limit.max_bytes == 0 && !limit.at_least_one) {
+        if offset >= bounds.end {
+            inner.read_through = Some(inner.durable.position);
+            return Ok(Some(0));
+        }
+        if limit.max_bytes == 0 && !limit.at_least_one {
             return Ok(Some(0));
         }
         if offset < inner.tail.start.offset {
@@ -167,6 +174,7 @@ impl Log {
         }
         let range = inner.tail.locate(offset, inner.durable.position, limit);
         inner.tail.share(range.clone(), out);
+        inner.read_through = Some(range.end);
         Ok(Some((range.end - range.start) as usize))
     }
 }

@@ -34,7 +34,7 @@ impl<D: Disk> Commits<D> {
     pub async fn open(disk: &D, layout: &Layout, owner: Owner, config: &StoreConfig) -> Result<Self, StorageError> {
         let largest_piece = COMMIT_HEADER_BYTES + 2 * config.bypass_bytes;
         assert!(largest_piece <= config.commit_bytes(), "a piece must fit one commit: {config:?}");
-        let file = OpenFile::open(disk, layout.journal(owner.slot)).await?;
+        let file = OpenFile::open_durable(disk, layout.journal(owner.slot)).await?;
         let files = disk.list(&layout.journals()).await.context("list", &layout.journals())?;
         let ring = Ring::new(config.journal_bytes);
         Ok(Self {
@@ -101,8 +101,7 @@ impl<D: Disk> Store<D> {
             if !pieces.is_empty() {
                 commits.in_flight.update(|count| count + 1);
                 let (buffer, position) = self.encode_commit(&pieces, bytes);
-                commits.file.write(&self.disk, buffer, position).await?;
-                commits.file.sync(&self.disk).await?;
+                commits.file.write_durably(&self.disk, buffer, position).await?;
                 commits.in_flight.update(|count| count - 1);
                 commits.durable.set(commits.ring.borrow().cut());
                 for (log, through) in pieces.drain(..) {

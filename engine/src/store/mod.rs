@@ -129,14 +129,6 @@ impl<D: Disk> Store<D> {
         self.logs.borrow().contains_key(&id)
     }
 
-    /// Whether no log has bytes in memory.
-    pub fn is_quiet(&self) -> bool {
-        self.logs.borrow().values().all(|log| {
-            let tail = &log.inner.borrow().tail;
-            tail.start == tail.end()
-        })
-    }
-
     /// Every log, in a stable order.
     pub fn logs(&self) -> Vec<Rc<Log>> {
         let mut logs: Vec<_> = self.logs.borrow().values().cloned().collect();

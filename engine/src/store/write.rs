@@ -81,13 +81,16 @@ impl<D: Disk> Writes<D> {
         self.writers.borrow_mut().retain(|_, writer| std::mem::take(&mut writer.used));
     }
 
-    /// Evicts the oldest cached bytes until at most `keep_bytes` remain.
-    pub fn shrink_cache(&self, keep_bytes: u64) {
+    /// Evicts the oldest cached bytes down to a quarter of `max_bytes`. The rest of the room is only for bytes that a
+    /// reader is about to want: one that has to go to the disk slows the commits, and falls further behind.
+    pub fn shrink_cache(&self, max_bytes: u64) {
         let mut cached = self.cached.borrow_mut();
-        while self.cached_bytes.get() > keep_bytes {
+        while self.cached_bytes.get() > max_bytes / 4 {
             let Some(oldest) = cached.front() else { break };
             let mut inner = oldest.log.inner.borrow_mut();
-            if inner.durable.position < oldest.through && inner.fault.is_none() {
+            let wanted = inner.read_through.is_some_and(|at| (inner.tail.start.position..oldest.through).contains(&at));
+            let keep = inner.durable.position < oldest.through || (wanted && self.cached_bytes.get() <= max_bytes);
+            if keep && inner.fault.is_none() {
                 break;
             }
             inner.tail.evict(oldest.through);

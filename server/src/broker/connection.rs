@@ -136,7 +136,6 @@ impl Connection {
             shard.connections.waiting_bytes.update(|waiting| waiting + bytes);
             self.queued.notify();
             self.answered.until(|| self.has_room()).await;
-            crate::broker::yield_if_busy().await;
         }
         Ok(())
     }

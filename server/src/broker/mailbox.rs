@@ -39,7 +39,6 @@ impl Deliveries {
     pub async fn run(mut self, shard: &Rc<Shard>) {
         while let Some(message) = self.0.next().await {
             message(shard);
-            crate::broker::yield_if_busy().await;
         }
     }
 }

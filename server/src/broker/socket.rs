@@ -37,6 +37,8 @@ pub(super) struct Socket {
 pub(super) struct Inbox {
     bytes: BytesMut,
     last_frame_bytes: usize,
+    /// Whether the socket has run dry since the last frame.
+    has_waited: bool,
 }
 
 impl Socket {
@@ -67,18 +69,22 @@ impl Socket {
                 if inbox.bytes.len() >= 4 + length {
                     inbox.bytes.advance(4);
                     inbox.last_frame_bytes = length.max(inbox.last_frame_bytes / 2);
+                    if !std::mem::take(&mut inbox.has_waited) {
+                        super::yield_if_busy().await;
+                    }
                     return Ok(Some(inbox.bytes.split_to(length).freeze()));
                 }
                 wanted = (4 + length).min(TRUSTED_BYTES.max(2 * inbox.bytes.len()));
             }
-            if poll_fn(|cx| self.poll_fill(cx, &mut inbox.bytes, wanted)).await? == 0 {
+            if poll_fn(|cx| self.poll_fill(cx, inbox, wanted)).await? == 0 {
                 return Ok(None);
             }
             self.active_at.set(Instant::now());
         }
     }
 
-    fn poll_fill(&self, cx: &mut std::task::Context, bytes: &mut BytesMut, wanted: usize) -> Poll<io::Result<usize>> {
+    fn poll_fill(&self, cx: &mut std::task::Context, inbox: &mut Inbox, wanted: usize) -> Poll<io::Result<usize>> {
+        let bytes = &mut inbox.bytes;
         if bytes.capacity() < wanted.min(TRUSTED_BYTES) || bytes.capacity() == bytes.len() {
             // Running out of memory for one client's frame must cost only that client its connection.
             let mut larger = Vec::new();
@@ -91,6 +97,7 @@ impl Socket {
         // SAFETY: the stream hands this memory straight to `recv`, which only writes to it.
         let spare = unsafe { std::slice::from_raw_parts_mut(spare.as_mut_ptr().cast(), spare.len()) };
         let read = Pin::new(&mut *self.stream.borrow_mut()).poll_read(cx, spare);
+        inbox.has_waited |= read.is_pending();
         match read {
             // SAFETY: `recv` has filled that many bytes.
             Poll::Ready(Ok(count)) => unsafe { bytes.set_len(bytes.len() + count) },
@@ -115,7 +122,8 @@ impl Socket {
             };
             advance(pieces, sent);
             self.active_at.set(Instant::now());
-            if !pieces.is_empty() {
+            // Bytes in memory go at once, since a tail reader that waits its turn behind producers falls off the cache.
+            if let Some(Piece::File(..)) = pieces.front() {
                 crate::broker::yield_if_busy().await;
             }
         }

@@ -45,7 +45,6 @@ pub(super) fn start_shards(
     image: Arc<Image>,
     controller: Controller,
 ) -> Result<Arc<[Mailbox]>> {
-    thread::keep_freed_memory();
     let (mailboxes, deliveries): (Vec<_>, Vec<_>) = settings.cores.iter().map(|_| Mailbox::new()).unzip();
     let (config, debts) = (store_config(&settings), debts(&settings)?);
     let era = Era::new(Uuid::new_v4().as_u64_pair().1);
@@ -72,7 +71,6 @@ pub(super) fn start_shards(
         share.send(logs).ok();
     }
     meet()?;
-    thread::release_free_memory();
     Ok(plan.mailboxes)
 }
 

@@ -3,6 +3,7 @@
 use std::cell::Cell;
 use std::io;
 use std::os::fd::{AsRawFd, FromRawFd, OwnedFd};
+use std::rc::Rc;
 use std::time::{Duration, Instant};
 
 use anyhow::{Context, anyhow};
@@ -16,7 +17,11 @@ const PREEMPT_AFTER: Duration = Duration::from_secs(60);
 /// For catch-up reads and folder operations, so that a slow one does not hold up the rest.
 const BLOCKING_THREADS: usize = 4;
 const RING_DEPTH: usize = 256;
+/// Each sync and each write that grows a file occupies one. The default is four per core, and on a small machine the
+/// syncs then queue, where together they would share one flush of the device.
+const KERNEL_WORKERS: u32 = 80;
 const IORING_REGISTER_IOWQ_AFF: libc::c_uint = 17;
+const IORING_REGISTER_IOWQ_MAX_WORKERS: libc::c_uint = 19;
 
 /// Pins the calling thread, and makes an executor whose helper threads stay on the same core.
 pub(super) fn executor_on(core: usize) -> anyhow::Result<LocalExecutor> {
@@ -40,25 +45,33 @@ pub(super) fn executor_on(core: usize) -> anyhow::Result<LocalExecutor> {
             anyhow!("cannot set up io_uring on core {core}: {error}; check `ulimit -l` and `ulimit -n`")
         })?;
     super::alarm::start().context("cannot start a timer; check `ulimit -i`")?;
-    if let Err(error) = confine_kernel_workers(&cores) {
-        tracing::debug!("io_uring's workers may run on any core: {error}");
+    if let Err(error) = set_up_kernel_workers(cores) {
+        tracing::debug!("io_uring's workers keep their defaults: {error}");
     }
     Ok(executor)
 }
 
 /// Lets the shard look for I/O if it may not have done so for a turn. Loops that need never wait must call this.
+///
+/// Busy tasks queue for their turns. Otherwise each would take one between two looks, and the disk would stand idle.
 pub async fn yield_if_busy() {
-    thread_local!(static YIELDED_AT: Cell<Instant> = Cell::new(Instant::now()));
-    if YIELDED_AT.get().elapsed() > TURN {
+    thread_local! {
+        static TURN_BEGAN: Cell<Instant> = Cell::new(Instant::now());
+        // Unlike glommio's locks, this one is first come, first served. It needs no runtime.
+        static QUEUE: Rc<tokio::sync::Mutex<()>> = Rc::default();
+    }
+    let queue = QUEUE.with(Rc::clone);
+    let _first_in_line = queue.lock().await;
+    if TURN_BEGAN.get().elapsed() > TURN {
         // Only the reactor ends a sleep, however short, whereas a plain yield would resume without it.
         glommio::timer::sleep(Duration::from_micros(1)).await;
-        YIELDED_AT.set(Instant::now());
+        TURN_BEGAN.set(Instant::now());
     }
 }
 
-/// The kernel's workers, which carry out syncs, ignore their thread's affinity. The setting that confines them belongs
-/// to the thread, so a throw-away ring can make it for glommio's rings too.
-fn confine_kernel_workers(cores: &libc::cpu_set_t) -> io::Result<()> {
+/// The kernel's workers, which carry out syncs, ignore their thread's affinity. Their settings belong to the thread, so
+/// a throw-away ring can make them for glommio's rings too.
+fn set_up_kernel_workers(mut cores: libc::cpu_set_t) -> io::Result<()> {
     let mut parameters = [0u64; 15];
     // SAFETY: `parameters` is a zeroed `io_uring_params`, 120 bytes that the kernel may fill.
     let ring = unsafe { libc::syscall(libc::SYS_io_uring_setup, 1, parameters.as_mut_ptr()) };
@@ -67,31 +80,17 @@ fn confine_kernel_workers(cores: &libc::cpu_set_t) -> io::Result<()> {
     }
     // SAFETY: the descriptor is new, and nothing else owns it.
     let ring = unsafe { OwnedFd::from_raw_fd(ring as libc::c_int) };
-    let (fd, mask) = (ring.as_raw_fd(), std::ptr::from_ref(cores));
-    // SAFETY: the kernel reads as many bytes of the mask as we say it has.
-    match unsafe { libc::syscall(libc::SYS_io_uring_register, fd, IORING_REGISTER_IOWQ_AFF, mask, size_of_val(cores)) }
-    {
-        0 => Ok(()),
-        _ => Err(io::Error::last_os_error()),
-    }
-}
-
-/// Record buffers come and go all the time. Handing their memory back to the kernel would cost a page fault for
-/// every 4 KiB of every reuse, so the allocator keeps it until [`release_free_memory`].
-pub(super) fn keep_freed_memory() {
-    #[cfg(target_env = "gnu")]
-    for (parameter, value) in [(libc::M_MMAP_THRESHOLD, 16 << 20), (libc::M_TRIM_THRESHOLD, 256 << 20)] {
-        // SAFETY: this only changes two of the allocator's limits.
-        unsafe { libc::mallopt(parameter, value) };
-    }
-}
-
-pub(super) fn release_free_memory() {
-    #[cfg(target_env = "gnu")]
-    // SAFETY: this touches only memory that the allocator holds as free.
-    unsafe {
-        libc::malloc_trim(0)
+    let register = |operation: libc::c_uint, argument: *mut libc::c_void, count: usize| {
+        // SAFETY: both callers pass a live argument of the size that `count` tells the kernel.
+        match unsafe { libc::syscall(libc::SYS_io_uring_register, ring.as_raw_fd(), operation, argument, count) } {
+            0 => Ok(()),
+            _ => Err(io::Error::last_os_error()),
+        }
     };
+    // The second limit is for socket work, and zero leaves it alone.
+    let mut limits = [KERNEL_WORKERS, 0];
+    register(IORING_REGISTER_IOWQ_AFF, std::ptr::from_mut(&mut cores).cast(), size_of::<libc::cpu_set_t>())?;
+    register(IORING_REGISTER_IOWQ_MAX_WORKERS, limits.as_mut_ptr().cast(), limits.len())
 }
 
 /// Other shards would wait for ever for one that has gone, so its end is the end of the process.

@@ -3,18 +3,17 @@
 use std::rc::Rc;
 use std::time::Duration;
 
-use futures::future::join_all;
 use futures::{FutureExt, StreamExt};
 use glommio::timer::sleep;
 
-use super::{Partition, Shard, thread, unix_ms};
+use super::{Partition, Shard, unix_ms};
 
 const SWEEP_INTERVAL: Duration = Duration::from_secs(20);
 
 pub(super) fn start(shard: &Rc<Shard>) {
     glommio::spawn_local(apply_retention(shard.clone())).detach();
     glommio::spawn_local(super::cleaner::run(shard.clone())).detach();
-    glommio::spawn_local(sweep(shard.clone())).detach();
+    glommio::spawn_local(close_idle_connections(shard.clone())).detach();
     glommio::spawn_local(crate::groups::Groups::keep_time(shard.clone())).detach();
 }
 
@@ -25,19 +24,11 @@ async fn apply_retention(shard: Rc<Shard>) {
     }
 }
 
-/// Closes idle connections. A broker that has had none but those for a while also gives back its spare memory.
-async fn sweep(shard: Rc<Shard>) {
+async fn close_idle_connections(shard: Rc<Shard>) {
     let max_idle = shard.settings.connections_max_idle;
     loop {
         sleep(SWEEP_INTERVAL.min(max_idle / 2).max(Duration::from_millis(10))).await;
         shard.connections.close_idle(max_idle);
-        if shard.ids().next() == Some(shard.id) {
-            let quiet =
-                shard.ids().map(|id| shard.call(id, async |shard| shard.stores.iter().all(|store| store.is_quiet())));
-            if join_all(quiet).await.into_iter().all(|quiet| quiet) {
-                glommio::executor().spawn_blocking(thread::release_free_memory).await;
-            }
-        }
     }
 }
 

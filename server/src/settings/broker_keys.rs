@@ -74,7 +74,7 @@ pub const BROKER_KEYS: &[BrokerKey] = &[
     optional("spool.cores", List),
     optional("spool.lost.log.dirs", List),
     key("spool.max.partitions", POSITIVE, "100000"),
-    key("spool.tail.cache.bytes", Long(1 << 20), "33554432"),
+    key("spool.tail.cache.bytes", Long(1 << 20), "134217728"),
 ];
 
 impl BrokerKey {

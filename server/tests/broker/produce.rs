@@ -132,8 +132,11 @@ fn the_journal_and_the_segments_are_open_for_direct_io() {
         let Ok(path) = entry.path().read_link() else { continue };
         let Ok(about) = std::fs::read_to_string(process.join("fdinfo").join(entry.file_name())) else { continue };
         let flags = about.lines().find_map(|line| line.strip_prefix("flags:")).unwrap().trim();
-        if i32::from_str_radix(flags, 8).unwrap() & libc::O_DIRECT != 0 {
-            direct.push(path.extension().unwrap().to_str().unwrap().to_owned());
+        let flags = i32::from_str_radix(flags, 8).unwrap();
+        if flags & libc::O_DIRECT != 0 {
+            let kind = path.extension().unwrap().to_str().unwrap().to_owned();
+            assert_eq!(flags & libc::O_DSYNC != 0, kind == "journal", "only a journal's writes sync themselves");
+            direct.push(kind);
         }
     }
     direct.sort();

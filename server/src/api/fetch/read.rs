@@ -70,6 +70,8 @@ pub(super) async fn read_all(
         let limit = ReadLimit { max_bytes: left.min(cursor.max_bytes as usize), at_least_one: total == 0 };
         let read = match log.read_cached(cursor.offset, limit, &mut records).transpose() {
             Some(cached) => cached,
+            // A nearly full response is not worth a trip to the disk for each remaining partition.
+            None if left < (cursor.max_bytes as usize).min(max_bytes / 4) => Ok(0),
             None => {
                 Box::pin(partition.store.read(log, cursor.offset, limit, &mut records)).await.inspect_err(|error| {
                     if let ReadError::Storage(error) = error {
