@@ -20,6 +20,8 @@ use glommio::io::{DmaBuffer, DmaFile, OpenOptions};
 use super::Disk;
 
 const READ_STEP_BYTES: u64 = 2 << 20;
+/// A commit may have to wait behind one such read.
+const PREFETCH_STEP_BYTES: u64 = 256 << 10;
 const FULL_DISK_PAUSE: Duration = Duration::from_secs(1);
 
 /// Usable only inside a glommio executor.
@@ -163,12 +165,12 @@ impl Disk for UringDisk {
     async fn prefetch(&self, file: &Arc<File>, range: Range<u64>) -> io::Result<()> {
         let file = file.clone();
         blocking(Path::new("/dev/null"), move |null| {
-            advise(&file, range.clone(), libc::POSIX_FADV_WILLNEED);
             // Sending to the null device waits for each page and copies none.
             let null = File::options().write(true).open(null)?;
             let mut position = range.start as libc::off_t;
             while (position as u64) < range.end {
-                let left = (range.end - position as u64) as usize;
+                let left = (range.end - position as u64).min(PREFETCH_STEP_BYTES) as usize;
+                advise(&file, position as u64..position as u64 + left as u64, libc::POSIX_FADV_WILLNEED);
                 // SAFETY: both descriptors are open, and `position` outlives the call.
                 if check(unsafe { libc::sendfile(null.as_raw_fd(), file.as_raw_fd(), &mut position, left) })? == 0 {
                     return Err(ErrorKind::UnexpectedEof.into());
