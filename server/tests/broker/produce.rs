@@ -98,18 +98,17 @@ fn answers_keep_their_order_across_shards_and_acks_zero_gets_none() {
     broker.connect().create_topic("t", 2);
     let mut pipeline = Pipeline::connect(broker.address());
     // Every fifth batch is large enough to bypass the journal, and so to finish out of turn.
-    let value = |n: i32| format!("{n:<width$}", width = if n % 5 == 0 { 200_000 } else { 1 });
-    for n in 0..60 {
+    let value = |n: i32| format!("{n}.").repeat(if n % 5 == 0 { 70_000 } else { 1 });
+    for n in 0..62 {
         let request = produce_request("t", [(n % 2, batch_of(&[value(n)]))]);
         pipeline.send(n, WITH_NAMES, &request.with_acks([1, -1, 0][n as usize % 3]));
     }
-    for n in (0..60).filter(|n| n % 3 != 2) {
+    for n in (0..62).filter(|n| n % 3 != 2) {
         let (id, response) = pipeline.receive::<ProduceRequest>(WITH_NAMES);
         assert_eq!((id, response.responses[0].partition_responses[0].base_offset), (n, i64::from(n / 2)));
     }
-    let mut client = broker.connect();
-    assert_eq!(client.produce("t", 1, &["last"]), 30);
-    assert!((0..30).map(|n| value(2 * n + 1)).eq(client.fetch("t", 1, 0).into_iter().take(30).map(|(_, value)| value)));
+    let stored = broker.connect().fetch("t", 1, 0);
+    assert!(stored.into_iter().eq((0..31).map(|n| (i64::from(n), value(2 * n + 1)))));
 }
 
 #[test]
