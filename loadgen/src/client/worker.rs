@@ -18,6 +18,8 @@ use crate::stage::Stage;
 pub const HOUSEKEEPING: u64 = 10 * MILLISECOND;
 /// Waking from sleep takes tens of microseconds, so a thread with a core of its own spins this close to a deadline.
 const SPIN: u64 = 100;
+/// After this long, the remaining producers wait for the next round. Many busy ones would starve the consumers.
+const PRODUCERS_SHARE: u64 = MILLISECOND / 2;
 
 /// Runs until the stage stops. Returns how long the thread had nothing to do during the measured window.
 pub fn work(
@@ -29,6 +31,7 @@ pub fn work(
 ) -> anyhow::Result<u64> {
     let site = stage.site;
     site.placement.enter_generator_thread(thread)?;
+    let (producer_count, mut next_producer) = (producers.len(), 0);
     let producers = producers.iter_mut().map(|producer| producer as &mut dyn Client);
     let mut clients: Vec<_> = producers.chain(consumers.iter_mut().map(|client| client as &mut dyn Client)).collect();
     let mut wake_at = vec![0; clients.len()];
@@ -64,13 +67,21 @@ pub fn work(
             meter.start(timeline);
         }
 
-        for (index, client) in clients.iter_mut().enumerate() {
+        let share_ends = site.clock.now() + PRODUCERS_SHARE;
+        let mut has_produced = false;
+        for index in (next_producer..producer_count).chain(0..next_producer).chain(producer_count..clients.len()) {
             if wake_at[index] <= now {
                 let (now, registry) = (site.clock.now(), poller.poll.registry());
+                if index < producer_count {
+                    if has_produced && now > share_ends {
+                        continue;
+                    }
+                    (has_produced, next_producer) = (true, (index + 1) % producer_count);
+                }
                 meter.advance(now);
                 let (meter, encoder, scratch) = (&mut meter, &mut encoder, &mut scratch);
                 wake_at[index] =
-                    client.take_turn(&mut Turn { now, client: index, registry, meter, encoder, scratch })?;
+                    clients[index].take_turn(&mut Turn { now, client: index, registry, meter, encoder, scratch })?;
             }
         }
 
