@@ -20,8 +20,8 @@ use crate::api::{self, Client, Reply};
 /// Limits on the requests that wait for their answers. Past one, the socket is not read. A connection may always
 /// have one request, so that clients who never read their answers cannot starve the others.
 const CONNECTION_REQUESTS: usize = 1024;
-const CONNECTION_BYTES: usize = 16 << 20;
-const SHARD_BYTES: usize = 64 << 20;
+const CONNECTION_BYTES: usize = 8 << 20;
+const SHARD_BYTES: usize = 16 << 20;
 /// How long a stopping broker waits for its last answers to go out.
 const DRAIN_TIME: Duration = Duration::from_secs(2);
 

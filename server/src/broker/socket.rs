@@ -16,6 +16,8 @@ use futures::future::poll_fn;
 use futures::{AsyncRead, AsyncWrite};
 use glommio::net::TcpStream;
 
+use super::thread::{look_for_io, yield_if_busy};
+
 pub type Piece = spool_engine::Piece<Arc<File>>;
 
 const MIN_READ_BYTES: usize = 4 << 10;
@@ -23,6 +25,8 @@ const MIN_READ_BYTES: usize = 4 << 10;
 const TRUSTED_BYTES: usize = 2 << 20;
 /// What one system call may send. It bounds how long a reader of old records holds the core.
 const SEND_BYTES: usize = 256 << 10;
+/// A frame of this size waits for its turn before its body is read, even on a connection that was idle.
+const LARGE_FRAME_BYTES: usize = 256 << 10;
 const MAX_SLICES: usize = 256;
 
 pub(super) struct Socket {
@@ -58,20 +62,23 @@ impl Socket {
 
     /// The next frame without its length, or `None` when the client has finished.
     pub async fn read_frame(&self, inbox: &mut Inbox, max_bytes: usize) -> io::Result<Option<Bytes>> {
+        let mut has_turn = false;
         loop {
-            let mut wanted = inbox.last_frame_bytes.min(TRUSTED_BYTES) * 5 / 4 + MIN_READ_BYTES;
+            let likely_bytes = if inbox.last_frame_bytes < LARGE_FRAME_BYTES { inbox.last_frame_bytes } else { 0 };
+            let mut wanted = likely_bytes * 5 / 4 + MIN_READ_BYTES;
             if let Some(&length) = inbox.bytes.first_chunk() {
                 let length = i32::from_be_bytes(length);
                 let Some(length) = usize::try_from(length).ok().filter(|&length| length <= max_bytes) else {
                     let reason = format!("a request of {length} bytes is outside socket.request.max.bytes={max_bytes}");
                     return Err(io::Error::new(ErrorKind::InvalidData, reason));
                 };
+                if !std::mem::replace(&mut has_turn, true) && (!inbox.has_waited || length >= LARGE_FRAME_BYTES) {
+                    yield_if_busy().await;
+                }
                 if inbox.bytes.len() >= 4 + length {
+                    inbox.has_waited = false;
                     inbox.bytes.advance(4);
                     inbox.last_frame_bytes = length.max(inbox.last_frame_bytes / 2);
-                    if !std::mem::take(&mut inbox.has_waited) {
-                        super::yield_if_busy().await;
-                    }
                     return Ok(Some(inbox.bytes.split_to(length).freeze()));
                 }
                 wanted = (4 + length).min(TRUSTED_BYTES.max(2 * inbox.bytes.len()));
@@ -122,9 +129,9 @@ impl Socket {
             };
             advance(pieces, sent);
             self.active_at.set(Instant::now());
-            // Bytes in memory go at once, since a tail reader that waits its turn behind producers falls off the cache.
+            // Readers do not queue behind producers, or they would only fall further behind.
             if let Some(Piece::File(..)) = pieces.front() {
-                crate::broker::yield_if_busy().await;
+                look_for_io().await;
             }
         }
         Ok(())

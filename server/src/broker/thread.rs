@@ -63,10 +63,14 @@ pub async fn yield_if_busy() {
     let queue = QUEUE.with(Rc::clone);
     let _first_in_line = queue.lock().await;
     if TURN_BEGAN.get().elapsed() > TURN {
-        // Only the reactor ends a sleep, however short, whereas a plain yield would resume without it.
-        glommio::timer::sleep(Duration::from_micros(1)).await;
+        look_for_io().await;
         TURN_BEGAN.set(Instant::now());
     }
+}
+
+/// Only the reactor ends a sleep, however short, whereas a plain yield would resume without it.
+pub(super) async fn look_for_io() {
+    glommio::timer::sleep(Duration::from_micros(1)).await;
 }
 
 /// The kernel's workers, which carry out syncs, ignore their thread's affinity. Their settings belong to the thread, so
