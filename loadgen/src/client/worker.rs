@@ -20,6 +20,8 @@ pub const HOUSEKEEPING: u64 = 10 * MILLISECOND;
 const SPIN: u64 = 100;
 /// After this long, the remaining producers wait for the next round. Many busy ones would starve the consumers.
 const PRODUCERS_SHARE: u64 = MILLISECOND / 2;
+/// The consumers then have the thread for up to this long, since they read in small steps.
+const CONSUMERS_SHARE: u64 = MILLISECOND;
 
 /// Runs until the stage stops. Returns how long the thread had nothing to do during the measured window.
 pub fn work(
@@ -31,7 +33,7 @@ pub fn work(
 ) -> anyhow::Result<u64> {
     let site = stage.site;
     site.placement.enter_generator_thread(thread)?;
-    let (producer_count, mut next_producer) = (producers.len(), 0);
+    let (producer_count, mut next_producer, mut consumers_until) = (producers.len(), 0, 0);
     let producers = producers.iter_mut().map(|producer| producer as &mut dyn Client);
     let mut clients: Vec<_> = producers.chain(consumers.iter_mut().map(|client| client as &mut dyn Client)).collect();
     let mut wake_at = vec![0; clients.len()];
@@ -69,11 +71,15 @@ pub fn work(
 
         let share_ends = site.clock.now() + PRODUCERS_SHARE;
         let mut has_produced = false;
+        let consumers_only = now < consumers_until && wake_at[producer_count..].iter().any(|&at| at <= now);
         for index in (next_producer..producer_count).chain(0..next_producer).chain(producer_count..clients.len()) {
             if wake_at[index] <= now {
                 let (now, registry) = (site.clock.now(), poller.poll.registry());
                 if index < producer_count {
-                    if has_produced && now > share_ends {
+                    if consumers_only {
+                        continue;
+                    } else if has_produced && now > share_ends {
+                        consumers_until = now + CONSUMERS_SHARE;
                         continue;
                     }
                     (has_produced, next_producer) = (true, (index + 1) % producer_count);
