@@ -7,6 +7,7 @@ mod commands;
 mod control;
 mod groups;
 mod metadata;
+mod security;
 mod serve;
 mod settings;
 

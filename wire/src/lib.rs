@@ -10,6 +10,7 @@ mod frame;
 mod member;
 mod offsets;
 mod reader;
+pub mod security;
 mod shape;
 mod topics;
 

@@ -54,6 +54,7 @@ use spool_wire::{RequestHead, decode_request, encode_response};
 use crate::broker::{Piece, Shard};
 use crate::control::Controller;
 use crate::metadata::Image;
+use crate::security::Principal;
 use crate::settings::{Listener, Settings};
 
 /// Lists the APIs whose module has `VERSIONS` and `async fn handle(&Context, Request) -> Response`.
@@ -129,12 +130,13 @@ pub struct ApiState {
 pub struct Client {
     peer: SocketAddr,
     listener: usize,
+    principal: Principal,
     fetch_session: Option<fetch::Session>,
 }
 
 impl Client {
     pub fn new(peer: SocketAddr, listener: usize) -> Self {
-        Self { peer, listener, fetch_session: None }
+        Self { peer, listener, principal: Principal::anonymous(), fetch_session: None }
     }
 }
 
@@ -144,6 +146,7 @@ pub struct Context {
     pub version: i16,
     pub peer: SocketAddr,
     listener: usize,
+    principal: Principal,
     correlation_id: i32,
     client_id: Option<StrBytes>,
 }
@@ -151,6 +154,10 @@ pub struct Context {
 impl Context {
     pub fn client_id(&self) -> &str {
         self.client_id.as_deref().unwrap_or_default()
+    }
+
+    pub fn principal(&self) -> &Principal {
+        &self.principal
     }
 
     pub fn image(&self) -> Arc<Image> {
@@ -192,6 +199,7 @@ pub async fn dispatch(shard: &Rc<Shard>, client: &mut Client, mut head: RequestH
         version: head.version,
         peer: client.peer,
         listener: client.listener,
+        principal: client.principal.clone(),
         correlation_id: head.correlation_id,
         client_id: head.client_id.take(),
     };

@@ -67,6 +67,7 @@ pub const BROKER_KEYS: &[BrokerKey] = &[
     optional("port", PORT),
     key("process.roles", ListOf(&["broker", "controller"]), "broker,controller"),
     key("producer.id.expiration.ms", POSITIVE, "86400000"),
+    optional("security.inter.broker.protocol", Text),
     key("socket.listen.backlog.size", POSITIVE, "4096"),
     key("socket.receive.buffer.bytes", Kind::int_from(-1), "-1"),
     key("socket.request.max.bytes", POSITIVE, "104857600"),

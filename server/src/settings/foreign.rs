@@ -25,7 +25,6 @@ const REFUSED: &[(&str, &str, &str)] = &[
     ("principal.builder.class", "", NO_LOGIN),
     ("remote.log.storage.system.enable", "false", "Spool has no tiered storage"),
     ("sasl.enabled.mechanisms", "", NO_LOGIN),
-    ("security.inter.broker.protocol", "PLAINTEXT", NO_ENCRYPTION),
     ("security.protocol", "PLAINTEXT", NO_ENCRYPTION),
     ("security.providers", "", NO_PLUGINS),
     ("ssl.client.auth", "none", NO_LOGIN),

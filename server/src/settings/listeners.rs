@@ -3,13 +3,15 @@
 use std::net::IpAddr;
 
 use anyhow::{Context, Result, anyhow, bail, ensure};
+use spool_wire::security::SecurityProtocol;
 
 use super::given::Given;
 
-/// An address that serves clients.
+/// An address that the node serves.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Listener {
     pub name: String,
+    pub protocol: SecurityProtocol,
     /// The host to bind. Empty means every interface.
     pub host: String,
     pub port: u16,
@@ -24,8 +26,13 @@ struct Endpoint {
     port: u16,
 }
 
-/// The listeners for clients. A controller's listener is left out: a quorum of one has no peer to listen for.
-pub(super) fn resolve(given: &Given) -> Result<Vec<Listener>> {
+pub(super) struct Listeners {
+    pub for_clients: Vec<Listener>,
+    pub inter_broker: String,
+    pub controller: Option<Listener>,
+}
+
+pub(super) fn resolve(given: &Given) -> Result<Listeners> {
     let bound = match given.get("listeners") {
         None if given.get("port").or(given.get("host.name")).is_some() => vec![old_endpoint(given, "", 9092)],
         _ => endpoints(given, "listeners")?,
@@ -34,36 +41,60 @@ pub(super) fn resolve(given: &Given) -> Result<Vec<Listener>> {
     if advertised.is_empty() && given.get("advertised.port").or(given.get("advertised.host.name")).is_some() {
         advertised.push(old_endpoint(given, "advertised.", 0));
     }
-    let controllers = given.list("controller.listener.names");
-    let for_clients = |endpoint: &&Endpoint| !controllers.iter().any(|name| name.eq_ignore_ascii_case(&endpoint.name));
-    let is_bound = |name: &str| bound.iter().any(|endpoint| endpoint.name.eq_ignore_ascii_case(name));
-
-    for Endpoint { name, host, .. } in advertised.iter().filter(for_clients) {
-        ensure!(is_bound(name), "advertised.listeners names {name}, which is not in listeners; use the same names");
+    for Endpoint { name, host, .. } in &advertised {
+        ensure!(
+            is_controller(given, name) || bound.iter().any(|endpoint| endpoint.name == *name),
+            "advertised.listeners names {name}, which is not in listeners; use the same names"
+        );
         ensure!(
             host.is_empty() || !is_wildcard(host),
             "advertised.listeners gives {host}, which no client can connect to; give this machine's name or address"
         );
     }
-    if let Some(name) = given.get("inter.broker.listener.name").filter(|name| !name.is_empty()) {
-        ensure!(is_bound(name), "inter.broker.listener.name is {name}, which is not in listeners");
-    }
 
-    let mut listeners = Vec::new();
-    for endpoint in bound.iter().filter(for_clients) {
-        require_plaintext(given, &endpoint.name)?;
+    let (mut for_clients, mut controller) = (Vec::new(), None);
+    for endpoint in &bound {
         let public = advertised.iter().find(|public| public.name == endpoint.name).unwrap_or(endpoint);
         let host = [&public.host, &endpoint.host].into_iter().find(|host| !is_wildcard(host));
-        listeners.push(Listener {
+        let listener = Listener {
             name: endpoint.name.clone(),
+            protocol: protocol(given, &endpoint.name)?,
             host: endpoint.host.clone(),
             port: endpoint.port,
             advertised_host: host.cloned().map_or_else(host_name, Ok)?,
             advertised_port: public.port,
-        });
+        };
+        ensure!(listener.protocol == SecurityProtocol::Plaintext, "Spool has neither TLS nor SASL");
+        if !is_controller(given, &listener.name) {
+            for_clients.push(listener);
+        } else if let Some(other) = controller.replace(listener) {
+            bail!("listeners has two controller listeners, {} and {}; keep one", other.name, endpoint.name);
+        }
     }
-    ensure!(!listeners.is_empty(), "listeners has no address for clients; add one such as PLAINTEXT://127.0.0.1:9092");
-    Ok(listeners)
+    if given.list("process.roles").contains(&"broker") {
+        ensure!(
+            !for_clients.is_empty(),
+            "listeners has no address for clients; add one such as PLAINTEXT://127.0.0.1:9092"
+        );
+    }
+    Ok(Listeners { inter_broker: inter_broker(given, &for_clients)?, for_clients, controller })
+}
+
+fn is_controller(given: &Given, name: &str) -> bool {
+    given.list("controller.listener.names").iter().any(|controller| controller.eq_ignore_ascii_case(name))
+}
+
+/// Kafka insists on one of the two keys unless there is a listener named PLAINTEXT. Spool then takes the first.
+fn inter_broker(given: &Given, listeners: &[Listener]) -> Result<String> {
+    let keys = ["inter.broker.listener.name", "security.inter.broker.protocol"];
+    let mut chosen = keys.into_iter().map(|key| (key, given.text(key))).filter(|(_, name)| !name.is_empty());
+    let named = |name: &str| listeners.iter().find(|listener| listener.name.eq_ignore_ascii_case(name));
+    let Some((key, name)) = chosen.next() else {
+        return Ok(named("PLAINTEXT").or(listeners.first()).map_or("PLAINTEXT", |listener| &listener.name).to_owned());
+    };
+    ensure!(chosen.next().is_none(), "{} and {} are both set; keep only the first", keys[0], keys[1]);
+    ensure!(listeners.is_empty() || named(name).is_some(), "{key} is {name}, which is not in listeners for clients");
+    Ok(name.to_ascii_uppercase())
 }
 
 /// The `host.name` and `port` of files from before Kafka had listeners.
@@ -95,18 +126,24 @@ fn parse(text: &str) -> Option<Endpoint> {
     (is_host && !name.is_empty()).then_some(endpoint)
 }
 
-fn require_plaintext(given: &Given, name: &str) -> Result<()> {
+pub(super) fn protocol(given: &Given, name: &str) -> Result<SecurityProtocol> {
     let map = given.list("listener.security.protocol.map");
     let mut pairs = map.iter().filter_map(|pair| pair.split_once(':'));
-    let mapped = pairs.find(|(listener, _)| listener.trim().eq_ignore_ascii_case(name));
-    match mapped.map_or(name, |(_, protocol)| protocol.trim()).to_ascii_uppercase().as_str() {
-        "PLAINTEXT" => Ok(()),
-        protocol @ ("SSL" | "SASL_SSL" | "SASL_PLAINTEXT") => bail!(
-            "the listener {name} asks for {protocol}, which cannot be honoured: Spool has neither TLS nor SASL. \
-             Use a PLAINTEXT listener on a trusted network"
-        ),
-        _ => bail!(
-            "the listener {name} has no security protocol; add {name}:PLAINTEXT to listener.security.protocol.map"
+    if let Some((_, protocol)) = pairs.find(|(listener, _)| listener.trim().eq_ignore_ascii_case(name)) {
+        return protocol.parse().map_err(|reason| anyhow!("listener.security.protocol.map: {reason}"));
+    }
+    // As in Kafka, a controller listener needs no entry as long as nothing else is secured.
+    let is_open =
+        |text: &&str| !text.to_ascii_uppercase().contains("SSL") && !text.to_ascii_uppercase().contains("SASL");
+    let mut schemes = given.list("listeners").into_iter().filter_map(|text| Some(text.split_once("://")?.0));
+    match name.parse() {
+        Ok(protocol) => Ok(protocol),
+        Err(_) if is_controller(given, name) && map.iter().all(is_open) && schemes.all(|name| is_open(&name)) => {
+            Ok(SecurityProtocol::Plaintext)
+        }
+        Err(_) => bail!(
+            "the listener {name} has no security protocol; add {name}:PLAINTEXT, or SSL, SASL_PLAINTEXT or SASL_SSL, \
+             to listener.security.protocol.map"
         ),
     }
 }

@@ -41,7 +41,12 @@ pub struct Settings {
     /// Per shard.
     pub tail_cache_bytes: usize,
 
+    /// For clients and other brokers. Empty on a node that is only a controller.
     pub listeners: Vec<Listener>,
+    /// The name of the one among them that brokers use to reach each other.
+    pub inter_broker_listener: String,
+    /// Where this node serves the metadata quorum, if it does.
+    pub controller_listener: Option<Listener>,
     pub socket_listen_backlog: i32,
     pub socket_request_max_bytes: usize,
     /// `None` leaves the size to the kernel.
@@ -87,6 +92,7 @@ impl Settings {
         require_single_broker(&given, node_id)?;
         let paths = |name| given.list(name).into_iter().map(PathBuf::from).collect();
         let idle_ms = given.if_positive("connections.max.idle.ms");
+        let listeners = listeners::resolve(&given)?;
         let settings = Self {
             node_id,
             rack: given.get("broker.rack").filter(|rack| !rack.is_empty()).map(str::to_owned),
@@ -94,7 +100,9 @@ impl Settings {
             lost_log_dirs: paths("spool.lost.log.dirs"),
             cores: cores::resolve(&given.list("spool.cores"))?,
             tail_cache_bytes: given.parsed("spool.tail.cache.bytes"),
-            listeners: listeners::resolve(&given)?,
+            listeners: listeners.for_clients,
+            inter_broker_listener: listeners.inter_broker,
+            controller_listener: listeners.controller,
             socket_listen_backlog: given.parsed("socket.listen.backlog.size"),
             socket_request_max_bytes: given.parsed("socket.request.max.bytes"),
             socket_send_buffer_bytes: given.if_positive("socket.send.buffer.bytes"),
