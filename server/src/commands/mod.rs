@@ -1,8 +1,10 @@
 //! The operator's subcommands. They speak only the Kafka protocol, so they work against Apache Kafka too.
 
 mod advice;
+mod cluster;
 mod consume;
 mod group;
+mod metadata;
 mod output;
 mod position;
 mod produce;
@@ -27,6 +29,10 @@ pub enum Command {
     Consume(consume::Arguments),
     /// List, describe, move and delete consumer groups
     Group(group::Arguments),
+    /// Run a trial cluster, or show, rebalance and shrink a real one
+    Cluster(cluster::Arguments),
+    /// Browse the cluster's brokers, topics, controller and consumers as a tree of paths
+    Metadata(metadata::Arguments),
     /// Print a completion script for a shell
     #[command(after_help = "Examples:
   source <(spool completions bash)
@@ -42,6 +48,8 @@ impl Command {
             Self::Produce(arguments) => produce::run(arguments),
             Self::Consume(arguments) => consume::run(arguments),
             Self::Group(arguments) => group::run(arguments),
+            Self::Cluster(arguments) => cluster::run(arguments),
+            Self::Metadata(arguments) => metadata::run(arguments),
             Self::Completions { shell } => {
                 // The generator panics if its writer fails.
                 let mut script = Vec::new();

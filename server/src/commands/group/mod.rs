@@ -14,6 +14,8 @@ use spool_wire::{ClientError, Cluster, Route, only, text};
 use super::Common;
 use super::output::{Output, Table};
 
+pub use members::membership;
+
 #[derive(Debug, Args)]
 #[command(after_help = "Examples:
   spool group list
@@ -48,8 +50,8 @@ enum Action {
 }
 
 #[derive(Serialize, PartialEq, Eq, PartialOrd, Ord)]
-struct Listed {
-    name: String,
+pub struct Listed {
+    pub name: String,
     state: String,
     protocol: String,
 }
@@ -72,7 +74,7 @@ pub fn run(Arguments { action, common }: Arguments) -> Result<()> {
 }
 
 /// Each broker knows only the groups that it coordinates.
-fn list(cluster: &mut Cluster) -> Result<Vec<Listed>, ClientError> {
+pub fn list(cluster: &mut Cluster) -> Result<Vec<Listed>, ClientError> {
     let mut groups = Vec::new();
     for broker in cluster.brokers().clone().into_keys() {
         let response = cluster.send(Route::Broker(broker), &ListGroupsRequest::default())?;
