@@ -5,6 +5,7 @@ mod broker;
 mod cli;
 mod commands;
 mod control;
+mod controller;
 mod groups;
 mod metadata;
 mod security;

@@ -13,7 +13,7 @@ use super::Context;
 use super::admin::{distinct, status};
 use super::config_resource::Resource;
 use crate::metadata::{ConfigLayer, ConfigOwner, ConfigSource, Configs, Image};
-use crate::settings::{BROKER_KEYS, BrokerKey, Kind, Settings, TOPIC_KEYS, TopicKey};
+use crate::settings::{BrokerKey, Kind, Settings, TOPIC_KEYS, TopicKey};
 
 pub(super) const VERSIONS: RangeInclusive<i16> = 1..=4;
 
@@ -52,7 +52,7 @@ fn describe(image: &Image, settings: &Settings, owner: ConfigOwner) -> Vec<Descr
         ConfigOwner::Broker(_) => {
             let defaults = TOPIC_KEYS.iter().flat_map(|key| topic_defaults(key, &inherited(key), settings));
             defaults
-                .chain(BROKER_KEYS.iter().map(|key| fixed(key.name, key.kind, settings, implied(key, settings))))
+                .chain(BrokerKey::all().map(|key| fixed(key.name, key.kind, settings, implied(key, settings))))
                 .collect()
         }
         ConfigOwner::Cluster => {

@@ -35,6 +35,7 @@ async fn open(directory: &Path) -> Quorum {
 async fn create(quorum: &Quorum, name: &str) {
     let settings = Settings::with_overrides(&[]);
     let mut draft = Draft::new(quorum.image(), &settings);
+    draft.add_broker(1);
     ensure_topic(&mut draft, NewTopic::with_defaults(name)).unwrap();
     quorum.commit(draft.into_records()).await.unwrap();
 }
@@ -129,6 +130,8 @@ async fn a_shard_is_answered_only_after_the_image_is_published() {
     const TASKS: usize = 200;
     let directory = tempfile::tempdir().unwrap();
     let quorum = open(directory.path()).await;
+    let settings = Settings::with_overrides(&[]);
+    quorum.commit(Draft::with_brokers(&settings, 1).into_records()).await.unwrap();
     let (controller, inbox) = Controller::new();
     let published = Arc::new(AtomicUsize::new(0));
     let seen = published.clone();

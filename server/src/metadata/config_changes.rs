@@ -5,6 +5,7 @@ use kafka_protocol::ResponseError;
 use super::draft::{Draft, Refusal};
 use super::image::Configs;
 use super::record::{ConfigOwner, Record};
+use super::topic_config::{MIN_ISR, UNCLEAN_ELECTION};
 use crate::settings::{TOPIC_KEYS, TopicKey, list_items, nearest};
 
 /// The longest string that old versions of DescribeConfigs can carry.
@@ -57,7 +58,12 @@ impl Draft<'_> {
             self.check_compaction_lags(&configs)?;
         }
         if configs != *self.image().configs(owner) {
+            let differs = |name| configs.get(name) != self.image().configs(owner).get(name);
+            let bears_on_leaders = differs(MIN_ISR) || differs(UNCLEAN_ELECTION);
             self.push(Record::SetConfigs { owner, configs });
+            if bears_on_leaders {
+                self.revise_for_settings(owner);
+            }
         }
         Ok(())
     }

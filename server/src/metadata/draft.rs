@@ -4,9 +4,10 @@ use std::ops::Range;
 use std::sync::Arc;
 
 use kafka_protocol::ResponseError;
+use serde::{Deserialize, Serialize};
 use uuid::Uuid;
 
-use super::image::{Directory, Image, Partition, Topic};
+use super::image::{Image, Topic};
 use super::record::Record;
 use crate::settings::{MAX_NEW_PARTITIONS, Settings};
 
@@ -14,7 +15,8 @@ const MAX_NAME_BYTES: usize = 249;
 const PRODUCER_ID_BLOCK: i64 = 1000;
 
 /// Why a change was not made, as a Kafka client is told.
-#[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize, thiserror::Error)]
+#[serde(from = "(i16, String)", into = "(i16, String)")]
 #[error("{message}")]
 pub struct Refusal {
     pub error: ResponseError,
@@ -37,6 +39,18 @@ impl Refusal {
     pub fn too_many_new_partitions() -> Self {
         let message = format!("Excessively large number of partitions per request: the limit is {MAX_NEW_PARTITIONS}.");
         Self::new(ResponseError::PolicyViolation, message)
+    }
+}
+
+impl From<(i16, String)> for Refusal {
+    fn from((code, message): (i16, String)) -> Self {
+        Self { error: ResponseError::try_from_code(code).unwrap_or(ResponseError::UnknownServerError), message }
+    }
+}
+
+impl From<Refusal> for (i16, String) {
+    fn from(refusal: Refusal) -> Self {
+        (refusal.code(), refusal.message)
     }
 }
 
@@ -88,17 +102,6 @@ impl<'a> Draft<'a> {
         self.records.push(record);
     }
 
-    /// Notes this broker's data directories, and on its first start the cluster's id.
-    pub fn register(&mut self, cluster_id: &str, directories: Vec<Directory>) {
-        if self.image.cluster_id.is_empty() {
-            self.push(Record::ClusterId(cluster_id.to_owned()));
-        }
-        let node_id = self.settings.node_id;
-        if self.image.directories(node_id) != directories {
-            self.push(Record::Directories { node_id, directories });
-        }
-    }
-
     pub fn allocate_producer_ids(&mut self) -> Range<i64> {
         let start = self.image.next_producer_id();
         self.push(Record::NextProducerId(start + PRODUCER_ID_BLOCK));
@@ -108,9 +111,8 @@ impl<'a> Draft<'a> {
     pub fn create_topic(&mut self, id: Uuid, new: NewTopic) -> Result<Arc<Topic>, Refusal> {
         check_topic_name(&new.name)?;
         self.check_name_is_free(&new.name)?;
-        let count = self.partitions_asked_for(&new)?;
+        let partitions = self.first_partitions(&new)?;
         let configs = self.checked_topic_configs(new.configs)?;
-        let partitions = self.new_partitions(count)?;
         let topic = Arc::new(Topic { id, name: new.name, ordinal: self.image.next_ordinal(), partitions, configs });
         self.push(Record::CreateTopic(topic.clone()));
         Ok(topic)
@@ -140,16 +142,18 @@ impl<'a> Draft<'a> {
             }
         };
         let added = added.map_err(|message| Refusal::new(ResponseError::InvalidPartitions, message))?;
-        if let Some(assignments) = assignments {
-            if assignments.len() != added {
+        let factor = topic.partitions[0].target().len();
+        let partitions = match assignments {
+            None => self.placed(added, factor, &topic.partitions)?,
+            Some(assignments) if assignments.len() == added => self.assigned(assignments, Some(factor))?,
+            Some(assignments) => {
                 return Err(bad_assignment(format!(
                     "Attempted to add {added} additional partition(s), but only {} assignment(s) were specified.",
                     assignments.len()
                 )));
             }
-            assignments.iter().try_for_each(|replicas| self.check_replicas(replicas))?;
-        }
-        self.push(Record::AddPartitions { topic: topic.id, partitions: self.new_partitions(added)? });
+        };
+        self.push(Record::AddPartitions { topic: topic.id, partitions });
         Ok(())
     }
 
@@ -169,74 +173,9 @@ impl<'a> Draft<'a> {
             None => Ok(()),
         }
     }
-
-    fn partitions_asked_for(&self, new: &NewTopic) -> Result<usize, Refusal> {
-        if !new.assignments.is_empty() {
-            return self.partitions_assigned(new);
-        }
-        let bad_factor = |message: String| Err(Refusal::new(ResponseError::InvalidReplicationFactor, message));
-        match (new.replication_factor, new.partitions) {
-            (..=-2 | 0, _) => {
-                bad_factor("Replication factor must be larger than 0, or -1 to use the default value.".into())
-            }
-            (_, ..=-2 | 0) => Err(Refusal::new(
-                ResponseError::InvalidPartitions,
-                "Number of partitions was set to an invalid non-positive value.",
-            )),
-            (factor @ 2.., _) => bad_factor(format!(
-                "Unable to replicate the partition {factor} time(s): The target replication factor of {factor} cannot \
-                 be reached because only 1 broker(s) are registered."
-            )),
-            (_, -1) => Ok(self.settings.num_partitions as usize),
-            (_, count) => Ok(count as usize),
-        }
-    }
-
-    fn partitions_assigned(&self, new: &NewTopic) -> Result<usize, Refusal> {
-        for (field, value) in [("replication factor", new.replication_factor.into()), ("numPartitions", new.partitions)]
-        {
-            if value != -1 {
-                let message = format!("A manual partition assignment was specified, but {field} was not set to -1.");
-                return Err(Refusal::new(ResponseError::InvalidRequest, message));
-            }
-        }
-        new.assignments.iter().try_for_each(|(_, replicas)| self.check_replicas(replicas))?;
-        let mut numbers: Vec<i32> = new.assignments.iter().map(|(number, _)| *number).collect();
-        numbers.sort_unstable();
-        if !numbers.iter().zip(0..).all(|(&number, expected)| number == expected) {
-            return Err(bad_assignment("partitions should be a consecutive 0-based integer sequence"));
-        }
-        Ok(numbers.len())
-    }
-
-    fn check_replicas(&self, replicas: &[i32]) -> Result<(), Refusal> {
-        let fault = match (replicas, replicas.iter().find(|&&id| id != self.settings.node_id)) {
-            (_, Some(id)) => format!("broker {id}, but no such broker is registered"),
-            ([], _) => "an empty replica list".into(),
-            ([id, _, ..], _) => format!("the broker {id} more than once"),
-            ([_], None) => return Ok(()),
-        };
-        Err(bad_assignment(format!("The manual partition assignment includes {fault}.")))
-    }
-
-    fn new_partitions(&self, count: usize) -> Result<Vec<Partition>, Refusal> {
-        if count > MAX_NEW_PARTITIONS {
-            return Err(Refusal::too_many_new_partitions());
-        }
-        let (existing, limit) = (self.image.partition_count(), self.settings.max_partitions);
-        if existing + count > limit {
-            let message = format!(
-                "The broker has {existing} partitions, and {count} more would pass its limit of {limit}. \
-                 Delete topics or raise spool.max.partitions."
-            );
-            return Err(Refusal::new(ResponseError::PolicyViolation, message));
-        }
-        let leader = self.settings.node_id;
-        Ok(vec![Partition { leader, leader_epoch: 0, replicas: vec![leader], isr: vec![leader] }; count])
-    }
 }
 
-fn bad_assignment(message: impl Into<String>) -> Refusal {
+pub(super) fn bad_assignment(message: impl Into<String>) -> Refusal {
     Refusal::new(ResponseError::InvalidReplicaAssignment, message)
 }
 

@@ -7,8 +7,12 @@ use std::sync::Arc;
 
 use rustc_hash::FxHashMap;
 use serde::{Deserialize, Serialize};
+use spool_engine::PartitionId;
 use uuid::Uuid;
 
+use super::broker::Broker;
+use super::partition::Partition;
+use super::placement::Load;
 use super::record::{ConfigOwner, Record};
 
 /// Settings by name, each valid for its key.
@@ -25,12 +29,10 @@ pub struct Topic {
     pub configs: Configs,
 }
 
-#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
-pub struct Partition {
-    pub leader: i32,
-    pub leader_epoch: i32,
-    pub replicas: Vec<i32>,
-    pub isr: Vec<i32>,
+impl Topic {
+    pub fn partition(&self, number: i32) -> Option<&Partition> {
+        self.partitions.get(usize::try_from(number).ok()?)
+    }
 }
 
 /// One of a broker's data directories.
@@ -59,6 +61,9 @@ pub struct Image {
     cluster_configs: Configs,
     broker_configs: BTreeMap<i32, Configs>,
     directories: BTreeMap<i32, Vec<Directory>>,
+    brokers: BTreeMap<i32, Broker>,
+    last_broker_epoch: i64,
+    loads: BTreeMap<i32, Load>,
 }
 
 impl Image {
@@ -78,6 +83,24 @@ impl Image {
     /// In order of name, from `first` on.
     pub fn topics_from(&self, first: &str) -> impl Iterator<Item = &Arc<Topic>> + use<'_> {
         self.by_name.range::<str, _>((Bound::Included(first), Bound::Unbounded)).map(|(_, topic)| topic)
+    }
+
+    pub fn partition(&self, id: PartitionId) -> Option<&Partition> {
+        self.topic_by_id(id.topic)?.partition(id.partition)
+    }
+
+    pub fn broker(&self, id: i32) -> Option<&Broker> {
+        self.brokers.get(&id)
+    }
+
+    /// In order of id, the fenced ones too.
+    pub fn brokers(&self) -> impl Iterator<Item = &Broker> {
+        self.brokers.values()
+    }
+
+    /// The partition's leader, if it has one that serves.
+    pub fn leader_of(&self, partition: &Partition) -> Option<&Broker> {
+        self.broker(partition.leader).filter(|leader| !leader.fenced)
     }
 
     /// A topic with this name if dots and underscores count as the same, as they do in Kafka's metric names.
@@ -113,6 +136,14 @@ impl Image {
         }
     }
 
+    pub(super) fn load(&self, node_id: i32) -> Load {
+        self.loads.get(&node_id).copied().unwrap_or_default()
+    }
+
+    pub(super) fn last_broker_epoch(&self) -> i64 {
+        self.last_broker_epoch
+    }
+
     pub(super) fn partition_count(&self) -> usize {
         self.partition_count
     }
@@ -130,16 +161,35 @@ impl Image {
         match record {
             Record::ClusterId(id) => self.cluster_id = id,
             Record::Directories { node_id, directories } => drop(self.directories.insert(node_id, directories)),
+            Record::Broker(broker) => {
+                self.last_broker_epoch = self.last_broker_epoch.max(broker.epoch);
+                self.brokers.insert(broker.id, broker);
+            }
+            Record::RemoveBroker(id) => drop(self.brokers.remove(&id)),
+            Record::LastBrokerEpoch(epoch) => self.last_broker_epoch = epoch,
             Record::CreateTopic(topic) => {
+                topic.partitions.iter().for_each(|partition| self.count(partition, 1));
                 self.next_ordinal += topic.partitions.len() as u64;
                 self.insert(topic);
             }
             Record::AddPartitions { topic, partitions } => {
                 self.next_ordinal += partitions.len() as u64;
+                partitions.iter().for_each(|partition| self.count(partition, 1));
                 self.edit(topic, |topic| topic.partitions.extend(partitions));
             }
+            Record::ChangePartitions { topic, mut partitions } => {
+                partitions.iter().for_each(|(_, new)| self.count(new, 1));
+                self.edit(topic, |topic| {
+                    for (number, partition) in &mut partitions {
+                        std::mem::swap(&mut topic.partitions[*number as usize], partition);
+                    }
+                });
+                partitions.iter().for_each(|(_, old)| self.count(old, -1));
+            }
             Record::DeleteTopic(id) => {
-                self.remove(id);
+                if let Some(topic) = self.remove(id) {
+                    topic.partitions.iter().for_each(|partition| self.count(partition, -1));
+                }
                 Arc::make_mut(&mut self.deleted_topics).insert(id);
             }
             Record::SetConfigs { owner, configs } => match owner {
@@ -158,6 +208,8 @@ impl Image {
         for (&node_id, directories) in &self.directories {
             records.push(Record::Directories { node_id, directories: directories.clone() });
         }
+        records.extend(self.brokers().cloned().map(Record::Broker));
+        records.push(Record::LastBrokerEpoch(self.last_broker_epoch));
         records.extend(self.deleted_topics.iter().copied().map(Record::DeleteTopic));
         records.extend(self.topics().cloned().map(Record::CreateTopic));
         for owner in self.broker_configs.keys().copied().map(ConfigOwner::Broker).chain([ConfigOwner::Cluster]) {
@@ -165,6 +217,18 @@ impl Image {
         }
         records.extend([Record::NextOrdinal(self.next_ordinal), Record::NextProducerId(self.next_producer_id)]);
         records
+    }
+
+    /// Adds a partition to the loads of its brokers, or with -1 takes it off.
+    fn count(&mut self, partition: &Partition, step: isize) {
+        for (rank, &id) in partition.replicas.iter().enumerate() {
+            let load = self.loads.entry(id).or_default();
+            load.replicas = load.replicas.wrapping_add_signed(step);
+            load.leaders = load.leaders.wrapping_add_signed(if rank == 0 { step } else { 0 });
+            if load.replicas == 0 {
+                self.loads.remove(&id);
+            }
+        }
     }
 
     fn insert(&mut self, topic: Arc<Topic>) {

@@ -1,15 +1,27 @@
 //! Cluster metadata: an immutable image, the records that change it, and the rules for making them. No I/O.
 
+mod broker;
 mod config_changes;
 mod draft;
 mod image;
+mod leadership;
+mod membership;
+mod new_partitions;
+mod partition;
+mod placement;
+mod reassignment;
 mod record;
+#[cfg(test)]
+mod samples;
 #[cfg(test)]
 mod tests;
 mod topic_config;
 
+pub use self::broker::{Broker, Endpoint, Registration};
 pub use self::config_changes::{ConfigChange, ConfigEdit};
 pub use self::draft::{Draft, NewTopic, Refusal, check_topic_name, new_public_id};
 pub use self::image::{Configs, Directory, Image, Topic, is_internal_topic};
+pub use self::leadership::Election;
+pub use self::partition::{IsrChange, NO_LEADER, Partition};
 pub use self::record::{ConfigOwner, Record};
 pub use self::topic_config::{ConfigLayer, ConfigSource, TopicConfig};

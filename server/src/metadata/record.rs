@@ -5,7 +5,9 @@ use std::sync::Arc;
 use serde::{Deserialize, Serialize};
 use uuid::Uuid;
 
-use super::image::{Configs, Directory, Partition, Topic};
+use super::broker::Broker;
+use super::image::{Configs, Directory, Topic};
+use super::partition::Partition;
 
 /// A change that was already checked, so applying it cannot fail and depends on nothing but the image.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
@@ -15,10 +17,19 @@ pub enum Record {
         node_id: i32,
         directories: Vec<Directory>,
     },
+    /// Replaces any broker with its id.
+    Broker(Broker),
+    RemoveBroker(i32),
+    LastBrokerEpoch(i64),
     CreateTopic(Arc<Topic>),
     AddPartitions {
         topic: Uuid,
         partitions: Vec<Partition>,
+    },
+    /// Replaces the partitions with these numbers.
+    ChangePartitions {
+        topic: Uuid,
+        partitions: Vec<(i32, Partition)>,
     },
     DeleteTopic(Uuid),
     /// Replaces all of the owner's settings.

@@ -29,8 +29,7 @@ fn config_of(draft: &Draft, name: &str) -> TopicConfig {
 #[test]
 fn the_log_and_a_snapshot_both_rebuild_the_image() {
     let settings = Settings::with_overrides(&[]);
-    let mut draft = Draft::new(Arc::default(), &settings);
-    draft.register("cluster", vec![Directory { id: Uuid::new_v4(), path: "/data".into() }]);
+    let mut draft = Draft::with_brokers(&settings, 1);
     let first = create(&mut draft, topic("a", 3)).unwrap();
     draft.create_partitions("a", 5, None).unwrap();
     draft.delete_topic(first.id).unwrap();
@@ -50,7 +49,7 @@ fn the_log_and_a_snapshot_both_rebuild_the_image() {
 #[test]
 fn the_nearest_setting_wins() {
     let settings = Settings::with_overrides(&["log.retention.hours=1", "log.retention.minutes=2"]);
-    let mut draft = Draft::new(Arc::default(), &settings);
+    let mut draft = Draft::with_brokers(&settings, 1);
     let id = create(&mut draft, topic("a", 1)).unwrap().id;
     assert_eq!(config_of(&draft, "a").retention_ms, Some(120_000));
     for (owner, name, value, expected) in [
@@ -75,7 +74,7 @@ fn retention_is_a_week_unless_set_and_minus_one_hours_is_for_ever() {
 #[test]
 fn a_list_is_edited_from_the_value_in_force() {
     let settings = Settings::with_overrides(&[]);
-    let mut draft = Draft::new(Arc::default(), &settings);
+    let mut draft = Draft::with_brokers(&settings, 1);
     let owner = ConfigOwner::Topic(create(&mut draft, topic("a", 1)).unwrap().id);
     edit(&mut draft, owner, "cleanup.policy", ConfigEdit::Append("compact, delete".into())).unwrap();
     assert_eq!(draft.image().configs(owner)["cleanup.policy"], "delete,compact");
@@ -89,8 +88,9 @@ fn a_list_is_edited_from_the_value_in_force() {
 fn a_refused_or_merely_validated_change_leaves_no_trace() {
     use ResponseError::*;
     let settings = Settings::with_overrides(&["spool.max.partitions=10"]);
-    let mut draft = Draft::new(Arc::default(), &settings);
+    let mut draft = Draft::with_brokers(&settings, 1);
     create(&mut draft, topic("a.b", 4)).unwrap();
+    let before = draft.image().clone();
     let with = |configs: &[(&str, &str)]| NewTopic {
         configs: configs.iter().map(|&(name, value)| (name.into(), Some(value.into()))).collect(),
         ..topic("new", 1)
@@ -119,5 +119,5 @@ fn a_refused_or_merely_validated_change_leaves_no_trace() {
     assert_eq!(draft.create_partitions("a.b", 4, None).unwrap_err().error, InvalidPartitions);
     assert_eq!(draft.create_partitions("a.b", 11, None).unwrap_err().error, PolicyViolation);
     assert!(draft.attempt(true, |draft| create(draft, topic("new", 6))).is_ok());
-    assert_eq!(draft.into_records().len(), 1);
+    assert_eq!(*draft.image(), before);
 }

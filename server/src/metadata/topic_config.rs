@@ -7,6 +7,9 @@ use super::image::{Configs, Image, Topic};
 use super::record::ConfigOwner;
 use crate::settings::{Settings, TopicKey, list_items};
 
+pub(super) const MIN_ISR: &str = "min.insync.replicas";
+pub(super) const UNCLEAN_ELECTION: &str = "unclean.leader.election.enable";
+
 /// The settings in force for a topic.
 #[derive(Clone, Debug, PartialEq)]
 pub struct TopicConfig {
@@ -26,6 +29,7 @@ pub struct TopicConfig {
     pub log_append_time: bool,
     pub timestamp_before_max_ms: i64,
     pub timestamp_after_max_ms: i64,
+    /// See `Partition::min_isr` for the number in force.
     pub min_insync_replicas: usize,
 }
 
@@ -86,11 +90,23 @@ impl Image {
         layers
     }
 
-    pub(super) fn resolve(&self, overrides: &Configs, settings: &Settings) -> TopicConfig {
-        let text = |name: &str| {
-            let key = TopicKey::named(name).unwrap_or_else(|| panic!("{name} is not in the table of topic keys"));
-            self.config_layers(key, overrides, settings)[0].value_in_topic_units()
+    /// The lowest minimum ISR that any of `replicas` would keep to as the leader. Their files may differ, and a replica
+    /// stays eligible only for as long as no leader can commit without it.
+    pub(super) fn least_min_isr(&self, topic: &Topic, replicas: &[i32]) -> usize {
+        let on_broker = |id: i32| {
+            let layers = [&topic.configs, self.configs(ConfigOwner::Broker(id)), self.configs(ConfigOwner::Cluster)];
+            let set = layers.into_iter().find_map(|configs| configs.get(MIN_ISR)).cloned().map(parsed);
+            set.or(self.broker(id).map(|broker| broker.min_insync_replicas))
         };
+        replicas.iter().filter_map(|&id| on_broker(id)).min().unwrap_or(1).min(replicas.len())
+    }
+
+    pub(super) fn allows_unclean_election(&self, topic: &Topic, settings: &Settings) -> bool {
+        self.config_layers(known_key(UNCLEAN_ELECTION), &topic.configs, settings)[0].value == "true"
+    }
+
+    pub(super) fn resolve(&self, overrides: &Configs, settings: &Settings) -> TopicConfig {
+        let text = |name| self.config_layers(known_key(name), overrides, settings)[0].value_in_topic_units();
         let policy = text("cleanup.policy");
         TopicConfig {
             retention_ms: Some(parsed(text("retention.ms"))).filter(|&ms| ms >= 0),
@@ -107,9 +123,13 @@ impl Image {
             log_append_time: text("message.timestamp.type") == "LogAppendTime",
             timestamp_before_max_ms: parsed(text("message.timestamp.before.max.ms")),
             timestamp_after_max_ms: parsed(text("message.timestamp.after.max.ms")),
-            min_insync_replicas: parsed(text("min.insync.replicas")),
+            min_insync_replicas: parsed(text(MIN_ISR)),
         }
     }
+}
+
+fn known_key(name: &str) -> &'static TopicKey {
+    TopicKey::named(name).unwrap_or_else(|| panic!("{name} is not in the table of topic keys"))
 }
 
 fn parsed<T: FromStr<Err: Debug>>(text: String) -> T {

@@ -16,7 +16,7 @@ use tracing_subscriber::prelude::*;
 use self::directories::Directories;
 use crate::broker::Broker;
 use crate::control::{Controller, Quorum};
-use crate::metadata::Draft;
+use crate::metadata::{Draft, Registration};
 use crate::settings::{Settings, Sources};
 
 pub fn run(sources: &Sources) -> Result<()> {
@@ -57,7 +57,9 @@ async fn open_metadata(directories: &mut Directories, settings: &mut Settings) -
     settings.log_dirs = in_use.iter().map(|directory| directory.path.clone()).collect();
 
     let mut draft = Draft::new(quorum.image(), settings);
-    draft.register(&directories.home.cluster_id, in_use);
+    let home = &directories.home;
+    draft.register(Registration::new(settings, &home.cluster_id, home.directory_id, in_use))?;
+    draft.unfence_broker(settings.node_id);
     let records = draft.into_records();
     if !records.is_empty() {
         quorum.commit(records).await?;

@@ -1,6 +1,6 @@
 //! The broker settings that Spool acts on, apart from the defaults for topics.
 
-use super::kind::Kind::{self, Boolean, Int, List, ListOf, Long, Text};
+use super::kind::Kind::{self, Boolean, Int, List, Long, Text};
 
 #[derive(Debug)]
 pub struct BrokerKey {
@@ -9,11 +9,11 @@ pub struct BrokerKey {
     pub default: Option<&'static str>,
 }
 
-const fn key(name: &'static str, kind: Kind, default: &'static str) -> BrokerKey {
+pub(super) const fn key(name: &'static str, kind: Kind, default: &'static str) -> BrokerKey {
     BrokerKey { name, kind, default: Some(default) }
 }
 
-const fn optional(name: &'static str, kind: Kind) -> BrokerKey {
+pub(super) const fn optional(name: &'static str, kind: Kind) -> BrokerKey {
     BrokerKey { name, kind, default: None }
 }
 
@@ -23,7 +23,13 @@ const PORT: Kind = Int(0, 65_535);
 const PARTITIONS: Kind = Int(1, super::MAX_NEW_PARTITIONS as i32);
 const UNLIMITED: &str = "2147483647";
 
-pub const BROKER_KEYS: &[BrokerKey] = &[
+/// This file's keys, and those that a topic's own file lists.
+const TABLES: &[&[BrokerKey]] = &[
+    KEYS, //
+    super::cluster::KEYS,
+];
+
+const KEYS: &[BrokerKey] = &[
     optional("advertised.host.name", Text),
     optional("advertised.listeners", List),
     optional("advertised.port", PORT),
@@ -32,9 +38,6 @@ pub const BROKER_KEYS: &[BrokerKey] = &[
     optional("broker.rack", Text),
     key("connections.max.idle.ms", Long(-1), "600000"),
     optional("controller.listener.names", List),
-    optional("controller.quorum.bootstrap.servers", List),
-    optional("controller.quorum.voters", List),
-    key("default.replication.factor", POSITIVE, "1"),
     key("delete.topic.enable", Boolean, "true"),
     key("fetch.max.bytes", Kind::int_from(1024), "57671680"),
     key("group.consumer.heartbeat.interval.ms", POSITIVE, "5000"),
@@ -62,10 +65,8 @@ pub const BROKER_KEYS: &[BrokerKey] = &[
     key("offsets.retention.check.interval.ms", Long(1), "600000"),
     key("offsets.retention.minutes", POSITIVE, "10080"),
     key("offsets.topic.num.partitions", PARTITIONS, "50"),
-    key("offsets.topic.replication.factor", POSITIVE, "1"),
     key("offsets.topic.segment.bytes", Kind::int_from(1 << 20), "104857600"),
     optional("port", PORT),
-    key("process.roles", ListOf(&["broker", "controller"]), "broker,controller"),
     key("producer.id.expiration.ms", POSITIVE, "86400000"),
     optional("security.inter.broker.protocol", Text),
     key("socket.listen.backlog.size", POSITIVE, "4096"),
@@ -79,7 +80,11 @@ pub const BROKER_KEYS: &[BrokerKey] = &[
 ];
 
 impl BrokerKey {
+    pub fn all() -> impl Iterator<Item = &'static Self> {
+        TABLES.iter().copied().flatten()
+    }
+
     pub fn named(name: &str) -> Option<&'static Self> {
-        BROKER_KEYS.iter().find(|key| key.name == name)
+        Self::all().find(|key| key.name == name)
     }
 }

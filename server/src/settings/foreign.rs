@@ -1,6 +1,6 @@
 //! Kafka's settings that Spool does not act on: those it may ignore, and those it must not.
 
-use super::broker_keys::BROKER_KEYS;
+use super::broker_keys::BrokerKey;
 use super::topic_keys::{TOPIC_KEYS, TopicKey};
 
 const NO_ENCRYPTION: &str = "Spool has no TLS, so traffic would be in the clear";
@@ -8,7 +8,6 @@ const NO_LOGIN: &str = "Spool does not authenticate clients, so anyone could con
 const NO_ACLS: &str = "Spool does not authorize requests, so every client could do everything";
 const NO_PLUGINS: &str = "Spool cannot load Java classes, so this one's rules would not be applied";
 const NO_ADDRESS_LIMIT: &str = "Spool limits connections only in total, with max.connections";
-pub(super) const ONE_COPY: &str = "a single broker keeps one copy of each record";
 
 /// A name (or with a final dot, a family of names), the one value that asks for nothing, and why no other can work.
 const REFUSED: &[(&str, &str, &str)] = &[
@@ -36,8 +35,8 @@ const REFUSED: &[(&str, &str, &str)] = &[
 
 /// Names and families that tune parts of Kafka which Spool does not have.
 const IGNORED: &str = "
-    add.partitions.to.txn. alter.log.dirs. auto.include.jmx.reporter auto.leader.rebalance.enable background.threads
-    broker.heartbeat.interval.ms broker.id.generation.enable broker.session.timeout.ms
+    add.partitions.to.txn. alter.log.dirs. auto.include.jmx.reporter background.threads
+    broker.id.generation.enable
     connection.failed.authentication.delay.ms connections.max.reauth.ms control.plane.listener.name
     controlled.shutdown. controller.quorum. controller.quota. controller.socket.timeout.ms cordoned.log.dirs
     delegation.token. delete.records.purgatory.purge.interval.requests early.start.listeners errors.deadletterqueue.
@@ -104,7 +103,7 @@ fn covers(pattern: &str, name: &str) -> bool {
 fn known_names() -> impl Iterator<Item = &'static str> {
     let defaults = TOPIC_KEYS.iter().flat_map(|key| key.broker_names()).map(|(name, _)| name);
     let foreign = REFUSED.iter().map(|(name, ..)| *name).chain(IGNORED.split_whitespace());
-    BROKER_KEYS.iter().map(|key| key.name).chain(defaults).chain(foreign.filter(|name| !name.ends_with('.')))
+    BrokerKey::all().map(|key| key.name).chain(defaults).chain(foreign.filter(|name| !name.ends_with('.')))
 }
 
 /// The candidate that `name` is most likely a misspelling of.

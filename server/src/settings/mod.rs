@@ -1,6 +1,7 @@
 //! A broker's settings, under Kafka's names. `docs/configuration.md` describes each one.
 
 mod broker_keys;
+mod cluster;
 mod cores;
 mod foreign;
 mod given;
@@ -16,7 +17,8 @@ use std::time::Duration;
 
 use anyhow::{Result, ensure};
 
-pub use self::broker_keys::{BROKER_KEYS, BrokerKey};
+pub use self::broker_keys::BrokerKey;
+pub use self::cluster::ClusterSettings;
 pub use self::cores::allowed_cores;
 pub use self::foreign::nearest;
 use self::given::{CENTURY, Given};
@@ -33,6 +35,7 @@ pub const MAX_NEW_PARTITIONS: usize = 10_000;
 pub struct Settings {
     pub node_id: i32,
     pub rack: Option<String>,
+    pub cluster: ClusterSettings,
     pub log_dirs: Vec<PathBuf>,
     /// Data directories that the operator has given up for good.
     pub lost_log_dirs: Vec<PathBuf>,
@@ -89,12 +92,13 @@ impl Settings {
     pub fn load(sources: &Sources) -> Result<(Self, Vec<String>)> {
         let (given, warnings) = Given::check(&sources.gather()?)?;
         let node_id = node_id(&given)?;
-        require_single_broker(&given, node_id)?;
+        let cluster = ClusterSettings::resolve(&given, node_id)?;
         let paths = |name| given.list(name).into_iter().map(PathBuf::from).collect();
         let idle_ms = given.if_positive("connections.max.idle.ms");
         let listeners = listeners::resolve(&given)?;
         let settings = Self {
             node_id,
+            cluster,
             rack: given.get("broker.rack").filter(|rack| !rack.is_empty()).map(str::to_owned),
             log_dirs: paths(if given.get("log.dirs").is_some() { "log.dirs" } else { "log.dir" }),
             lost_log_dirs: paths("spool.lost.log.dirs"),
@@ -176,32 +180,4 @@ fn node_id(given: &Given) -> Result<i32> {
         "node.id is {node_id} but broker.id is {broker_id}; they name the same thing, so remove broker.id"
     );
     Ok(broker_id)
-}
-
-/// Refuses a file that describes one member of a larger cluster, whose owner counts on copies that would not exist.
-fn require_single_broker(given: &Given, node_id: i32) -> Result<()> {
-    let roles = given.list("process.roles");
-    ensure!(
-        roles.contains(&"broker") && roles.contains(&"controller"),
-        "process.roles={} cannot be honoured: Spool runs as one node. Set process.roles=broker,controller",
-        roles.join(",")
-    );
-    for name in ["controller.quorum.voters", "controller.quorum.bootstrap.servers"] {
-        let count = given.list(name).len();
-        ensure!(
-            count <= 1,
-            "{name} lists {count} nodes, which cannot be honoured: Spool runs as one. List only this one"
-        );
-    }
-    if let Some(voter) = given.list("controller.quorum.voters").first() {
-        ensure!(
-            voter.split_once('@').is_some_and(|(id, _)| id.parse() == Ok(node_id)),
-            "controller.quorum.voters is {voter}, but the only voter must be this node: write {node_id}@HOST:PORT"
-        );
-    }
-    for name in ["default.replication.factor", "offsets.topic.replication.factor", "min.insync.replicas"] {
-        let copies = given.get(name).unwrap_or("1");
-        ensure!(copies == "1", "{name}={copies} cannot be honoured: {}. Set {name}=1", foreign::ONE_COPY);
-    }
-    Ok(())
 }

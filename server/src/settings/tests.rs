@@ -44,7 +44,7 @@ fn the_manual_names_every_key_that_has_an_effect() {
     let manual = include_str!("../../../docs/configuration.md");
     let honoured = TOPIC_KEYS.iter().filter(|key| key.support == Support::Honoured);
     let defaults = honoured.flat_map(|key| key.broker_names()).map(|(name, _)| name);
-    let names = BROKER_KEYS.iter().map(|key| key.name).chain(TOPIC_KEYS.iter().map(|key| key.name)).chain(defaults);
+    let names = BrokerKey::all().map(|key| key.name).chain(TOPIC_KEYS.iter().map(|key| key.name)).chain(defaults);
     assert_eq!(names.filter(|name| !manual.contains(&format!("`{name}`"))).collect::<Vec<_>>(), [""; 0]);
 }
 
@@ -128,11 +128,12 @@ fn a_setting_that_is_wrong_or_cannot_be_honoured_stops_the_start() {
         ("authoriser.class.name=a.B", "does not authorize"),
         ("listener.name.a.plain.sasl.jaas.config=x", "does not authenticate"),
         ("ssl.truststore.location=/a", "no TLS"),
-        ("min.insync.replicas=2", "Set min.insync.replicas=1"),
-        ("default.replication.factor=3", "one copy"),
-        ("controller.quorum.voters=1@a:1,2@b:1", "lists 2 nodes"),
-        ("controller.quorum.voters=2@b:1", "must be this node"),
-        ("process.roles=broker", "Set process.roles=broker,controller"),
+        ("controller.quorum.voters=1@a:1,1@b:1", "lists node 1 twice"),
+        ("controller.quorum.voters=1@a:1,2@a:1", "nodes 1 and 2 the same address"),
+        ("controller.quorum.voters=a:1", "expected ID@HOST:PORT"),
+        ("process.roles=broker", "needs controllers to join"),
+        ("process.roles=broker\ncontroller.quorum.voters=1@a:1", "process.roles lacks controller"),
+        ("broker.session.timeout.ms=100", "must be less than broker.session.timeout.ms"),
         ("compression.type=gzip", "only producer works"),
         ("spool.cores=3-1", "cannot read 3-1"),
         ("log.dirs=", "log.dirs is empty"),

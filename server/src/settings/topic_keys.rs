@@ -75,7 +75,7 @@ pub const TOPIC_KEYS: &[TopicKey] = &[
     key("segment.index.bytes", Kind::int_from(4), "10485760", "log.index.size.max.bytes").hint(),
     key("segment.jitter.ms", Long(0), "0", "log.roll.jitter.ms").also(&[("log.roll.jitter.hours", HOUR_MS)]).hint(),
     key("segment.ms", Long(1), "604800000", "log.roll.ms").also(&[("log.roll.hours", HOUR_MS)]),
-    key("unclean.leader.election.enable", Boolean, "false", "unclean.leader.election.enable").hint(),
+    key("unclean.leader.election.enable", Boolean, "false", "unclean.leader.election.enable"),
 ];
 
 impl TopicKey {

@@ -1,0 +1,104 @@
+//! Where a partition's replicas are, and which of them can be trusted with the lead.
+
+use serde::{Deserialize, Serialize};
+use spool_engine::PartitionId;
+use uuid::Uuid;
+
+pub const NO_LEADER: i32 = -1;
+
+/// Every member of `isr` and of `eligible` has every committed record on its disk.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Partition {
+    /// A partition's only replica stays its leader while it is fenced, so that a restart changes no partition.
+    /// `Image::leader_of` gives the leader that clients are told of.
+    pub leader: i32,
+    pub leader_epoch: i32,
+    /// Raised by every change.
+    #[serde(default)]
+    pub partition_epoch: i32,
+    /// The first is the preferred leader. During a reassignment: the target, then `removing`.
+    pub replicas: Vec<i32>,
+    /// Empty exactly when there is no leader.
+    pub isr: Vec<i32>,
+    /// Those that left the ISR since it fell below `min.insync.replicas`, when commits stopped (KIP-966). Latest first.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub eligible: Vec<i32>,
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub adding: Vec<i32>,
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub removing: Vec<i32>,
+}
+
+/// A leader's proposal, which holds only for the state of the partition that it names.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct IsrChange {
+    #[serde(with = "PartitionIdFields")]
+    pub id: PartitionId,
+    pub leader: i32,
+    pub leader_epoch: i32,
+    pub partition_epoch: i32,
+    /// Each member with the broker epoch in which it caught up (KIP-903), or -1 if it is a member already.
+    pub isr: Vec<(i32, i64)>,
+}
+
+#[derive(Serialize, Deserialize)]
+#[serde(remote = "PartitionId")]
+struct PartitionIdFields {
+    topic: Uuid,
+    partition: i32,
+}
+
+impl Partition {
+    /// A new partition, led by the first of `isr`.
+    pub fn new(replicas: Vec<i32>, isr: Vec<i32>) -> Self {
+        let (leader, none) = (isr.first().copied().unwrap_or(NO_LEADER), Vec::new);
+        Self {
+            leader,
+            leader_epoch: 0,
+            partition_epoch: 0,
+            replicas,
+            isr,
+            eligible: none(),
+            adding: none(),
+            removing: none(),
+        }
+    }
+
+    /// The size of ISR below which nothing commits, given the topic's `min.insync.replicas`.
+    pub fn min_isr(&self, configured: usize) -> usize {
+        configured.min(self.replicas.len())
+    }
+
+    pub fn is_reassigning(&self) -> bool {
+        !(self.adding.is_empty() && self.removing.is_empty())
+    }
+
+    /// The replicas that it will have once any reassignment is complete.
+    pub(super) fn target(&self) -> &[i32] {
+        &self.replicas[..self.replicas.len() - self.removing.len()]
+    }
+
+    /// The replicas that are known to have every committed record.
+    pub(super) fn holders(&self) -> impl Iterator<Item = i32> {
+        self.isr.iter().chain(&self.eligible).copied()
+    }
+
+    /// Takes members out of the ISR whose logs are sound.
+    pub(super) fn shrink_isr(&mut self, leaves: impl Fn(i32) -> bool) {
+        self.eligible.splice(..0, self.isr.iter().copied().filter(|&id| leaves(id)));
+        self.isr.retain(|&id| !leaves(id));
+    }
+
+    /// Stops counting on the logs of some replicas.
+    pub(super) fn distrust(&mut self, is_gone: impl Fn(i32) -> bool) {
+        self.isr.retain(|&id| !is_gone(id));
+        self.eligible.retain(|&id| !is_gone(id));
+    }
+
+    pub(super) fn drop_replicas(&mut self, dropped: &[i32]) {
+        self.distrust(|id| dropped.contains(&id));
+        for list in [&mut self.replicas, &mut self.adding, &mut self.removing] {
+            list.retain(|id| !dropped.contains(id));
+        }
+    }
+}

@@ -1,0 +1,62 @@
+//! Moves a partition to other brokers: the new replicas are added, and the old ones go once those are in sync.
+
+use kafka_protocol::ResponseError;
+use spool_engine::PartitionId;
+
+use super::draft::{Draft, Refusal, bad_assignment};
+use super::image::Topic;
+use super::partition::Partition;
+
+impl Draft<'_> {
+    /// Starts a move to `target`, in place of any that is under way.
+    pub fn reassign(&mut self, id: PartitionId, target: Vec<i32>, may_change_factor: bool) -> Result<(), Refusal> {
+        let old = self.image().partition(id).ok_or_else(Refusal::unknown_topic)?;
+        self.check_replicas(&target)?;
+        let (from, to) = (old.target().len(), target.len());
+        if from != to && !may_change_factor {
+            let message = format!("The replication factor is changed from {from} to {to}");
+            return Err(Refusal::new(ResponseError::InvalidReplicationFactor, message));
+        }
+        let is_settled = |id: &i32| old.replicas.contains(id) && !old.adding.contains(id);
+        let adding: Vec<i32> = target.iter().copied().filter(|id| !is_settled(id)).collect();
+        // What an earlier move was still adding goes at once, unless the partition has come to count on it.
+        let stays_for_now = |id: &i32| is_settled(id) || old.holders().any(|holder| holder == *id);
+        let removing: Vec<i32> =
+            old.replicas.iter().copied().filter(|id| !target.contains(id) && stays_for_now(id)).collect();
+        self.revise(id, |partition| {
+            partition.replicas = [target, removing.clone()].concat();
+            (partition.adding, partition.removing) = (adding, removing);
+        });
+        Ok(())
+    }
+
+    pub fn cancel_reassignment(&mut self, id: PartitionId) -> Result<(), Refusal> {
+        let old = self.image().partition(id).ok_or_else(Refusal::unknown_topic)?;
+        if !old.is_reassigning() {
+            let message = "No partition reassignment is in progress.";
+            return Err(Refusal::new(ResponseError::NoReassignmentInProgress, message));
+        }
+        if old.holders().next().is_some() && old.holders().all(|holder| old.adding.contains(&holder)) {
+            return Err(bad_assignment(
+                "Unable to revert the partition assignment, because only the new replicas have all of its records.",
+            ));
+        }
+        self.revise(id, |partition| {
+            partition.drop_replicas(&partition.adding.clone());
+            partition.removing.clear();
+        });
+        Ok(())
+    }
+
+    /// Waits until the partition would also take writes without the replicas that go.
+    pub(super) fn complete_reassignment(&self, topic: &Topic, partition: &mut Partition) {
+        if !partition.is_reassigning() || !partition.adding.iter().all(|id| partition.isr.contains(id)) {
+            return;
+        }
+        let in_sync = partition.target().iter().filter(|id| partition.isr.contains(id)).count();
+        if in_sync >= self.image().least_min_isr(topic, partition.target()) {
+            partition.drop_replicas(&partition.removing.clone());
+            partition.adding.clear();
+        }
+    }
+}
