@@ -108,7 +108,7 @@ pub(crate) fn lines_of(child: &mut Child) -> Receiver<String> {
 }
 
 fn options() -> ClientOptions {
-    ClientOptions { client_id: "compat".into(), timeout: PATIENCE }
+    ClientOptions { client_id: "compat".into(), timeout: PATIENCE, ..ClientOptions::default() }
 }
 
 /// The same core twice, if only one is allowed.

@@ -7,6 +7,7 @@ use std::time::Duration;
 
 use anyhow::{anyhow, ensure};
 use clap::Parser;
+use spool_wire::security::SecurityFlags;
 
 use crate::traffic::{MAX_RUN_TIME, STAMP_BYTES, Spread};
 use crate::units::{format_bytes, format_count, parse_bytes, parse_duration};
@@ -64,6 +65,9 @@ pub struct RunArgs {
     /// Write each second's latencies as an HdrHistogram interval log
     #[arg(long, value_name = "FILE", help_heading = "Generator")]
     pub hdr_log: Option<PathBuf>,
+
+    #[command(flatten)]
+    pub security: SecurityFlags,
 }
 
 impl RunArgs {
@@ -118,6 +122,10 @@ impl RunArgs {
         ensure!(w.group.is_none() || w.consumers > 0, "--group needs at least one of --consumers");
         ensure!(!w.cold || w.backlog > 0, "--cold needs --backlog");
         let is_scratch = self.brokers.is_empty();
+        ensure!(
+            !is_scratch || self.security == SecurityFlags::default(),
+            "a scratch broker has neither TLS nor SASL: the security flags need --brokers"
+        );
         ensure!(!w.cold || is_scratch || self.broker_pid.is_some(), "--cold needs --broker-pid, or a scratch broker");
         ensure!(
             !is_scratch || w.replication_factor == 1,

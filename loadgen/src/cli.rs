@@ -27,7 +27,8 @@ Exit status: 0 if the rate was held and no record was lost, duplicated or reorde
 /// An open-loop load generator and capacity planner for Kafka-protocol brokers
 #[derive(Parser)]
 #[command(name = "loadgen", version, args_conflicts_with_subcommands = true, args_override_self = true)]
-#[command(after_help = EXAMPLES)]
+// The security flags are global for the sake of `spool`. Here they belong to runs alone.
+#[command(after_help = EXAMPLES, mut_args = |flag| flag.global(false))]
 struct Cli {
     #[command(subcommand)]
     command: Option<Command>,

@@ -5,6 +5,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use anyhow::{Context, ensure};
+use spool_wire::security::ClientSecurity;
 
 use crate::RunArgs;
 use crate::clock::{Clock, SECOND, micros};
@@ -27,6 +28,7 @@ pub struct Site {
     pub router: Router,
     pub keys: KeySpace,
     pub timeout: Duration,
+    pub security: ClientSecurity,
     /// The broker's process, if it is on this machine.
     pub broker_pid: Option<u32>,
     /// What a reader of the result should know about the set-up.
@@ -38,14 +40,14 @@ pub struct Site {
 impl Site {
     /// Returns once every partition has a leader.
     pub fn prepare(args: &RunArgs) -> anyhow::Result<(Self, Admin)> {
-        let placement = Placement::choose(args)?;
+        let (placement, security) = (Placement::choose(args)?, args.security.load()?);
         let mut broker_settings: BTreeMap<_, _> = args.broker_set.iter().cloned().collect();
         let (scratch, scratch_cap) = match args.brokers.is_empty() {
             true => Some(start_scratch(args, &placement, &mut broker_settings)?).unzip(),
             false => (None, None),
         };
         let bootstrap = scratch.as_ref().map_or(args.brokers.join(","), |scratch| scratch.address.clone());
-        let mut admin = Admin::connect(&bootstrap, args.timeout)?;
+        let mut admin = Admin::connect(&bootstrap, args.timeout, &security)?;
 
         let names = topic_names(args);
         let mut args = args.clone();
@@ -72,6 +74,7 @@ impl Site {
         let is_in_memory = scratch.as_ref().is_some_and(|scratch| scratch.folder.is_in_memory());
         note(is_in_memory, "The broker's data is in memory, not on a disk, so nothing here measures durability.");
         note(!cap.is_empty(), "Retention is capped to fit the disk, so the broker may have deleted data meanwhile.");
+        note(security.tls.is_some(), "The connections were encrypted with TLS.");
         note(!is_new, "The topic existed, so it keeps its own partitions, replicas and settings, and is not deleted.");
 
         let conditions = Conditions {
@@ -95,6 +98,7 @@ impl Site {
             topics,
             router: Router::new(routes),
             timeout: args.timeout,
+            security,
             broker_pid: scratch.as_ref().map(|scratch| scratch.pid).or(args.broker_pid),
             notes,
             scratch,

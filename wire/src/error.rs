@@ -5,6 +5,7 @@ use kafka_protocol::ResponseError;
 use kafka_protocol::messages::ApiKey;
 
 use crate::MAX_REQUEST_ELEMENTS;
+use crate::security::LoginError;
 
 /// Why a message could not be turned into bytes or back.
 #[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
@@ -30,6 +31,10 @@ pub enum ClientError {
     Disconnected { address: String, cause: io::Error },
     #[error("{address} did not answer within {timeout:?}")]
     TimedOut { address: String, timeout: Duration },
+    #[error("TLS with {address} failed: {cause}")]
+    Tls { address: String, cause: io::Error },
+    #[error("cannot log in to {address}: {cause}")]
+    Login { address: String, cause: LoginError },
     #[error("{address} does not answer as a plaintext Kafka listener does")]
     NotKafka { address: String },
     #[error("{address} offers no usable version of {}", api_name(*api_key))]
@@ -65,6 +70,7 @@ impl ClientError {
         match self {
             Self::Connect { .. } | Self::Disconnected { .. } | Self::TimedOut { .. } => true,
             Self::NotKafka { .. } | Self::Unsupported { .. } | Self::UnknownTopic(_) | Self::Wire(_) => false,
+            Self::Tls { .. } | Self::Login { .. } => false,
             Self::Refused { error, .. } => error.is_retriable(),
         }
     }

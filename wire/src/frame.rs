@@ -2,9 +2,11 @@
 
 use bytes::{Buf, BufMut, Bytes};
 use kafka_protocol::messages::{ApiKey, RequestHeader, ResponseHeader};
+use kafka_protocol::protocol::buf::ByteBuf;
 use kafka_protocol::protocol::{Decodable, Encodable, HeaderVersion, Request, StrBytes};
 
 use crate::reader::Reader;
+use crate::wary::decode_warily;
 use crate::{WireError, shape, text};
 
 /// The first request header with tagged fields. It goes with the bodies that use compact lengths.
@@ -88,13 +90,14 @@ pub fn encode_request<R: Request>(
 
 /// Decodes a response frame that has lost its length prefix into its correlation id and body.
 ///
-/// Unlike [`decode_request`], this trusts the sender's array counts.
+/// The memory that it takes is in proportion to the frame, whatever array counts the sender claims.
 pub fn decode_response<R: Decodable + HeaderVersion>(mut frame: Bytes, version: i16) -> Result<(i32, R), WireError> {
-    let header: ResponseHeader = decode(&mut frame, R::header_version(version))?;
-    Ok((header.correlation_id, decode(&mut frame, version)?))
+    let header_version = R::header_version(version);
+    let header: ResponseHeader = decode(&mut frame, header_version)?;
+    Ok((header.correlation_id, decode_warily(frame, version, header_version == 0)?))
 }
 
-pub(crate) fn decode<M: Decodable>(bytes: &mut Bytes, version: i16) -> Result<M, WireError> {
+pub(crate) fn decode<M: Decodable>(bytes: &mut impl ByteBuf, version: i16) -> Result<M, WireError> {
     M::decode(bytes, version).map_err(|cause| WireError::Malformed(format!("{cause:#}")))
 }
 

@@ -13,6 +13,7 @@ mod reader;
 pub mod security;
 mod shape;
 mod topics;
+mod wary;
 
 pub use cluster::{Cluster, Route};
 pub use connection::{ClientOptions, Connection};

@@ -86,8 +86,12 @@ impl Client for Consumer<'_> {
     }
 
     fn reroute(&mut self, routes: &Routes) {
-        for (broker, &address) in routes.brokers.iter().enumerate().skip(self.fetchers.len()) {
-            self.fetchers.push(Fetcher::new(self.stage, self.ledger, Link::new(broker, address)));
+        for (broker, endpoint) in routes.brokers.iter().enumerate().skip(self.fetchers.len()) {
+            self.fetchers.push(Fetcher::new(
+                self.stage,
+                self.ledger,
+                Link::new(broker, endpoint, &self.stage.site.security),
+            ));
         }
         self.assignment_version = self.assignment.version();
         let mut shares = vec![Vec::new(); self.fetchers.len()];

@@ -1,16 +1,17 @@
 //! A non-blocking connection to one broker, which reconnects by itself.
 
 use std::io::{self, ErrorKind, Write};
-use std::net::SocketAddr;
 
-use bytes::{Buf, Bytes, BytesMut};
+use bytes::{Buf, BufMut, Bytes, BytesMut};
 use kafka_protocol::messages::ApiVersionsRequest;
 use mio::event::Event;
 use mio::net::TcpStream;
 use mio::{Interest, Token};
+use spool_wire::security::{ClientSecurity, Login, LoginError, TlsSession};
 
 use super::{CLIENT_ID, TURN_BYTES, Turn};
 use crate::clock::MILLISECOND;
+use crate::cluster::Endpoint;
 use crate::local::sys;
 use crate::stage::Stage;
 
@@ -31,13 +32,17 @@ enum Phase {
     Connecting,
     /// An answer to ApiVersions proves that the broker has accepted the connection, and not just its kernel.
     Greeting,
+    LoggingIn,
     Open,
 }
 
 pub struct Link {
     broker: usize,
-    address: SocketAddr,
+    endpoint: Endpoint,
+    security: ClientSecurity,
     socket: Option<TcpStream>,
+    tls: Option<TlsSession>,
+    login: Option<Login>,
     phase: Phase,
     // Events are edge-triggered, so readiness is remembered until a call comes up short.
     readable: bool,
@@ -51,11 +56,14 @@ pub struct Link {
 }
 
 impl Link {
-    pub fn new(broker: usize, address: SocketAddr) -> Self {
+    pub fn new(broker: usize, endpoint: &Endpoint, security: &ClientSecurity) -> Self {
         Self {
             broker,
-            address,
+            endpoint: endpoint.clone(),
+            security: security.clone(),
             socket: None,
+            tls: None,
+            login: None,
             phase: Phase::Connecting,
             readable: false,
             writable: false,
@@ -84,24 +92,50 @@ impl Link {
     /// Takes the next step towards an open connection, and returns whether there is one.
     pub fn open(&mut self, turn: &Turn) -> io::Result<bool> {
         if self.socket.is_none() && turn.now >= self.reconnect_at {
-            let mut socket = TcpStream::connect(self.address)?;
+            let mut socket = TcpStream::connect(self.endpoint.address)?;
             socket.set_nodelay(true)?;
             let token = Token(turn.client << BROKER_BITS | self.broker);
             turn.registry.register(&mut socket, token, Interest::READABLE | Interest::WRITABLE)?;
             (self.socket, self.active_at) = (Some(socket), turn.now);
+            self.tls = self.security.tls.as_ref().map(|tls| tls.session(&self.endpoint.host)).transpose()?;
+        }
+        if let (Some(tls), Some(socket), true) = (&mut self.tls, &mut self.socket, self.writable) {
+            if self.phase != Phase::Connecting {
+                self.writable = unless_blocked(tls.flush(socket))?.is_some();
+            } else if unless_blocked(tls.handshake(socket))?.is_none() {
+                return Ok(false);
+            }
         }
         if self.phase == Phase::Connecting && self.writable {
             let greeting = spool_wire::encode_request(0, CLIENT_ID, 0, &ApiVersionsRequest::default());
-            let greeting = greeting.map_err(io::Error::other)?;
-            if self.write(&greeting, turn.now)? < greeting.len() {
-                return Err(ErrorKind::WriteZero.into());
-            }
+            self.write_short(&greeting.map_err(io::Error::other)?, turn.now)?;
             self.phase = Phase::Greeting;
         }
-        if self.phase == Phase::Greeting && self.read_all_of_frame(turn.now)?.is_some() {
-            self.phase = Phase::Open;
+        while matches!(self.phase, Phase::Greeting | Phase::LoggingIn)
+            && let Some(response) = self.read_all_of_frame(turn.now)?
+        {
+            let request = self.next_of_login(response).map_err(io::Error::other)?;
+            self.phase = if request.is_some() { Phase::LoggingIn } else { Phase::Open };
+            self.write_short(&request.unwrap_or_default(), turn.now)?;
         }
         Ok(self.is_open())
+    }
+
+    fn next_of_login(&mut self, response: Bytes) -> Result<Option<Bytes>, LoginError> {
+        match (&mut self.login, &self.security.sasl) {
+            (Some(login), _) => login.advance(response),
+            (None, Some(credentials)) => {
+                let (login, request) = Login::start(credentials, CLIENT_ID)?;
+                self.login = Some(login);
+                Ok(Some(request))
+            }
+            (None, None) => Ok(None),
+        }
+    }
+
+    /// Writes a request that the empty buffer of a new socket has room for.
+    fn write_short(&mut self, request: &[u8], now: u64) -> io::Result<()> {
+        if self.write(request, now)? < request.len() { Err(ErrorKind::WriteZero.into()) } else { Ok(()) }
     }
 
     /// Fails if the broker has kept a new connection, or one with requests `outstanding`, waiting for too long.
@@ -121,16 +155,19 @@ impl Link {
         if self.is_open() {
             stage.site.router.note_disruption();
         }
-        stage.site.router.complain(format!("{}: {error}", self.address));
-        *self = Self { reconnect_at: now + RECONNECT_PAUSE, ..Self::new(self.broker, self.address) };
+        stage.site.router.complain(format!("{}: {error}", self.endpoint.address));
+        *self = Self { reconnect_at: now + RECONNECT_PAUSE, ..Self::new(self.broker, &self.endpoint, &self.security) };
         Ok(())
     }
 
     /// Writes as much as the socket takes now.
     pub fn write(&mut self, bytes: &[u8], now: u64) -> io::Result<usize> {
         let Some(socket) = self.socket.as_mut().filter(|_| self.writable && !bytes.is_empty()) else { return Ok(0) };
-        let written = unless_blocked(socket.write(bytes))?.unwrap_or(0);
-        self.writable = written == bytes.len();
+        let (written, is_drained) = match &mut self.tls {
+            Some(tls) => write_encrypted(tls, socket, bytes)?,
+            None => (unless_blocked(socket.write(bytes))?.unwrap_or(0), true),
+        };
+        self.writable = is_drained && written == bytes.len();
         if written > 0 {
             self.active_at = now;
         }
@@ -169,7 +206,7 @@ impl Link {
     }
 
     fn receive(&mut self, missing: usize, now: u64) -> io::Result<()> {
-        let socket = self.socket.as_ref().ok_or(ErrorKind::NotConnected)?;
+        let socket = self.socket.as_mut().ok_or(ErrorKind::NotConnected)?;
         if self.inbox.is_empty() {
             // Going back to the start of the buffer keeps it in the processor's cache.
             let _ = self.inbox.try_reclaim(self.inbox_capacity);
@@ -178,16 +215,34 @@ impl Link {
         self.inbox.reserve((missing + 1).max(MIN_READ_BYTES));
         self.inbox_capacity = self.inbox_capacity.max(self.inbox.capacity());
         let wanted = (self.inbox.capacity() - self.inbox.len()).min(TURN_BYTES);
-        match unless_blocked(sys::receive(socket, &mut self.inbox, wanted))? {
+        let received = match &mut self.tls {
+            Some(tls) => tls.read(socket, &mut (&mut self.inbox).limit(wanted)),
+            None => sys::receive(socket, &mut self.inbox, wanted),
+        };
+        // A short read of decrypted bytes says nothing about the socket.
+        let may_have_more = self.peer_closed || self.tls.is_some();
+        match unless_blocked(received)? {
             Some(0) => return Err(io::Error::new(ErrorKind::UnexpectedEof, "the broker closed the connection")),
-            Some(received) => (self.readable, self.active_at) = (received == wanted || self.peer_closed, now),
+            Some(received) => (self.readable, self.active_at) = (received == wanted || may_have_more, now),
             None => self.readable = false,
         }
         Ok(())
     }
 }
 
-fn unless_blocked(result: io::Result<usize>) -> io::Result<Option<usize>> {
+/// Returns how many bytes were taken, and whether all of those have reached the socket.
+fn write_encrypted(tls: &mut TlsSession, socket: &mut TcpStream, bytes: &[u8]) -> io::Result<(usize, bool)> {
+    let mut written = 0;
+    while written < bytes.len() {
+        match unless_blocked(tls.write(socket, &bytes[written..]))? {
+            Some(count) => written += count,
+            None => return Ok((written, false)),
+        }
+    }
+    Ok((written, unless_blocked(tls.flush(socket))?.is_some()))
+}
+
+fn unless_blocked<T>(result: io::Result<T>) -> io::Result<Option<T>> {
     match result {
         Err(error) if error.kind() == ErrorKind::WouldBlock => Ok(None),
         other => other.map(Some),

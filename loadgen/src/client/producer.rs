@@ -267,8 +267,12 @@ impl Client for Producer<'_> {
     }
 
     fn reroute(&mut self, routes: &Routes) {
-        for (broker, &address) in routes.brokers.iter().enumerate().skip(self.lanes.len()) {
-            self.lanes.push(Lane { link: Link::new(broker, address), needed: false, in_flight: VecDeque::new() });
+        for (broker, endpoint) in routes.brokers.iter().enumerate().skip(self.lanes.len()) {
+            self.lanes.push(Lane {
+                link: Link::new(broker, endpoint, &self.stage.site.security),
+                needed: false,
+                in_flight: VecDeque::new(),
+            });
         }
         let needed = self.accumulator.reroute(&routes.leaders, routes.brokers.len());
         self.lanes.iter_mut().zip(needed).for_each(|(lane, needed)| lane.needed = needed);

@@ -13,9 +13,10 @@ use kafka_protocol::messages::{
     DescribeConfigsRequest, DescribeLogDirsRequest, FetchRequest, InitProducerIdRequest, MetadataRequest,
     ProduceRequest,
 };
+use spool_wire::security::ClientSecurity;
 use spool_wire::{ClientError, ClientOptions, Cluster, Position, Route, text};
 
-use super::{Routes, Topics};
+use super::{Endpoint, Routes, Topics};
 use crate::client::{CLIENT_ID, FETCH_VERSION, PRODUCE_VERSION};
 use crate::disk::Storage;
 use crate::local::signals;
@@ -37,17 +38,17 @@ pub struct Admin {
     timeout: Duration,
 }
 
-fn open(bootstrap: &str, timeout: Duration) -> Result<Cluster, ClientError> {
-    Cluster::connect(bootstrap, &ClientOptions { client_id: CLIENT_ID.to_owned(), timeout })
+fn open(bootstrap: &str, timeout: Duration, security: &ClientSecurity) -> Result<Cluster, ClientError> {
+    Cluster::connect(bootstrap, &ClientOptions { client_id: CLIENT_ID.to_owned(), timeout, security: security.clone() })
 }
 
 impl Admin {
     /// Waits for a broker that is slow, but not for one that is absent.
-    pub fn connect(bootstrap: &str, timeout: Duration) -> anyhow::Result<Self> {
+    pub fn connect(bootstrap: &str, timeout: Duration, security: &ClientSecurity) -> anyhow::Result<Self> {
         let deadline = Instant::now() + timeout;
         loop {
             signals::check()?;
-            match Self::connect_once(bootstrap, timeout) {
+            match Self::connect_once(bootstrap, timeout, security) {
                 Err(error)
                     if matches!(error.downcast_ref(), Some(ClientError::TimedOut { .. }))
                         && Instant::now() < deadline => {}
@@ -56,8 +57,8 @@ impl Admin {
         }
     }
 
-    fn connect_once(bootstrap: &str, timeout: Duration) -> anyhow::Result<Self> {
-        let mut cluster = open(bootstrap, CALL_TIMEOUT)?;
+    fn connect_once(bootstrap: &str, timeout: Duration, security: &ClientSecurity) -> anyhow::Result<Self> {
+        let mut cluster = open(bootstrap, CALL_TIMEOUT, security)?;
         let (produce, fetch) = cluster.with_connection(Route::Any, |connection| {
             let produce = connection.version_up_to::<ProduceRequest>(PRODUCE_VERSION)?;
             Ok((produce, connection.version_up_to::<FetchRequest>(FETCH_VERSION)?))
@@ -71,12 +72,12 @@ impl Admin {
 
     /// More connections to the same cluster, for another thread.
     pub fn duplicate(&mut self) -> anyhow::Result<Self> {
-        self.persist(|admin| Self::connect_once(&admin.addresses(), admin.timeout))
+        self.persist(|admin| Self::connect_once(&admin.addresses(), admin.timeout, &admin.cluster.options().security))
     }
 
     /// A client whose every call may take the whole timeout.
     pub fn patient_client(&self) -> Result<Cluster, ClientError> {
-        open(&self.addresses(), self.timeout)
+        open(&self.addresses(), self.timeout, &self.cluster.options().security)
     }
 
     /// The broker that was given may have gone since.
@@ -123,8 +124,8 @@ impl Admin {
         let mut places = HashMap::new();
         for broker in &response.brokers {
             let Some(address) = resolve(&broker.host, broker.port as u16, &routes.brokers) else { continue };
-            let place = routes.brokers.iter().position(|known| *known == address).unwrap_or_else(|| {
-                routes.brokers.push(address);
+            let place = routes.brokers.iter().position(|known| known.address == address).unwrap_or_else(|| {
+                routes.brokers.push(Endpoint { host: broker.host.as_str().into(), address });
                 routes.brokers.len() - 1
             });
             places.insert(broker.node_id, place);
@@ -207,9 +208,10 @@ impl Admin {
 
 /// Picks one of a name's addresses: one in use already, or else one that takes connections. `localhost` is often
 /// both `::1` and `127.0.0.1`, with the broker on only one of them.
-fn resolve(host: &str, port: u16, known: &[SocketAddr]) -> Option<SocketAddr> {
+fn resolve(host: &str, port: u16, known: &[Endpoint]) -> Option<SocketAddr> {
     let addresses: Vec<_> = (host.trim_matches(['[', ']']), port).to_socket_addrs().ok()?.collect();
     let accepts =
         |address: &&SocketAddr| addresses.len() == 1 || TcpStream::connect_timeout(address, CALL_TIMEOUT).is_ok();
-    addresses.iter().find(|address| known.contains(address)).or_else(|| addresses.iter().find(accepts)).copied()
+    let is_known = |address: &&SocketAddr| known.iter().any(|known| known.address == **address);
+    addresses.iter().find(is_known).or_else(|| addresses.iter().find(accepts)).copied()
 }

@@ -7,5 +7,5 @@ mod topics;
 
 pub use admin::{Admin, ProducerId};
 pub use groups::Groups;
-pub use router::{Router, Routes};
+pub use router::{Endpoint, Router, Routes};
 pub use topics::{OwnTopics, Topics, topic_names};

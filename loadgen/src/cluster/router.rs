@@ -8,9 +8,16 @@ use std::sync::{Arc, Mutex};
 pub struct Routes {
     pub version: u64,
     /// Every broker seen so far. Entries are only added, so a place in this list is a lasting name for a broker.
-    pub brokers: Vec<SocketAddr>,
+    pub brokers: Vec<Endpoint>,
     /// For each partition, its last known leader's place in `brokers`.
     pub leaders: Vec<usize>,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Endpoint {
+    /// As advertised, which is what the broker's certificate must name.
+    pub host: Arc<str>,
+    pub address: SocketAddr,
 }
 
 pub struct Router {

@@ -20,8 +20,14 @@ fn advice(error: &ClientError) -> Option<&'static str> {
         }
         ClientError::TimedOut { .. } => "Check that this is a broker's port, or allow more time with --timeout.",
         ClientError::NotKafka { .. } | ClientError::Disconnected { .. } => {
-            "Check that --brokers names a PLAINTEXT listener, and see the broker's log."
+            "If the listener uses TLS or SASL, give --command-config, or --tls-ca and --sasl-user; \
+             if it does not, leave them out. The broker's log may say more."
         }
+        ClientError::Tls { .. } => {
+            "--tls-ca must hold the authority that signed the broker's certificate, which must list the broker's \
+             host as a subject alternative name. If the broker asks for a certificate, give one with --tls-cert."
+        }
+        ClientError::Login { .. } => "Check the user, the password and --sasl-mechanism.",
         ClientError::UnknownTopic(_) => "See `spool topic list`, or make it with `spool topic create`.",
         ClientError::Refused { error, .. } => match error {
             ResponseError::TopicAlreadyExists => "Change it with `spool topic alter`, or pass --if-not-exists.",

@@ -15,6 +15,7 @@ use std::time::Duration;
 
 use anyhow::Result;
 use clap::{Args, Subcommand};
+use spool_wire::security::SecurityFlags;
 use spool_wire::{ClientOptions, Cluster};
 
 use output::Output;
@@ -83,11 +84,14 @@ struct Common {
     /// Print JSON instead of text
     #[arg(long, global = true)]
     json: bool,
+    #[command(flatten)]
+    security: SecurityFlags,
 }
 
 impl Common {
     fn connect(&self) -> Result<Cluster> {
-        Ok(Cluster::connect(&self.brokers, &ClientOptions { timeout: self.timeout, ..ClientOptions::default() })?)
+        let options = ClientOptions { timeout: self.timeout, security: self.security.load()?, ..Default::default() };
+        Ok(Cluster::connect(&self.brokers, &options)?)
     }
 
     fn output(&self) -> Output {

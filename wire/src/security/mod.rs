@@ -1,5 +1,50 @@
-//! Encryption and authentication, as far as a client needs them. Brokers are clients of each other.
+//! TLS and SASL without I/O of their own, for clients and for brokers, which are clients of each other.
 
+mod client;
+mod flags;
+mod jaas;
+mod login;
+mod pem;
 mod protocol;
+mod scram;
+mod secret;
+mod session;
+mod tls;
+mod verifier;
 
-pub use protocol::SecurityProtocol;
+pub use client::ClientSecurity;
+pub use flags::SecurityFlags;
+pub use jaas::Jaas;
+pub use login::{Credentials, Login, LoginError};
+pub use protocol::{Mechanism, SecurityProtocol};
+pub use scram::{Scram, ScramKeys, attribute};
+pub use secret::{Secret, random_bytes, same_bytes};
+pub use session::TlsSession;
+pub use tls::{ClientAuth, ClientTls, TlsSettings};
+
+/// Why security settings cannot be used. It never holds a secret.
+#[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
+#[error("{0}")]
+pub struct SettingsError(String);
+
+/// Gives the value of a setting, by Kafka's name for it.
+pub type Lookup<'a> = &'a dyn Fn(&str) -> Option<&'a str>;
+
+macro_rules! unusable {
+    ($($message:tt)*) => { $crate::security::SettingsError(format!($($message)*)) };
+}
+use unusable;
+
+/// Reads a file of keys or settings, which is never large, as text.
+fn read_text(path: &std::path::Path) -> Result<String, SettingsError> {
+    use std::io::Read;
+    const MAX_BYTES: u64 = 4 << 20;
+    let mut bytes = Vec::new();
+    (std::fs::File::open(path).and_then(|file| file.take(MAX_BYTES + 1).read_to_end(&mut bytes)))
+        .map_err(|cause| unusable!("cannot read {}: {cause}", path.display()))?;
+    if bytes.len() as u64 > MAX_BYTES {
+        return Err(unusable!("{} is larger than 4 MiB, so it holds neither keys nor settings", path.display()));
+    }
+    // The decoder follows a byte order mark, if there is one, and removes it.
+    Ok(encoding_rs::UTF_8.decode(&bytes).0.into_owned())
+}

@@ -1,7 +1,9 @@
-//! The four ways in which a Kafka connection can be protected.
+//! The ways in which a Kafka connection can be protected.
 
 use std::fmt;
 use std::str::FromStr;
+
+use super::Scram;
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 pub enum SecurityProtocol {
@@ -42,6 +44,38 @@ impl FromStr for SecurityProtocol {
 }
 
 impl fmt::Display for SecurityProtocol {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str(self.name())
+    }
+}
+
+/// A SASL mechanism.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Mechanism {
+    Plain,
+    Scram(Scram),
+}
+
+impl Mechanism {
+    pub fn name(self) -> &'static str {
+        match self {
+            Self::Plain => "PLAIN",
+            Self::Scram(scram) => scram.name(),
+        }
+    }
+}
+
+impl FromStr for Mechanism {
+    type Err = String;
+
+    fn from_str(text: &str) -> Result<Self, String> {
+        let mut all = Scram::ALL.into_iter().map(Self::Scram).chain([Self::Plain]);
+        all.find(|mechanism| mechanism.name().eq_ignore_ascii_case(text.trim()))
+            .ok_or_else(|| format!("{text:.40} is not supported, only PLAIN, SCRAM-SHA-256 and SCRAM-SHA-512"))
+    }
+}
+
+impl fmt::Display for Mechanism {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         f.write_str(self.name())
     }

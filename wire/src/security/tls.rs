@@ -1,0 +1,225 @@
+//! Kafka's `ssl.*` settings, turned into rustls configurations.
+
+use std::path::Path;
+use std::sync::Arc;
+use std::{fmt, io};
+
+use rustls::crypto::CryptoProvider;
+use rustls::pki_types::{CertificateDer, ServerName};
+use rustls::server::{NoServerSessionStorage, WebPkiClientVerifier};
+use rustls::sign::{CertifiedKey, SingleCertAndKey};
+use rustls::{ClientConfig, ClientConnection, RootCertStore, ServerConfig, SupportedProtocolVersion, version};
+
+use super::pem::Pem;
+use super::verifier::BrokerVerifier;
+use super::{Lookup, SettingsError, TlsSession, read_text, unusable};
+
+/// Where Linux distributions keep the authorities that they trust.
+const SYSTEM_AUTHORITIES: [&str; 4] = [
+    "/etc/ssl/certs/ca-certificates.crt",
+    "/etc/pki/tls/certs/ca-bundle.crt",
+    "/etc/ssl/ca-bundle.pem",
+    "/etc/ssl/cert.pem",
+];
+
+/// Whether a listener asks its clients for a certificate.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum ClientAuth {
+    None,
+    Requested,
+    Required,
+}
+
+/// One party's certificate, whom it trusts, and the ciphers that it allows.
+pub struct TlsSettings {
+    identity: Option<Arc<SingleCertAndKey>>,
+    trusted: Option<Vec<CertificateDer<'static>>>,
+    verify_host: bool,
+    provider: Arc<CryptoProvider>,
+    versions: Vec<&'static SupportedProtocolVersion>,
+}
+
+/// The client's half of TLS.
+#[derive(Clone)]
+pub struct ClientTls(pub Arc<ClientConfig>);
+
+impl TlsSettings {
+    pub fn read(setting: Lookup) -> Result<Self, SettingsError> {
+        let provider = Arc::new(provider(setting)?);
+        let trusted = source(setting, "truststore", "ssl.truststore.certificates")?;
+        let verify_host = match setting("ssl.endpoint.identification.algorithm").map(str::to_ascii_lowercase).as_deref()
+        {
+            None | Some("https") => true,
+            Some("" | "none") => false,
+            Some(_) => return Err(unusable!("ssl.endpoint.identification.algorithm must be https, or empty")),
+        };
+        Ok(Self {
+            identity: identity(setting, &provider)?,
+            trusted: trusted.map(|pem| pem.certificates()).transpose()?,
+            verify_host,
+            versions: versions(setting)?,
+            provider,
+        })
+    }
+
+    pub fn client(&self) -> Result<ClientTls, SettingsError> {
+        let trusted = self.trusted.clone().map_or_else(system_authorities, Ok)?;
+        let verifier = BrokerVerifier {
+            authorities: authorities(&trusted)?,
+            trusted,
+            verify_host: self.verify_host,
+            algorithms: self.provider.signature_verification_algorithms,
+        };
+        let builder = ClientConfig::builder_with_provider(self.provider.clone());
+        let builder = builder.with_protocol_versions(&self.versions).map_err(no_common_cipher)?;
+        let builder = builder.dangerous().with_custom_certificate_verifier(Arc::new(verifier));
+        Ok(ClientTls(Arc::new(match &self.identity {
+            Some(identity) => builder.with_client_cert_resolver(identity.clone()),
+            None => builder.with_no_client_auth(),
+        })))
+    }
+
+    pub fn server(&self, client_auth: ClientAuth) -> Result<Arc<ServerConfig>, SettingsError> {
+        let identity = self.identity.clone().ok_or_else(|| {
+            unusable!("TLS needs a certificate: set ssl.keystore.location to a PEM file with the key and its chain")
+        })?;
+        let verifier = match (client_auth, &self.trusted) {
+            (ClientAuth::None, _) => WebPkiClientVerifier::no_client_auth(),
+            // The system's authorities would let in anyone who owns a domain.
+            (_, None) => return Err(unusable!("ssl.client.auth needs ssl.truststore.location, to say whom to let in")),
+            (_, Some(trusted)) => {
+                let builder =
+                    WebPkiClientVerifier::builder_with_provider(authorities(trusted)?.into(), self.provider.clone());
+                let builder =
+                    if client_auth == ClientAuth::Requested { builder.allow_unauthenticated() } else { builder };
+                builder.build().map_err(|cause| unusable!("cannot use the trust store: {cause}"))?
+            }
+        };
+        let builder = ServerConfig::builder_with_provider(self.provider.clone());
+        let builder = builder.with_protocol_versions(&self.versions).map_err(no_common_cipher)?;
+        let mut config = builder.with_client_cert_verifier(verifier).with_cert_resolver(identity);
+        // Kafka connections live long, so resuming would gain little, and every one has its certificate checked.
+        (config.session_storage, config.send_tls13_tickets) = (Arc::new(NoServerSessionStorage {}), 0);
+        Ok(Arc::new(config))
+    }
+}
+
+impl ClientTls {
+    /// The name that the certificate of the broker at `host` must bear.
+    pub fn server_name(host: &str) -> io::Result<ServerName<'static>> {
+        ServerName::try_from(host.trim_matches(['[', ']']).to_owned())
+            .map_err(|_| io::Error::new(io::ErrorKind::InvalidData, format!("no certificate can name {host:?}")))
+    }
+
+    pub fn session(&self, host: &str) -> io::Result<TlsSession> {
+        let connection = ClientConnection::new(self.0.clone(), Self::server_name(host)?);
+        Ok(TlsSession::new(connection.map_err(io::Error::other)?))
+    }
+}
+
+impl fmt::Debug for ClientTls {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str("ClientTls")
+    }
+}
+
+fn given<'a>(setting: Lookup<'a>, name: &str) -> Option<&'a str> {
+    setting(name).filter(|value| !value.is_empty())
+}
+
+/// The PEM text in the setting `inline`, or else in the file of the key store or trust store.
+fn source(setting: Lookup, store: &str, inline: &str) -> Result<Option<Pem>, SettingsError> {
+    if let Some(text) = given(setting, inline) {
+        return Ok(Some(Pem { origin: inline.into(), text: text.into() }));
+    }
+    let name = format!("ssl.{store}.location");
+    let Some(path) = given(setting, &name) else { return Ok(None) };
+    if path.contains("-----BEGIN") {
+        return Err(unusable!("{name} takes a file's name; PEM text goes in {inline}"));
+    }
+    let pem = Pem { origin: path.into(), text: read_text(Path::new(path))? };
+    if pem.has_blocks() {
+        return Ok(Some(pem));
+    }
+    let quoted = format!("'{}'", path.replace('\'', r"'\''"));
+    let command = match store {
+        "truststore" => format!("keytool -list -rfc -keystore {quoted} > truststore.pem"),
+        _ => format!(
+            "keytool -importkeystore -srckeystore {quoted} -destkeystore converted.p12 -deststoretype PKCS12\n  \
+             (umask 077; openssl pkcs12 -in converted.p12 -nodes -out keystore.pem)"
+        ),
+    };
+    Err(unusable!(
+        "{name}: {path} is not PEM, and Spool reads neither JKS nor PKCS12. Convert it with\n  {command}\n\
+         and then set {name}={store}.pem and ssl.{store}.type=PEM"
+    ))
+}
+
+fn identity(setting: Lookup, provider: &CryptoProvider) -> Result<Option<Arc<SingleCertAndKey>>, SettingsError> {
+    let key = source(setting, "keystore", "ssl.keystore.key")?;
+    let (key, chain) = match (key, source(setting, "keystore", "ssl.keystore.certificate.chain")?) {
+        (Some(key), Some(chain)) => (key, chain),
+        (None, None) => return Ok(None),
+        _ => return Err(unusable!("ssl.keystore.key and ssl.keystore.certificate.chain must be set together")),
+    };
+    match CertifiedKey::from_der(chain.certificates()?, key.private_key()?, provider) {
+        Ok(identity) => Ok(Some(Arc::new(identity.into()))),
+        Err(rustls::Error::InconsistentKeys(_)) => {
+            Err(unusable!("the key in {} does not belong to the first certificate in {}", key.origin, chain.origin))
+        }
+        Err(cause) => Err(unusable!(
+            "cannot use the key and certificate in {}: {cause}. Spool takes X.509 version 3, with RSA of 2048 to \
+             4096 bits, P-256, P-384 or Ed25519",
+            chain.origin
+        )),
+    }
+}
+
+fn authorities(trusted: &[CertificateDer<'static>]) -> Result<RootCertStore, SettingsError> {
+    let mut store = RootCertStore::empty();
+    match store.add_parsable_certificates(trusted.iter().cloned()) {
+        (0, _) => Err(unusable!("the trust store has no certificate that can be read")),
+        _ => Ok(store),
+    }
+}
+
+fn system_authorities() -> Result<Vec<CertificateDer<'static>>, SettingsError> {
+    let usual = || SYSTEM_AUTHORITIES.into_iter().find(|path| Path::new(path).exists()).map(str::to_owned);
+    let Some(path) = std::env::var("SSL_CERT_FILE").ok().or_else(usual) else {
+        return Err(unusable!("this system has no list of trusted authorities; set ssl.truststore.location"));
+    };
+    Pem { text: read_text(Path::new(&path))?, origin: path }.certificates()
+}
+
+fn items<'a>(setting: Lookup<'a>, name: &str) -> Vec<&'a str> {
+    setting(name).unwrap_or_default().split(',').map(str::trim).filter(|item| !item.is_empty()).collect()
+}
+
+/// Older versions in the list are passed over, since files written for Kafka often allow them too.
+fn versions(setting: Lookup) -> Result<Vec<&'static SupportedProtocolVersion>, SettingsError> {
+    let asked = items(setting, "ssl.enabled.protocols");
+    let known = [("TLSv1.3", &version::TLS13), ("TLSv1.2", &version::TLS12)];
+    let allowed = known.into_iter().filter(|(name, _)| asked.is_empty() || asked.contains(name));
+    Some(allowed.map(|(_, version)| version).collect::<Vec<_>>())
+        .filter(|allowed| !allowed.is_empty())
+        .ok_or_else(|| unusable!("ssl.enabled.protocols must include TLSv1.3 or TLSv1.2"))
+}
+
+fn provider(setting: Lookup) -> Result<CryptoProvider, SettingsError> {
+    let (asked, mut provider) = (items(setting, "ssl.cipher.suites"), rustls::crypto::ring::default_provider());
+    if asked.is_empty() {
+        return Ok(provider);
+    }
+    let known = std::mem::take(&mut provider.cipher_suites);
+    let names: Vec<_> = known.iter().map(|suite| format!("{:?}", suite.suite()).replace("TLS13_", "TLS_")).collect();
+    let chosen = asked.iter().filter_map(|asked| names.iter().position(|name| name == asked));
+    provider.cipher_suites = chosen.map(|nth| known[nth]).collect();
+    if provider.cipher_suites.is_empty() {
+        return Err(unusable!("ssl.cipher.suites must include one of {}", names.join(", ")));
+    }
+    Ok(provider)
+}
+
+fn no_common_cipher(_: rustls::Error) -> SettingsError {
+    unusable!("none of ssl.cipher.suites goes with a version in ssl.enabled.protocols")
+}
