@@ -10,14 +10,14 @@ use std::os::fd::AsRawFd;
 use std::os::unix::fs::FileExt;
 
 use criterion::{BenchmarkId, Criterion, SamplingMode, Throughput};
-use spool_engine::{Offset, Piece, ReadLimit, Records, StoreConfig};
+use spool_engine::{Horizon, Offset, Piece, ReadLimit, Records, StoreConfig};
 use spool_records::Codec;
 
 use crate::rig::{Rig, commit};
 use crate::samples::{self, RECORDS_IN_16_KIB};
 
-const FETCH: ReadLimit = ReadLimit { max_bytes: 1 << 20, at_least_one: true };
-const ONE_BATCH: ReadLimit = ReadLimit { max_bytes: 1, at_least_one: true };
+const FETCH: ReadLimit = ReadLimit { max_bytes: 1 << 20, at_least_one: true, horizon: Horizon::Committed };
+const ONE_BATCH: ReadLimit = ReadLimit { max_bytes: 1, at_least_one: true, horizon: Horizon::Committed };
 const BATCHES_PER_FETCH: i64 = 63;
 const CACHED_BATCHES: i64 = 1024;
 const STORED_BATCHES: i64 = 64 * BATCHES_PER_FETCH;

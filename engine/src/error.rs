@@ -15,11 +15,22 @@ pub enum StorageError {
     NewerFormat { path: PathBuf, version: u32 },
     #[error("the partition was deleted or its store has closed")]
     Closed,
+    #[error("the partition's leadership or history changed before the records were committed")]
+    Interrupted,
 }
 
 impl StorageError {
     pub(crate) fn damaged(path: &Path, position: u64, reason: impl ToString) -> Self {
         Self::Damaged { path: path.to_owned(), position, reason: reason.to_string() }
+    }
+
+    /// Whether stored bytes are wrong or gone, so that trying again will not help.
+    pub(crate) fn is_damage(&self) -> bool {
+        const EIO: i32 = 5;
+        match self {
+            Self::Io { cause, .. } => cause.kind() == io::ErrorKind::NotFound || cause.raw_os_error() == Some(EIO),
+            other => matches!(other, Self::Damaged { .. }),
+        }
     }
 }
 
@@ -45,6 +56,12 @@ pub enum AppendError {
     OutOfOrderSequence { expected: i32, found: i32 },
     #[error("the producer's epoch {found} is older than its current epoch {current}")]
     StaleProducerEpoch { current: i16, found: i16 },
+    #[error("the producer has an open transaction, and the batch is no part of it")]
+    TransactionOpen,
+    #[error("the marker's coordinator epoch {found} is older than the current epoch {current}")]
+    StaleCoordinatorEpoch { current: i32, found: i32 },
+    #[error("the control batch does not end a producer's transaction")]
+    InvalidMarker,
     #[error("the batch starts at offset {found}, before the log's end at {end}")]
     OffsetBeforeEnd { end: i64, found: i64 },
     #[error("the disk is nearly full")]

@@ -7,15 +7,16 @@ use std::pin::pin;
 
 use futures::future::{Either, select};
 use spool_engine::{
-    Append, Bounds, DiskDebt, Era, LogPolicy, Offset, PartitionId, Piece, ReadLimit, Records, Recovery, Store,
-    StoreConfig, UringDisk, recover,
+    AbortedTransaction, Append, Bounds, DiskDebt, Era, Horizon, LogPolicy, Offset, PartitionId, Piece, ReadLimit,
+    Records, Recovery, Store, StoreConfig, UringDisk, recover,
 };
 use spool_records::{Batch, BatchBuilder, Codec, Producer};
 use tempfile::TempDir;
 use uuid::Uuid;
 
 const ID: PartitionId = PartitionId { topic: Uuid::from_u128(1), partition: 0 };
-const ONE_BATCH: ReadLimit = ReadLimit { max_bytes: 1, at_least_one: true };
+const REPLICATED: PartitionId = PartitionId { partition: 1, ..ID };
+const ONE_BATCH: ReadLimit = ReadLimit { max_bytes: 1, at_least_one: true, horizon: Horizon::Committed };
 
 fn scratch() -> TempDir {
     TempDir::new_in(env!("CARGO_TARGET_TMPDIR")).unwrap()
@@ -64,6 +65,7 @@ const SAMPLE: [usize; 9] = [200, 200, 200, 200, 200, 200, 200, 1500, 200];
 
 /// Leaves an index, a moved start, a second generation, and records that only a scan or the journal can find.
 async fn write_sample(store: &Store<UringDisk>) {
+    write_transactions(store);
     let log = store.log(ID);
     log.set_policy(LogPolicy { segment_bytes: 1200, ..LogPolicy::default() });
     for offset in 0..8 {
@@ -77,9 +79,35 @@ async fn write_sample(store: &Store<UringDisk>) {
     }
 }
 
+/// Leaves an aborted transaction, and one whose marker lies above the watermark.
+fn write_transactions(store: &Store<UringDisk>) {
+    let log = store.log(REPLICATED);
+    log.limit_commits(Some(Offset(3)));
+    for (epoch, commit) in [(0, false), (1, true)] {
+        let (mut builder, mut records) = (BatchBuilder::new(Codec::None), Vec::new());
+        builder.push(1000, None, None);
+        builder.finish_transactional_into(&mut records, Producer { id: 8, epoch, base_sequence: 0 });
+        for batch in [records, spool_records::marker(8, epoch + 1, 5, commit, 1000)] {
+            store.append(&log, &Batch::parse(&batch).unwrap(), Append { leader_epoch: 0, now_ms: 0 }).unwrap();
+        }
+    }
+}
+
+async fn check_transactions(store: &Store<UringDisk>) {
+    let log = store.log(REPLICATED);
+    let bounds = log.bounds().unwrap();
+    assert_eq!([bounds.stable, bounds.end, bounds.durable], [2, 3, 4].map(Offset));
+    assert_eq!(log.aborted(Offset(0)..Offset(4)), [AbortedTransaction { producer_id: 8, first_offset: Offset(0) }]);
+    store.truncate(&log, Offset(3)).await.unwrap();
+    let producer = log.producer(8).unwrap();
+    assert_eq!((producer.epoch, producer.coordinator_epoch, producer.open_transaction), (1, 5, Some(Offset(2))));
+}
+
 async fn check_sample(store: &Store<UringDisk>) {
+    check_transactions(store).await;
     let log = store.log(ID);
-    assert_eq!(log.bounds().unwrap(), Bounds { start: Offset(1), end: Offset(9) });
+    let end = Offset(9);
+    assert_eq!(log.bounds().unwrap(), Bounds { start: Offset(1), stable: end, end, durable: end, appended: end });
     for (offset, bytes) in (0..).zip(SAMPLE).skip(1) {
         assert_eq!(store.read_bytes(&log, Offset(offset), ONE_BATCH).await.unwrap(), batch(offset, bytes));
         let found = store.offset_for_time(&log, 1000 + offset, 1 << 20).await.unwrap();

@@ -72,7 +72,25 @@ impl BatchBuilder {
 
     /// Appends the batch to `out`.
     pub fn finish_into(&mut self, out: &mut Vec<u8>, producer: Producer) {
+        self.write(out, Header::new(self.codec, producer, self.count - 1));
+    }
+
+    /// Appends the batch to `out`, as part of the producer's transaction.
+    pub fn finish_transactional_into(&mut self, out: &mut Vec<u8>, producer: Producer) {
+        self.write(out, self.transactional_header(producer, false));
+    }
+
+    pub(crate) fn finish_control_into(&mut self, out: &mut Vec<u8>, producer: Producer) {
+        self.write(out, self.transactional_header(producer, true));
+    }
+
+    fn transactional_header(&self, producer: Producer, control: bool) -> Header {
         let mut header = Header::new(self.codec, producer, self.count - 1);
+        header.set_transactional(control);
+        header
+    }
+
+    fn write(&mut self, out: &mut Vec<u8>, mut header: Header) {
         header.set_timestamps(self.base_timestamp, self.max_timestamp, false);
         header.write_batch(out, &self.records, self.count);
         self.records.clear();

@@ -178,6 +178,12 @@ impl Header {
         Self { bytes, codec }
     }
 
+    /// Makes the batch part of a transaction: its records, or with `control` its marker.
+    pub(crate) fn set_transactional(&mut self, control: bool) {
+        set_flag(&mut self.bytes, TRANSACTIONAL, true);
+        set_flag(&mut self.bytes, CONTROL, control);
+    }
+
     pub(crate) fn set_timestamps(&mut self, base: i64, max: i64, base_is_delete_horizon: bool) {
         put(&mut self.bytes, BASE_TIMESTAMP, base.to_be_bytes());
         put(&mut self.bytes, MAX_TIMESTAMP, max.to_be_bytes());

@@ -1,42 +1,66 @@
 //! One partition's log as memory knows it. The store does its I/O.
 
+mod producer;
 mod producers;
 mod records;
 mod segment;
 mod state;
 mod tail;
+mod transactions;
+mod watchers;
 
 use std::cell::RefCell;
-use std::sync::{Arc, Weak};
+use std::ops::Range;
+use std::sync::Arc;
 
-pub use producers::ProducerSummary;
-pub use records::{Piece, ReadLimit, Records};
+use spool_records::Header;
+
+pub use producer::ProducerSummary;
+pub(crate) use producers::Producers;
+pub use records::{Horizon, Piece, ReadLimit, Records};
 pub(crate) use segment::{SEGMENT_HEADER_BYTES, Segment, check_segment_header, segment_header};
 pub(crate) use state::{LogState, Placement};
 pub(crate) use tail::{Boundary, Tail};
+pub use transactions::AbortedTransaction;
+pub use watchers::Watcher;
 
+use self::watchers::Watchers;
 use crate::checkpoint::SavedLog;
 use crate::config::LogPolicy;
-use crate::error::{ReadError, StorageError};
+use crate::error::{AppendError, ReadError, StorageError};
 use crate::ids::{Offset, PartitionId, Position, SegmentName};
 use crate::recovery::Recovered;
+use crate::signal::Signal;
 
-/// Told when a log's bounds move or it goes offline. It must not call back into the log.
-pub trait Watcher: Send + Sync {
-    fn changed(&self, token: u32);
-}
-
-/// The offsets that can be read: from `start` up to the durable `end`.
+/// The marks of a log, in rising order.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct Bounds {
     pub start: Offset,
+    /// The last stable offset: every transaction that began below it has a committed marker.
+    pub stable: Offset,
+    /// The high watermark, below which records are committed.
     pub end: Offset,
+    pub durable: Offset,
+    pub appended: Offset,
+}
+
+impl Bounds {
+    /// Where a read with this horizon stops.
+    pub fn visible(&self, horizon: Horizon) -> Offset {
+        match horizon {
+            Horizon::Stable => self.stable,
+            Horizon::Committed => self.end,
+            Horizon::Appended => self.appended,
+        }
+    }
 }
 
 #[derive(Debug)]
 pub struct Log {
     pub(crate) id: PartitionId,
     pub(crate) inner: RefCell<LogInner>,
+    /// Notified when a wait for the watermark may have ended.
+    pub(crate) verdict: Signal,
 }
 
 #[derive(Debug)]
@@ -65,13 +89,20 @@ pub(crate) struct LogInner {
     pub awaiting_commit: bool,
     pub awaiting_write: bool,
     pub fault: Option<StorageError>,
+    /// What a read found wrong with a segment.
+    pub damage: Option<(SegmentName, StorageError)>,
+    /// Counts the calls of [`Log::interrupt_waits`].
+    pub interruptions: u64,
+    pub cache_hits: u64,
     /// The log as the last durable checkpoint has it.
     pub saved: SavedLog,
     /// That checkpoint has every segment below this offset as sealed, so recovery never scans them.
     pub settled: Offset,
     /// Segments that have left the log. Their files go once a checkpoint no longer lists them.
     pub discarded: Vec<SegmentName>,
-    watchers: Vec<(Weak<dyn Watcher>, u32)>,
+    watchers: Watchers,
+    /// These are also told of appends.
+    pub followers: Watchers,
 }
 
 impl Log {
@@ -93,13 +124,17 @@ impl Log {
             awaiting_commit: false,
             awaiting_write: false,
             fault,
+            damage: None,
+            interruptions: 0,
+            cache_hits: 0,
             saved,
             settled: state.active().name.base,
             discarded: Vec::new(),
-            watchers: Vec::new(),
+            watchers: Watchers::default(),
+            followers: Watchers::default(),
             state,
         };
-        Self { id: inner.state.id, inner: RefCell::new(inner) }
+        Self { id: inner.state.id, inner: RefCell::new(inner), verdict: Signal::new() }
     }
 
     pub fn id(&self) -> PartitionId {
@@ -115,6 +150,56 @@ impl Log {
         self.inner.borrow().bounds()
     }
 
+    /// Says how far the other replicas have come. `None`, the default, means that there are none, so that whatever is
+    /// durable is committed.
+    ///
+    /// The watermark never falls, with one exception. A log that crashed before a checkpoint saved its first limit
+    /// comes back without one, and a limit that it gets before its next append takes it back to the saved watermark.
+    pub fn limit_commits(&self, limit: Option<Offset>) {
+        let inner = &mut *self.inner.borrow_mut();
+        inner.state.limit = limit;
+        self.raise_watermark(inner);
+    }
+
+    /// Ends every [`crate::Store::committed`] that has been called so far with [`StorageError::Interrupted`].
+    pub fn interrupt_waits(&self) {
+        self.inner.borrow_mut().interruptions += 1;
+        self.verdict.notify();
+    }
+
+    /// Commits may finish out of order, since a bypass covers whatever the journal still has in flight.
+    pub(crate) fn make_durable(&self, inner: &mut LogInner, through: Boundary) {
+        if through.position > inner.durable.position && inner.fault.is_none() {
+            inner.durable = through;
+            self.raise_watermark(inner);
+        }
+    }
+
+    fn raise_watermark(&self, inner: &mut LogInner) {
+        let durable = inner.durable.offset;
+        if inner.fault.is_none() && inner.state.commit(inner.state.limit.map_or(durable, |limit| limit.min(durable))) {
+            inner.tell_watchers();
+            self.verdict.notify();
+        }
+    }
+
+    /// What a read or a compaction found wrong with a segment that is still in the log. The log stays online, since
+    /// its other records may have no other copy. [`crate::Store::reset`] makes way for a copy from a replica.
+    pub fn damage(&self) -> Option<StorageError> {
+        let inner = self.inner.borrow();
+        let (name, error) = inner.damage.as_ref()?;
+        inner.state.live_segments().iter().any(|segment| segment.name == *name).then(|| error.clone())
+    }
+
+    /// Remembers an error from reading a segment, unless it may pass by itself.
+    pub(crate) fn note_damage(&self, segment: SegmentName, error: &StorageError) {
+        if error.is_damage() && self.damage().is_none() {
+            let inner = &mut *self.inner.borrow_mut();
+            inner.damage = Some((segment, error.clone()));
+            inner.tell_watchers();
+        }
+    }
+
     /// Batch bytes in the segments that are still readable.
     pub fn size_bytes(&self) -> u64 {
         self.inner.borrow().state.live_segments().iter().map(|segment| segment.len).sum()
@@ -122,6 +207,37 @@ impl Log {
 
     pub fn producers(&self) -> Vec<ProducerSummary> {
         self.inner.borrow().state.producers.summaries().collect()
+    }
+
+    pub fn producer(&self, id: i64) -> Option<ProducerSummary> {
+        self.inner.borrow().state.producers.summary(id)
+    }
+
+    /// The further check of a marker in the second transaction protocol (KIP-890). There every marker raises the
+    /// epoch, so one that has the epoch of an open transaction is a late copy of the marker before it.
+    pub fn check_bumped_marker(&self, producer_id: i64, epoch: i16) -> Result<(), AppendError> {
+        match self.producer(producer_id) {
+            Some(known) if known.epoch == epoch && known.open_transaction.is_some() && epoch < i16::MAX => {
+                Err(AppendError::StaleProducerEpoch { current: known.epoch, found: epoch })
+            }
+            _ => Ok(()),
+        }
+    }
+
+    /// The further check of records in that protocol. Each transaction has an epoch of its own, so a producer that the
+    /// log does not know must start at sequence number zero.
+    pub fn check_first_of_bumped(&self, batch: &Header) -> Result<(), AppendError> {
+        self.inner.borrow().state.producers.check_first_of_bumped(batch)
+    }
+
+    /// The aborted transactions that overlap `range`, in the order of their markers.
+    pub fn aborted(&self, range: Range<Offset>) -> Vec<AbortedTransaction> {
+        self.inner.borrow().state.transactions.aborts(range).map(|abort| abort.transaction).collect()
+    }
+
+    /// The leader epoch of the last append.
+    pub fn last_epoch(&self) -> Option<i32> {
+        self.inner.borrow().state.epochs.last().map(|&(epoch, _)| epoch)
     }
 
     /// The leader epoch in which `offset` was appended.
@@ -134,23 +250,17 @@ impl Log {
         let inner = self.inner.borrow();
         let epochs = &inner.state.epochs;
         let later = epochs.partition_point(|&(known, _)| known <= epoch);
-        let end = epochs.get(later).map_or(inner.durable.offset, |&(_, first)| first);
+        let end = epochs.get(later).map_or(inner.state.end, |&(_, first)| first);
         later.checked_sub(1).map(|found| (epochs[found].0, end))
     }
 
-    /// Asks for one call of `watcher` at the next change.
-    pub fn watch(&self, watcher: &Arc<dyn Watcher>, token: u32) {
-        let watchers = &mut self.inner.borrow_mut().watchers;
-        let same = |(known, known_token): &(Weak<_>, u32)| {
-            *known_token == token && std::ptr::addr_eq(known.as_ptr(), Arc::as_ptr(watcher))
-        };
-        if !watchers.iter().any(same) {
-            watchers.retain(|(known, _)| known.strong_count() > 0);
-            watchers.push((Arc::downgrade(watcher), token));
-        }
+    /// Asks for one call of `watcher` at the next change. Only with [`Horizon::Appended`] does an append count as one.
+    pub fn watch(&self, watcher: &Arc<dyn Watcher>, token: u32, horizon: Horizon) {
+        let inner = &mut *self.inner.borrow_mut();
+        if horizon == Horizon::Appended { &mut inner.followers } else { &mut inner.watchers }.add(watcher, token);
     }
 
-    /// Reads durable batches from memory, and returns their size. `None` means that they are only on disk.
+    /// Reads batches from memory, and returns their size. `None` means that they are only on disk.
     pub fn read_cached<F>(
         &self,
         offset: Offset,
@@ -158,12 +268,15 @@ impl Log {
         out: &mut Records<F>,
     ) -> Result<Option<usize>, ReadError> {
         let mut inner = self.inner.borrow_mut();
-        let bounds = inner.bounds()?;
-        if offset < bounds.start || offset > inner.state.end {
+        inner.check_online()?;
+        if offset < inner.state.start || offset > inner.state.end {
             return Err(ReadError::OutOfRange);
         }
-        if offset >= bounds.end {
-            inner.read_through = Some(inner.durable.position);
+        let visible = inner.visible(limit.horizon);
+        let stop =
+            if visible == inner.durable.offset { inner.durable.position } else { inner.tail.position_below(visible) };
+        if offset >= visible {
+            inner.read_through = Some(stop);
             return Ok(Some(0));
         }
         if limit.max_bytes == 0 && !limit.at_least_one {
@@ -172,9 +285,10 @@ impl Log {
         if offset < inner.tail.start.offset {
             return Ok(None);
         }
-        let range = inner.tail.locate(offset, inner.durable.position, limit);
+        let range = inner.tail.locate(offset, stop, limit);
         inner.tail.share(range.clone(), out);
         inner.read_through = Some(range.end);
+        inner.cache_hits += 1;
         Ok(Some((range.end - range.start) as usize))
     }
 }
@@ -185,22 +299,28 @@ impl LogInner {
     }
 
     pub fn bounds(&self) -> Result<Bounds, StorageError> {
-        self.check_online().map(|()| Bounds { start: self.state.start, end: self.durable.offset })
+        self.check_online().map(|()| Bounds {
+            start: self.state.start,
+            stable: self.visible(Horizon::Stable),
+            end: self.visible(Horizon::Committed),
+            durable: self.durable.offset,
+            appended: self.state.end,
+        })
     }
 
-    /// Commits may finish out of order, since a bypass covers whatever the journal still has in flight.
-    pub fn make_durable(&mut self, through: Boundary) {
-        if through.position > self.durable.position && self.fault.is_none() {
-            self.durable = through;
-            self.tell_watchers();
+    #[inline]
+    pub fn visible(&self, horizon: Horizon) -> Offset {
+        let state = &self.state;
+        let watermark = if state.limit.is_some() { state.committed } else { self.durable.offset };
+        match horizon {
+            Horizon::Stable => state.transactions.stable(watermark).max(state.start),
+            Horizon::Committed => watermark,
+            Horizon::Appended => state.end,
         }
     }
 
     pub fn tell_watchers(&mut self) {
-        for (watcher, token) in self.watchers.drain(..) {
-            if let Some(watcher) = watcher.upgrade() {
-                watcher.changed(token);
-            }
-        }
+        self.watchers.tell();
+        self.followers.tell();
     }
 }

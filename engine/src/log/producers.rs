@@ -1,169 +1,175 @@
-//! The sequence numbers that make a producer's retries harmless.
+//! The sequence numbers and epochs by which a producer's retries are harmless and its predecessors are fenced.
 
 use std::collections::{BTreeMap, VecDeque};
 
 use bytes::{Buf, BufMut, TryGetError};
-use spool_records::Header;
+use spool_records::{Batch, Header};
 
+use super::producer::{Producer, ProducerSummary, SeenBatch};
 use crate::error::AppendError;
 use crate::ids::Offset;
 
-/// Clients keep at most five requests in flight, so a retry is of one of the last five batches.
-const REMEMBERED_BATCHES: usize = 5;
 /// Past this many producers in one log, the half that has been silent longest is forgotten.
 const MAX_PRODUCERS: usize = 50_000;
+/// A truncation that reaches back over more batches than this has to read the log.
+const MAX_UNDO: usize = 4096;
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub(crate) struct SeenBatch {
-    first_sequence: i32,
-    last_delta: i32,
-    pub base: Offset,
-    pub max_timestamp: i64,
-}
-
-impl SeenBatch {
-    pub fn end(&self) -> Offset {
-        Offset(self.base.0 + i64::from(self.last_delta) + 1)
-    }
-
-    /// Sequence numbers wrap to zero after `i32::MAX`.
-    fn sequence_after(&self, records: i32) -> i32 {
-        self.first_sequence.wrapping_add(self.last_delta).wrapping_add(records) & i32::MAX
-    }
+/// A producer as it was before the batch that ends at `end`.
+#[derive(Debug)]
+struct Undo {
+    end: Offset,
+    id: i64,
+    before: Option<Producer>,
 }
 
 #[derive(Debug, Default)]
-struct Producer {
-    epoch: i16,
-    seen_ms: i64,
-    /// Never empty.
-    batches: VecDeque<SeenBatch>,
+pub(crate) struct Producers {
+    known: BTreeMap<i64, Box<Producer>>,
+    /// For batches above the watermark, which a change of leader may cut. Oldest first.
+    undo: VecDeque<Undo>,
+    /// `undo` has every producer's batch that ends after this.
+    undo_from: Offset,
 }
-
-/// What an operator is told of a producer.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub struct ProducerSummary {
-    pub id: i64,
-    pub epoch: i16,
-    pub last_sequence: i32,
-    pub last_timestamp: i64,
-    /// The end of its latest batch.
-    pub end: Offset,
-}
-
-#[derive(Debug, Default)]
-pub(crate) struct Producers(BTreeMap<i64, Producer>);
 
 impl Producers {
     /// Decides whether `batch` may be appended. `Some` is the earlier copy of a batch that is being retried.
-    pub fn check(&self, batch: &Header, log_is_new: bool) -> Result<Option<SeenBatch>, AppendError> {
-        if batch.producer_id() < 0 {
+    pub fn check(&self, batch: &Batch<'_>, log_is_new: bool) -> Result<Option<SeenBatch>, AppendError> {
+        let header = batch.header();
+        if header.is_control() {
+            let marker = batch.marker().filter(|_| header.producer_id() >= 0).ok_or(AppendError::InvalidMarker)?;
+            let producer = self.known.get(&header.producer_id());
+            return producer.map_or(Ok(()), |producer| producer.check_marker(&header, marker)).map(|()| None);
+        }
+        if header.producer_id() < 0 {
             return Ok(None);
         }
-        let found = batch.base_sequence();
-        let expected = match self.0.get(&batch.producer_id()) {
-            None if log_is_new => 0,
+        match self.known.get(&header.producer_id()) {
+            Some(producer) => producer.check_records(&header),
+            None if log_is_new => Producer::check_sequence(&header, 0).map(|()| None),
             // Its earlier batches may have expired, so it carries on from where it says (KIP-360).
-            None => found,
-            Some(producer) if batch.producer_epoch() < producer.epoch => {
-                return Err(AppendError::StaleProducerEpoch { current: producer.epoch, found: batch.producer_epoch() });
-            }
-            Some(producer) if batch.producer_epoch() > producer.epoch => 0,
-            Some(producer) => {
-                let same =
-                    |seen: &&SeenBatch| seen.first_sequence == found && seen.last_delta == batch.last_offset_delta();
-                if let Some(seen) = producer.batches.iter().find(same) {
-                    return Ok(Some(*seen));
-                }
-                producer.batches.back().map_or(0, |last| last.sequence_after(1))
-            }
-        };
-        if found == expected { Ok(None) } else { Err(AppendError::OutOfOrderSequence { expected, found }) }
+            None => Ok(None),
+        }
     }
 
-    pub fn apply(&mut self, batch: &Header, base: Offset, now_ms: i64) {
-        if batch.producer_id() < 0 {
-            return;
-        }
-        if self.0.len() >= MAX_PRODUCERS {
+    /// Accounts for a producer's batch. Returns the first offset of its open transaction before and after.
+    pub fn apply(&mut self, batch: &Batch<'_>, base: Offset, now_ms: i64, undoable: bool) -> [Option<Offset>; 2] {
+        let id = batch.header().producer_id();
+        let count = self.known.len();
+        if count >= MAX_PRODUCERS && count.is_multiple_of(MAX_PRODUCERS / 2) && !self.known.contains_key(&id) {
             self.forget_quieter_half();
         }
-        let producer = self.0.entry(batch.producer_id()).or_default();
-        if producer.epoch != batch.producer_epoch() {
-            producer.batches.clear();
-        } else if producer.batches.len() == REMEMBERED_BATCHES {
-            producer.batches.pop_front();
-        }
-        producer.epoch = batch.producer_epoch();
-        producer.seen_ms = now_ms;
-        producer.batches.push_back(SeenBatch {
-            first_sequence: batch.base_sequence(),
-            last_delta: batch.last_offset_delta(),
-            base,
-            max_timestamp: batch.max_timestamp(),
+        let mut is_new = false;
+        let producer = self.known.entry(id).or_insert_with(|| {
+            is_new = true;
+            Box::default()
         });
+        let (open, before) = (producer.open_transaction, (undoable && !is_new).then_some(**producer));
+        producer.apply(batch, base, now_ms);
+        let (end, transactions) = (producer.end, [open, producer.open_transaction]);
+        if undoable {
+            if self.undo.len() == MAX_UNDO {
+                self.commit(self.undo[0].end);
+            }
+            self.undo.push_back(Undo { end, id, before });
+        } else {
+            self.undo_from = end;
+        }
+        transactions
     }
 
     fn forget_quieter_half(&mut self) {
-        let mut ends: Vec<_> = self.summaries().map(|producer| producer.end).collect();
-        let middle = *ends.select_nth_unstable(MAX_PRODUCERS / 2).1;
-        self.0.retain(|_, producer| producer.batches.back().is_some_and(|last| last.end() >= middle));
+        let mut ends: Vec<_> = self.known.values().map(|producer| producer.end).collect();
+        let middle = *ends.select_nth_unstable(self.known.len() / 2).1;
+        self.known.retain(|_, producer| producer.end >= middle || producer.open_transaction.is_some());
     }
 
     pub fn expire(&mut self, seen_before_ms: i64) {
-        self.0.retain(|_, producer| producer.seen_ms >= seen_before_ms);
+        self.known.retain(|_, producer| producer.seen_ms >= seen_before_ms || producer.open_transaction.is_some());
     }
 
-    pub fn truncate(&mut self, end: Offset) {
-        self.0.retain(|_, producer| {
-            producer.batches.retain(|batch| batch.end() <= end);
-            !producer.batches.is_empty()
-        });
+    /// Gives up the means to undo what lies below the watermark.
+    pub fn commit(&mut self, watermark: Offset) {
+        while let Some(end) = self.undo.front().map(|undo| undo.end).filter(|&end| end <= watermark) {
+            self.undo_from = self.undo_from.max(end);
+            self.undo.pop_front();
+        }
+    }
+
+    /// Whether [`Self::truncate`] can do without a replay of the log.
+    pub fn can_undo(&self, end: Offset) -> bool {
+        end >= self.undo_from
+    }
+
+    /// Forgets the batches that end after `end`. `replayed` is what the log's earlier batches alone lead to.
+    pub fn truncate(&mut self, end: Offset, replayed: Option<Self>) {
+        let undoable = self.undo.partition_point(|undo| undo.end <= end);
+        for Undo { id, before, .. } in self.undo.drain(undoable..).rev() {
+            match before {
+                Some(before) => self.known.insert(id, Box::new(before)),
+                None => self.known.remove(&id),
+            };
+        }
+        let mut known = replayed.unwrap_or_default().known;
+        // Memory knows better than a replay, which misses what retention and compaction have removed.
+        for (id, producer) in std::mem::take(&mut self.known) {
+            if producer.end <= end {
+                known.insert(id, producer);
+            } else if let Some(remains) = producer.remains_below(end) {
+                known.entry(id).or_insert_with(|| Box::new(remains));
+            }
+        }
+        self.known = known;
+        self.undo_from = self.undo_from.min(end);
+    }
+
+    pub fn summary(&self, id: i64) -> Option<ProducerSummary> {
+        self.known.get(&id).map(|producer| producer.summary(id))
     }
 
     pub fn summaries(&self) -> impl Iterator<Item = ProducerSummary> {
-        self.0.iter().filter_map(|(&id, producer)| {
-            producer.batches.back().map(|last| ProducerSummary {
-                id,
-                epoch: producer.epoch,
-                last_sequence: last.sequence_after(0),
-                last_timestamp: last.max_timestamp,
-                end: last.end(),
-            })
-        })
+        self.known.iter().map(|(&id, producer)| producer.summary(id))
+    }
+
+    /// The ends of the batches from which a replica learns each producer's sequence number and epoch.
+    pub fn landmarks(&self) -> impl Iterator<Item = Offset> {
+        self.known
+            .values()
+            .flat_map(|producer| producer.last_batch().map(SeenBatch::end).into_iter().chain([producer.end]))
+    }
+
+    /// Where the second transaction protocol is stricter on records: a producer's state never expires within an
+    /// epoch, so an unknown one must start at zero.
+    pub fn check_first_of_bumped(&self, batch: &Header) -> Result<(), AppendError> {
+        if self.known.contains_key(&batch.producer_id()) { Ok(()) } else { Producer::check_sequence(batch, 0) }
     }
 
     pub fn encode(&self, out: &mut impl BufMut) {
-        out.put_u32(self.0.len() as u32);
-        for (&id, producer) in &self.0 {
+        out.put_u32(self.known.len() as u32);
+        for (&id, producer) in &self.known {
             out.put_i64(id);
-            out.put_i16(producer.epoch);
-            out.put_i64(producer.seen_ms);
-            out.put_u8(producer.batches.len() as u8);
-            for batch in &producer.batches {
-                out.put_i32(batch.first_sequence);
-                out.put_i32(batch.last_delta);
-                out.put_i64(batch.base.0);
-                out.put_i64(batch.max_timestamp);
-            }
+            producer.encode(out);
+        }
+        out.put_i64(self.undo_from.0);
+        out.put_u32(self.undo.len() as u32);
+        for undo in &self.undo {
+            out.put_i64(undo.end.0);
+            out.put_i64(undo.id);
+            out.put_u8(undo.before.is_some().into());
+            undo.before.iter().for_each(|before| before.encode(out));
         }
     }
 
     pub fn decode(input: &mut impl Buf) -> Result<Self, TryGetError> {
-        let mut producers = BTreeMap::new();
+        let mut producers = Self::default();
         for _ in 0..input.try_get_u32()? {
-            let (id, epoch, seen_ms) = (input.try_get_i64()?, input.try_get_i16()?, input.try_get_i64()?);
-            let mut batches = VecDeque::new();
-            for _ in 0..input.try_get_u8()? {
-                batches.push_back(SeenBatch {
-                    first_sequence: input.try_get_i32()?,
-                    last_delta: input.try_get_i32()?,
-                    base: Offset(input.try_get_i64()?),
-                    max_timestamp: input.try_get_i64()?,
-                });
-            }
-            producers.insert(id, Producer { epoch, seen_ms, batches });
+            producers.known.insert(input.try_get_i64()?, Box::new(Producer::decode(input)?));
         }
-        Ok(Self(producers))
+        producers.undo_from = Offset(input.try_get_i64()?);
+        for _ in 0..input.try_get_u32()? {
+            let (end, id) = (Offset(input.try_get_i64()?), input.try_get_i64()?);
+            let before = (input.try_get_u8()? != 0).then(|| Producer::decode(input)).transpose()?;
+            producers.undo.push_back(Undo { end, id, before });
+        }
+        Ok(producers)
     }
 }

@@ -6,11 +6,23 @@ use bytes::{Bytes, BytesMut};
 
 const COPY_BUFFER_BYTES: usize = 64 << 10;
 
+/// How far a read sees.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Horizon {
+    /// Up to the last stable offset.
+    Stable,
+    /// Up to the watermark.
+    Committed,
+    /// Everything, synced or not. This is for followers.
+    Appended,
+}
+
 #[derive(Clone, Copy, Debug)]
 pub struct ReadLimit {
     pub max_bytes: usize,
     /// Return the first batch even if it is larger, so that a reader always makes progress.
     pub at_least_one: bool,
+    pub horizon: Horizon,
 }
 
 /// Part of a run of whole batches. `F` is the disk's kind of shared file.

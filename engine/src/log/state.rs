@@ -1,10 +1,11 @@
 //! The part of a log that a checkpoint saves. Live appends and recovery change it through the same `apply`.
 
 use bytes::{Buf, BufMut, Bytes, TryGetError};
-use spool_records::Header;
+use spool_records::{Batch, Header};
 
 use super::producers::Producers;
 use super::segment::Segment;
+use super::transactions::Transactions;
 use crate::ids::{Offset, PartitionId, Position, SegmentName};
 
 /// Where a batch was put, which its own header may not say yet.
@@ -25,6 +26,11 @@ pub(crate) struct LogState {
     pub id: PartitionId,
     pub start: Offset,
     pub end: Offset,
+    /// How far the watermark may rise. `None` if this is the only copy.
+    pub limit: Option<Offset>,
+    /// The watermark. Only a log that was recovered without a limit shows a higher one: all that is durable, until it
+    /// is told that it has replicas after all.
+    pub committed: Offset,
     /// Compaction has seen every record below this.
     pub cleaned: Offset,
     /// When the last of the tombstones below `cleaned` may go.
@@ -36,6 +42,7 @@ pub(crate) struct LogState {
     /// Each leader epoch with its first offset, rising.
     pub epochs: Vec<(i32, Offset)>,
     pub producers: Producers,
+    pub transactions: Transactions,
 }
 
 impl LogState {
@@ -45,12 +52,15 @@ impl LogState {
             id,
             start: zero,
             end: zero,
+            limit: None,
+            committed: zero,
             cleaned: zero,
             last_horizon_ms: None,
             generation: 0,
             segments: vec![Segment::new(SegmentName { base: zero, generation: 0 }, Position::default())],
             epochs: Vec::new(),
             producers: Producers::default(),
+            transactions: Transactions::default(),
         }
     }
 
@@ -60,6 +70,11 @@ impl LogState {
 
     pub fn active_mut(&mut self) -> &mut Segment {
         self.segments.last_mut().expect("a log has a segment")
+    }
+
+    /// The active segment's generation, which only a truncation or a reset changes.
+    pub fn lineage(&self) -> u32 {
+        self.active().name.generation
     }
 
     pub fn segment(&self, name: SegmentName) -> Option<&Segment> {
@@ -103,21 +118,51 @@ impl LogState {
         self.segments.push(Segment::new(self.next_name(), self.active().end()));
     }
 
-    pub fn apply(&mut self, batch: &Header, place: Placement, now_ms: i64, index_interval_bytes: u64) {
+    pub fn apply(&mut self, batch: &Batch<'_>, place: Placement, now_ms: i64, index_interval_bytes: u64) {
         assert!(place.base >= self.end, "{} ends at {}, after {place:?}", self.id, self.end);
-        let boundary = self.end;
-        self.active_mut().push(batch, boundary, now_ms, index_interval_bytes);
+        let (header, boundary) = (batch.header(), self.end);
+        self.active_mut().push(&header, boundary, now_ms, index_interval_bytes);
         if self.epochs.last().is_none_or(|&(epoch, _)| epoch < place.leader_epoch) {
             self.epochs.push((place.leader_epoch, place.base));
         }
-        self.producers.apply(batch, place.base, now_ms);
-        self.end = Offset(place.base.0 + i64::from(batch.last_offset_delta()) + 1);
+        if header.producer_id() >= 0 {
+            match self.producers.apply(batch, place.base, now_ms, self.limit.is_some()) {
+                [None, Some(first)] => self.transactions.begin(first),
+                [Some(first), None] => {
+                    let commit = batch.marker().is_some_and(|marker| marker.commit);
+                    self.transactions.end(header.producer_id(), first, place.base, commit);
+                }
+                _ => {}
+            }
+        }
+        self.end = Offset(place.base.0 + i64::from(header.last_offset_delta()) + 1);
+    }
+
+    /// Raises the watermark, and returns whether it moved.
+    pub fn commit(&mut self, watermark: Offset) -> bool {
+        let rises = watermark > self.committed;
+        if rises {
+            self.committed = watermark;
+            self.producers.commit(watermark);
+            self.transactions.commit(watermark);
+        }
+        rises
+    }
+
+    /// Forgets all but the segments of what lies from `end` on. `replayed` is for [`Producers::truncate`].
+    pub fn end_at(&mut self, end: Offset, replayed: Option<Producers>) {
+        let marks = [&mut self.end, &mut self.start, &mut self.cleaned, &mut self.committed];
+        marks.into_iter().chain(&mut self.limit).for_each(|mark| *mark = end.min(*mark));
+        self.epochs.retain(|&(_, first)| first < end);
+        self.producers.truncate(end, replayed);
+        self.transactions.truncate(end, &self.producers);
     }
 
     pub fn encode(&self) -> Bytes {
         let mut out = Vec::with_capacity(256);
         self.id.encode(&mut out);
-        [self.start, self.end, self.cleaned].iter().for_each(|offset| out.put_i64(offset.0));
+        [self.start, self.end, self.cleaned, self.committed].iter().for_each(|offset| out.put_i64(offset.0));
+        out.put_u8(self.limit.is_some().into());
         out.put_i64(self.last_horizon_ms.unwrap_or(-1));
         out.put_u32(self.generation);
         out.put_u32(self.live_segments().len() as u32);
@@ -128,6 +173,7 @@ impl LogState {
             out.put_i64(first.0);
         }
         self.producers.encode(&mut out);
+        self.transactions.encode(&mut out);
         out.into()
     }
 
@@ -135,6 +181,8 @@ impl LogState {
         let input = &mut input;
         let id = PartitionId::decode(input)?;
         let (start, end, cleaned) = (input.try_get_i64()?, input.try_get_i64()?, input.try_get_i64()?);
+        let committed = Offset(input.try_get_i64()?);
+        let limit = (input.try_get_u8()? != 0).then_some(committed);
         let last_horizon_ms = Some(input.try_get_i64()?).filter(|&ms| ms >= 0);
         let generation = input.try_get_u32()?;
         let mut segments: Vec<Segment> = Vec::new();
@@ -147,6 +195,20 @@ impl LogState {
         }
         let (start, end, cleaned) = (Offset(start), Offset(end), Offset(cleaned));
         let producers = Producers::decode(input)?;
-        Ok(Self { id, start, end, cleaned, last_horizon_ms, generation, segments, epochs, producers })
+        let transactions = Transactions::decode(input, &producers)?;
+        Ok(Self {
+            id,
+            start,
+            end,
+            limit,
+            committed,
+            cleaned,
+            last_horizon_ms,
+            generation,
+            segments,
+            epochs,
+            producers,
+            transactions,
+        })
     }
 }

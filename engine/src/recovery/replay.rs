@@ -172,7 +172,7 @@ impl<'a, D: Disk> Replay<'a, D> {
                 // The checksum does not cover the offset, where a torn sector would leave zeros.
                 Ok(batch) if batch.check_crc().is_ok() && batch.header().base_offset() >= state.end.0 => {
                     let (header, recovery) = (batch.header(), self.recovery);
-                    state.apply(&header, Placement::of(&header), recovery.now_ms, recovery.config.index_interval_bytes);
+                    state.apply(&batch, Placement::of(&header), recovery.now_ms, recovery.config.index_interval_bytes);
                     taken += header.total_bytes();
                 }
                 Err(BatchError::Truncated) => break true,

@@ -28,17 +28,20 @@ pub struct Appended {
 
 impl<D: Disk> Store<D> {
     /// Appends a batch that the caller has validated. A producer's retry gets the place of its first copy.
+    ///
+    /// A transactional batch whose sequence number is -1 is taken for a coordinator's, and only its epoch is checked.
     pub fn append(&self, log: &Rc<Log>, batch: &Batch<'_>, append: Append) -> Result<Appended, AppendError> {
         let mut inner = log.inner.borrow_mut();
         self.check_writable(&inner)?;
-        if let Some(seen) = inner.state.producers.check(&batch.header(), inner.state.end == Offset(0))? {
+        if let Some(seen) = inner.state.producers.check(batch, inner.state.end == Offset(0))? {
             return Ok(Appended { base: seen.base, end: seen.end(), max_timestamp: seen.max_timestamp });
         }
         let place = Placement { base: inner.state.end, leader_epoch: append.leader_epoch };
         self.place(log, &mut inner, batch, place, append.now_ms)
     }
 
-    /// Appends a batch at the offset and epoch in its own header, as a copy of another log does. Gaps are allowed.
+    /// Appends a batch at the offset and epoch in its own header, as a copy of another log does. Gaps are allowed,
+    /// and so are batches that compaction has thinned or emptied. The caller has verified the checksum.
     pub fn append_copy(&self, log: &Rc<Log>, batch: &Batch<'_>, now_ms: i64) -> Result<Appended, AppendError> {
         let mut inner = log.inner.borrow_mut();
         self.check_writable(&inner)?;
@@ -67,14 +70,15 @@ impl<D: Disk> Store<D> {
     ) -> Result<Appended, AppendError> {
         let (header, bytes) = (batch.header(), batch.bytes());
         self.reserve_space(bytes.len() as u64)?;
-        if needs_new_segment(inner, &header) {
+        if needs_new_segment(inner, &header, place.base) {
             inner.state.roll();
         }
-        inner.state.apply(&header, place, now_ms, self.config.index_interval_bytes);
+        inner.state.apply(batch, place, now_ms, self.config.index_interval_bytes);
         inner.tail.push(bytes, inner.state.end, |copy| {
             spool_records::set_base_offset(copy, place.base.0);
             spool_records::set_leader_epoch(copy, place.leader_epoch);
         });
+        inner.followers.tell();
         self.schedule_commit(log, inner);
         self.count_appended(bytes.len() as u64);
         Ok(Appended { base: place.base, end: inner.state.end, max_timestamp: header.max_timestamp() })
@@ -82,9 +86,19 @@ impl<D: Disk> Store<D> {
 }
 
 /// As in Kafka, a segment's age goes by the timestamps of its records.
-fn needs_new_segment(inner: &LogInner, batch: &Header) -> bool {
+fn needs_new_segment(inner: &LogInner, batch: &Header, base: Offset) -> bool {
     let active = inner.state.active();
     let full = active.len + batch.total_bytes() as u64 > inner.policy.segment_bytes;
     let age_ms = batch.max_timestamp().saturating_sub(active.first_timestamp);
-    active.len > 0 && (full || (active.first_timestamp >= 0 && age_ms > inner.policy.segment_ms))
+    active.len > 0
+        && (full
+            || could_tear_lower(inner.state.end, base)
+            || (active.first_timestamp >= 0 && age_ms > inner.policy.segment_ms))
+}
+
+/// A torn write can zero the first bytes of a base offset, which no checksum covers. Recovery sees that because the
+/// offset then lies before the log's end, unless a gap has made it longer than the end by a byte. Such a batch
+/// starts a segment, where its header lies within one sector.
+fn could_tear_lower(end: Offset, base: Offset) -> bool {
+    base.0.leading_zeros() / 8 != end.0.leading_zeros() / 8
 }

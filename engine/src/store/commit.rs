@@ -2,6 +2,7 @@
 
 use std::cell::{Cell, RefCell};
 use std::rc::Rc;
+use std::time::Instant;
 
 use futures::StreamExt;
 
@@ -74,15 +75,18 @@ impl<D: Disk> Store<D> {
     pub(super) async fn run_bypasses(&self) {
         let bypass = async |log: Rc<Log>| {
             let outcome = self.locked(&log, async {
+                let began = Instant::now();
                 let through = self.write_segments(&log).await?;
-                self.sync_segments(&log).await.map(|()| through)
+                self.sync_segments(&log).await.map(|()| (through, began))
             });
-            if let Ok(through) = outcome.await {
-                let mut inner = log.inner.borrow_mut();
+            let outcome = outcome.await;
+            let inner = &mut *log.inner.borrow_mut();
+            inner.bypassing = false;
+            if let Ok((through, began)) = outcome {
+                self.count_commit(through.position - inner.assigned, began);
                 inner.assigned = through.position;
-                inner.make_durable(through);
-                inner.bypassing = false;
-                self.schedule_commit(&log, &mut inner);
+                log.make_durable(inner, through);
+                self.schedule_commit(&log, inner);
             }
             self.commits.in_flight.update(|count| count - 1);
             self.progress.notify();
@@ -101,12 +105,14 @@ impl<D: Disk> Store<D> {
             if !pieces.is_empty() {
                 commits.in_flight.update(|count| count + 1);
                 let (buffer, position) = self.encode_commit(&pieces, bytes);
+                let began = Instant::now();
                 commits.file.write_durably(&self.disk, buffer, position).await?;
+                self.count_commit(bytes, began);
                 commits.in_flight.update(|count| count - 1);
                 commits.durable.set(commits.ring.borrow().cut());
                 for (log, through) in pieces.drain(..) {
                     let mut inner = log.inner.borrow_mut();
-                    inner.make_durable(through);
+                    log.make_durable(&mut inner, through);
                     self.schedule_write_behind(&log, &mut inner);
                 }
                 self.count_journalled(align_up(bytes));

@@ -1,13 +1,10 @@
-//! The ways in which records leave a log: retention, a moved start, truncation and deletion.
-
-use std::rc::Rc;
+//! The ways in which records leave a log from its start: retention, a moved start and deletion.
 
 use super::Store;
 use crate::disk::Disk;
 use crate::error::{IoContext, ReadError, StorageError};
 use crate::ids::{Offset, SegmentName};
-use crate::index::IndexEntry;
-use crate::log::{Boundary, Log, LogInner, SEGMENT_HEADER_BYTES, Segment, Tail};
+use crate::log::{Horizon, Log, LogInner};
 
 impl<D: Disk> Store<D> {
     /// Applies every log's retention and producer expiry. The files go after the checkpoint that this asks for.
@@ -21,7 +18,8 @@ impl<D: Disk> Store<D> {
         }
     }
 
-    /// Hides the records below `start`. The change is durable after the next [`Self::checkpoint`].
+    /// Hides the records below `start`, which must not pass the watermark. The change is durable after the next
+    /// [`Self::checkpoint`].
     pub fn advance_start(&self, log: &Log, start: Offset) -> Result<(), ReadError> {
         let inner = &mut *log.inner.borrow_mut();
         if start > inner.bounds()?.end {
@@ -35,6 +33,8 @@ impl<D: Disk> Store<D> {
         let state = &mut inner.state;
         if start > state.start {
             state.start = start;
+            state.commit(start);
+            state.transactions.forget_aborts(|marker| marker < start);
             if start == state.end && state.active().len > 0 {
                 state.roll();
             }
@@ -45,56 +45,10 @@ impl<D: Disk> Store<D> {
         }
     }
 
-    /// Durably removes the batch that holds `end`, and all after it. Appends are refused meanwhile, so the
-    /// future must be run to its end.
-    pub async fn truncate(&self, log: &Rc<Log>, end: Offset) -> Result<(), StorageError> {
-        self.progress.until(|| !log.inner.borrow().truncating || self.check_running().is_err()).await;
-        let appended = log.inner.borrow().state.end;
-        if end >= appended {
-            return log.inner.borrow().check_online();
-        }
-        log.inner.borrow_mut().truncating = true;
-        let outcome = self.cut(log, end.max(Offset(0)), appended).await;
-        let outcome = outcome.inspect_err(|cause| self.take_offline(log, cause.clone()));
-        log.inner.borrow_mut().truncating = false;
-        self.progress.notify();
-        outcome
-    }
-
-    async fn cut(&self, log: &Rc<Log>, end: Offset, appended: Offset) -> Result<(), StorageError> {
-        self.durable(log, appended).await?;
-        self.checkpoint().await?;
-        // The checkpoint's pass has left nothing to write, so the lock only keeps other changes of segments out.
-        let kept = self.locked(log, async {
-            let name = {
-                let state = &log.inner.borrow().state;
-                state.segments[state.segment_holding(end)].name
-            };
-            let mut boundary = IndexEntry::first(end);
-            if name.base < end
-                && let Some((reader, len)) = self.reader(log, name).await?
-            {
-                boundary = reader.seek(&self.disk, end, len).await?;
-            }
-            self.writes.close(log.id);
-            Ok(cut_state(&mut log.inner.borrow_mut(), name, boundary))
-        });
-        let kept = kept.await?;
-        self.checkpoint().await?;
-        // The cut segment is sealed at its new length, so this only frees space and stops a sender of the suffix.
-        self.locked(log, async {
-            let Some((name, len)) = kept.filter(|&(name, _)| log.inner.borrow().state.segment(name).is_some()) else {
-                return Ok(());
-            };
-            let path = self.layout.segment(log.id, name);
-            self.disk.shorten(&path, SEGMENT_HEADER_BYTES + len).await.context("shorten", &path)
-        })
-        .await
-    }
-
     /// Takes a log out of service at once, ahead of its [`Self::remove`].
     pub fn retire(&self, log: &Log) {
         self.logs.borrow_mut().remove(&log.id);
+        self.counters.borrow_mut().cache_hits += std::mem::take(&mut log.inner.borrow_mut().cache_hits);
         self.mark_offline(log, StorageError::Closed);
     }
 
@@ -143,40 +97,11 @@ fn retained_start(inner: &LogInner, now_ms: i64) -> Offset {
     for (nth, segment) in state.segments.iter().enumerate().skip(state.segment_holding(state.start)) {
         let old = policy.retention_ms.is_some_and(|limit| now_ms.saturating_sub(segment.newest_ms()) > limit);
         let surplus = policy.retention_bytes.is_some_and(|limit| bytes - segment.len >= limit);
-        if !(old || surplus) || state.segment_end(nth) > inner.durable.offset {
+        if !(old || surplus) || state.segment_end(nth) > inner.visible(Horizon::Committed) {
             break;
         }
         bytes -= segment.len;
         start = state.segment_end(nth);
     }
     start
-}
-
-/// Ends the log at `boundary` of segment `name`, and starts a segment of a new generation there. Journal entries and
-/// files of the old generation can then never pass for the log's continuation. Returns the segment that was shortened.
-fn cut_state(inner: &mut LogInner, name: SegmentName, boundary: IndexEntry) -> Option<(SegmentName, u64)> {
-    let state = &mut inner.state;
-    let position = inner.tail.end().position;
-    let kept = state
-        .segments
-        .partition_point(|segment| segment.name.base < name.base || (segment.name == name && boundary.at > 0));
-    inner.discarded.extend(state.segments.drain(kept..).map(|segment| segment.name));
-    let shortened = state.segment_mut(name).map(|segment| {
-        segment.len = boundary.at;
-        segment.max_timestamp = boundary.max_timestamp;
-        segment.index.retain(|entry| entry.at < boundary.at);
-        (name, boundary.at)
-    });
-    state.end = boundary.offset;
-    state.start = state.start.min(state.end);
-    state.cleaned = state.cleaned.min(state.end);
-    state.epochs.retain(|&(_, first)| first < boundary.offset);
-    state.producers.truncate(state.end);
-    state.generation += 1;
-    state.segments.push(Segment::new(SegmentName { base: state.end, generation: state.generation }, position));
-    inner.settled = inner.settled.min(state.end);
-    inner.durable = Boundary { offset: state.end, position };
-    inner.tail = Tail::new(inner.durable);
-    inner.tell_watchers();
-    shortened
 }

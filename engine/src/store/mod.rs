@@ -4,6 +4,8 @@ mod append;
 mod checkpointer;
 mod commit;
 mod compact;
+mod counters;
+mod cut;
 mod life_cycle;
 mod read;
 mod seek;
@@ -20,6 +22,7 @@ use rustc_hash::FxHashMap;
 
 pub use append::{Append, Appended};
 pub use compact::Compactor;
+pub use counters::Counters;
 pub use read::TimedOffset;
 pub use space::DiskDebt;
 
@@ -29,7 +32,7 @@ use crate::error::StorageError;
 use crate::ids::{Offset, PartitionId};
 use crate::journal::Owner;
 use crate::layout::Layout;
-use crate::log::{Log, LogState};
+use crate::log::{Horizon, Log, LogState};
 use crate::recovery::{Era, Recovered};
 use crate::signal::Signal;
 
@@ -43,6 +46,7 @@ pub struct Store<D: Disk> {
     checkpoints: checkpointer::Checkpoints,
     readers: RefCell<seek::Readers<D>>,
     space: space::Space,
+    counters: RefCell<Counters>,
     /// Notified when bytes become durable, a checkpoint ends or something fails.
     progress: Signal,
     /// Notified when a log is unlocked or a reader has opened its file.
@@ -72,6 +76,7 @@ impl<D: Disk> Store<D> {
             logs: RefCell::new(logs.into_iter().map(|log| (log.id(), Rc::new(Log::new(log)))).collect()),
             readers: RefCell::default(),
             space: space::Space::new(debt),
+            counters: RefCell::default(),
             progress: Signal::new(),
             released: Signal::new(),
             closing: Cell::new(false),
@@ -121,7 +126,8 @@ impl<D: Disk> Store<D> {
 
     /// Finds the log, or starts an empty one. That costs no I/O: its folder appears with its first write.
     pub fn log(&self, id: PartitionId) -> Rc<Log> {
-        let empty = || Rc::new(Log::new(Recovered::online(LogState::new(id))));
+        let fault = || self.ended.borrow().clone();
+        let empty = || Rc::new(Log::new(Recovered { fault: fault(), ..Recovered::online(LogState::new(id)) }));
         self.logs.borrow_mut().entry(id).or_insert_with(empty).clone()
     }
 
@@ -154,10 +160,35 @@ impl<D: Disk> Store<D> {
         }
     }
 
+    /// Completes when the watermark has reached `end`. After an error the records may or may not be committed. A
+    /// truncation, a reset or [`Log::interrupt_waits`] is one if it comes after this call, even before the first poll.
+    pub fn committed<'a>(
+        &self,
+        log: &'a Log,
+        end: Offset,
+    ) -> impl Future<Output = Result<(), StorageError>> + use<'a, D> {
+        let interruptions = log.inner.borrow().interruptions;
+        async move {
+            loop {
+                {
+                    let inner = log.inner.borrow();
+                    if inner.interruptions != interruptions || inner.state.end < end {
+                        return Err(StorageError::Interrupted);
+                    }
+                    if inner.visible(Horizon::Committed) >= end {
+                        return Ok(());
+                    }
+                    inner.check_online()?;
+                }
+                log.verdict.wait().await;
+            }
+        }
+    }
+
     /// Stops a log after a failed write or sync. What the journal holds of it is kept for the next recovery.
     fn take_offline(&self, log: &Log, cause: StorageError) {
         if log.inner.borrow().fault.is_none() {
-            tracing::error!("partition {} is offline until the next start: {cause}", log.id);
+            tracing::error!("partition {} is offline: {cause}", log.id);
             self.mark_offline(log, cause);
         }
     }
@@ -168,6 +199,7 @@ impl<D: Disk> Store<D> {
             inner.fault = Some(cause);
             self.space.pay(inner.tail.end().position - inner.written);
             inner.tell_watchers();
+            log.verdict.notify();
             self.progress.notify();
         }
     }

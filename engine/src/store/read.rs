@@ -5,12 +5,12 @@ use bytes::{Bytes, BytesMut};
 use super::Store;
 use crate::disk::{Disk, align_down};
 use crate::error::{IoContext, ReadError, StorageError};
-use crate::ids::Offset;
-use crate::log::{Log, Piece, ReadLimit, Records, SEGMENT_HEADER_BYTES};
+use crate::ids::{Offset, SegmentName};
+use crate::log::{Horizon, Log, LogInner, Piece, ReadLimit, Records, SEGMENT_HEADER_BYTES};
 
 /// Below this size one direct read is cheaper than a trip through the page cache.
 const SHARE_BYTES: u64 = 32 << 10;
-const SEARCH_STEP: ReadLimit = ReadLimit { max_bytes: 256 << 10, at_least_one: true };
+const SEARCH_STEP: ReadLimit = ReadLimit { max_bytes: 256 << 10, at_least_one: true, horizon: Horizon::Committed };
 
 /// A record found by its time.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -25,8 +25,26 @@ enum Delivery {
     FileRange,
 }
 
+/// Where a read from disk starts, and what bounds it.
+struct Place {
+    offset: Offset,
+    name: SegmentName,
+    /// The first offset after the segment.
+    next: Offset,
+    sealed_len: Option<u64>,
+}
+
+impl Place {
+    fn of(inner: &LogInner, offset: Offset) -> Self {
+        let (state, nth) = (&inner.state, inner.state.segment_holding(offset));
+        let segment = &state.segments[nth];
+        let sealed_len = (nth + 1 < state.segments.len()).then_some(segment.len);
+        Self { offset, name: segment.name, next: state.segment_end(nth), sealed_len }
+    }
+}
+
 impl<D: Disk> Store<D> {
-    /// Adds whole durable batches to `out`, from the first that ends after `offset`, and returns their size.
+    /// Adds whole batches to `out`, from the first that ends after `offset`, and returns their size.
     /// Their checksums are left to the receiver. After an error `out` is unchanged.
     pub async fn read(
         &self,
@@ -46,8 +64,14 @@ impl<D: Disk> Store<D> {
             let Piece::Memory(part) = piece else { unreachable!("a copying read yields no file ranges") };
             bytes.extend_from_slice(part);
         }
+        let mut at = offset;
         for batch in spool_records::batches(&bytes) {
-            batch.and_then(|batch| batch.check_crc()).map_err(|error| self.damaged_near(log, offset, error))?;
+            at = batch.as_ref().map_or(at, |batch| at.max(Offset(batch.header().base_offset())));
+            if let Err(error) = batch.and_then(|batch| batch.check_crc()) {
+                let (name, error) = (Place::of(&log.inner.borrow(), at).name, self.damaged_near(log, at, error));
+                log.note_damage(name, &error);
+                return Err(error.into());
+            }
         }
         Ok(bytes.freeze())
     }
@@ -62,25 +86,6 @@ impl<D: Disk> Store<D> {
         &self,
         delivery: Delivery,
         log: &Log,
-        offset: Offset,
-        limit: ReadLimit,
-        out: &mut Records<D::Shared>,
-    ) -> Result<usize, ReadError> {
-        let generation = || log.inner.borrow().state.generation;
-        loop {
-            let before = generation();
-            match self.try_read(delivery, log, offset, limit, out).await {
-                // A truncation may have shortened the file under the read.
-                Err(ReadError::Storage(_)) if generation() != before => {}
-                outcome => return outcome,
-            }
-        }
-    }
-
-    async fn try_read(
-        &self,
-        delivery: Delivery,
-        log: &Log,
         mut offset: Offset,
         limit: ReadLimit,
         out: &mut Records<D::Shared>,
@@ -89,40 +94,78 @@ impl<D: Disk> Store<D> {
             if let Some(bytes) = log.read_cached(offset, limit, out)? {
                 return Ok(bytes);
             }
-            let (name, next, segment_len, generation) = {
-                let state = &log.inner.borrow().state;
-                let nth = state.segment_holding(offset);
-                let segment = &state.segments[nth];
-                let sealed_len = (nth + 1 < state.segments.len()).then_some(segment.len);
-                (segment.name, state.segment_end(nth), sealed_len, state.generation)
+            let (place, generation, lineage) = {
+                let inner = log.inner.borrow();
+                (Place::of(&inner, offset), inner.state.generation, inner.state.lineage())
             };
-            if let Some((reader, len)) = self.reader(log, name).await? {
-                let start = reader.seek(&self.disk, offset, len).await?;
-                if start.at < len {
-                    let end = reader.read_end(&self.disk, start, len, (limit.max_bytes as u64, limit.at_least_one));
-                    let (from, to) = (SEGMENT_HEADER_BYTES + start.at, SEGMENT_HEADER_BYTES + end.await?);
-                    // A block that will be written again must stay out of the page cache.
-                    let stable = if segment_len == Some(len) { to } else { align_down(SEGMENT_HEADER_BYTES + len) };
-                    let share = delivery == Delivery::FileRange && stable.min(to) >= from + SHARE_BYTES;
-                    let copy_from = if share { stable.min(to) } else { from };
-                    let copied = reader.file.read_exact(&self.disk, copy_from..to).await?;
-                    if share {
-                        self.disk.prefetch(&reader.shared, from..copy_from).await.context("read", &reader.file.path)?;
-                        out.pieces.push(Piece::File(reader.shared.clone(), from..copy_from));
+            let found = self.read_segment(delivery, log, &place, limit).await;
+            let (is_stale, is_unchanged) = {
+                let state = &log.inner.borrow().state;
+                let is_gone = state.segment(place.name).is_none() || offset < state.start;
+                (is_gone || state.lineage() != lineage, state.generation == generation)
+            };
+            match found {
+                // What was read may no longer be part of the log, which then says nothing of its aborts either.
+                _ if is_stale => {}
+                Ok(Some(pieces)) => {
+                    let (before, counters) = (out.pieces.len(), &mut *self.counters.borrow_mut());
+                    out.pieces.extend(pieces.into_iter().filter(|piece| piece.bytes() > 0));
+                    counters.cache_misses += 1;
+                    if let Some(range @ Piece::File(..)) = out.pieces.get(before) {
+                        counters.file_range_bytes += range.bytes() as u64;
                     }
-                    out.push_bytes(copied.into());
-                    return Ok((to - from) as usize);
+                    return Ok(out.pieces[before..].iter().map(Piece::bytes).sum());
                 }
-            }
-            // Compaction left nothing from `offset` on in this segment. If segments changed meanwhile, look again.
-            let state = &log.inner.borrow().state;
-            if state.generation == generation && state.segment(name).is_some() {
-                offset = next;
+                // Compaction left nothing from `offset` on in this segment.
+                Ok(None) if is_unchanged => offset = place.next,
+                Ok(None) => {}
+                Err(error) => {
+                    log.note_damage(place.name, &error);
+                    return Err(error.into());
+                }
             }
         }
     }
 
-    /// The first durable record whose timestamp is at least `timestamp`. A batch may unpack to `max_batch_bytes`.
+    /// Gives a range of the file and a copy of what follows it, either of which may be empty.
+    async fn read_segment(
+        &self,
+        delivery: Delivery,
+        log: &Log,
+        place: &Place,
+        limit: ReadLimit,
+    ) -> Result<Option<[Piece<D::Shared>; 2]>, StorageError> {
+        let Some((reader, len)) = self.reader(log, place.name).await? else { return Ok(None) };
+        // Only durable bytes lie within `len`, so most reads need not look for their horizon.
+        let visible = {
+            let inner = log.inner.borrow();
+            let durable =
+                if place.sealed_len.is_some() { place.next.min(inner.durable.offset) } else { inner.durable.offset };
+            Some(inner.visible(limit.horizon)).filter(|&visible| visible < durable)
+        };
+        let start = reader.seek(&self.disk, place.offset, len).await?;
+        if start.at >= len {
+            return Ok(None);
+        }
+        let mut end = reader.read_end(&self.disk, start, len, (limit.max_bytes as u64, limit.at_least_one)).await?;
+        if let Some(visible) = visible
+            && reader.last_entry(len, |entry| entry.offset <= visible).at < end
+        {
+            end = end.min(reader.seek(&self.disk, visible, len).await?.at).max(start.at);
+        }
+        let (from, to) = (SEGMENT_HEADER_BYTES + start.at, SEGMENT_HEADER_BYTES + end);
+        // A block that will be written again must stay out of the page cache.
+        let fixed = if place.sealed_len == Some(len) { to } else { align_down(SEGMENT_HEADER_BYTES + len).min(to) };
+        let share = delivery == Delivery::FileRange && fixed >= from + SHARE_BYTES;
+        let copy_from = if share { fixed } else { from };
+        let copied = reader.file.read_exact(&self.disk, copy_from..to).await?;
+        if share {
+            self.disk.prefetch(&reader.shared, from..copy_from).await.context("read", &reader.file.path)?;
+        }
+        Ok(Some([Piece::File(reader.shared.clone(), from..copy_from), Piece::Memory(copied.into())]))
+    }
+
+    /// The first committed record whose timestamp is at least `timestamp`. A batch may unpack to `max_batch_bytes`.
     pub async fn offset_for_time(
         &self,
         log: &Log,

@@ -5,7 +5,7 @@ use std::time::Duration;
 
 use futures::FutureExt;
 use futures::future::{Either, select};
-use spool_engine::{LogPolicy, Offset, ReadLimit, TimedOffset};
+use spool_engine::{Horizon, LogPolicy, Offset, ReadLimit, TimedOffset};
 use spool_records::Batch;
 
 use crate::world::{Rig, batch, partition, placed};
@@ -98,7 +98,7 @@ fn a_read_that_is_dropped_halfway_does_not_block_checkpoints() {
     rig.commit(partition(0), batch(1, 10));
     rig.crash();
     let (store, log) = rig.log(partition(0));
-    let limit = ReadLimit { max_bytes: 1, at_least_one: true };
+    let limit = ReadLimit { max_bytes: 1, at_least_one: true, horizon: Horizon::Committed };
     assert!(store.read_bytes(&log, Offset(0), limit).now_or_never().is_none());
     store.advance_start(&log, Offset(1)).unwrap();
     rig.checkpoint();

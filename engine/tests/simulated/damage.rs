@@ -2,7 +2,7 @@
 
 use std::path::{Path, PathBuf};
 
-use spool_engine::{Offset, ReadError, ReadLimit, StorageError};
+use spool_engine::{Horizon, Offset, ReadError, ReadLimit, StorageError};
 
 use crate::world::{Rig, batch, partition};
 
@@ -177,7 +177,7 @@ fn damage_before_the_checkpoint_is_reported_by_the_read_that_meets_it() {
     rig.disk.flip_bit(&segment, 1000);
     rig.start().unwrap();
     let (store, log) = rig.log(partition(0));
-    let limit = ReadLimit { max_bytes: 1, at_least_one: true };
+    let limit = ReadLimit { max_bytes: 1, at_least_one: true, horizon: Horizon::Committed };
     let read = |offset| rig.scheduler.finish(store.read_bytes(&log, Offset(offset), limit));
     assert!(matches!(read(0), Err(ReadError::Storage(StorageError::Damaged { path, .. })) if path == segment));
     assert_eq!(read(1).unwrap(), stored[1]);
@@ -193,7 +193,7 @@ fn a_lost_or_damaged_index_costs_no_record() {
     rig.start().unwrap();
     let (store, log) = rig.log(partition(0));
     for (offset, batch) in (0..8).map(Offset).zip(&stored) {
-        let limit = ReadLimit { max_bytes: 1, at_least_one: true };
+        let limit = ReadLimit { max_bytes: 1, at_least_one: true, horizon: Horizon::Committed };
         assert_eq!(rig.scheduler.finish(store.read_bytes(&log, offset, limit)).unwrap(), batch);
         let found = rig.scheduler.finish(store.offset_for_time(&log, offset.0 + 1, usize::MAX)).unwrap();
         assert_eq!(found.unwrap().offset, offset);

@@ -64,7 +64,9 @@ impl From<AppendError> for Refusal {
         let code = match &error {
             AppendError::OutOfOrderSequence { .. } => ResponseError::OutOfOrderSequenceNumber,
             AppendError::StaleProducerEpoch { .. } => ResponseError::InvalidProducerEpoch,
-            AppendError::OffsetBeforeEnd { .. } => ResponseError::InvalidRecord,
+            AppendError::TransactionOpen => ResponseError::InvalidTxnState,
+            AppendError::StaleCoordinatorEpoch { .. } => ResponseError::TransactionCoordinatorFenced,
+            AppendError::OffsetBeforeEnd { .. } | AppendError::InvalidMarker => ResponseError::InvalidRecord,
             AppendError::DiskFull => ResponseError::KafkaStorageError,
             AppendError::Truncating => ResponseError::NotLeaderOrFollower,
             // The cause names our paths, which are for the operator's log.

@@ -39,7 +39,7 @@ impl Partition {
 /// Clients retry on both codes, as they must when the outcome of a write is unknown.
 pub fn storage_error(error: &StorageError) -> ResponseError {
     match error {
-        StorageError::Closed => ResponseError::NotLeaderOrFollower,
+        StorageError::Closed | StorageError::Interrupted => ResponseError::NotLeaderOrFollower,
         StorageError::Io { .. } | StorageError::Damaged { .. } | StorageError::NewerFormat { .. } => {
             ResponseError::KafkaStorageError
         }

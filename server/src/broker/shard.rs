@@ -8,7 +8,7 @@ use anyhow::Result;
 use bytes::Bytes;
 use futures::future::try_join_all;
 use kafka_protocol::ResponseError;
-use spool_engine::{Append, Offset, PartitionId, ReadLimit, Store, UringDisk};
+use spool_engine::{Append, Horizon, Offset, PartitionId, ReadLimit, Store, UringDisk};
 use spool_records::Batch;
 use uuid::Uuid;
 
@@ -22,7 +22,7 @@ use crate::groups::Groups;
 use crate::metadata::{Image, Topic};
 use crate::settings::Settings;
 
-const INTERNAL_READ: ReadLimit = ReadLimit { max_bytes: 1 << 20, at_least_one: true };
+const INTERNAL_READ: ReadLimit = ReadLimit { max_bytes: 1 << 20, at_least_one: true, horizon: Horizon::Committed };
 
 pub struct Shard {
     pub id: ShardId,

@@ -46,9 +46,9 @@ impl<'a, D: Disk> Pass<'a, D> {
         let whole = self.learn_keys(&mut sieve).await?;
         let mut inputs = &self.plan.inputs[..self.plan.inputs.partition_point(|input| input.name.base < sieve.mapped)];
         // A consumer reaches the log's end only by reading a batch that ends there, and a replica learns a producer's
-        // sequence number only from that producer's last batch.
+        // sequence number and epoch only from that producer's last batch and marker.
         sieve.landmarks.extend(inputs.last().map(|input| input.end));
-        sieve.landmarks.extend(self.log.producers().iter().map(|producer| producer.end));
+        sieve.landmarks.extend(self.log.inner.borrow().state.producers.landmarks());
 
         // Oldest first, so that no checkpoint has a tombstone on its way out and still the value that it deletes.
         while let Some(first) = inputs.first() {
@@ -63,7 +63,7 @@ impl<'a, D: Disk> Pass<'a, D> {
         Ok(whole)
     }
 
-    async fn learn_keys(&self, sieve: &mut Sieve) -> Result<bool, Halt> {
+    async fn learn_keys(&self, sieve: &mut Sieve<'_>) -> Result<bool, Halt> {
         for &input in self.plan.inputs.iter().filter(|input| input.end > self.plan.dirty) {
             if input.len > 0 {
                 let mut scan = Scan::open(self.store, self.log, input, self.plan.dirty).await?;
@@ -90,7 +90,7 @@ impl<'a, D: Disk> Pass<'a, D> {
         &self,
         inputs: &mut &[Input],
         name: SegmentName,
-        sieve: &mut Sieve,
+        sieve: &mut Sieve<'_>,
         clock: &dyn Fn() -> i64,
     ) -> Result<(), Halt> {
         let segment_bytes = self.log.inner.borrow().policy.segment_bytes;
@@ -112,6 +112,8 @@ impl<'a, D: Disk> Pass<'a, D> {
             Ok(self.check(inner).and_then(|()| swap(inner, run, segment)).map(|()| {
                 let state = &mut inner.state;
                 state.cleaned = state.cleaned.max(sieve.mapped.min(run[taken - 1].end));
+                let markers = std::mem::take(&mut sieve.dropped_markers);
+                state.transactions.forget_aborts(|marker| markers.binary_search(&marker).is_ok());
                 let unvisited = state.last_horizon_ms.filter(|_| !inputs.is_empty());
                 state.last_horizon_ms = sieve.last_horizon_ms.max(unvisited);
             }))
@@ -126,7 +128,7 @@ impl<'a, D: Disk> Pass<'a, D> {
         &self,
         input: Input,
         output: &mut Output<'_, D>,
-        sieve: &mut Sieve,
+        sieve: &mut Sieve<'_>,
         clock: &dyn Fn() -> i64,
     ) -> Result<(), Halt> {
         let mut scan = Scan::open(self.store, self.log, input, self.plan.start).await?;
@@ -142,7 +144,7 @@ impl<'a, D: Disk> Pass<'a, D> {
         Ok(())
     }
 
-    async fn pace(&self, sieve: &mut Sieve) -> Result<(), Halt> {
+    async fn pace(&self, sieve: &mut Sieve<'_>) -> Result<(), Halt> {
         if sieve.work < STEP_BYTES {
             return Ok(());
         }

@@ -1,8 +1,10 @@
 //! Decides whether a log is due for compaction, and which of its segments take part.
 
+use std::collections::BTreeMap;
+
 use crate::config::CompactionPolicy;
 use crate::ids::{Offset, SegmentName};
-use crate::log::{LogInner, Segment};
+use crate::log::{Horizon, LogInner, Segment};
 
 /// A sealed segment as it was when the plan was made.
 #[derive(Clone, Copy, Debug)]
@@ -21,7 +23,8 @@ pub(super) struct Plan {
     pub start: Offset,
     /// The first offset that compaction has not seen.
     pub dirty: Offset,
-    /// The active segment's generation, which only a truncation changes.
+    /// The first offset of each aborted transaction among the inputs, by its producer and the offset of its marker.
+    pub aborts: BTreeMap<(i64, Offset), Offset>,
     lineage: u32,
 }
 
@@ -29,6 +32,8 @@ impl Plan {
     /// The pass that is due over the segments below `limit`, if any.
     pub fn of(inner: &LogInner, limit: Offset, now_ms: i64) -> Option<Self> {
         let (state, policy) = (&inner.state, policy_in_force(inner)?);
+        // What lies above the last stable offset may yet be cut or aborted, so it neither goes nor supersedes.
+        let limit = limit.min(inner.visible(Horizon::Stable));
         let dirty = state.cleaned.max(state.start);
         let (mut inputs, mut dirty_bytes, mut overdue) = (Vec::new(), 0, false);
         for pair in state.live_segments().windows(2) {
@@ -47,13 +52,16 @@ impl Plan {
         let filthy = dirty_bytes as f64 > policy.min_dirty_ratio * total_bytes as f64;
         // A busy log sheds its tombstones in the passes that it needs anyway. An idle one takes one more for them all.
         let expired = state.last_horizon_ms.is_some_and(|horizon| horizon <= now_ms) && total_bytes > 0;
-        let lineage = state.active().name.generation;
-        (filthy || overdue || expired).then_some(Self { policy, inputs, start: state.start, dirty, lineage })
+        let end = inputs.last().filter(|_| filthy || overdue || expired)?.end;
+        let aborts = state.transactions.aborts(state.start..end);
+        let aborts =
+            aborts.map(|abort| ((abort.transaction.producer_id, abort.marker), abort.transaction.first_offset));
+        Some(Self { policy, inputs, start: state.start, dirty, aborts: aborts.collect(), lineage: state.lineage() })
     }
 
     /// Whether the records that supersede others are still in the log, and the log still wants compaction.
     pub fn holds(&self, inner: &LogInner) -> bool {
-        policy_in_force(inner).is_some() && inner.state.active().name.generation == self.lineage
+        policy_in_force(inner).is_some() && inner.state.lineage() == self.lineage
     }
 }
 

@@ -17,6 +17,7 @@ const READ_BYTES: u64 = 256 << 10;
 
 pub(super) struct Scan<'a, D: Disk> {
     disk: &'a D,
+    log: &'a Log,
     reader: Rc<SegmentReader<D>>,
     input: Input,
     window: Vec<u8>,
@@ -29,11 +30,13 @@ pub(super) struct Scan<'a, D: Disk> {
 
 impl<'a, D: Disk> Scan<'a, D> {
     /// Starts at the first batch that ends after `from`. The input must not be empty.
-    pub async fn open(store: &'a Store<D>, log: &Log, input: Input, from: Offset) -> Result<Self, Halt> {
-        let (reader, _) = store.reader(log, input.name).await?.ok_or(Halt::Overtaken)?;
-        let first = reader.seek(&store.disk, from.max(input.name.base), input.len).await?;
+    pub async fn open(store: &'a Store<D>, log: &'a Log, input: Input, from: Offset) -> Result<Self, Halt> {
+        let note = |error: &StorageError| log.note_damage(input.name, error);
+        let (reader, _) = store.reader(log, input.name).await.inspect_err(note)?.ok_or(Halt::Overtaken)?;
+        let first = reader.seek(&store.disk, from.max(input.name.base), input.len).await.inspect_err(note)?;
         Ok(Self {
             disk: &store.disk,
+            log,
             reader,
             input,
             window: Vec::new(),
@@ -45,6 +48,11 @@ impl<'a, D: Disk> Scan<'a, D> {
     }
 
     pub async fn next(&mut self) -> Result<Option<Batch<'_>>, StorageError> {
+        let (log, name) = (self.log, self.input.name);
+        self.read_next().await.inspect_err(|error| log.note_damage(name, error))
+    }
+
+    async fn read_next(&mut self) -> Result<Option<Batch<'_>>, StorageError> {
         self.last_at = self.next_at;
         if self.next_at == self.input.len {
             return Ok(None);

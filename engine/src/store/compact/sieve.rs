@@ -1,7 +1,7 @@
 //! Decides which records and batches outlive a pass. It does no I/O.
 
 use rustc_hash::FxHashSet;
-use spool_records::{Batch, BatchError, Record};
+use spool_records::{Batch, BatchError, Header, Record};
 
 use super::keys::KeyMap;
 use super::plan::Plan;
@@ -10,9 +10,9 @@ use crate::ids::Offset;
 /// Handling a record takes about as long as moving this many bytes.
 const RECORD_WORK: usize = 64;
 
-pub(super) struct Sieve {
+pub(super) struct Sieve<'a> {
+    plan: &'a Plan,
     keys: KeyMap,
-    start: Offset,
     /// `keys` knows every record below this that compaction had not seen. Later records are left as they are.
     pub mapped: Offset,
     /// The ends of the batches that stay even with no records.
@@ -21,22 +21,26 @@ pub(super) struct Sieve {
     pub last_horizon_ms: Option<i64>,
     /// Grows with the time spent, counted in bytes.
     pub work: usize,
-    delete_retention_ms: i64,
+    /// The offsets of the markers that have gone, rising.
+    pub dropped_markers: Vec<Offset>,
+    /// The producers of which a transactional batch was kept since their last marker.
+    unmarked: FxHashSet<i64>,
     max_batch_bytes: usize,
     scratch: Vec<u8>,
     verdicts: Vec<bool>,
 }
 
-impl Sieve {
-    pub fn new(plan: &Plan, key_bytes: usize, max_batch_bytes: usize) -> Self {
+impl<'a> Sieve<'a> {
+    pub fn new(plan: &'a Plan, key_bytes: usize, max_batch_bytes: usize) -> Self {
         Self {
             keys: KeyMap::new(key_bytes),
-            start: plan.start,
+            plan,
             mapped: plan.dirty,
             landmarks: FxHashSet::default(),
             last_horizon_ms: None,
             work: 0,
-            delete_retention_ms: plan.policy.delete_retention_ms,
+            dropped_markers: Vec::new(),
+            unmarked: FxHashSet::default(),
             max_batch_bytes,
             scratch: Vec::new(),
             verdicts: Vec::new(),
@@ -46,7 +50,7 @@ impl Sieve {
     /// Takes in the keys of the next dirty batch. Returns false if they did not all fit.
     pub fn learn(&mut self, batch: &Batch<'_>) -> Result<bool, BatchError> {
         self.work += spool_records::HEADER_BYTES;
-        if !batch.header().is_control() {
+        if !batch.header().is_control() && !self.is_aborted(&batch.header()) {
             for record in batch.records(&mut self.scratch, self.max_batch_bytes) {
                 let record = record?;
                 self.work += work(&record);
@@ -61,22 +65,37 @@ impl Sieve {
         Ok(true)
     }
 
+    fn is_aborted(&self, batch: &Header) -> bool {
+        let (id, base) = (batch.producer_id(), Offset(batch.base_offset()));
+        let next_abort = || self.plan.aborts.range((id, base)..(id, Offset(i64::MAX))).next();
+        batch.is_transactional() && next_abort().is_some_and(|(_, &first)| first <= base)
+    }
+
+    fn horizon_of(&self, batch: &Header, now_ms: i64) -> i64 {
+        batch.delete_horizon().unwrap_or(now_ms.saturating_add(self.plan.policy.delete_retention_ms))
+    }
+
     /// Appends to `out` what is left of the batch: all of it, some records, a bare header or nothing.
     pub fn sift(&mut self, batch: &Batch<'_>, now_ms: i64, out: &mut Vec<u8>) -> Result<(), BatchError> {
         let header = batch.header();
         let end = Offset(header.next_offset());
         self.work += batch.bytes().len();
-        if header.is_control() || Offset(header.base_offset()) >= self.mapped {
+        if Offset(header.base_offset()) >= self.mapped {
             out.extend_from_slice(batch.bytes());
             return Ok(());
         }
+        if header.is_control() {
+            return self.sift_marker(batch, now_ms, out);
+        }
         let has_tombstone = self.judge(batch, header.delete_horizon().is_some_and(|horizon| horizon <= now_ms))?;
         // A tombstone's time starts once the values before it are gone, which takes the whole batch to be mapped.
-        let horizon = (has_tombstone && end <= self.mapped)
-            .then(|| header.delete_horizon().unwrap_or(now_ms.saturating_add(self.delete_retention_ms)));
+        let horizon = (has_tombstone && end <= self.mapped).then(|| self.horizon_of(&header, now_ms));
         self.last_horizon_ms = self.last_horizon_ms.max(horizon);
         if !self.verdicts.contains(&true) && !self.landmarks.contains(&end) {
             return Ok(());
+        }
+        if header.is_transactional() {
+            self.unmarked.insert(header.producer_id());
         }
         if self.verdicts.contains(&false) || (horizon.is_some() && header.delete_horizon().is_none()) {
             let mut verdicts = self.verdicts.iter();
@@ -87,17 +106,33 @@ impl Sieve {
         Ok(())
     }
 
+    /// A marker stays while any batch of its transaction does, and then for as long as a tombstone would: a reader that
+    /// has seen the records still needs it.
+    fn sift_marker(&mut self, batch: &Batch<'_>, now_ms: i64, out: &mut Vec<u8>) -> Result<(), BatchError> {
+        let header = batch.header();
+        if self.unmarked.remove(&header.producer_id()) || self.landmarks.contains(&Offset(header.next_offset())) {
+            out.extend_from_slice(batch.bytes());
+        } else if header.delete_horizon().is_some_and(|horizon| horizon <= now_ms) {
+            self.dropped_markers.push(Offset(header.base_offset()));
+        } else {
+            let horizon = Some(self.horizon_of(&header, now_ms));
+            self.last_horizon_ms = self.last_horizon_ms.max(horizon);
+            batch.retain(&mut self.scratch, self.max_batch_bytes, horizon, out, |_| true)?;
+        }
+        Ok(())
+    }
+
     /// Notes in `verdicts` whether each record stays, and returns whether a tombstone does.
     fn judge(&mut self, batch: &Batch<'_>, tombstones_expired: bool) -> Result<bool, BatchError> {
         self.verdicts.clear();
-        let mut has_tombstone = false;
+        let (mut has_tombstone, aborted) = (false, self.is_aborted(&batch.header()));
         for record in batch.records(&mut self.scratch, self.max_batch_bytes) {
             let record = record?;
             self.work += work(&record);
             let (offset, tombstone) = (Offset(record.offset), record.value.is_none());
             // As in Kafka, a record with no key goes. It can only date from before the topic was compacted.
-            let latest = offset >= self.start && record.key.is_some_and(|key| !self.keys.supersedes(key, offset));
-            let stays = offset >= self.mapped || (latest && !(tombstone && tombstones_expired));
+            let latest = offset >= self.plan.start && record.key.is_some_and(|key| !self.keys.supersedes(key, offset));
+            let stays = !aborted && (offset >= self.mapped || (latest && !(tombstone && tombstones_expired)));
             has_tombstone |= stays && tombstone;
             self.verdicts.push(stays);
         }

@@ -4,7 +4,7 @@ use std::cell::RefCell;
 use std::rc::Rc;
 
 use fastrand::Rng;
-use spool_engine::{Append, AppendError, Bounds, Log, Offset, Piece, ReadError, ReadLimit, Records, Store};
+use spool_engine::{Append, AppendError, Bounds, Horizon, Log, Offset, Piece, ReadError, ReadLimit, Records, Store};
 use spool_records::{Batch, BatchBuilder, Codec, Producer};
 
 use super::model::Model;
@@ -110,7 +110,7 @@ impl Client {
         let nearest = if self.rng.bool() { before.start.0 } else { before.start.0.max(before.end.0 - 5) };
         let offset = Offset(self.rng.i64(nearest - 1..=before.end.0 + 1));
         let max_bytes = self.rng.choice([0, 100, 3000, 50_000, usize::MAX]).unwrap();
-        let limit = ReadLimit { max_bytes, at_least_one: self.rng.bool() };
+        let limit = ReadLimit { max_bytes, at_least_one: self.rng.bool(), horizon: Horizon::Committed };
         let (history, appended) = (self.history(), self.model.borrow().end);
         let outcome = if self.rng.bool() {
             self.store.read_bytes(&self.log, offset, limit).await.map(Vec::from)

@@ -6,7 +6,7 @@ use std::path::Path;
 use std::rc::Rc;
 
 use spool_engine::{
-    Append, AppendError, Appended, DiskDebt, Era, Log, LogPolicy, Offset, PartitionId, ReadLimit, Recovery,
+    Append, AppendError, Appended, DiskDebt, Era, Horizon, Log, LogPolicy, Offset, PartitionId, ReadLimit, Recovery,
     StorageError, Store, StoreConfig, recover,
 };
 use spool_records::{Batch, BatchBuilder, Codec};
@@ -172,7 +172,7 @@ impl Rig {
         let (store, log) = self.log(id);
         let (mut offset, mut all) = (log.bounds().unwrap().start, Vec::new());
         loop {
-            let limit = ReadLimit { max_bytes: 1 << 20, at_least_one: true };
+            let limit = ReadLimit { max_bytes: 1 << 20, at_least_one: true, horizon: Horizon::Committed };
             let bytes = self.scheduler.finish(store.read_bytes(&log, offset, limit)).unwrap();
             if bytes.is_empty() {
                 return all;

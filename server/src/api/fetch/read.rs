@@ -4,7 +4,7 @@ use std::rc::Rc;
 use std::sync::Arc;
 
 use kafka_protocol::ResponseError;
-use spool_engine::{Bounds, Offset, PartitionId, ReadError, ReadLimit, Records, Watcher};
+use spool_engine::{Bounds, Horizon, Offset, PartitionId, ReadError, ReadLimit, Records, Watcher};
 
 use crate::broker::{Piece, Shard, storage_error};
 
@@ -67,7 +67,11 @@ pub(super) async fn read_all(
             }
         };
         let (log, left) = (&partition.log, max_bytes.saturating_sub(total));
-        let limit = ReadLimit { max_bytes: left.min(cursor.max_bytes as usize), at_least_one: total == 0 };
+        let limit = ReadLimit {
+            max_bytes: left.min(cursor.max_bytes as usize),
+            at_least_one: total == 0,
+            horizon: Horizon::Committed,
+        };
         let read = match log.read_cached(cursor.offset, limit, &mut records).transpose() {
             Some(cached) => cached,
             // A nearly full response is not worth a trip to the disk for each remaining partition.
@@ -86,7 +90,7 @@ pub(super) async fn read_all(
                 total += bytes;
                 // Also when records were found: a fetch that wants more waits for the next change.
                 let watched = cursor.offset >= bounds.end;
-                log.watch(&watcher, token);
+                log.watch(&watcher, token, Horizon::Committed);
                 let batches = Batches { bytes, first: pieces.next(), rest: pieces.collect() };
                 Fetched { bounds: Ok(bounds), batches, watched }
             }
