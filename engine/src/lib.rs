@@ -17,7 +17,7 @@ mod signal;
 mod store;
 
 pub use config::{CompactionPolicy, LogPolicy, StoreConfig};
-pub use disk::{Disk, UringDisk};
+pub use disk::{Disk, DiskSpace, UringDisk};
 pub use error::{AppendError, ReadError, StorageError};
 pub use ids::{Offset, PartitionId};
 pub use log::{AbortedTransaction, Bounds, Horizon, Log, Piece, ProducerSummary, ReadLimit, Records, Watcher};

@@ -7,7 +7,7 @@ use std::process::ExitCode;
 use clap::{CommandFactory, Parser};
 
 use crate::settings::Sources;
-use crate::{commands, serve};
+use crate::{commands, doctor, serve};
 
 /// A Kafka-compatible broker that puts every acknowledged record on disk
 #[derive(Debug, Parser)]
@@ -19,6 +19,8 @@ enum Command {
   spool serve --listen 0.0.0.0:9092 --data-dir /var/lib/spool --cores 0-3
   spool serve server.properties --override num.partitions=8")]
     Serve(Sources),
+    /// Check this machine for a broker, and say how to fix what is amiss
+    Doctor(doctor::Arguments),
     #[command(flatten)]
     Client(commands::Command),
 }
@@ -27,6 +29,7 @@ enum Command {
 pub fn run(arguments: impl IntoIterator<Item = OsString>) -> ExitCode {
     let outcome = match Command::try_parse_from(arguments) {
         Ok(Command::Serve(sources)) => serve::run(&sources),
+        Ok(Command::Doctor(arguments)) => doctor::run(&arguments),
         Ok(Command::Client(command)) => command.run(Command::command),
         Err(usage) => {
             let _ = usage.print();

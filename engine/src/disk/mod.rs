@@ -7,7 +7,7 @@ use std::ops::Range;
 use std::path::{Path, PathBuf};
 use std::time::Duration;
 
-pub use uring::UringDisk;
+pub use uring::{DiskSpace, UringDisk};
 
 use crate::error::{IoContext, StorageError};
 

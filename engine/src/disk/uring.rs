@@ -28,6 +28,26 @@ const FULL_DISK_PAUSE: Duration = Duration::from_secs(1);
 #[derive(Clone, Copy, Debug, Default)]
 pub struct UringDisk;
 
+/// A file system's size, and how much of it a user without privileges can still fill.
+#[derive(Clone, Copy, Debug)]
+pub struct DiskSpace {
+    pub total_bytes: u64,
+    pub free_bytes: u64,
+}
+
+impl UringDisk {
+    /// Works on any thread.
+    pub fn space(path: &Path) -> io::Result<DiskSpace> {
+        let path = CString::new(path.as_os_str().as_bytes())?;
+        let mut about = MaybeUninit::<libc::statvfs>::uninit();
+        // SAFETY: the path ends in a NUL, and `about` has room for the answer.
+        check(unsafe { libc::statvfs(path.as_ptr(), about.as_mut_ptr()) } as isize)?;
+        // SAFETY: the call succeeded, so it filled `about`.
+        let about = unsafe { about.assume_init() };
+        Ok(DiskSpace { total_bytes: about.f_blocks * about.f_frsize, free_bytes: about.f_bavail * about.f_frsize })
+    }
+}
+
 impl Disk for UringDisk {
     type File = DmaFile;
     type Buffer = DmaBuffer;
@@ -143,13 +163,7 @@ impl Disk for UringDisk {
     }
 
     fn free_bytes(&self, path: &Path) -> io::Result<u64> {
-        let path = CString::new(path.as_os_str().as_bytes())?;
-        let mut about = MaybeUninit::<libc::statvfs>::uninit();
-        // SAFETY: the path ends in a NUL, and `about` has room for the answer.
-        check(unsafe { libc::statvfs(path.as_ptr(), about.as_mut_ptr()) } as isize)?;
-        // SAFETY: the call succeeded, so it filled `about`.
-        let about = unsafe { about.assume_init() };
-        Ok(about.f_bavail * about.f_frsize)
+        Ok(Self::space(path)?.free_bytes)
     }
 
     async fn share(&self, path: &Path) -> io::Result<Arc<File>> {

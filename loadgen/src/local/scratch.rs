@@ -115,7 +115,7 @@ impl ScratchBroker {
         let path = folder.temporary.path();
         let core_list: Vec<_> = cores.iter().map(usize::to_string).collect();
         let mut command = command(path);
-        command.args(["serve", "--listen", "127.0.0.1:0", "--cores", &core_list.join(",")]);
+        command.args(["serve", "--ignore-environment", "--listen", "127.0.0.1:0", "--cores", &core_list.join(",")]);
         command.arg("--data-dir").arg(path.join("data"));
         command.args(settings.iter().map(|(key, value)| format!("--override={key}={value}")));
         // In a process group of its own it does not get the terminal's Ctrl-C, and can answer what is in flight.

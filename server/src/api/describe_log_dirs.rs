@@ -1,11 +1,7 @@
 //! DescribeLogDirs: each data directory's space, and the size of each partition in it.
 
 use std::collections::{BTreeMap, HashSet};
-use std::ffi::CString;
-use std::mem::MaybeUninit;
 use std::ops::RangeInclusive;
-use std::os::unix::ffi::OsStrExt;
-use std::path::Path;
 use std::rc::Rc;
 
 use futures::future::join_all;
@@ -13,7 +9,7 @@ use kafka_protocol::messages::describe_log_dirs_response::{
     DescribeLogDirsPartition, DescribeLogDirsResult, DescribeLogDirsTopic,
 };
 use kafka_protocol::messages::{DescribeLogDirsRequest, DescribeLogDirsResponse};
-use spool_engine::PartitionId;
+use spool_engine::{PartitionId, UringDisk};
 use spool_wire::text;
 
 use super::Context;
@@ -35,7 +31,8 @@ pub(super) async fn handle(cx: &Context, request: DescribeLogDirsRequest) -> Des
                 topics.entry(&topic.name).or_default().insert(id.partition, bytes);
             }
         }
-        let (total, usable) = space(path).unwrap_or((-1, -1));
+        let (total, usable) =
+            UringDisk::space(path).map_or((-1, -1), |space| (space.total_bytes as i64, space.free_bytes as i64));
         DescribeLogDirsResult::default()
             .with_log_dir(text(&std::path::absolute(path).as_ref().unwrap_or(path).to_string_lossy()))
             .with_topics(topics.into_iter().map(describe_topic).collect())
@@ -55,12 +52,4 @@ fn describe_topic((name, partitions): (&str, BTreeMap<i32, u64>)) -> DescribeLog
         DescribeLogDirsPartition::default().with_partition_index(number).with_partition_size(bytes as i64)
     });
     DescribeLogDirsTopic::default().with_name(text(name)).with_partitions(partitions.collect())
-}
-
-/// The file system's total and usable bytes.
-fn space(path: &Path) -> Option<(i64, i64)> {
-    let (path, mut about) = (CString::new(path.as_os_str().as_bytes()).ok()?, MaybeUninit::<libc::statvfs>::uninit());
-    // SAFETY: the path ends in a NUL, and `about` is read only if the call has filled it.
-    let about = unsafe { (libc::statvfs(path.as_ptr(), about.as_mut_ptr()) == 0).then(|| about.assume_init()) }?;
-    Some(((about.f_blocks * about.f_frsize) as i64, (about.f_bavail * about.f_frsize) as i64))
 }

@@ -13,7 +13,7 @@ const MIN_BACKOFF: Duration = Duration::from_millis(10);
 
 pub(super) async fn run(shard: Rc<Shard>) {
     // The limit is for the whole broker. A shard has one pass under way at a time, however many disks it has.
-    let key_bytes = shard.settings.log_cleaner_dedupe_buffer_bytes / shard.ids().count();
+    let key_bytes = shard.settings.memory.key_map_bytes / shard.ids().count();
     let mut compactors: Vec<_> = shard.stores.iter().map(|_| Compactor::new(key_bytes, MAX_UNPACKED_BYTES)).collect();
     let mut unfinished = false;
     loop {

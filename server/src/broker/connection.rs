@@ -21,7 +21,6 @@ use crate::api::{self, Client, Reply};
 /// have one request, so that clients who never read their answers cannot starve the others.
 const CONNECTION_REQUESTS: usize = 1024;
 const CONNECTION_BYTES: usize = 8 << 20;
-const SHARD_BYTES: usize = 16 << 20;
 /// How long a stopping broker waits for its last answers to go out.
 const DRAIN_TIME: Duration = Duration::from_secs(2);
 
@@ -34,6 +33,10 @@ pub(super) struct Connections {
 }
 
 impl Connections {
+    pub fn count(&self) -> usize {
+        self.all.borrow().iter().filter(|connection| connection.strong_count() > 0).count()
+    }
+
     fn open(&self) -> Vec<Rc<Connection>> {
         let mut all = self.all.borrow_mut();
         all.retain(|connection| connection.strong_count() > 0);
@@ -121,6 +124,7 @@ impl Connection {
         while let Some(frame) = self.socket.read_frame(&mut inbox, shard.settings.socket_request_max_bytes).await? {
             let bytes = frame.len();
             let head = RequestHead::parse(frame)?;
+            let timer = shard.requests.begin(head.api_key, bytes);
             // Any other request must see the effects of those before it, as it does in Kafka.
             if !api::may_overlap(&head) {
                 self.answered.until(|| self.waiting_bytes.get() == 0).await;
@@ -131,7 +135,7 @@ impl Connection {
             self.handling.set(true);
             let reply = api::dispatch(shard, &mut client, head).await;
             self.handling.set(false);
-            self.replies.borrow_mut().push_back((reply?, bytes));
+            self.replies.borrow_mut().push_back((timer.until(reply?), bytes));
             self.waiting_bytes.update(|waiting| waiting + bytes);
             shard.connections.waiting_bytes.update(|waiting| waiting + bytes);
             self.queued.notify();
@@ -143,7 +147,7 @@ impl Connection {
     fn has_room(&self) -> bool {
         self.waiting_bytes.get() == 0
             || (self.waiting_bytes.get() < CONNECTION_BYTES
-                && self.shard.connections.waiting_bytes.get() < SHARD_BYTES
+                && self.shard.connections.waiting_bytes.get() < self.shard.settings.memory.request_bytes
                 && self.replies.borrow().len() < CONNECTION_REQUESTS)
     }
 

@@ -57,6 +57,10 @@ impl Broker {
         Ok(Self { publisher: Publisher { mailboxes } })
     }
 
+    pub fn mailboxes(&self) -> Vec<Mailbox> {
+        self.publisher.mailboxes.to_vec()
+    }
+
     pub fn publisher(&self) -> Publisher {
         self.publisher.clone()
     }

@@ -20,6 +20,7 @@ use crate::api::ApiState;
 use crate::control::Controller;
 use crate::groups::Groups;
 use crate::metadata::{Image, Topic};
+use crate::metrics::Requests;
 use crate::settings::Settings;
 
 const INTERNAL_READ: ReadLimit = ReadLimit { max_bytes: 1 << 20, at_least_one: true, horizon: Horizon::Committed };
@@ -32,6 +33,7 @@ pub struct Shard {
     pub stores: Vec<Rc<Store<UringDisk>>>,
     pub api: ApiState,
     pub groups: Groups,
+    pub requests: Requests,
     pub(super) mailboxes: Arc<[Mailbox]>,
     pub(super) connections: Connections,
     image: RefCell<Arc<Image>>,
@@ -53,6 +55,7 @@ impl Shard {
             mailboxes,
             api: ApiState::default(),
             groups: Groups::new(&settings),
+            requests: Requests::default(),
             connections: Connections::default(),
             image: RefCell::default(),
             hosted: RefCell::default(),
@@ -66,6 +69,10 @@ impl Shard {
 
     pub fn hosted(&self) -> Rc<Hosted> {
         self.hosted.borrow().clone()
+    }
+
+    pub fn connection_count(&self) -> usize {
+        self.connections.count()
     }
 
     pub fn ids(&self) -> impl Iterator<Item = ShardId> + use<> {

@@ -132,8 +132,11 @@ fn store_config(settings: &Settings) -> StoreConfig {
     unsafe { libc::getrlimit(libc::RLIMIT_NOFILE, &mut limit) };
     // Segments get a little over half of the descriptors, and connections the rest.
     let open_files = (limit.rlim_cur.min(1 << 20) as usize * 3 / 5) / (settings.cores.len() * settings.log_dirs.len());
+    let journal_bytes = settings.memory.journal_bytes as u64;
     StoreConfig {
-        tail_cache_bytes: (settings.tail_cache_bytes / settings.log_dirs.len()) as u64,
+        journal_bytes,
+        checkpoint_journal_bytes: journal_bytes / 3,
+        tail_cache_bytes: (settings.memory.tail_cache_bytes / settings.log_dirs.len()) as u64,
         open_files: open_files.clamp(4, 16_384),
         ..StoreConfig::default()
     }

@@ -5,9 +5,10 @@ mod cluster;
 mod consume;
 mod group;
 mod metadata;
-mod output;
+pub mod output;
 mod position;
 mod produce;
+mod top;
 mod topic;
 
 use std::io::{self, Write};
@@ -34,6 +35,8 @@ pub enum Command {
     Cluster(cluster::Arguments),
     /// Browse the cluster's brokers, topics, controller and consumers as a tree of paths
     Metadata(metadata::Arguments),
+    /// Show a broker's load live, from its --http address
+    Top(top::Arguments),
     /// Print a completion script for a shell
     #[command(after_help = "Examples:
   source <(spool completions bash)
@@ -51,6 +54,7 @@ impl Command {
             Self::Group(arguments) => group::run(arguments),
             Self::Cluster(arguments) => cluster::run(arguments),
             Self::Metadata(arguments) => metadata::run(arguments),
+            Self::Top(arguments) => top::run(arguments),
             Self::Completions { shell } => {
                 // The generator panics if its writer fails.
                 let mut script = Vec::new();

@@ -20,8 +20,6 @@ use crate::broker::{Shard, sleep_or, unix_ms};
 use crate::metadata::Image;
 use crate::settings::Settings;
 
-/// For all the groups of one shard.
-const MEMORY_BUDGET_BYTES: usize = 256 << 20;
 /// Loading reads the whole partition, so a full disk must not cause it for every request.
 const RELOAD_PAUSE: Duration = Duration::from_secs(2);
 /// A partition that cannot be read will hardly mend itself.
@@ -141,6 +139,11 @@ impl Groups {
         }
     }
 
+    /// Looks at a coordinator if it is loaded. What it shows may not be durable yet.
+    pub(super) fn peek<R>(&self, lease: Lease, look: impl FnOnce(&Coordinator) -> Option<R>) -> Option<R> {
+        look(&self.hosted.borrow().get(&lease)?.coordinator)
+    }
+
     fn wake_by(&self, deadline: Instant) {
         if deadline < self.timer_due.get() {
             self.timer_due.set(deadline);
@@ -186,7 +189,7 @@ impl Groups {
             unix_ms: unix_ms(),
             config: &self.config,
             catalog: &catalog,
-            room_bytes: MEMORY_BUDGET_BYTES.saturating_sub(used_bytes),
+            room_bytes: shard.settings.memory.group_bytes.saturating_sub(used_bytes),
             rng: self.rng.borrow_mut().fork(),
             records: Vec::new(),
             replies: Vec::new(),

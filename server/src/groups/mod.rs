@@ -11,6 +11,7 @@ mod driver;
 mod group;
 mod log;
 mod offsets;
+mod progress;
 mod record;
 #[cfg(test)]
 mod tests;
@@ -27,6 +28,7 @@ use self::coordinator::Coordinator;
 pub(crate) use self::coordinator::{Fetched, Wanted};
 pub(crate) use self::driver::Groups;
 use self::driver::Lease;
+pub(crate) use self::progress::{GroupProgress, progress};
 pub(crate) use self::turn::{Client, Refusal, Reply};
 use self::turn::{Ticket, Turn};
 use crate::api::Context;

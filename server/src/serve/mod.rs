@@ -1,7 +1,8 @@
 //! `spool serve`: starts the broker, and is its control thread until a signal stops it.
 
 mod directories;
-mod preflight;
+mod logging;
+pub mod preflight;
 mod sockets;
 
 use std::io::{self, Write};
@@ -9,18 +10,18 @@ use std::sync::Arc;
 
 use anyhow::{Context, Result};
 use tokio::signal::unix::{SignalKind, signal};
-use tracing::Level;
-use tracing_subscriber::filter::Targets;
-use tracing_subscriber::prelude::*;
 
 use self::directories::Directories;
+pub use self::sockets::bind_address;
 use crate::broker::Broker;
 use crate::control::{Controller, Quorum};
+use crate::http::Monitor;
 use crate::metadata::{Draft, Registration};
+use crate::metrics::Node;
 use crate::settings::{Settings, Sources};
 
 pub fn run(sources: &Sources) -> Result<()> {
-    start_logging()?;
+    logging::start()?;
     let (settings, warnings) = Settings::load(sources)?;
     warnings.iter().for_each(|warning| tracing::warn!("{warning}"));
     preflight::prepare(&settings.cores)?;
@@ -30,12 +31,14 @@ pub fn run(sources: &Sources) -> Result<()> {
 async fn serve(mut settings: Settings) -> Result<()> {
     let stop_signal = stop_signal().context("cannot watch for signals")?;
     let sockets = sockets::bind_all(&mut settings)?;
+    let monitor = Monitor::start(&settings)?;
     let mut directories = Directories::claim(&settings)?;
     let quorum = open_metadata(&mut directories, &mut settings).await?;
 
     let settings = Arc::new(settings);
     let (controller, inbox) = Controller::new();
     let broker = Broker::start(settings.clone(), quorum.image(), controller.clone(), sockets)?;
+    monitor.serving(Node { settings: settings.clone(), controller: controller.clone(), shards: broker.mailboxes() });
     announce(&settings);
 
     let publisher = broker.publisher();
@@ -45,6 +48,7 @@ async fn serve(mut settings: Settings) -> Result<()> {
         () = stop_signal => Ok(()),
     };
     tracing::info!("stopping");
+    monitor.stopping();
     let stopped = broker.stop();
     served.and(stopped).and(quorum.close().await)
 }
@@ -80,19 +84,6 @@ fn stop_signal() -> io::Result<impl Future<Output = ()>> {
             unsafe { libc::signal(number, libc::SIG_DFL) };
         }
     })
-}
-
-fn start_logging() -> Result<()> {
-    let level = std::env::var("SPOOL_LOG").ok().filter(|level| !level.is_empty());
-    let level = level.map_or(Ok(Level::INFO), |level| level.parse());
-    let level = level.ok().context("SPOOL_LOG must be error, warn, info or debug")?;
-    // Libraries narrate their routine work as `info`.
-    let library_level = if level > Level::INFO { Level::INFO } else { Level::ERROR };
-    let filter = Targets::new().with_target("spool", level).with_default(library_level);
-    let lines = tracing_subscriber::fmt::layer().with_writer(io::stderr).with_target(false).log_internal_errors(false);
-    // A program that embeds the broker may have set up its own logging.
-    let _ = tracing::subscriber::set_global_default(tracing_subscriber::registry().with(filter).with(lines));
-    Ok(())
 }
 
 fn announce(settings: &Settings) {

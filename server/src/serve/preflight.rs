@@ -7,7 +7,7 @@ use anyhow::{Context, Result, bail, ensure};
 use crate::settings::allowed_cores;
 
 /// glommio does not start with less.
-const MIN_LOCKED_BYTES: u64 = 512 * 1024;
+pub const MIN_LOCKED_BYTES: u64 = 512 * 1024;
 
 pub(super) fn prepare(cores: &[usize]) -> Result<()> {
     raise_to_hard_limit(libc::RLIMIT_NOFILE as _).context("cannot raise the limit on open files")?;
@@ -35,7 +35,7 @@ fn raise_to_hard_limit(resource: u32) -> io::Result<u64> {
     if failed { Err(io::Error::last_os_error()) } else { Ok(limit.rlim_max) }
 }
 
-fn probe_io_uring() -> io::Result<()> {
+pub fn probe_io_uring() -> io::Result<()> {
     let mut parameters = [0_u64; 15];
     // SAFETY: `parameters` has the size and alignment of `struct io_uring_params`, and all zeros is a valid one.
     let ring = unsafe { libc::syscall(libc::SYS_io_uring_setup, 2, parameters.as_mut_ptr()) };
@@ -47,7 +47,7 @@ fn probe_io_uring() -> io::Result<()> {
     Ok(())
 }
 
-fn why_no_io_uring(error: &io::Error) -> &'static str {
+pub fn why_no_io_uring(error: &io::Error) -> &'static str {
     let read = |path| fs::read_to_string(path).unwrap_or_default();
     let switched_off = matches!(read("/proc/sys/kernel/io_uring_disabled").trim(), "1" | "2");
     let filtered = read("/proc/self/status").lines().any(|line| line.split_whitespace().eq(["Seccomp:", "2"]));
@@ -57,7 +57,7 @@ fn why_no_io_uring(error: &io::Error) -> &'static str {
         Some(libc::EPERM) if switched_off => "it is switched off. Run `sysctl kernel.io_uring_disabled=0` as root",
         _ if filtered => {
             "a seccomp filter blocks it, as Docker's default profile does. Allow io_uring_setup, io_uring_enter and \
-             io_uring_register in the profile, or run the container with `--security-opt seccomp=unconfined`"
+             io_uring_register in the profile, as `--security-opt seccomp=deploy/seccomp.json` does"
         }
         Some(libc::ENOSYS) => "this kernel was built without it. Use Linux 5.8 or later with CONFIG_IO_URING",
         _ => "a security policy such as SELinux or AppArmor may forbid it. Allow io_uring for this program",

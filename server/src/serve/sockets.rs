@@ -34,16 +34,17 @@ pub(super) fn address(host: &str, port: u16) -> String {
 }
 
 fn bind(listener: &Listener, backlog: i32) -> io::Result<TcpListener> {
-    let socket = if listener.host.is_empty() {
-        bind_every_interface(listener.port)?
-    } else {
-        bind_host(&listener.host, listener.port)?
-    };
+    let socket = bind_address(&listener.host, listener.port)?;
     // SAFETY: the descriptor is open. Listening again only changes the backlog.
     if unsafe { libc::listen(socket.as_raw_fd(), backlog) } != 0 {
         return Err(io::Error::last_os_error());
     }
     Ok(socket)
+}
+
+/// An empty host means every interface.
+pub fn bind_address(host: &str, port: u16) -> io::Result<TcpListener> {
+    if host.is_empty() { bind_every_interface(port) } else { bind_host(host, port) }
 }
 
 /// Takes one address only, and IPv4 first as Java does. Trying the next when it is busy would hide a second broker.

@@ -74,9 +74,11 @@ const KEYS: &[BrokerKey] = &[
     key("socket.request.max.bytes", POSITIVE, "104857600"),
     key("socket.send.buffer.bytes", Kind::int_from(-1), "-1"),
     optional("spool.cores", List),
+    optional("spool.http", Text),
     optional("spool.lost.log.dirs", List),
     key("spool.max.partitions", POSITIVE, "100000"),
-    key("spool.tail.cache.bytes", Long(1 << 20), "134217728"),
+    optional("spool.memory.bytes", Text),
+    optional("spool.tail.cache.bytes", Long(1 << 20)),
 ];
 
 impl BrokerKey {

@@ -3,10 +3,12 @@
 mod broker_keys;
 mod cluster;
 mod cores;
+mod environment;
 mod foreign;
 mod given;
 mod kind;
 mod listeners;
+mod memory;
 mod sources;
 #[cfg(test)]
 mod tests;
@@ -24,6 +26,7 @@ pub use self::foreign::nearest;
 use self::given::{CENTURY, Given};
 pub use self::kind::{Kind, list_items};
 pub use self::listeners::Listener;
+pub use self::memory::Memory;
 pub use self::sources::Sources;
 pub use self::topic_keys::{TOPIC_KEYS, TopicKey};
 
@@ -41,8 +44,9 @@ pub struct Settings {
     pub lost_log_dirs: Vec<PathBuf>,
     /// One shard runs on each. A core may appear twice.
     pub cores: Vec<usize>,
-    /// Per shard.
-    pub tail_cache_bytes: usize,
+    pub memory: Memory,
+    /// Where to serve metrics and health checks.
+    pub http: Option<String>,
 
     /// For clients and other brokers. Empty on a node that is only a controller.
     pub listeners: Vec<Listener>,
@@ -69,7 +73,6 @@ pub struct Settings {
     pub producer_id_expiration: Duration,
     pub log_retention_check_interval: Duration,
     pub log_cleaner_backoff: Duration,
-    pub log_cleaner_dedupe_buffer_bytes: usize,
 
     pub group_min_session_timeout: Duration,
     pub group_max_session_timeout: Duration,
@@ -94,16 +97,19 @@ impl Settings {
         let node_id = node_id(&given)?;
         let cluster = ClusterSettings::resolve(&given, node_id)?;
         let paths = |name| given.list(name).into_iter().map(PathBuf::from).collect();
+        let log_dirs: Vec<_> = paths(if given.get("log.dirs").is_some() { "log.dirs" } else { "log.dir" });
+        let cores = cores::resolve(&given.list("spool.cores"))?;
         let idle_ms = given.if_positive("connections.max.idle.ms");
         let listeners = listeners::resolve(&given)?;
         let settings = Self {
             node_id,
             cluster,
             rack: given.get("broker.rack").filter(|rack| !rack.is_empty()).map(str::to_owned),
-            log_dirs: paths(if given.get("log.dirs").is_some() { "log.dirs" } else { "log.dir" }),
+            memory: Memory::resolve(&given, cores.len(), log_dirs.len())?,
+            log_dirs,
             lost_log_dirs: paths("spool.lost.log.dirs"),
-            cores: cores::resolve(&given.list("spool.cores"))?,
-            tail_cache_bytes: given.parsed("spool.tail.cache.bytes"),
+            cores,
+            http: given.get("spool.http").filter(|address| !address.is_empty()).map(str::to_owned),
             listeners: listeners.for_clients,
             inter_broker_listener: listeners.inter_broker,
             controller_listener: listeners.controller,
@@ -123,7 +129,6 @@ impl Settings {
             producer_id_expiration: given.millis("producer.id.expiration.ms"),
             log_retention_check_interval: given.millis("log.retention.check.interval.ms"),
             log_cleaner_backoff: given.millis("log.cleaner.backoff.ms"),
-            log_cleaner_dedupe_buffer_bytes: given.parsed("log.cleaner.dedupe.buffer.size"),
             group_min_session_timeout: given.millis("group.min.session.timeout.ms"),
             group_max_session_timeout: given.millis("group.max.session.timeout.ms"),
             group_initial_rebalance_delay: given.millis("group.initial.rebalance.delay.ms"),

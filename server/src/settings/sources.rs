@@ -1,6 +1,7 @@
-//! Gathers settings as text from the properties file and the command line.
+//! Gathers settings as text from the properties file, the environment and the command line.
 
 use std::collections::BTreeMap;
+use std::ffi::OsString;
 use std::fs::File;
 use std::io::Read;
 use std::path::{Path, PathBuf};
@@ -8,9 +9,11 @@ use std::path::{Path, PathBuf};
 use anyhow::{Context, Result, anyhow, ensure};
 use java_properties::{LineContent, PropertiesIter};
 
+use super::environment::{self, Variable};
+
 const MAX_FILE_BYTES: u64 = 1 << 20;
 
-/// Where a broker's settings come from. Flags win over `--override`, which wins over the file.
+/// Where a broker's settings come from. Flags win over `--override`, then come `SPOOL_*` variables, then the file.
 #[derive(Debug, Default, clap::Args)]
 pub struct Sources {
     /// A Kafka server.properties file
@@ -27,13 +30,21 @@ pub struct Sources {
     /// The cores to run on, one shard each, such as 0,2-5 [default: all that the process may use]
     #[arg(long, value_name = "LIST")]
     pub cores: Option<String>,
+    /// Serve /metrics, /healthz and /readyz here, to anyone who can connect [default: off]
+    #[arg(long, value_name = "HOST:PORT")]
+    pub http: Option<String>,
+    /// Take no settings from variables such as SPOOL_LOG_DIRS
+    #[arg(long)]
+    pub ignore_environment: bool,
+    #[arg(skip = std::env::vars_os().collect::<Vec<_>>())]
+    pub environment: Vec<(OsString, OsString)>,
 }
 
 /// A setting as the user wrote it.
 #[derive(Debug)]
 pub(super) struct Written {
     pub value: String,
-    /// A file and line, or a flag.
+    /// A file and line, a variable or a flag.
     pub place: String,
 }
 
@@ -43,6 +54,10 @@ impl Sources {
             Some(path) => read(path).with_context(|| format!("cannot read the settings file {}", path.display()))?,
             None => BTreeMap::new(),
         };
+        let variables = if self.ignore_environment { Vec::new() } else { environment::settings(&self.environment)? };
+        for Variable { name, key, value } in variables {
+            all.insert(key, Written { value: value.trim().to_owned(), place: name.to_owned() });
+        }
         if self.listen.is_some() {
             // They describe the listeners that the flag replaces, and would send clients to the wrong place.
             all.retain(|name, _| !name.starts_with("advertised.") && name != "inter.broker.listener.name");
@@ -65,6 +80,9 @@ impl Sources {
         }
         if let Some(cores) = &self.cores {
             set("spool.cores", cores, "--cores");
+        }
+        if let Some(address) = &self.http {
+            set("spool.http", address, "--http");
         }
         Ok(all)
     }

@@ -69,7 +69,7 @@ fn flags_win_over_overrides_which_win_over_the_file() {
         data_dir: Some("/flag".into()),
         listen: Some("[::1]:7".into()),
         cores: Some("0, 0,2-4".into()),
-        file: None,
+        ..Sources::default()
     };
     let file = "num.partitions=2\nlog.dirs=/file\nlisteners=PLAINTEXT://:1\nadvertised.listeners=PLAINTEXT://old:1";
     let (settings, _) = load_with(file, flags).unwrap();

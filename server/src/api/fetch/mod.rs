@@ -19,8 +19,6 @@ use crate::broker::{Piece, sleep_or};
 pub(super) const VERSIONS: RangeInclusive<i16> = 4..=18;
 
 const FIRST_WITH_TOPIC_IDS: i16 = 13;
-/// A response keeps its records in memory until they are sent. Past this size a larger one is no faster.
-const MAX_RESPONSE_BYTES: usize = 8 << 20;
 
 /// The two session epochs that ask for a full fetch (KIP-227).
 const START_SESSION: i32 = 0;
@@ -50,7 +48,8 @@ pub(super) async fn handle(cx: &Context, kept: &mut Option<Session>, request: Fe
         };
     }
 
-    let max_bytes = (request.max_bytes.max(0) as usize).min(cx.settings().fetch_max_bytes).min(MAX_RESPONSE_BYTES);
+    let max_bytes =
+        (request.max_bytes.max(0) as usize).min(cx.settings().fetch_max_bytes).min(cx.settings().memory.response_bytes);
     // Whole batches seldom fill a response to the brim, so a minimum near its size could never be met.
     let min_bytes = (request.min_bytes.max(0) as usize).min((max_bytes / 2).max(1));
     let max_wait = Duration::from_millis(request.max_wait_ms.max(0) as u64).min(cx.settings().connections_max_idle);

@@ -184,7 +184,7 @@ impl Node {
         let output = File::create(&log)?;
         let mut command = Command::new(std::env::current_exe()?);
         // In a process group of its own it gets no signal from the terminal, only ours.
-        command.arg("serve").arg(&settings).process_group(0);
+        command.args(["serve", "--ignore-environment"]).arg(&settings).process_group(0);
         command.stdin(Stdio::null()).stdout(output.try_clone()?).stderr(output);
         let parent = std::process::id() as libc::pid_t;
         // SAFETY: between fork and exec the closure only makes system calls, and allocates nothing.

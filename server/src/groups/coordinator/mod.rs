@@ -3,6 +3,7 @@
 mod admin;
 mod commits;
 mod members;
+mod progress;
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::time::Instant;

@@ -1,0 +1,29 @@
+//! How far each group has read, for the metrics.
+
+use super::driver::Lease;
+use crate::broker::{Shard, yield_if_busy};
+
+pub(crate) struct GroupProgress {
+    pub id: String,
+    pub state: &'static str,
+    /// By topic, each partition with its committed offset.
+    pub offsets: Vec<(String, Vec<(i32, i64)>)>,
+}
+
+/// The shard's groups, copied one at a time. It waits for no disk, so groups that are still loading are left out.
+pub(crate) async fn progress(shard: &Shard) -> Vec<GroupProgress> {
+    let mut all = Vec::<GroupProgress>::new();
+    for lease in Lease::all(shard) {
+        let first = all.len();
+        loop {
+            let last = all[first..].last().map(|group| group.id.as_str());
+            let Some(group) = shard.groups.peek(lease, |coordinator| coordinator.progress_after(last)) else { break };
+            let is_large = group.offsets.len() > 16 || group.offsets.iter().any(|(_, offsets)| offsets.len() > 256);
+            all.push(group);
+            if is_large || all.len().is_multiple_of(32) {
+                yield_if_busy().await;
+            }
+        }
+    }
+    all
+}

@@ -1,0 +1,39 @@
+//! Decides whether a node that has started is alive, and whether it is ready.
+
+use std::sync::atomic::{AtomicBool, Ordering};
+
+use anyhow::{Result, ensure};
+use futures::future::{ready, try_join_all};
+
+use super::{Node, on_shard};
+use crate::metadata::Image;
+
+#[derive(Default)]
+pub struct Health {
+    /// It stays set: a broker that falls behind on a partition later still serves all the others.
+    has_caught_up: AtomicBool,
+}
+
+impl Health {
+    pub async fn check_alive(node: &Node) -> Result<()> {
+        try_join_all(node.shards.iter().map(|shard| on_shard(shard, |_| ready(())))).await.map(drop)
+    }
+
+    /// A rolling restart that waits for this never has two replicas of a partition out of sync at once.
+    pub async fn check_ready(&self, node: &Node) -> Result<()> {
+        let Some(shard) = node.shards.first() else { return Ok(()) };
+        let (image, id) = (on_shard(shard, |shard| ready(shard.image())).await?, node.settings.node_id);
+        if !self.has_caught_up.load(Ordering::Relaxed) {
+            let behind = replicas_behind(&image, id);
+            ensure!(behind == 0, "catching up with the leaders of {behind} partitions");
+            self.has_caught_up.store(true, Ordering::Relaxed);
+        }
+        Ok(())
+    }
+}
+
+/// A partition without a leader does not count, since it may be waiting for the next broker to start.
+fn replicas_behind(image: &Image, node_id: i32) -> usize {
+    let partitions = image.topics().flat_map(|topic| &topic.partitions);
+    partitions.filter(|p| p.leader >= 0 && p.replicas.contains(&node_id) && !p.isr.contains(&node_id)).count()
+}

@@ -1,0 +1,65 @@
+//! What a broker tells of itself. `docs/monitoring.md` lists the metrics.
+//!
+//! Shards count in plain memory of their own. For a scrape each copies its numbers into a [`Sample`], a little at a
+//! time, and all the text is made elsewhere.
+
+mod health;
+mod lag;
+mod page;
+mod process;
+mod requests;
+mod sample;
+pub mod text;
+
+use std::rc::Rc;
+use std::sync::Arc;
+use std::time::Duration;
+
+use anyhow::{Context, Result};
+use futures::future::try_join_all;
+use tokio::sync::oneshot;
+
+pub use self::health::Health;
+pub use self::requests::Requests;
+use self::sample::Sample;
+use crate::broker::{Mailbox, Shard};
+use crate::control::Controller;
+use crate::settings::Settings;
+
+/// A shard that takes longer to answer is stuck.
+const PATIENCE: Duration = Duration::from_secs(5);
+
+/// A node that has started.
+pub struct Node {
+    pub settings: Arc<Settings>,
+    pub controller: Controller,
+    /// None on a node that is only a controller.
+    pub shards: Vec<Mailbox>,
+}
+
+/// The answer to `/metrics`. There is no node yet while it waits for its quorum or recovers.
+pub async fn scrape(node: Option<Arc<Node>>, is_ready: bool) -> Result<String> {
+    let (mut samples, mut ends) = (Vec::new(), lag::Ends::default());
+    if let Some(node) = &node {
+        samples = try_join_all(node.shards.iter().map(|shard| on_shard(shard, Sample::take))).await?;
+        ends = lag::ends(node, &samples).await;
+    }
+    // A page of many partitions would hold up the control thread's heartbeats.
+    let write = move || page::write(node.as_deref(), is_ready, &samples, &ends);
+    Ok(tokio::task::spawn_blocking(write).await?)
+}
+
+/// Runs `work` in a task of its own on the shard.
+async fn on_shard<R, F>(shard: &Mailbox, work: impl FnOnce(Rc<Shard>) -> F + Send + 'static) -> Result<R>
+where
+    R: Send + 'static,
+    F: Future<Output = R> + 'static,
+{
+    let (answer, answered) = oneshot::channel();
+    shard.post(move |shard| {
+        let result = work(shard.clone());
+        glommio::spawn_local(async move { answer.send(result.await).is_ok() }).detach();
+    });
+    let answer = tokio::time::timeout(PATIENCE, answered).await.ok().and_then(Result::ok);
+    answer.with_context(|| format!("a shard has not answered for {PATIENCE:?}"))
+}

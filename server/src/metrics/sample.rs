@@ -1,0 +1,67 @@
+//! A copy of one shard's numbers.
+
+use std::rc::Rc;
+use std::sync::Arc;
+use std::time::Duration;
+
+use spool_engine::PartitionId;
+
+use super::process::cpu_time;
+use super::requests::Api;
+use crate::broker::{Shard, yield_if_busy};
+use crate::groups::{self, GroupProgress};
+use crate::metadata::{Image, Partition, Topic};
+
+/// Some tens of microseconds of work.
+const REPLICAS_IN_A_STEP: usize = 256;
+
+pub(super) struct Sample {
+    pub image: Arc<Image>,
+    pub cpu: Duration,
+    pub connections: usize,
+    /// By API key.
+    pub apis: Vec<Api>,
+    pub replicas: Vec<Replica>,
+    pub groups: Vec<GroupProgress>,
+}
+
+pub(super) struct Replica {
+    pub id: PartitionId,
+    /// Its place in `log.dirs`.
+    pub directory: usize,
+    pub size_bytes: u64,
+    /// `None` if the log is offline.
+    pub high_watermark: Option<i64>,
+}
+
+impl Sample {
+    pub async fn take(shard: Rc<Shard>) -> Self {
+        // Groups come first, so that no offset is newer than the watermark that it is compared with.
+        let groups = groups::progress(&shard).await;
+        let (image, hosted, mut replicas) = (shard.image(), shard.hosted(), Vec::new());
+        for partition in hosted.topics().flat_map(|topic| topic.partitions()) {
+            replicas.push(Replica {
+                id: partition.log.id(),
+                directory: shard.stores.iter().position(|store| Rc::ptr_eq(store, &partition.store)).unwrap_or(0),
+                size_bytes: partition.log.size_bytes(),
+                high_watermark: partition.log.bounds().ok().map(|bounds| bounds.end.0),
+            });
+            if replicas.len() % REPLICAS_IN_A_STEP == 0 {
+                yield_if_busy().await;
+            }
+        }
+        Self {
+            image,
+            cpu: cpu_time(libc::CLOCK_THREAD_CPUTIME_ID),
+            connections: shard.connection_count(),
+            apis: shard.requests.copy(),
+            replicas,
+            groups,
+        }
+    }
+
+    pub fn state(&self, id: PartitionId) -> Option<(&Topic, &Partition)> {
+        let topic = self.image.topic_by_id(id.topic)?;
+        Some((topic, topic.partitions.get(id.partition as usize)?))
+    }
+}

@@ -1,0 +1,179 @@
+//! Divides `spool.memory.bytes` among the parts of the broker that keep things in memory.
+
+use std::path::Path;
+
+use anyhow::{Context, Result, bail};
+
+use super::given::Given;
+use crate::machine::memory_limit;
+
+const MIB: usize = 1 << 20;
+const SETTING: &str = "spool.memory.bytes";
+const TAIL_CACHE: &str = "spool.tail.cache.bytes";
+const KEY_MAP: &str = "log.cleaner.dedupe.buffer.size";
+
+/// Code, stacks, rings and metadata, which no budget counts.
+const PROCESS_BYTES: usize = 24 * MIB;
+const SHARD_BYTES: usize = 8 * MIB;
+/// Fetch responses have a limit each and none together, so room is kept for this many on each shard.
+const RESPONSES: usize = 4;
+
+/// The budgets. Each is for one shard, unless it says otherwise.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Memory {
+    /// For the whole broker.
+    pub limit_bytes: usize,
+    /// For each data directory of a shard. What is in a journal and not yet in a segment is in memory too.
+    pub journal_bytes: usize,
+    pub tail_cache_bytes: usize,
+    /// Requests that wait for their answers.
+    pub request_bytes: usize,
+    /// For each fetch response, which keeps its records in memory until they are sent.
+    pub response_bytes: usize,
+    pub group_bytes: usize,
+    pub transaction_bytes: usize,
+    /// Compaction's keys, for the whole broker.
+    pub key_map_bytes: usize,
+}
+
+/// What the budgets are divided over, and those that the operator has fixed.
+#[derive(Clone, Copy)]
+struct Shape {
+    shards: usize,
+    directories: usize,
+    tail_cache_bytes: Option<usize>,
+    key_map_bytes: Option<usize>,
+}
+
+impl Memory {
+    pub(super) fn resolve(given: &Given, shards: usize, directories: usize) -> Result<Self> {
+        let fixed = |name| given.get(name).map(|_| given.parsed(name));
+        let shape = Shape { shards, directories, tail_cache_bytes: fixed(TAIL_CACHE), key_map_bytes: fixed(KEY_MAP) };
+        let asked = given.get(SETTING).filter(|text| !text.is_empty()).map(|text| {
+            parse_size(text).with_context(|| format!("{SETTING}: cannot read {text:.40}; expected a size such as 2GiB"))
+        });
+        let asked = asked.transpose()?;
+        // The other quarter is for the kernel: socket buffers, and the pages that catch-up readers are sent from.
+        let default = || memory_limit(Path::new("/")).map_or(usize::MAX, |bytes| bytes as usize / 4 * 3);
+        let memory = Self::divide(asked.unwrap_or_else(default), shape);
+        if !memory.fits(shape) {
+            let source = if asked.is_some() { "" } else { " (by default, 3/4 of what this process may use)" };
+            bail!(
+                "{SETTING} is {} MiB{source}, and this broker needs at least {} MiB. Give it more, use fewer than \
+                 {shards} cores with --cores, or remove {TAIL_CACHE} and {KEY_MAP} if they are set",
+                memory.limit_bytes / MIB,
+                memory.needed_bytes(shape).div_ceil(MIB),
+            );
+        }
+        Ok(memory)
+    }
+
+    /// The largest budgets that fit, or else the smallest that work.
+    fn divide(limit_bytes: usize, shape: Shape) -> Self {
+        let at = |percent| Self::at(percent, limit_bytes, shape);
+        (1..=100).rev().map(at).find(|memory| memory.fits(shape)).unwrap_or_else(|| at(0))
+    }
+
+    /// The budgets at a share of their full sizes, beyond which more memory gains nothing.
+    fn at(percent: usize, limit_bytes: usize, shape: Shape) -> Self {
+        let mib = |least: usize, full: usize| (full * percent / 100).max(least) * MIB;
+        Self {
+            limit_bytes,
+            journal_bytes: mib(12, 192),
+            tail_cache_bytes: shape.tail_cache_bytes.unwrap_or(mib(4, 128)),
+            request_bytes: mib(2, 16),
+            response_bytes: mib(1, 8),
+            group_bytes: mib(4, 256),
+            transaction_bytes: mib(1, 64),
+            key_map_bytes: shape.key_map_bytes.unwrap_or(mib(2, 128)),
+        }
+    }
+
+    fn fits(&self, shape: Shape) -> bool {
+        self.needed_bytes(shape) <= self.limit_bytes
+    }
+
+    /// With every budget spent at once, and a quarter more for the allocator's waste.
+    fn needed_bytes(&self, shape: Shape) -> usize {
+        let shard = (self.journal_bytes * shape.directories + self.request_bytes + self.response_bytes * RESPONSES)
+            .saturating_add(self.tail_cache_bytes)
+            .saturating_add(self.group_bytes + self.transaction_bytes);
+        let budgets = shard.saturating_mul(shape.shards).saturating_add(self.key_map_bytes);
+        budgets.saturating_add(budgets / 4).saturating_add(PROCESS_BYTES + SHARD_BYTES * shape.shards)
+    }
+}
+
+/// Reads `1073741824`, `512MiB`, `1.5 GB`, Kubernetes' `2Gi` or the JVM's `2g`.
+fn parse_size(text: &str) -> Option<usize> {
+    let (number, unit) = text.split_at(text.find(char::is_alphabetic).unwrap_or(text.len()));
+    let number = number.trim().parse().ok().filter(|number: &f64| *number >= 0.0)?;
+    let unit = unit.to_ascii_lowercase();
+    let scale = match unit.as_bytes() {
+        [] | [b'b'] => 1.0,
+        [prefix, rest @ ..] => {
+            let power = b"kmgt".iter().position(|known| known == prefix)? as i32 + 1;
+            match rest {
+                [] | [b'i'] | [b'i', b'b'] => 1024_f64.powi(power),
+                [b'b'] => 1000_f64.powi(power),
+                _ => return None,
+            }
+        }
+    };
+    Some((number * scale) as usize)
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::settings::{Settings, Sources};
+
+    const SHAPE: Shape = Shape { shards: 4, directories: 2, tail_cache_bytes: None, key_map_bytes: None };
+
+    #[test]
+    fn a_large_machine_gets_the_sizes_that_the_engine_was_tuned_with() {
+        let (memory, store) = (Memory::divide(8 << 30, SHAPE), spool_engine::StoreConfig::default());
+        assert_eq!(memory.journal_bytes as u64, store.journal_bytes);
+        assert_eq!(memory.tail_cache_bytes as u64, store.tail_cache_bytes);
+        assert_eq!((memory.request_bytes, memory.response_bytes), (16 * MIB, 8 * MIB));
+    }
+
+    #[test]
+    fn budgets_fit_any_limit_and_grow_with_it() {
+        let mut before = Memory::at(0, 0, SHAPE);
+        for limit in (260..6000).step_by(37).map(|mib| mib * MIB) {
+            let memory = Memory::divide(limit, SHAPE);
+            assert!(memory.fits(SHAPE), "{memory:?}");
+            assert!(memory.journal_bytes >= before.journal_bytes && memory.group_bytes >= before.group_bytes);
+            before = memory;
+        }
+    }
+
+    #[test]
+    fn a_budget_that_the_operator_fixed_is_kept_at_the_cost_of_the_others() {
+        let fixed = Memory::divide(2 << 30, Shape { tail_cache_bytes: Some(256 * MIB), ..SHAPE });
+        assert_eq!(fixed.tail_cache_bytes, 256 * MIB);
+        assert!(fixed.journal_bytes < Memory::divide(2 << 30, SHAPE).journal_bytes);
+    }
+
+    #[test]
+    fn a_limit_that_is_too_small_or_no_size_stops_the_start() {
+        for (pair, expected) in [
+            ("spool.memory.bytes=32MiB", "is 32 MiB, and this broker needs at least 69 MiB"),
+            ("spool.memory.bytes=lots", "cannot read lots"),
+            ("spool.tail.cache.bytes=9223372036854775807", "by default, 3/4 of"),
+        ] {
+            let sources = Sources { overrides: vec![pair.into()], cores: Some("0".into()), ..Sources::default() };
+            let error = Settings::load(&sources).unwrap_err().to_string();
+            assert!(error.contains(expected), "{error}");
+        }
+    }
+
+    #[test]
+    fn sizes_are_read_as_people_and_their_tools_write_them() {
+        for text in ["2147483648", "2GiB", "2 gib", "2Gi", "2g", "2048M"] {
+            assert_eq!(parse_size(text), Some(2 << 30), "{text}");
+        }
+        assert_eq!(parse_size("1.5GB"), Some(1_500_000_000));
+        assert_eq!(["-1", "GiB", "2 GiBs", "1,5G", "inf", "2é"].map(parse_size), [None; 6]);
+    }
+}
