@@ -7,9 +7,10 @@ use std::hash::Hash;
 use kafka_protocol::ResponseError;
 use kafka_protocol::messages::BrokerId;
 use kafka_protocol::protocol::StrBytes;
+use spool_engine::PartitionId;
 use spool_wire::text;
 
-use crate::metadata::{Refusal, check_topic_name, is_internal_topic};
+use crate::metadata::{Image, Refusal, check_topic_name, is_internal_topic};
 
 /// Every operation that applies to a topic, as bits numbered by Kafka's ACL operations. No client is denied any.
 pub(super) const TOPIC_OPERATIONS: i32 = 0b1101_1111_1000;
@@ -40,6 +41,13 @@ pub(super) fn status<T>(outcome: &Result<T, Refusal>) -> (i16, Option<StrBytes>)
 /// Why a lookup of this name found no topic.
 pub(super) fn no_such_topic(name: &str) -> Refusal {
     check_topic_name(name).err().unwrap_or_else(Refusal::unknown_topic)
+}
+
+pub(super) fn locate(image: &Image, name: &str, partition: i32) -> Result<PartitionId, Refusal> {
+    let unknown = |message| Refusal::new(ResponseError::UnknownTopicOrPartition, message);
+    let topic = image.topic(name).ok_or_else(|| unknown(format!("No such topic as {name:.300}")))?;
+    topic.partition(partition).ok_or_else(|| unknown(format!("No such partition as {name}-{partition}")))?;
+    Ok(PartitionId { topic: topic.id, partition })
 }
 
 /// Groups are assigned to the partitions of an internal topic by their number, and keep their only state there.

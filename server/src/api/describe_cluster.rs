@@ -9,6 +9,7 @@ use spool_wire::text;
 
 use super::Context;
 use super::admin::{CLUSTER_OPERATIONS, operations_if};
+use super::roster::Roster;
 
 pub(super) const VERSIONS: RangeInclusive<i16> = 0..=2;
 const BROKER_ENDPOINT: i8 = 1;
@@ -19,7 +20,7 @@ pub(super) async fn handle(cx: &Context, request: DescribeClusterRequest) -> Des
         DescribeClusterResponse::default().with_error_code(error.code()).with_error_message(Some(text(message)))
     };
     match request.endpoint_type {
-        BROKER_ENDPOINT => describe(cx, request.include_cluster_authorized_operations),
+        BROKER_ENDPOINT => describe(cx, &request),
         CONTROLLER_ENDPOINT => refuse(
             ResponseError::MismatchedEndpointType,
             "The request was sent to an endpoint of type BROKER, but we wanted an endpoint of type CONTROLLER",
@@ -28,16 +29,20 @@ pub(super) async fn handle(cx: &Context, request: DescribeClusterRequest) -> Des
     }
 }
 
-fn describe(cx: &Context, with_operations: bool) -> DescribeClusterResponse {
-    let (settings, listener) = (cx.settings(), cx.listener());
-    let broker = DescribeClusterBroker::default()
-        .with_broker_id(BrokerId(settings.node_id))
-        .with_host(text(&listener.advertised_host))
-        .with_port(listener.advertised_port.into())
-        .with_rack(settings.rack.as_deref().map(text));
+fn describe(cx: &Context, request: &DescribeClusterRequest) -> DescribeClusterResponse {
+    let (roster, with_operations) = (Roster::of(cx), request.include_cluster_authorized_operations);
+    let listed = roster.registered().filter(|(broker, _)| request.include_fenced_brokers || !broker.fenced);
+    let brokers = listed.map(|(broker, endpoint)| {
+        DescribeClusterBroker::default()
+            .with_broker_id(BrokerId(broker.id))
+            .with_host(text(&endpoint.host))
+            .with_port(endpoint.port.into())
+            .with_rack(broker.rack.as_deref().map(text))
+            .with_is_fenced(broker.fenced)
+    });
     DescribeClusterResponse::default()
-        .with_cluster_id(text(&cx.image().cluster_id))
-        .with_controller_id(BrokerId(settings.node_id))
-        .with_brokers(vec![broker])
+        .with_cluster_id(text(&roster.image.cluster_id))
+        .with_controller_id(roster.controller())
+        .with_brokers(brokers.collect())
         .with_cluster_authorized_operations(operations_if(with_operations, CLUSTER_OPERATIONS))
 }

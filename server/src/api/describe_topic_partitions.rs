@@ -8,11 +8,12 @@ use kafka_protocol::messages::describe_topic_partitions_response::{
     Cursor, DescribeTopicPartitionsResponsePartition as DescribedPartition,
     DescribeTopicPartitionsResponseTopic as DescribedTopic,
 };
-use kafka_protocol::messages::{BrokerId, DescribeTopicPartitionsRequest, DescribeTopicPartitionsResponse};
+use kafka_protocol::messages::{DescribeTopicPartitionsRequest, DescribeTopicPartitionsResponse};
 use spool_wire::text;
 
 use super::Context;
 use super::admin::{TOPIC_OPERATIONS, broker_ids, no_such_topic};
+use super::roster::Roster;
 use crate::metadata::{Topic, is_internal_topic};
 
 pub(super) const VERSIONS: RangeInclusive<i16> = 0..=0;
@@ -44,7 +45,7 @@ pub(super) async fn handle(cx: &Context, request: DescribeTopicPartitionsRequest
         let start = if name == first_name { count.min(first_partition as usize) } else { 0 };
         let end = count.min(start + room);
         if room > 0 {
-            response.topics.push(describe(topic, start..end));
+            response.topics.push(describe(&Roster::of(cx), topic, start..end));
         }
         if end < count {
             response.next_cursor = Some(Cursor::default().with_topic_name(text(name)).with_partition_index(end as i32));
@@ -55,17 +56,18 @@ pub(super) async fn handle(cx: &Context, request: DescribeTopicPartitionsRequest
     response
 }
 
-fn describe(topic: &Topic, page: Range<usize>) -> DescribedTopic {
+fn describe(roster: &Roster, topic: &Topic, page: Range<usize>) -> DescribedTopic {
     let partitions = page.map(|index| {
         let partition = &topic.partitions[index];
         DescribedPartition::default()
             .with_partition_index(index as i32)
-            .with_leader_id(BrokerId(partition.leader))
+            .with_leader_id(roster.leader(partition))
             .with_leader_epoch(partition.leader_epoch)
             .with_replica_nodes(broker_ids(&partition.replicas))
             .with_isr_nodes(broker_ids(&partition.isr))
-            .with_eligible_leader_replicas(Some(Vec::new()))
+            .with_eligible_leader_replicas(Some(broker_ids(&partition.eligible)))
             .with_last_known_elr(Some(Vec::new()))
+            .with_offline_replicas(roster.offline(partition))
     });
     DescribedTopic::default()
         .with_name(Some(text(&topic.name)))

@@ -1,47 +1,56 @@
-//! ElectLeaders. With one broker, every partition is already led by its preferred replica.
+//! ElectLeaders: gives partitions to their preferred replicas, or those without a leader to any replica.
 
 use std::ops::RangeInclusive;
 
 use kafka_protocol::ResponseError;
 use kafka_protocol::messages::elect_leaders_request::TopicPartitions;
 use kafka_protocol::messages::elect_leaders_response::{PartitionResult, ReplicaElectionResult};
-use kafka_protocol::messages::{ElectLeadersRequest, ElectLeadersResponse};
+use kafka_protocol::messages::{ElectLeadersRequest, ElectLeadersResponse, TopicName};
 use spool_wire::text;
 
 use super::Context;
-use crate::metadata::Image;
+use super::admin::{invalid_request, locate, status};
+use crate::metadata::{Draft, Election, Image, Topic};
 
 pub(super) const VERSIONS: RangeInclusive<i16> = 0..=2;
-/// Preferred and unclean.
-const ELECTION_TYPES: RangeInclusive<i8> = 0..=1;
 
 pub(super) async fn handle(cx: &Context, request: ElectLeadersRequest) -> ElectLeadersResponse {
-    let is_valid = ELECTION_TYPES.contains(&request.election_type);
-    let image = cx.image();
-    let results = match request.topic_partitions {
-        // When asked about every partition, Kafka leaves out those that need no election.
-        None => image.topics().map(|topic| ReplicaElectionResult::default().with_topic(text(&topic.name))).collect(),
-        Some(topics) => topics.into_iter().map(|asked| elect(&image, asked, is_valid)).collect(),
+    let election = match request.election_type {
+        0 => Ok(Election::Preferred),
+        1 => Ok(Election::Unclean),
+        _ => Err(invalid_request("Unknown election type")),
     };
+    let is_for_all = request.topic_partitions.is_none();
+    let asked = request.topic_partitions.unwrap_or_else(|| not_led_by_preferred(&cx.image()));
+    let each = asked.iter().flat_map(|asked| asked.partitions.iter().map(|&number| (asked.topic.clone(), number)));
+    let each = each.map(|(topic, number)| Ok((topic, number, election.clone()?))).collect();
+    let elect = |draft: &mut Draft, (topic, number, election): (TopicName, i32, Election)| {
+        draft.elect(locate(draft.image(), &topic, number)?, election)
+    };
+    let mut outcomes = cx.controller().change_each(each, false, elect).await.into_iter();
+
+    let results = asked.into_iter().map(|asked| {
+        let results = asked.partitions.iter().zip(&mut outcomes).map(|(&number, outcome)| {
+            let (code, message) = status(&outcome);
+            PartitionResult::default().with_partition_id(number).with_error_code(code).with_error_message(message)
+        });
+        // When asked about every partition, Kafka leaves out those that need no election.
+        let results = results.filter(|it| !is_for_all || it.error_code != ResponseError::ElectionNotNeeded.code());
+        ReplicaElectionResult::default().with_partition_result(results.collect()).with_topic(asked.topic)
+    });
     // Version 0 has no election type, so it never needs the error code that it lacks.
-    let code = if is_valid { 0 } else { ResponseError::InvalidRequest.code() };
-    ElectLeadersResponse::default().with_error_code(code).with_replica_election_results(results)
+    ElectLeadersResponse::default()
+        .with_error_code(status(&election).0)
+        .with_replica_election_results(results.collect())
 }
 
-fn elect(image: &Image, asked: TopicPartitions, is_valid: bool) -> ReplicaElectionResult {
-    let name = asked.topic.as_str();
-    let count = image.topic(name).map(|topic| topic.partitions.len() as i32);
-    let results = asked.partitions.iter().map(|&partition| {
-        let (error, message) = match count {
-            _ if !is_valid => (ResponseError::InvalidRequest, "Unknown election type".into()),
-            None => (ResponseError::UnknownTopicOrPartition, format!("No such topic as {name:.300}")),
-            Some(count) if !(0..count).contains(&partition) => {
-                (ResponseError::UnknownTopicOrPartition, format!("No such partition as {name}-{partition}"))
-            }
-            Some(_) => (ResponseError::ElectionNotNeeded, "Leader election not needed for topic partition.".into()),
-        };
-        let result = PartitionResult::default().with_partition_id(partition);
-        result.with_error_code(error.code()).with_error_message(Some(text(&message)))
-    });
-    ReplicaElectionResult::default().with_partition_result(results.collect()).with_topic(asked.topic)
+/// The only partitions that either kind of election could change.
+fn not_led_by_preferred(image: &Image) -> Vec<TopicPartitions> {
+    let of_topic = |topic: &Topic| {
+        let numbered = (0..).zip(&topic.partitions);
+        let others = numbered.filter(|(_, it)| image.leader_of(it).is_none_or(|leader| leader.id != it.replicas[0]));
+        let numbers = others.map(|(number, _)| number).collect();
+        TopicPartitions::default().with_topic(text(&topic.name)).with_partitions(numbers)
+    };
+    image.topics().map(|topic| of_topic(topic)).collect()
 }

@@ -1,6 +1,7 @@
-//! FindCoordinator: names this broker for every group, once `__consumer_offsets` exists.
+//! FindCoordinator: names the leader of the partition that holds a key's state, in a topic that it creates at need.
 
 use std::ops::RangeInclusive;
+use std::sync::Arc;
 
 use kafka_protocol::ResponseError;
 use kafka_protocol::messages::find_coordinator_response::Coordinator;
@@ -8,7 +9,10 @@ use kafka_protocol::messages::{BrokerId, FindCoordinatorRequest, FindCoordinator
 use spool_wire::text;
 
 use super::Context;
-use crate::groups::{OFFSETS_TOPIC, Refusal};
+use super::admin::invalid_request;
+use super::roster::Roster;
+use crate::groups::{OFFSETS_TOPIC, partition_for};
+use crate::metadata::{Refusal, Topic};
 
 pub(super) const VERSIONS: RangeInclusive<i16> = 0..=6;
 const FIRST_BATCHED_VERSION: i16 = 4;
@@ -18,22 +22,19 @@ const TRANSACTION_KEY: i8 = 1;
 const SHARE_KEY: i8 = 2;
 
 pub(super) async fn handle(cx: &Context, request: FindCoordinatorRequest) -> FindCoordinatorResponse {
-    let found = match prepare(cx, request.key_type).await {
-        Ok(()) => Coordinator::default()
-            .with_node_id(BrokerId(cx.settings().node_id))
-            .with_host(text(&cx.listener().advertised_host))
-            .with_port(cx.listener().advertised_port.into())
-            .with_error_message(None),
-        Err(Refusal { error, message }) => Coordinator::default()
-            .with_node_id(BrokerId(-1))
-            .with_port(-1)
-            .with_error_code(error.code())
-            .with_error_message(message),
+    let topic = topic_for(cx, request.key_type).await;
+    let roster = Roster::of(cx);
+    let find = |key: &str| {
+        topic.clone().and_then(|topic| coordinator(&roster, &topic, key)).unwrap_or_else(|refusal| {
+            let nobody = Coordinator::default().with_node_id(BrokerId(-1)).with_port(-1);
+            nobody.with_error_code(refusal.code()).with_error_message(Some(text(&refusal.message)))
+        })
     };
     if cx.version >= FIRST_BATCHED_VERSION {
-        let each = request.coordinator_keys.into_iter().map(|key| found.clone().with_key(key));
+        let each = request.coordinator_keys.into_iter().map(|key| find(&key).with_key(key));
         return FindCoordinatorResponse::default().with_coordinators(each.collect());
     }
+    let found = find(&request.key);
     FindCoordinatorResponse::default()
         .with_error_code(found.error_code)
         .with_error_message(found.error_message)
@@ -42,32 +43,56 @@ pub(super) async fn handle(cx: &Context, request: FindCoordinatorRequest) -> Fin
         .with_port(found.port)
 }
 
-async fn prepare(cx: &Context, key_type: i8) -> Result<(), Refusal> {
-    // An error on which clients try again would have them hang, and hide the message.
-    let unsupported = |message: &str| Err(Refusal::new(ResponseError::InvalidRequest, message));
+fn coordinator(roster: &Roster, topic: &Topic, key: &str) -> Result<Coordinator, Refusal> {
+    let number = partition_for(key, topic.partitions.len());
+    let leader = topic.partitions[number].leader;
+    let endpoint = roster.endpoint(leader);
+    let endpoint = endpoint.ok_or_else(|| not_available(format!("{}-{number} has no leader.", topic.name)))?;
+    let found = Coordinator::default().with_node_id(BrokerId(leader)).with_error_message(None);
+    Ok(found.with_host(text(&endpoint.host)).with_port(endpoint.port.into()))
+}
+
+/// What is not supported gets an error that clients do not retry, so that they show its message instead of hanging.
+async fn topic_for(cx: &Context, key_type: i8) -> Result<Arc<Topic>, Refusal> {
+    let settings = cx.settings();
     match key_type {
-        GROUP_KEY if cx.image().topic(OFFSETS_TOPIC).is_some() => Ok(()),
-        GROUP_KEY => create_offsets_topic(cx).await,
-        TRANSACTION_KEY => {
-            unsupported("Spool does not support transactions. Remove transactional.id from the producer.")
+        GROUP_KEY => {
+            let configs = vec![("segment.bytes", settings.offsets_topic_segment_bytes.to_string())];
+            state_topic(cx, OFFSETS_TOPIC, settings.offsets_topic_num_partitions, configs).await
         }
-        SHARE_KEY => unsupported("Spool does not support share groups."),
-        _ => unsupported("The coordinator's key type is unknown."),
+        TRANSACTION_KEY => {
+            Err(invalid_request("Spool does not support transactions. Remove transactional.id from the producer."))
+        }
+        SHARE_KEY => Err(invalid_request("Spool does not support share groups.")),
+        _ => Err(invalid_request("The coordinator's key type is unknown.")),
     }
 }
 
-async fn create_offsets_topic(cx: &Context) -> Result<(), Refusal> {
-    let settings = cx.settings();
-    let configs = [
-        ("cleanup.policy", "compact".to_owned()),
-        ("compression.type", "producer".to_owned()),
-        ("segment.bytes", settings.offsets_topic_segment_bytes.to_string()),
-    ];
-    let created = cx.controller().ensure_topic(OFFSETS_TOPIC, settings.offsets_topic_num_partitions, configs).await;
-    created.map(drop).map_err(|refusal| {
-        Refusal::new(
-            ResponseError::CoordinatorNotAvailable,
-            format!("Cannot create {OFFSETS_TOPIC}: {}", refusal.message),
-        )
+/// A compacted internal topic, whose replication factor follows from its name.
+async fn state_topic(
+    cx: &Context,
+    name: &str,
+    partitions: i32,
+    mut configs: Vec<(&str, String)>,
+) -> Result<Arc<Topic>, Refusal> {
+    if let Some(topic) = cx.image().topic(name) {
+        return Ok(topic.clone());
+    }
+    configs.extend([("cleanup.policy", "compact".to_owned()), ("compression.type", "producer".to_owned())]);
+    cx.controller().ensure_topic(name, partitions, configs).await.map_err(|refusal| {
+        // Clients try again without a word, so the operator would not learn why from them.
+        if WARNED.replace(refusal.code()) != refusal.code() {
+            tracing::warn!("cannot create {name} yet: {refusal}");
+        }
+        not_available(format!("Cannot create {name}: {refusal}"))
     })
+}
+
+thread_local! {
+    /// The error that this shard last warned of.
+    static WARNED: std::cell::Cell<i16> = const { std::cell::Cell::new(0) };
+}
+
+fn not_available(message: String) -> Refusal {
+    Refusal::new(ResponseError::CoordinatorNotAvailable, message)
 }

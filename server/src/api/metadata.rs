@@ -14,18 +14,20 @@ use uuid::Uuid;
 
 use super::Context;
 use super::admin::{CLUSTER_OPERATIONS, TOPIC_OPERATIONS, broker_ids, no_such_topic, operations_if};
+use super::roster::Roster;
 use crate::control::ensure_topic;
-use crate::metadata::{NewTopic, Refusal, Topic, check_topic_name, is_internal_topic};
+use crate::metadata::{NO_LEADER, NewTopic, Refusal, Topic, check_topic_name, is_internal_topic};
 use crate::settings::MAX_NEW_PARTITIONS;
 
 pub(super) const VERSIONS: RangeInclusive<i16> = 0..=13;
 /// Versions 10 and 11 have the field for a topic id, but Kafka never served it in them.
 const FIRST_VERSION_WITH_IDS: i16 = 12;
+const FIRST_VERSION_WITH_LISTENER_ERROR: i16 = 6;
 
 pub(super) async fn handle(cx: &Context, request: MetadataRequest) -> MetadataResponse {
     // Version 0 has no null, and asks for every topic with an empty list.
     let mut topics = match request.topics.filter(|topics| cx.version > 0 || !topics.is_empty()) {
-        None => cx.image().topics().map(|topic| describe(topic)).collect(),
+        None => cx.image().topics().map(|topic| describe(cx, topic)).collect(),
         Some(asked) if asked.iter().any(|topic| topic.name.is_none() || !topic.topic_id.is_nil()) => by_id(cx, asked),
         Some(asked) => by_name(cx, &asked, request.allow_auto_topic_creation).await,
     };
@@ -33,16 +35,18 @@ pub(super) async fn handle(cx: &Context, request: MetadataRequest) -> MetadataRe
         topic.topic_authorized_operations =
             operations_if(request.include_topic_authorized_operations, TOPIC_OPERATIONS);
     }
-    let (settings, listener) = (cx.settings(), cx.listener());
-    let broker = MetadataResponseBroker::default()
-        .with_node_id(BrokerId(settings.node_id))
-        .with_host(text(&listener.advertised_host))
-        .with_port(listener.advertised_port.into())
-        .with_rack(settings.rack.as_deref().map(text));
+    let roster = Roster::of(cx);
+    let brokers = roster.serving().map(|(broker, endpoint)| {
+        MetadataResponseBroker::default()
+            .with_node_id(BrokerId(broker.id))
+            .with_host(text(&endpoint.host))
+            .with_port(endpoint.port.into())
+            .with_rack(broker.rack.as_deref().map(text))
+    });
     MetadataResponse::default()
-        .with_brokers(vec![broker])
-        .with_cluster_id(Some(text(&cx.image().cluster_id)))
-        .with_controller_id(BrokerId(settings.node_id))
+        .with_brokers(brokers.collect())
+        .with_cluster_id(Some(text(&roster.image.cluster_id)))
+        .with_controller_id(roster.controller())
         .with_topics(topics)
         .with_cluster_authorized_operations(operations_if(
             request.include_cluster_authorized_operations,
@@ -62,7 +66,7 @@ fn by_id(cx: &Context, asked: Vec<MetadataRequestTopic>) -> Vec<MetadataResponse
     let image = cx.image();
     let ids: BTreeSet<Uuid> = asked.iter().map(|topic| topic.topic_id).filter(|id| !id.is_nil()).collect();
     let answer = |id| match image.topic_by_id(id) {
-        Some(topic) => describe(topic),
+        Some(topic) => describe(cx, topic),
         None => failed(id, ResponseError::UnknownTopicId).with_name(None),
     };
     ids.into_iter().map(answer).collect()
@@ -76,7 +80,7 @@ async fn by_name(cx: &Context, asked: &[MetadataRequestTopic], may_create: bool)
     let mut refusals = if may_create { create_missing(cx, &names).await } else { BTreeMap::new() };
     let image = cx.image();
     let answer = |name| match image.topic(name) {
-        Some(topic) => describe(topic),
+        Some(topic) => describe(cx, topic),
         None => MetadataResponseTopic::default()
             .with_name(Some(text(name)))
             .with_is_internal(is_internal_topic(name))
@@ -96,14 +100,23 @@ async fn create_missing<'a>(cx: &Context, names: &[&'a str]) -> BTreeMap<&'a str
     missing.into_iter().zip(outcomes).filter_map(|(name, outcome)| Some((name, outcome.err()?))).collect()
 }
 
-fn describe(topic: &Topic) -> MetadataResponseTopic {
+fn describe(cx: &Context, topic: &Topic) -> MetadataResponseTopic {
+    let roster = Roster::of(cx);
     let partitions = topic.partitions.iter().zip(0..).map(|(partition, index)| {
+        let leader = roster.leader(partition);
+        let error = match roster.image.leader_of(partition) {
+            Some(_) if leader.0 != NO_LEADER => 0,
+            Some(_) if cx.version >= FIRST_VERSION_WITH_LISTENER_ERROR => ResponseError::ListenerNotFound.code(),
+            _ => ResponseError::LeaderNotAvailable.code(),
+        };
         MetadataResponsePartition::default()
+            .with_error_code(error)
             .with_partition_index(index)
-            .with_leader_id(BrokerId(partition.leader))
+            .with_leader_id(leader)
             .with_leader_epoch(partition.leader_epoch)
             .with_replica_nodes(broker_ids(&partition.replicas))
             .with_isr_nodes(broker_ids(&partition.isr))
+            .with_offline_replicas(roster.offline(partition))
     });
     MetadataResponseTopic::default()
         .with_name(Some(text(&topic.name)))

@@ -2,6 +2,7 @@
 
 mod admin;
 mod alter_configs;
+mod alter_partition_reassignments;
 mod api_versions;
 mod config_resource;
 mod consumer_group_describe;
@@ -36,7 +37,9 @@ mod offset_delete;
 mod offset_fetch;
 mod offset_for_leader_epoch;
 mod produce;
+mod roster;
 mod sync_group;
+mod unregister_broker;
 
 use std::net::SocketAddr;
 use std::ops::RangeInclusive;
@@ -73,6 +76,7 @@ macro_rules! plain_apis {
 
 plain_apis! {
     AlterConfigs => alter_configs,
+    AlterPartitionReassignments => alter_partition_reassignments,
     ApiVersions => api_versions,
     ConsumerGroupDescribe => consumer_group_describe,
     ConsumerGroupHeartbeat => consumer_group_heartbeat,
@@ -104,6 +108,7 @@ plain_apis! {
     OffsetFetch => offset_fetch,
     OffsetForLeaderEpoch => offset_for_leader_epoch,
     SyncGroup => sync_group,
+    UnregisterBroker => unregister_broker,
 }
 
 /// Every API that the broker serves, with its versions.

@@ -5,6 +5,8 @@
 
 mod messages;
 mod sessions;
+#[cfg(test)]
+mod tests;
 
 use std::time::Instant;
 

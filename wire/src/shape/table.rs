@@ -98,6 +98,8 @@ pub fn of_request(api_key: i16) -> Option<&'static [Field]> {
         ApiKey::DeleteGroups => &[TEXTS],
         ApiKey::ElectLeaders => &[Since(1, &[I8]), TOPIC_PARTITIONS, I32],
         ApiKey::IncrementalAlterConfigs => &[Rows(&[I8, Text, Rows(&[Text, I8, Text])]), BOOL],
+        ApiKey::AlterPartitionReassignments => &[I32, Since(1, &[BOOL]), Rows(&[Text, Rows(&[I32, I32S])])],
+        ApiKey::UnregisterBroker => &[I32],
         ApiKey::ListPartitionReassignments => &[I32, TOPIC_PARTITIONS],
         ApiKey::OffsetDelete => &[Text, Rows(&[Text, Rows(&[I32])])],
         ApiKey::DescribeCluster => &[BOOL, Since(1, &[I8]), Since(2, &[BOOL])],

@@ -149,6 +149,8 @@ fn every_request_shape_agrees_with_the_codec() {
         request_agrees::<DeleteGroupsRequest>(),
         request_agrees::<ElectLeadersRequest>(),
         request_agrees::<IncrementalAlterConfigsRequest>(),
+        request_agrees::<AlterPartitionReassignmentsRequest>(),
+        request_agrees::<UnregisterBrokerRequest>(),
         request_agrees::<ListPartitionReassignmentsRequest>(),
         request_agrees::<OffsetDeleteRequest>(),
         request_agrees::<DescribeClusterRequest>(),

@@ -17,6 +17,7 @@ mod configs;
 mod consumer;
 mod fetch;
 mod logs;
+mod membership;
 mod offsets;
 mod produce;
 mod topics;
@@ -37,6 +38,8 @@ pub const CASES: &[(ApiKey, Case)] = &[
     (ApiKey::DescribeTopicPartitions, cluster::describe_topic_partitions),
     (ApiKey::ElectLeaders, cluster::elect_leaders),
     (ApiKey::ListPartitionReassignments, cluster::list_partition_reassignments),
+    (ApiKey::AlterPartitionReassignments, membership::alter_partition_reassignments),
+    (ApiKey::UnregisterBroker, membership::unregister_broker),
     (ApiKey::CreateTopics, topics::create_topics),
     (ApiKey::CreatePartitions, topics::create_partitions),
     (ApiKey::DeleteTopics, topics::delete_topics),
