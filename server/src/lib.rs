@@ -1,5 +1,6 @@
 //! A Kafka-compatible broker that puts every acknowledged record on disk.
 
+mod access;
 mod api;
 mod broker;
 mod cli;
@@ -12,6 +13,7 @@ mod http;
 mod machine;
 mod metadata;
 mod metrics;
+mod quotas;
 mod security;
 mod serve;
 mod settings;

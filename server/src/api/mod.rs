@@ -1,17 +1,24 @@
 //! Kafka's APIs: one file each, and the table that leads to them.
 
+mod acl_admin;
 mod admin;
+mod alter_client_quotas;
 mod alter_configs;
 mod alter_partition_reassignments;
 mod api_versions;
 mod config_resource;
 mod consumer_group_describe;
 mod consumer_group_heartbeat;
+mod create_acls;
 mod create_partitions;
 mod create_topics;
+mod data_path;
+mod delete_acls;
 mod delete_groups;
 mod delete_records;
 mod delete_topics;
+mod describe_acls;
+mod describe_client_quotas;
 mod describe_cluster;
 mod describe_configs;
 mod describe_groups;
@@ -54,37 +61,51 @@ use kafka_protocol::messages::ApiKey;
 use kafka_protocol::protocol::{Encodable, HeaderVersion, Request, StrBytes};
 use spool_wire::{RequestHead, decode_request, encode_response};
 
+pub use self::alter_client_quotas::quota_outcome;
+use crate::access;
 use crate::broker::{Piece, Shard};
 use crate::control::Controller;
 use crate::metadata::Image;
+use crate::quotas::Throttle;
 use crate::security::Principal;
 use crate::settings::{Listener, Settings};
 
-/// Lists the APIs whose module has `VERSIONS` and `async fn handle(&Context, Request) -> Response`.
+/// Lists the APIs whose module has `VERSIONS` and `async fn handle(&Context, Request) -> Response`. Each needs
+/// a gate in `access/gates/` too.
 macro_rules! plain_apis {
     ($($key:ident => $module:ident,)*) => {
         const PLAIN_APIS: &[(ApiKey, RangeInclusive<i16>)] = &[$((ApiKey::$key, $module::VERSIONS),)*];
 
         async fn dispatch_plain(cx: &Context, key: ApiKey, head: RequestHead) -> Result<Reply> {
             match key {
-                $(ApiKey::$key => answer(cx, head, $module::handle).boxed_local().await,)*
+                $(ApiKey::$key => answer(cx, key, head, $module::handle).boxed_local().await,)*
                 _ => unreachable!("{key:?} is not in the table"),
             }
+        }
+
+        #[test]
+        fn every_plain_api_has_a_gate() {
+            $(assert!(access::has_gate(ApiKey::$key, $module::handle), "{:?} has no gate", ApiKey::$key);)*
         }
     };
 }
 
 plain_apis! {
+    AlterClientQuotas => alter_client_quotas,
     AlterConfigs => alter_configs,
     AlterPartitionReassignments => alter_partition_reassignments,
     ApiVersions => api_versions,
     ConsumerGroupDescribe => consumer_group_describe,
     ConsumerGroupHeartbeat => consumer_group_heartbeat,
+    CreateAcls => create_acls,
     CreatePartitions => create_partitions,
     CreateTopics => create_topics,
+    DeleteAcls => delete_acls,
     DeleteGroups => delete_groups,
     DeleteRecords => delete_records,
     DeleteTopics => delete_topics,
+    DescribeAcls => describe_acls,
+    DescribeClientQuotas => describe_client_quotas,
     DescribeCluster => describe_cluster,
     DescribeConfigs => describe_configs,
     DescribeGroups => describe_groups,
@@ -137,11 +158,12 @@ pub struct Client {
     listener: usize,
     principal: Principal,
     fetch_session: Option<fetch::Session>,
+    pub throttle: Throttle,
 }
 
 impl Client {
     pub fn new(peer: SocketAddr, listener: usize) -> Self {
-        Self { peer, listener, principal: Principal::anonymous(), fetch_session: None }
+        Self { peer, listener, principal: Principal::anonymous(), fetch_session: None, throttle: Throttle::default() }
     }
 }
 
@@ -209,21 +231,19 @@ pub async fn dispatch(shard: &Rc<Shard>, client: &mut Client, mut head: RequestH
         client_id: head.client_id.take(),
     };
     match key {
-        ApiKey::Produce => Ok(produce::start(&cx, decode_request(head.body, cx.version)?).await),
-        ApiKey::Fetch => {
-            let pieces = fetch::handle(&cx, &mut client.fetch_session, decode_request(head.body, cx.version)?).await;
-            Ok(ready(Ok(pieces)).boxed_local())
-        }
+        ApiKey::Produce => data_path::produce(&cx, client, head).await,
+        ApiKey::Fetch => data_path::fetch(&cx, client, head).await,
         _ => dispatch_plain(&cx, key, head).await,
     }
 }
 
-async fn answer<R: Request>(
+async fn answer<R: Request + 'static>(
     cx: &Context,
+    key: ApiKey,
     head: RequestHead,
     handle: impl AsyncFnOnce(&Context, R) -> R::Response,
 ) -> Result<Reply> {
-    let response = handle(cx, decode_request(head.body, cx.version)?).await;
+    let response = access::guard(cx, key, decode_request(head.body, cx.version)?, handle).await?;
     reply_now(cx.correlation_id, cx.version, &response)
 }
 

@@ -140,6 +140,7 @@ impl Connection {
             shard.connections.waiting_bytes.update(|waiting| waiting + bytes);
             self.queued.notify();
             self.answered.until(|| self.has_room()).await;
+            client.throttle.wait(shard).await;
         }
         Ok(())
     }

@@ -67,6 +67,11 @@ impl Shard {
         self.image.borrow().clone()
     }
 
+    /// For the data path: unlike [`Self::image`], it leaves alone the count of references that all cores share.
+    pub fn with_image<T>(&self, look: impl FnOnce(&Image) -> T) -> T {
+        look(&self.image.borrow())
+    }
+
     pub fn hosted(&self) -> Rc<Hosted> {
         self.hosted.borrow().clone()
     }

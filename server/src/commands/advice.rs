@@ -37,6 +37,15 @@ fn advice(error: &ClientError) -> Option<&'static str> {
             ResponseError::MessageTooLarge | ResponseError::RecordListTooLarge => {
                 "Raise the limit with `spool topic alter TOPIC --config max.message.bytes=BYTES`."
             }
+            ResponseError::TopicAuthorizationFailed
+            | ResponseError::GroupAuthorizationFailed
+            | ResponseError::ClusterAuthorizationFailed => {
+                "No ACL allows this for your user. An administrator can grant it with `spool acl add`."
+            }
+            ResponseError::SecurityDisabled => {
+                "Start the brokers with authorizer.class.name=org.apache.kafka.metadata.authorizer.StandardAuthorizer \
+                 and super.users."
+            }
             ResponseError::NonEmptyGroup => "Stop the group's consumers first; `spool group describe` shows them.",
             ResponseError::GroupIdNotFound => "See `spool group list`.",
             ResponseError::InconsistentGroupProtocol => {

@@ -1,5 +1,6 @@
 //! The operator's subcommands. They speak only the Kafka protocol, so they work against Apache Kafka too.
 
+mod acl;
 mod advice;
 mod cluster;
 mod consume;
@@ -8,6 +9,7 @@ mod metadata;
 pub mod output;
 mod position;
 mod produce;
+mod quota;
 mod top;
 mod topic;
 
@@ -31,6 +33,10 @@ pub enum Command {
     Consume(consume::Arguments),
     /// List, describe, move and delete consumer groups
     Group(group::Arguments),
+    /// Add, remove and list the rules for who may do what
+    Acl(acl::Arguments),
+    /// Limit how fast users and clients may produce and fetch
+    Quota(quota::Arguments),
     /// Run a trial cluster, or show, rebalance and shrink a real one
     Cluster(cluster::Arguments),
     /// Browse the cluster's brokers, topics, controller and consumers as a tree of paths
@@ -52,6 +58,8 @@ impl Command {
             Self::Produce(arguments) => produce::run(arguments),
             Self::Consume(arguments) => consume::run(arguments),
             Self::Group(arguments) => group::run(arguments),
+            Self::Acl(arguments) => acl::run(arguments),
+            Self::Quota(arguments) => quota::run(arguments),
             Self::Cluster(arguments) => cluster::run(arguments),
             Self::Metadata(arguments) => metadata::run(arguments),
             Self::Top(arguments) => top::run(arguments),

@@ -107,6 +107,11 @@ pub(crate) fn without_repeats<T>(mut items: Vec<T>, group_id: impl Fn(&T) -> &Gr
 impl Client {
     pub(crate) fn of(cx: &Context) -> Self {
         // Kafka prints the address as Java does, behind a slash.
-        Self { id: cx.client_id().to_owned(), host: format!("/{}", cx.peer.ip().to_canonical()), version: cx.version }
+        Self {
+            id: cx.client_id().to_owned(),
+            host: format!("/{}", cx.peer.ip().to_canonical()),
+            version: cx.version,
+            access: crate::access::Access::of(cx),
+        }
     }
 }

@@ -47,6 +47,8 @@ pub(crate) struct Client {
     pub host: String,
     /// The version of the request.
     pub version: i16,
+    /// `None` if no ACL binds it.
+    pub access: Option<crate::access::Access>,
 }
 
 /// How a request names its sender.

@@ -10,9 +10,11 @@ use serde::{Deserialize, Serialize};
 use spool_engine::PartitionId;
 use uuid::Uuid;
 
+use super::acls::Acls;
 use super::broker::Broker;
 use super::partition::Partition;
 use super::placement::Load;
+use super::quotas::Quotas;
 use super::record::{ConfigOwner, Record};
 
 /// Settings by name, each valid for its key.
@@ -52,6 +54,8 @@ pub fn is_internal_topic(name: &str) -> bool {
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
 pub struct Image {
     pub cluster_id: String,
+    pub acls: Arc<Acls>,
+    pub quotas: Arc<Quotas>,
     by_name: BTreeMap<Arc<str>, Arc<Topic>>,
     by_id: FxHashMap<Uuid, Arc<Topic>>,
     deleted_topics: Arc<BTreeSet<Uuid>>,
@@ -197,6 +201,9 @@ impl Image {
                 ConfigOwner::Broker(id) => drop(self.broker_configs.insert(id, configs)),
                 ConfigOwner::Cluster => self.cluster_configs = configs,
             },
+            Record::CreateAcl(acl) => Arc::make_mut(&mut self.acls).insert(acl),
+            Record::DeleteAcl(acl) => Arc::make_mut(&mut self.acls).remove(&acl),
+            Record::SetQuotas { entity, rates } => Arc::make_mut(&mut self.quotas).set(entity, rates),
             Record::NextOrdinal(ordinal) => self.next_ordinal = ordinal,
             Record::NextProducerId(id) => self.next_producer_id = id,
         }
@@ -210,6 +217,8 @@ impl Image {
         }
         records.extend(self.brokers().cloned().map(Record::Broker));
         records.push(Record::LastBrokerEpoch(self.last_broker_epoch));
+        records.extend(self.acls.iter().cloned().map(Record::CreateAcl));
+        records.extend(self.quotas.to_records());
         records.extend(self.deleted_topics.iter().copied().map(Record::DeleteTopic));
         records.extend(self.topics().cloned().map(Record::CreateTopic));
         for owner in self.broker_configs.keys().copied().map(ConfigOwner::Broker).chain([ConfigOwner::Cluster]) {

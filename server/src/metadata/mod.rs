@@ -1,5 +1,6 @@
 //! Cluster metadata: an immutable image, the records that change it, and the rules for making them. No I/O.
 
+mod acls;
 mod broker;
 mod config_changes;
 mod draft;
@@ -9,6 +10,7 @@ mod membership;
 mod new_partitions;
 mod partition;
 mod placement;
+mod quotas;
 mod reassignment;
 mod record;
 #[cfg(test)]
@@ -17,11 +19,15 @@ mod samples;
 mod tests;
 mod topic_config;
 
+pub use self::acls::{
+    Acl, AclFilter, Acls, CLUSTER_NAME, Grants, Operation, Pattern, PatternFilter, Permission, ResourceType, WILDCARD,
+};
 pub use self::broker::{Broker, Endpoint, Registration};
 pub use self::config_changes::{ConfigChange, ConfigEdit};
 pub use self::draft::{Draft, NewTopic, Refusal, check_topic_name, new_public_id};
 pub use self::image::{Configs, Directory, Image, Topic, is_internal_topic};
 pub use self::leadership::Election;
 pub use self::partition::{IsrChange, NO_LEADER, Partition};
+pub use self::quotas::{CLIENT_ENTITY, QuotaEntity, QuotaKey, Quotas, Rates, USER_ENTITY};
 pub use self::record::{ConfigOwner, Record};
 pub use self::topic_config::{ConfigLayer, ConfigSource, TopicConfig};

@@ -5,9 +5,11 @@ use std::sync::Arc;
 use serde::{Deserialize, Serialize};
 use uuid::Uuid;
 
+use super::acls::Acl;
 use super::broker::Broker;
 use super::image::{Configs, Directory, Topic};
 use super::partition::Partition;
+use super::quotas::{QuotaEntity, Rates};
 
 /// A change that was already checked, so applying it cannot fail and depends on nothing but the image.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
@@ -36,6 +38,13 @@ pub enum Record {
     SetConfigs {
         owner: ConfigOwner,
         configs: Configs,
+    },
+    CreateAcl(Acl),
+    DeleteAcl(Acl),
+    /// Replaces all of the entity's quotas.
+    SetQuotas {
+        entity: QuotaEntity,
+        rates: Rates,
     },
     NextOrdinal(u64),
     /// Every id below this one may have been given to a producer.

@@ -26,6 +26,7 @@ const UNLIMITED: &str = "2147483647";
 /// This file's keys, and those that a topic's own file lists.
 const TABLES: &[&[BrokerKey]] = &[
     KEYS, //
+    super::access::KEYS,
     super::cluster::KEYS,
 ];
 

@@ -5,13 +5,12 @@ use super::topic_keys::{TOPIC_KEYS, TopicKey};
 
 const NO_ENCRYPTION: &str = "Spool has no TLS, so traffic would be in the clear";
 const NO_LOGIN: &str = "Spool does not authenticate clients, so anyone could connect";
-const NO_ACLS: &str = "Spool does not authorize requests, so every client could do everything";
+const NO_ACLS: &str = "only authorizer.class.name, spelt just so, turns ACLs on, so every client could do everything";
 const NO_PLUGINS: &str = "Spool cannot load Java classes, so this one's rules would not be applied";
 const NO_ADDRESS_LIMIT: &str = "Spool limits connections only in total, with max.connections";
 
 /// A name (or with a final dot, a family of names), the one value that asks for nothing, and why no other can work.
 const REFUSED: &[(&str, &str, &str)] = &[
-    ("allow.everyone.if.no.acl.found", "true", NO_ACLS),
     ("alter.config.policy.class.name", "", NO_PLUGINS),
     ("authorizer.class.name", "", NO_ACLS),
     ("client.quota.callback.class", "", NO_PLUGINS),
@@ -28,7 +27,6 @@ const REFUSED: &[(&str, &str, &str)] = &[
     ("security.providers", "", NO_PLUGINS),
     ("ssl.client.auth", "none", NO_LOGIN),
     ("ssl.keystore.location", "", NO_ENCRYPTION),
-    ("super.users", "", NO_ACLS),
     ("sasl.", "", NO_LOGIN),
     ("ssl.", "", NO_ENCRYPTION),
 ];
@@ -53,7 +51,7 @@ const IGNORED: &str = "
     metadata.max. metric.reporters metrics. num.io.threads num.network.threads num.recovery.threads.per.data.dir
     num.replica.alter.log.dirs.threads num.replica.fetchers offsets.commit.required.acks offsets.commit.timeout.ms
     offsets.load.buffer.size offsets.topic.compression.codec producer.purgatory.purge.interval.requests
-    queued.max.request.bytes queued.max.requests quota.window. remote. replica. replication.quota. request.timeout.ms
+    queued.max.request.bytes queued.max.requests remote. replica. replication.quota. request.timeout.ms
     reserved.broker.max.id share. socket.connection.setup. telemetry.max.bytes transaction.
     transactional.id.expiration.ms zookeeper.";
 

@@ -1,5 +1,6 @@
 //! A broker's settings, under Kafka's names. `docs/configuration.md` describes each one.
 
+mod access;
 mod broker_keys;
 mod cluster;
 mod cores;
@@ -19,6 +20,7 @@ use std::time::Duration;
 
 use anyhow::{Result, ensure};
 
+use self::access::AccessSettings;
 pub use self::broker_keys::BrokerKey;
 pub use self::cluster::ClusterSettings;
 pub use self::cores::allowed_cores;
@@ -64,6 +66,7 @@ pub struct Settings {
     pub fetch_max_bytes: usize,
     pub max_incremental_fetch_session_cache_slots: usize,
     pub max_request_partition_size_limit: usize,
+    pub access: AccessSettings,
 
     pub auto_create_topics: bool,
     pub delete_topics: bool,
@@ -122,6 +125,7 @@ impl Settings {
             fetch_max_bytes: given.parsed("fetch.max.bytes"),
             max_incremental_fetch_session_cache_slots: given.parsed("max.incremental.fetch.session.cache.slots"),
             max_request_partition_size_limit: given.parsed("max.request.partition.size.limit"),
+            access: AccessSettings::read(&given)?,
             auto_create_topics: given.parsed("auto.create.topics.enable"),
             delete_topics: given.parsed("delete.topic.enable"),
             num_partitions: given.parsed("num.partitions"),

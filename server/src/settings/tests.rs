@@ -124,7 +124,7 @@ fn a_setting_that_is_wrong_or_cannot_be_honoured_stops_the_start() {
         ("listeners=localhost:9092", "expected NAME://HOST:PORT"),
         ("advertised.listeners=PLAINTEXT://0.0.0.0:1", "no client can connect"),
         ("advertised.listeners=OTHER://host:1", "not in listeners"),
-        ("authorizer.class.name=a.B", "does not authorize"),
+        ("authorizer.class.name=a.B", "cannot load Java classes"),
         ("authoriser.class.name=a.B", "does not authorize"),
         ("listener.name.a.plain.sasl.jaas.config=x", "does not authenticate"),
         ("ssl.truststore.location=/a", "no TLS"),

@@ -11,6 +11,7 @@ const I8: Field = Fixed(1);
 const I16: Field = Fixed(2);
 const I32: Field = Fixed(4);
 const I64: Field = Fixed(8);
+const F64: Field = Fixed(8);
 const UUID: Field = Fixed(16);
 const I32S: Field = List(&I32);
 const TEXTS: Field = List(&Text);
@@ -20,6 +21,9 @@ const TOPIC_PARTITIONS: Field = Rows(&[Text, I32S]);
 /// Produce and Fetch name a topic by its id from version 13.
 const TOPIC_NAME: Field = Until(12, &[Text]);
 const TOPIC_ID: Field = Since(13, &[UUID]);
+
+/// An ACL, or a filter for ACLs.
+const ACL: &[Field] = &[I8, Text, I8, Text, Text, I8, I8];
 
 const FETCH_PARTITION: &[Field] = &[
     I32,
@@ -91,6 +95,10 @@ pub fn of_request(api_key: i16) -> Option<&'static [Field]> {
         ApiKey::DeleteRecords => &[Rows(&[Text, Rows(&[I32, I64])]), I32],
         ApiKey::InitProducerId => &[Text, I32, Since(3, &[I64, I16])],
         ApiKey::OffsetForLeaderEpoch => &[Since(3, &[I32]), Rows(&[Text, Rows(&[I32, I32, I32])])],
+        ApiKey::DescribeAcls => ACL,
+        ApiKey::CreateAcls | ApiKey::DeleteAcls => &[Rows(ACL)],
+        ApiKey::DescribeClientQuotas => &[Rows(&[Text, I8, Text]), BOOL],
+        ApiKey::AlterClientQuotas => &[Rows(&[Rows(&[Text, Text]), Rows(&[Text, F64, BOOL])]), BOOL],
         ApiKey::DescribeConfigs => &[Rows(&[I8, Text, TEXTS]), BOOL, Since(3, &[BOOL])],
         ApiKey::AlterConfigs => &[Rows(&[I8, Text, Rows(&[Text, Text])]), BOOL],
         ApiKey::DescribeLogDirs | ApiKey::DescribeProducers => &[TOPIC_PARTITIONS],

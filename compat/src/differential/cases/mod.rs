@@ -11,6 +11,7 @@ macro_rules! make {
     (@value $field:ident $value:expr) => { $value };
 }
 
+mod access;
 mod classic;
 mod cluster;
 mod configs;
@@ -47,6 +48,11 @@ pub const CASES: &[(ApiKey, Case)] = &[
     (ApiKey::AlterConfigs, configs::alter_configs),
     (ApiKey::IncrementalAlterConfigs, configs::incremental_alter_configs),
     (ApiKey::ListConfigResources, configs::list_config_resources),
+    (ApiKey::CreateAcls, access::create_acls),
+    (ApiKey::DescribeAcls, access::describe_acls),
+    (ApiKey::DeleteAcls, access::delete_acls),
+    (ApiKey::AlterClientQuotas, access::alter_client_quotas),
+    (ApiKey::DescribeClientQuotas, access::describe_client_quotas),
     (ApiKey::InitProducerId, produce::init_producer_id),
     (ApiKey::Produce, produce::produce),
     (ApiKey::DescribeProducers, produce::describe_producers),

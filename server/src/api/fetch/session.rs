@@ -15,6 +15,7 @@ use super::encode::Answer;
 use super::read::{Batches, Cursor, Fetched, Read, read_all};
 use super::wake::Changes;
 use super::{Context, FIRST_WITH_TOPIC_IDS};
+use crate::access::FetchPermits;
 use crate::broker::Job;
 use crate::metadata::{Image, Topic};
 
@@ -50,6 +51,7 @@ pub(in crate::api) struct Session {
     topics: Vec<(TopicKey, Option<Arc<Topic>>)>,
     topic_numbers: std::collections::HashMap<TopicKey, u32>,
     image: Arc<Image>,
+    permits: FetchPermits,
     slots: Vec<Slot>,
     tokens: FxHashMap<(u32, i32), u32>,
     followed: usize,
@@ -80,6 +82,7 @@ impl Session {
             topics: Vec::new(),
             topic_numbers: Default::default(),
             image: cx.image(),
+            permits: FetchPermits::default(),
             slots: Vec::new(),
             tokens: FxHashMap::default(),
             followed: 0,
@@ -210,8 +213,13 @@ impl Session {
             slot.is_ready = false;
             let Some(cursor) = slot.cursor else { continue };
             let topic = self.topics[slot.topic as usize].1.as_ref();
+            let asked_name = (!self.uses_topic_ids).then_some(&*self.topics[slot.topic as usize].0.name);
+            let name = topic.map(|topic| topic.name.as_str()).or(asked_name);
             tokens.push(token);
             jobs.push(match cx.shard.route(topic, slot.partition) {
+                _ if name.is_some_and(|name| self.permits.deny(cx, false, slot.topic as usize, name)) => {
+                    Job::Done(Fetched::failed(ResponseError::TopicAuthorizationFailed))
+                }
                 Ok((owner, id)) => Job::At(owner, Read { id, cursor, token }),
                 Err(_) if topic.is_none() && self.uses_topic_ids => {
                     Job::Done(Fetched::failed(ResponseError::UnknownTopicId))

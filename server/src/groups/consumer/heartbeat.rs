@@ -88,6 +88,7 @@ impl ConsumerGroup {
             _ => self.check_epoch(sender, request).map(|()| Some(member_id.clone()))?,
         };
         self.update_member(turn, &member_id, known_id.as_deref(), client, request)?;
+        self.hide_topics(turn, &member_id, client);
         let may_wait = known_id.is_none() && self.members.len() > LARGE_GROUP_MEMBERS;
         if self.target_epoch != self.state.epoch && !may_wait {
             self.update_target(turn);

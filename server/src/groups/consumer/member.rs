@@ -112,6 +112,7 @@ pub(super) struct Member {
     pub state: MemberState,
     /// Not stored: after a restart it is worked out again, starting from what each member has.
     pub target: BTreeSet<Partition>,
+    pub hidden: super::hidden::Hidden,
     pub session_end: Instant,
     /// When the member is removed if it has not let go of `state.revoking`.
     pub revoke_deadline: Option<Instant>,

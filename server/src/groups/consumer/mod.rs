@@ -5,6 +5,7 @@
 
 mod assignor;
 mod heartbeat;
+mod hidden;
 mod member;
 mod patterns;
 mod target;
@@ -96,6 +97,7 @@ impl ConsumerGroup {
         let running =
             old.as_ref().filter(|old| old.state.revoking == state.revoking).and_then(|old| old.revoke_deadline);
         let member = Member {
+            hidden: old.as_ref().map(|old| old.hidden.clone()).unwrap_or_default(),
             target: old.map_or_else(|| state.assigned.keys().copied().collect(), |old| old.target),
             session_end: turn.now + turn.config.consumer_session_timeout,
             revoke_deadline: (!state.revoking.is_empty())
@@ -165,7 +167,8 @@ impl ConsumerGroup {
     /// By name and by pattern, perhaps with repeats. The topics need not exist.
     fn topics_of<'a>(&'a self, member: &'a Member) -> impl Iterator<Item = &'a String> {
         let subscription = &member.state.subscription;
-        subscription.topics.iter().chain(subscription.pattern.iter().flat_map(|pattern| self.patterns.matches(pattern)))
+        let matched = subscription.pattern.iter().flat_map(|pattern| self.patterns.matches(pattern));
+        subscription.topics.iter().chain(matched.filter(|name| !member.hidden.contains(*name)))
     }
 
     pub fn next_deadline(&self) -> Option<Instant> {

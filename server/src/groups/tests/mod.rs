@@ -166,7 +166,7 @@ impl World {
 }
 
 fn client(version: i16) -> Client {
-    Client { id: "app".to_owned(), host: "/127.0.0.1".to_owned(), version }
+    Client { id: "app".to_owned(), host: "/127.0.0.1".to_owned(), version, access: None }
 }
 
 /// A consumer of `orders` that offers the named assignors.

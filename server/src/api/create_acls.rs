@@ -1,0 +1,36 @@
+//! CreateAcls.
+
+use std::ops::RangeInclusive;
+
+use kafka_protocol::messages::create_acls_request::AclCreation;
+use kafka_protocol::messages::create_acls_response::AclCreationResult;
+use kafka_protocol::messages::{CreateAclsRequest, CreateAclsResponse};
+
+use super::Context;
+use super::acl_admin::admit;
+use super::admin::status;
+use crate::metadata::{Acl, Refusal};
+
+pub(super) const VERSIONS: RangeInclusive<i16> = 1..=3;
+
+pub(super) async fn handle(cx: &Context, request: CreateAclsRequest) -> CreateAclsResponse {
+    let admitted = admit(cx, request.creations.len());
+    let acls = request.creations.iter().map(|creation| admitted.clone().and_then(|()| acl(creation))).collect();
+    let outcomes = cx.controller().change_each(acls, false, |draft, acl| draft.create_acl(acl)).await;
+    let results = outcomes.iter().map(status);
+    let results =
+        results.map(|(code, message)| AclCreationResult::default().with_error_code(code).with_error_message(message));
+    CreateAclsResponse::default().with_results(results.collect())
+}
+
+fn acl(wire: &AclCreation) -> Result<Acl, Refusal> {
+    Ok(Acl {
+        resource_type: wire.resource_type.try_into()?,
+        pattern: wire.resource_pattern_type.try_into()?,
+        name: wire.resource_name.to_string(),
+        principal: wire.principal.to_string(),
+        host: wire.host.to_string(),
+        operation: wire.operation.try_into()?,
+        permission: wire.permission_type.try_into()?,
+    })
+}
