@@ -91,7 +91,7 @@ fn fixed(name: &'static str, kind: Kind, settings: &Settings, default: Option<St
     let values = [(settings.given(name), ConfigSource::File), (default.as_deref(), ConfigSource::Default)];
     let layers =
         values.into_iter().filter_map(|(value, source)| Some(ConfigLayer { name, value: value?, source, factor: 1 }));
-    entry(name, kind, &layers.collect::<Vec<_>>()).with_read_only(true)
+    entry(name, kind, &layers.collect::<Vec<_>>()).with_read_only(true).with_is_sensitive(kind.is_secret())
 }
 
 fn entry(name: &str, kind: Kind, layers: &[ConfigLayer]) -> Described {

@@ -5,6 +5,7 @@ mod admin;
 mod alter_client_quotas;
 mod alter_configs;
 mod alter_partition_reassignments;
+mod alter_user_scram_credentials;
 mod api_versions;
 mod config_resource;
 mod consumer_group_describe;
@@ -25,6 +26,7 @@ mod describe_groups;
 mod describe_log_dirs;
 mod describe_producers;
 mod describe_topic_partitions;
+mod describe_user_scram_credentials;
 mod each_partition;
 mod elect_leaders;
 mod fetch;
@@ -45,6 +47,8 @@ mod offset_fetch;
 mod offset_for_leader_epoch;
 mod produce;
 mod roster;
+mod sasl_authenticate;
+mod sasl_handshake;
 mod sync_group;
 mod unregister_broker;
 
@@ -94,6 +98,7 @@ plain_apis! {
     AlterClientQuotas => alter_client_quotas,
     AlterConfigs => alter_configs,
     AlterPartitionReassignments => alter_partition_reassignments,
+    AlterUserScramCredentials => alter_user_scram_credentials,
     ApiVersions => api_versions,
     ConsumerGroupDescribe => consumer_group_describe,
     ConsumerGroupHeartbeat => consumer_group_heartbeat,
@@ -112,6 +117,7 @@ plain_apis! {
     DescribeLogDirs => describe_log_dirs,
     DescribeProducers => describe_producers,
     DescribeTopicPartitions => describe_topic_partitions,
+    DescribeUserScramCredentials => describe_user_scram_credentials,
     ElectLeaders => elect_leaders,
     FindCoordinator => find_coordinator,
     Heartbeat => heartbeat,
@@ -128,6 +134,8 @@ plain_apis! {
     OffsetDelete => offset_delete,
     OffsetFetch => offset_fetch,
     OffsetForLeaderEpoch => offset_for_leader_epoch,
+    SaslAuthenticate => sasl_authenticate,
+    SaslHandshake => sasl_handshake,
     SyncGroup => sync_group,
     UnregisterBroker => unregister_broker,
 }
@@ -162,6 +170,10 @@ pub struct Client {
 }
 
 impl Client {
+    pub fn set_principal(&mut self, principal: Principal) {
+        self.principal = principal;
+    }
+
     pub fn new(peer: SocketAddr, listener: usize) -> Self {
         Self { peer, listener, principal: Principal::anonymous(), fetch_session: None, throttle: Throttle::default() }
     }

@@ -6,15 +6,13 @@ use std::rc::Rc;
 use std::sync::Arc;
 use std::time::Duration;
 
+use super::seats::Seats;
 use super::{Shard, connection};
 
 const RETRY_PAUSE: Duration = Duration::from_millis(100);
 
-/// Held by a connection for its life. Each shard has one `Arc`, whose count is the shard's load.
-pub(super) type Seat = Arc<()>;
-
 pub(super) fn start(shard: &Rc<Shard>, listeners: Vec<(usize, TcpListener)>) {
-    let seats: Rc<[Seat]> = shard.ids().map(|_| Seat::default()).collect();
+    let seats = Seats::new(shard.ids().count());
     for (nth, listener) in listeners {
         set_buffer_size(&listener, libc::SO_SNDBUF, shard.settings.socket_send_buffer_bytes);
         set_buffer_size(&listener, libc::SO_RCVBUF, shard.settings.socket_receive_buffer_bytes);
@@ -34,21 +32,21 @@ fn set_buffer_size(listener: &TcpListener, option: libc::c_int, bytes: Option<us
     }
 }
 
-async fn accept(shard: Rc<Shard>, nth: usize, listener: glommio::net::TcpListener, seats: Rc<[Seat]>) {
-    let load = |seat: &Seat| Arc::strong_count(seat) - 1;
+async fn accept(shard: Rc<Shard>, nth: usize, listener: glommio::net::TcpListener, seats: Arc<Seats>) {
+    let settings = &shard.settings;
+    // As in Kafka, clients cannot crowd the brokers out of a listener of their own.
+    let is_for_brokers = settings.listeners.len() > 1 && settings.listeners[nth].name == settings.inter_broker_listener;
     let mut failing = false;
     loop {
         match listener.shared_accept().await {
             Ok(stream) => {
                 failing = false;
                 // As in Kafka, a client past the limit waits until another leaves.
-                while seats.iter().map(load).sum::<usize>() >= shard.settings.max_connections {
+                while !is_for_brokers && seats.taken() >= settings.max_connections {
                     glommio::timer::sleep(RETRY_PAUSE).await;
                 }
-                let (target, seat) =
-                    seats.iter().enumerate().min_by_key(|(_, seat)| load(seat)).expect("a shard exists");
-                let seat = seat.clone();
-                shard.mailboxes[target]
+                let seat = seats.take();
+                shard.mailboxes[seat.shard]
                     .post(move |shard| connection::start(shard, stream.bind_to_executor(), nth, seat));
             }
             Err(error) => {

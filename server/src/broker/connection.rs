@@ -3,6 +3,7 @@
 use std::cell::{Cell, RefCell};
 use std::collections::VecDeque;
 use std::io::ErrorKind;
+use std::net::SocketAddr;
 use std::rc::{Rc, Weak};
 use std::time::{Duration, Instant};
 
@@ -12,7 +13,8 @@ use glommio::net::TcpStream;
 use spool_engine::Signal;
 use spool_wire::RequestHead;
 
-use super::accept::Seat;
+use super::admit::Newcomer;
+use super::seats::Seat;
 use super::socket::{Inbox, Socket};
 use super::{Shard, sleep_or};
 use crate::api::{self, Client, Reply};
@@ -82,9 +84,13 @@ struct Connection {
     _seat: Seat,
 }
 
-pub(super) fn start(shard: &Rc<Shard>, stream: TcpStream, listener: usize, seat: Seat) {
+pub(super) fn start(shard: &Rc<Shard>, stream: TcpStream, listener: usize, mut seat: Seat) {
     // Either fails only for a client that has already gone.
     let (Ok(peer), Ok(socket)) = (stream.peer_addr(), Socket::new(stream)) else { return };
+    let address = peer.ip().to_canonical();
+    if !seat.claim_for(address, shard.settings.security.max_connections_from(address)) {
+        return;
+    }
     let connection = Rc::new(Connection {
         shard: shard.clone(),
         socket,
@@ -106,9 +112,9 @@ pub(super) fn start(shard: &Rc<Shard>, stream: TcpStream, listener: usize, seat:
 
     glommio::spawn_local(connection.clone().answer()).detach();
     let read = async move {
-        if let Err(error) = connection.read(Client::new(peer, listener)).await {
+        if let Err(error) = connection.read(peer, listener).await {
             let kind = error.downcast_ref::<std::io::Error>().map(std::io::Error::kind);
-            if matches!(kind, None | Some(ErrorKind::InvalidData | ErrorKind::OutOfMemory)) {
+            if matches!(kind, None | Some(ErrorKind::InvalidData | ErrorKind::FileTooLarge | ErrorKind::OutOfMemory)) {
                 tracing::warn!("closing the connection from {peer}: {error:#}");
             }
         }
@@ -119,8 +125,12 @@ pub(super) fn start(shard: &Rc<Shard>, stream: TcpStream, listener: usize, seat:
 }
 
 impl Connection {
-    async fn read(&self, mut client: Client) -> Result<()> {
+    async fn read(&self, peer: SocketAddr, listener: usize) -> Result<()> {
         let (shard, mut inbox) = (&self.shard, Inbox::default());
+        let mut client = Client::new(peer, listener);
+        let policy = shard.settings.security.policy(&shard.settings.listeners[listener]);
+        // Boxed, so that a connection does not carry the login's state for the rest of its life.
+        Box::pin(Newcomer { shard, socket: &self.socket, policy }.admit(&mut client, &mut inbox)).await?;
         while let Some(frame) = self.socket.read_frame(&mut inbox, shard.settings.socket_request_max_bytes).await? {
             let bytes = frame.len();
             let head = RequestHead::parse(frame)?;

@@ -1,11 +1,13 @@
 //! The shards: one pinned thread per core, each with its own partitions and connections.
 
 mod accept;
+mod admit;
 mod alarm;
 mod cleaner;
 mod connection;
 mod mailbox;
 mod partitions;
+mod seats;
 mod shard;
 mod socket;
 mod startup;

@@ -1,20 +1,21 @@
-//! A client's socket: frames in, pieces out.
+//! A connection's socket: frames in, pieces out. With TLS, every byte is copied.
 
-use std::cell::{Cell, RefCell};
+use std::cell::{Cell, OnceCell, RefCell};
 use std::collections::VecDeque;
 use std::fs::File;
-use std::io::{self, ErrorKind, IoSlice};
+use std::io::{self, ErrorKind, IoSlice, Read, Write};
 use std::os::fd::{AsRawFd, RawFd};
 use std::os::unix::fs::FileExt;
 use std::pin::Pin;
 use std::sync::Arc;
-use std::task::Poll;
+use std::task::{Context, Poll};
 use std::time::Instant;
 
 use bytes::{Buf, Bytes, BytesMut};
 use futures::future::poll_fn;
 use futures::{AsyncRead, AsyncWrite};
 use glommio::net::TcpStream;
+use spool_wire::security::TlsSession;
 
 use super::thread::{look_for_io, yield_if_busy};
 
@@ -32,6 +33,7 @@ const MAX_SLICES: usize = 256;
 pub(super) struct Socket {
     stream: RefCell<TcpStream>,
     fd: RawFd,
+    tls: OnceCell<RefCell<TlsSession>>,
     /// When bytes last moved in either direction.
     pub active_at: Cell<Instant>,
 }
@@ -51,7 +53,21 @@ impl Socket {
         let fd = stream.as_raw_fd();
         // SAFETY: the descriptor is open, and the call takes no pointers.
         check(unsafe { libc::fcntl(fd, libc::F_SETFL, libc::O_NONBLOCK) } as isize)?;
-        Ok(Self { stream: RefCell::new(stream), fd, active_at: Cell::new(Instant::now()) })
+        Ok(Self { stream: RefCell::new(stream), fd, tls: OnceCell::new(), active_at: Cell::new(Instant::now()) })
+    }
+
+    /// Encrypts everything from now on. Returns the certificate that the other end has shown.
+    pub async fn start_tls(&self, session: TlsSession) -> io::Result<Option<Vec<u8>>> {
+        let tls = self.tls.get_or_init(|| RefCell::new(session));
+        poll_fn(|cx| self.poll_with(cx, |socket| tls.borrow_mut().handshake(socket))).await?;
+        Ok(tls.borrow().peer_certificate().map(<[u8]>::to_vec))
+    }
+
+    fn poll_with<T>(&self, cx: &mut Context, call: impl FnOnce(&mut Polled) -> io::Result<T>) -> Poll<io::Result<T>> {
+        match call(&mut Polled { socket: self, cx }) {
+            Err(error) if error.kind() == ErrorKind::WouldBlock => Poll::Pending,
+            outcome => Poll::Ready(outcome),
+        }
     }
 
     /// Ends the connection, which wakes a task that waits to read or write.
@@ -70,7 +86,7 @@ impl Socket {
                 let length = i32::from_be_bytes(length);
                 let Some(length) = usize::try_from(length).ok().filter(|&length| length <= max_bytes) else {
                     let reason = format!("a request of {length} bytes is outside socket.request.max.bytes={max_bytes}");
-                    return Err(io::Error::new(ErrorKind::InvalidData, reason));
+                    return Err(io::Error::new(ErrorKind::FileTooLarge, reason));
                 };
                 if !std::mem::replace(&mut has_turn, true) && (!inbox.has_waited || length >= LARGE_FRAME_BYTES) {
                     yield_if_busy().await;
@@ -90,7 +106,7 @@ impl Socket {
         }
     }
 
-    fn poll_fill(&self, cx: &mut std::task::Context, inbox: &mut Inbox, wanted: usize) -> Poll<io::Result<usize>> {
+    fn poll_fill(&self, cx: &mut Context, inbox: &mut Inbox, wanted: usize) -> Poll<io::Result<usize>> {
         let bytes = &mut inbox.bytes;
         if bytes.capacity() < wanted.min(TRUSTED_BYTES) || bytes.capacity() == bytes.len() {
             // Running out of memory for one client's frame must cost only that client its connection.
@@ -101,12 +117,15 @@ impl Socket {
             bytes.reserve(wanted - bytes.len());
         }
         let spare = bytes.spare_capacity_mut();
-        // SAFETY: the stream hands this memory straight to `recv`, which only writes to it.
-        let spare = unsafe { std::slice::from_raw_parts_mut(spare.as_mut_ptr().cast(), spare.len()) };
-        let read = Pin::new(&mut *self.stream.borrow_mut()).poll_read(cx, spare);
+        // SAFETY: the stream hands this memory straight to `recv`, which only writes to it, as TLS does.
+        let mut spare: &mut [u8] = unsafe { std::slice::from_raw_parts_mut(spare.as_mut_ptr().cast(), spare.len()) };
+        let read = match self.tls.get() {
+            None => Pin::new(&mut *self.stream.borrow_mut()).poll_read(cx, spare),
+            Some(tls) => self.poll_with(cx, |socket| tls.borrow_mut().read(socket, &mut spare)),
+        };
         inbox.has_waited |= read.is_pending();
         match read {
-            // SAFETY: `recv` has filled that many bytes.
+            // SAFETY: the read has filled that many bytes.
             Poll::Ready(Ok(count)) => unsafe { bytes.set_len(bytes.len() + count) },
             // A waiting connection holds no buffer.
             Poll::Pending if bytes.is_empty() => *bytes = BytesMut::new(),
@@ -118,9 +137,10 @@ impl Socket {
     /// Sends and removes every piece.
     pub async fn send(&self, pieces: &mut VecDeque<Piece>) -> io::Result<()> {
         while let Some(first) = pieces.front() {
-            let sent = match first {
-                Piece::Memory(_) => self.send_memory(pieces),
-                Piece::File(file, range) => self.send_file(file, range.start, first.bytes().min(SEND_BYTES)),
+            let sent = match (self.tls.get(), first) {
+                (Some(tls), _) => self.send_encrypted(tls, pieces).await,
+                (None, Piece::Memory(_)) => self.send_memory(pieces),
+                (None, Piece::File(file, range)) => self.send_file(file, range.start, first.bytes().min(SEND_BYTES)),
             };
             let sent = match sent {
                 Err(error) if error.kind() == ErrorKind::WouldBlock => self.send_when_writable(first).await?,
@@ -148,18 +168,27 @@ impl Socket {
                 _ => break,
             }
         }
+        self.send_slices(&slices, if slices.len() < pieces.len() { libc::MSG_MORE } else { 0 })
+    }
+
+    fn send_slices(&self, slices: &[IoSlice], flags: libc::c_int) -> io::Result<usize> {
         // SAFETY: all zeros is a message with no address and no data.
         let mut message: libc::msghdr = unsafe { std::mem::zeroed() };
-        (message.msg_iov, message.msg_iovlen) = (slices.as_mut_ptr().cast(), slices.len() as _);
-        let more = if slices.len() < pieces.len() { libc::MSG_MORE } else { 0 };
+        (message.msg_iov, message.msg_iovlen) = (slices.as_ptr().cast_mut().cast(), slices.len() as _);
         // SAFETY: `IoSlice` has the layout of `iovec`, and the slices outlive the call.
-        check(unsafe { libc::sendmsg(self.fd, &message, libc::MSG_NOSIGNAL | more) })
+        check(unsafe { libc::sendmsg(self.fd, &message, libc::MSG_NOSIGNAL | flags) })
     }
 
     fn send_file(&self, file: &File, position: u64, bytes: usize) -> io::Result<usize> {
         let mut position = position as libc::off_t;
         // SAFETY: both descriptors are open, and `position` outlives the call.
         check(unsafe { libc::sendfile(self.fd, file.as_raw_fd(), &mut position, bytes) })
+    }
+
+    async fn send_encrypted(&self, tls: &RefCell<TlsSession>, pieces: &VecDeque<Piece>) -> io::Result<usize> {
+        let taken = encrypt(&mut tls.borrow_mut(), pieces)?;
+        poll_fn(|cx| self.poll_with(cx, |socket| tls.borrow_mut().flush(socket))).await?;
+        Ok(taken)
     }
 
     /// glommio has no wait for writability, except within its own write. So the next bytes go through that.
@@ -174,6 +203,64 @@ impl Socket {
             }
         };
         poll_fn(|cx| Pin::new(&mut *self.stream.borrow_mut()).poll_write(cx, next)).await
+    }
+}
+
+/// Takes bytes from the front of `pieces`, all in one go so that small ones share a record, and returns their number.
+fn encrypt(tls: &mut TlsSession, pieces: &VecDeque<Piece>) -> io::Result<usize> {
+    thread_local! {
+        static FROM_FILES: RefCell<Vec<u8>> = RefCell::new(vec![0; SEND_BYTES]);
+    }
+    FROM_FILES.with_borrow_mut(|buffer| {
+        let (mut slices, mut room) = (Vec::new(), &mut buffer[..]);
+        for piece in pieces {
+            let (part, rest) = room.split_at_mut(piece.bytes().min(room.len()));
+            slices.push(IoSlice::new(match piece {
+                Piece::Memory(bytes) => &bytes[..part.len()],
+                Piece::File(file, range) => file.read_exact_at(part, range.start).map(|()| &*part)?,
+            }));
+            room = rest;
+            if room.is_empty() {
+                break;
+            }
+        }
+        tls.encrypt(&slices)
+    })
+}
+
+/// The socket as TLS sees it. A call that would block has arranged for the task to be woken.
+struct Polled<'a, 'b> {
+    socket: &'a Socket,
+    cx: &'a mut Context<'b>,
+}
+
+impl Read for Polled<'_, '_> {
+    fn read(&mut self, buffer: &mut [u8]) -> io::Result<usize> {
+        or_would_block(Pin::new(&mut *self.socket.stream.borrow_mut()).poll_read(self.cx, buffer))
+    }
+}
+
+impl Write for Polled<'_, '_> {
+    fn write(&mut self, bytes: &[u8]) -> io::Result<usize> {
+        or_would_block(Pin::new(&mut *self.socket.stream.borrow_mut()).poll_write(self.cx, bytes))
+    }
+
+    fn write_vectored(&mut self, slices: &[IoSlice]) -> io::Result<usize> {
+        match self.socket.send_slices(slices, 0) {
+            Err(error) if error.kind() == ErrorKind::WouldBlock => self.write(&slices[0]),
+            outcome => outcome,
+        }
+    }
+
+    fn flush(&mut self) -> io::Result<()> {
+        Ok(())
+    }
+}
+
+fn or_would_block(polled: Poll<io::Result<usize>>) -> io::Result<usize> {
+    match polled {
+        Poll::Ready(outcome) => outcome,
+        Poll::Pending => Err(ErrorKind::WouldBlock.into()),
     }
 }
 

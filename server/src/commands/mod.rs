@@ -12,6 +12,7 @@ mod produce;
 mod quota;
 mod top;
 mod topic;
+mod user;
 
 use std::io::{self, Write};
 use std::time::Duration;
@@ -41,6 +42,8 @@ pub enum Command {
     Cluster(cluster::Arguments),
     /// Browse the cluster's brokers, topics, controller and consumers as a tree of paths
     Metadata(metadata::Arguments),
+    /// Create, list and delete the users of SCRAM
+    User(user::Arguments),
     /// Show a broker's load live, from its --http address
     Top(top::Arguments),
     /// Print a completion script for a shell
@@ -62,6 +65,7 @@ impl Command {
             Self::Quota(arguments) => quota::run(arguments),
             Self::Cluster(arguments) => cluster::run(arguments),
             Self::Metadata(arguments) => metadata::run(arguments),
+            Self::User(arguments) => user::run(arguments),
             Self::Top(arguments) => top::run(arguments),
             Self::Completions { shell } => {
                 // The generator panics if its writer fails.

@@ -12,6 +12,7 @@ use uuid::Uuid;
 
 use super::acls::Acls;
 use super::broker::Broker;
+use super::credentials::Credentials;
 use super::partition::Partition;
 use super::placement::Load;
 use super::quotas::Quotas;
@@ -62,6 +63,7 @@ pub struct Image {
     partition_count: usize,
     next_ordinal: u64,
     next_producer_id: i64,
+    credentials: Credentials,
     cluster_configs: Configs,
     broker_configs: BTreeMap<i32, Configs>,
     directories: BTreeMap<i32, Vec<Directory>>,
@@ -128,6 +130,10 @@ impl Image {
     /// A broker's data directories, oldest first.
     pub fn directories(&self, node_id: i32) -> &[Directory] {
         self.directories.get(&node_id).map_or(&[], Vec::as_slice)
+    }
+
+    pub fn credentials(&self) -> &Credentials {
+        &self.credentials
     }
 
     /// What was set on `owner` itself.
@@ -204,6 +210,7 @@ impl Image {
             Record::CreateAcl(acl) => Arc::make_mut(&mut self.acls).insert(acl),
             Record::DeleteAcl(acl) => Arc::make_mut(&mut self.acls).remove(&acl),
             Record::SetQuotas { entity, rates } => Arc::make_mut(&mut self.quotas).set(entity, rates),
+            Record::Credential(record) => self.credentials.apply(record),
             Record::NextOrdinal(ordinal) => self.next_ordinal = ordinal,
             Record::NextProducerId(id) => self.next_producer_id = id,
         }
@@ -219,6 +226,7 @@ impl Image {
         records.push(Record::LastBrokerEpoch(self.last_broker_epoch));
         records.extend(self.acls.iter().cloned().map(Record::CreateAcl));
         records.extend(self.quotas.to_records());
+        records.extend(self.credentials.to_records());
         records.extend(self.deleted_topics.iter().copied().map(Record::DeleteTopic));
         records.extend(self.topics().cloned().map(Record::CreateTopic));
         for owner in self.broker_configs.keys().copied().map(ConfigOwner::Broker).chain([ConfigOwner::Cluster]) {

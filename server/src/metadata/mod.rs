@@ -3,6 +3,7 @@
 mod acls;
 mod broker;
 mod config_changes;
+mod credentials;
 mod draft;
 mod image;
 mod leadership;
@@ -24,6 +25,7 @@ pub use self::acls::{
 };
 pub use self::broker::{Broker, Endpoint, Registration};
 pub use self::config_changes::{ConfigChange, ConfigEdit};
+pub use self::credentials::{Credential, Credentials};
 pub use self::draft::{Draft, NewTopic, Refusal, check_topic_name, new_public_id};
 pub use self::image::{Configs, Directory, Image, Topic, is_internal_topic};
 pub use self::leadership::Election;

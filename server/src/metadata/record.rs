@@ -46,6 +46,7 @@ pub enum Record {
         entity: QuotaEntity,
         rates: Rates,
     },
+    Credential(super::credentials::CredentialRecord),
     NextOrdinal(u64),
     /// Every id below this one may have been given to a producer.
     NextProducerId(i64),

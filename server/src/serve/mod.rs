@@ -24,6 +24,10 @@ pub fn run(sources: &Sources) -> Result<()> {
     logging::start()?;
     let (settings, warnings) = Settings::load(sources)?;
     warnings.iter().for_each(|warning| tracing::warn!("{warning}"));
+    let listeners = settings.listeners.iter().chain(&settings.controller_listener);
+    listeners
+        .filter_map(|listener| settings.security.warning(listener))
+        .for_each(|warning| tracing::warn!("{warning}"));
     preflight::prepare(&settings.cores)?;
     tokio::runtime::Builder::new_current_thread().enable_all().build()?.block_on(serve(settings))
 }

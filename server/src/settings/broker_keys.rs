@@ -28,6 +28,7 @@ const TABLES: &[&[BrokerKey]] = &[
     KEYS, //
     super::access::KEYS,
     super::cluster::KEYS,
+    super::security::KEYS,
 ];
 
 const KEYS: &[BrokerKey] = &[

@@ -3,11 +3,10 @@
 use super::broker_keys::BrokerKey;
 use super::topic_keys::{TOPIC_KEYS, TopicKey};
 
-const NO_ENCRYPTION: &str = "Spool has no TLS, so traffic would be in the clear";
-const NO_LOGIN: &str = "Spool does not authenticate clients, so anyone could connect";
 const NO_ACLS: &str = "only authorizer.class.name, spelt just so, turns ACLs on, so every client could do everything";
+const NOT_OF_SECURITY: &str =
+    "it is not among the settings in docs/security.md, and may be meant to protect the broker";
 const NO_PLUGINS: &str = "Spool cannot load Java classes, so this one's rules would not be applied";
-const NO_ADDRESS_LIMIT: &str = "Spool limits connections only in total, with max.connections";
 
 /// A name (or with a final dot, a family of names), the one value that asks for nothing, and why no other can work.
 const REFUSED: &[(&str, &str, &str)] = &[
@@ -15,27 +14,29 @@ const REFUSED: &[(&str, &str, &str)] = &[
     ("authorizer.class.name", "", NO_ACLS),
     ("client.quota.callback.class", "", NO_PLUGINS),
     ("config.providers", "", "Spool does not fill in variables from providers"),
+    ("connections.max.reauth.ms", "0", "Spool does not make clients log in again"),
     ("create.topic.policy.class.name", "", NO_PLUGINS),
-    ("delegation.token.secret.key", "", NO_LOGIN),
+    ("delegation.token.secret.key", "", "Spool has no delegation tokens"),
     ("log.cleaner.enable", "true", "Spool always compacts the topics whose cleanup.policy says so"),
-    ("max.connections.per.ip", "2147483647", NO_ADDRESS_LIMIT),
-    ("max.connections.per.ip.overrides", "", NO_ADDRESS_LIMIT),
-    ("principal.builder.class", "", NO_LOGIN),
+    ("principal.builder.class", "", NO_PLUGINS),
     ("remote.log.storage.system.enable", "false", "Spool has no tiered storage"),
-    ("sasl.enabled.mechanisms", "", NO_LOGIN),
-    ("security.protocol", "PLAINTEXT", NO_ENCRYPTION),
+    ("security.protocol", "PLAINTEXT", "it is for clients, while a broker takes its protocols from listeners"),
     ("security.providers", "", NO_PLUGINS),
-    ("ssl.client.auth", "none", NO_LOGIN),
-    ("ssl.keystore.location", "", NO_ENCRYPTION),
-    ("sasl.", "", NO_LOGIN),
-    ("ssl.", "", NO_ENCRYPTION),
+    ("sasl.", "", NOT_OF_SECURITY),
+    ("ssl.", "", NOT_OF_SECURITY),
 ];
+
+/// Those of `ssl.` and `sasl.` that serve only Java's key stores and the mechanisms that Spool does not offer.
+const IGNORED_OF_SECURITY: &str = "
+    sasl.kerberos. sasl.login.refresh. sasl.oauthbearer. ssl.key.password ssl.keymanager.algorithm
+    ssl.keystore.password ssl.protocol ssl.secure.random.implementation ssl.trustmanager.algorithm
+    ssl.truststore.password";
 
 /// Names and families that tune parts of Kafka which Spool does not have.
 const IGNORED: &str = "
     add.partitions.to.txn. alter.log.dirs. auto.include.jmx.reporter background.threads
     broker.id.generation.enable
-    connection.failed.authentication.delay.ms connections.max.reauth.ms control.plane.listener.name
+    control.plane.listener.name
     controlled.shutdown. controller.quorum. controller.quota. controller.socket.timeout.ms cordoned.log.dirs
     delegation.token. delete.records.purgatory.purge.interval.requests early.start.listeners errors.deadletterqueue.
     fetch.purgatory.purge.interval.requests follower.fetch.last.tiered.offset.enable
@@ -68,7 +69,7 @@ pub(super) fn judge(name: &str, value: &str) -> Verdict {
     if let Some((_, inner)) = for_listener {
         // A mechanism's name may stand between the listener's and the key, as in `plain.sasl.jaas.config`.
         let inner = inner.find("sasl.").map_or(inner, |start| &inner[start..]);
-        return refusal(inner, value).unwrap_or(Verdict::Ignore);
+        return refusal(inner, value).or_else(|| misspelt_security(inner)).unwrap_or(Verdict::Ignore);
     }
     if let Some(verdict) = refusal(name, value) {
         return verdict;
@@ -81,6 +82,9 @@ pub(super) fn judge(name: &str, value: &str) -> Verdict {
     if let Some(refused @ Verdict::Refuse(_)) = nearest.and_then(|meant| refusal(meant, value)) {
         return refused;
     }
+    if let Some(verdict) = nearest.and_then(misspelt_security) {
+        return verdict;
+    }
     let family = IGNORED.split_whitespace().find(|pattern| covers(pattern, name));
     if family.is_some_and(|family| !nearest.is_some_and(|meant| covers(family, meant))) {
         return Verdict::Ignore;
@@ -89,9 +93,16 @@ pub(super) fn judge(name: &str, value: &str) -> Verdict {
 }
 
 fn refusal(name: &str, value: &str) -> Option<Verdict> {
+    if IGNORED_OF_SECURITY.split_whitespace().any(|pattern| covers(pattern, name)) {
+        return Some(Verdict::Ignore);
+    }
     let (_, harmless, reason) = REFUSED.iter().find(|(pattern, ..)| covers(pattern, name))?;
     let asks_for_nothing = value.is_empty() || value.eq_ignore_ascii_case(harmless);
     Some(if asks_for_nothing { Verdict::Ignore } else { Verdict::Refuse(reason) })
+}
+
+fn misspelt_security(name: &str) -> Option<Verdict> {
+    nearest(name, super::security::KEYS.iter().map(|key| key.name)).map(|_| Verdict::Refuse(NOT_OF_SECURITY))
 }
 
 fn covers(pattern: &str, name: &str) -> bool {

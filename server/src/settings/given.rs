@@ -1,7 +1,7 @@
 //! Sorts what the user wrote into checked values, warnings and errors.
 
 use std::collections::BTreeMap;
-use std::fmt::Debug;
+use std::fmt::{self, Debug};
 use std::str::FromStr;
 use std::time::Duration;
 
@@ -17,7 +17,7 @@ use super::topic_keys::{Support, TOPIC_KEYS};
 pub(super) const CENTURY: Duration = Duration::from_secs(100 * 365 * 24 * 3600);
 
 /// The settings that the user gave and Spool knows, each valid for its type.
-#[derive(Clone, Debug, Default)]
+#[derive(Clone, Default)]
 pub(super) struct Given(BTreeMap<String, String>);
 
 impl Given {
@@ -62,6 +62,10 @@ impl Given {
         self.0.get(name).map(String::as_str)
     }
 
+    pub fn names(&self) -> impl Iterator<Item = &str> {
+        self.0.keys().map(String::as_str)
+    }
+
     /// The given value, or else the default.
     pub fn text(&self, name: &str) -> &str {
         let key = BrokerKey::named(name).unwrap_or_else(|| panic!("{name} is not in the table of broker keys"));
@@ -86,8 +90,20 @@ impl Given {
     }
 }
 
+/// Names alone, since some values are secret.
+impl Debug for Given {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_set().entries(self.names()).finish()
+    }
+}
+
+/// Also finds a key behind a listener's prefix.
+pub(super) fn broker_key(name: &str) -> Option<&'static BrokerKey> {
+    BrokerKey::named(name).or_else(|| Some(super::security::for_listener(name)?.1))
+}
+
 fn check_known(name: &str, value: &str) -> Option<Result<(String, Support), String>> {
-    if let Some(key) = BrokerKey::named(name) {
+    if let Some(key) = broker_key(name) {
         return Some(key.kind.check(name, value).map(|value| (value, Support::Honoured)));
     }
     let key = TOPIC_KEYS.iter().find(|key| key.broker_names().any(|(broker_name, _)| broker_name == name))?;

@@ -14,6 +14,8 @@ pub enum Kind {
     ListOf(&'static [&'static str]),
     List,
     Text,
+    /// Text that is never shown, to a client or in a log.
+    Secret,
 }
 
 impl Kind {
@@ -25,6 +27,10 @@ impl Kind {
         matches!(self, Self::List | Self::ListOf(_))
     }
 
+    pub fn is_secret(self) -> bool {
+        matches!(self, Self::Secret)
+    }
+
     /// The type's number in a DescribeConfigs response.
     pub fn wire_type(self) -> i8 {
         match self {
@@ -34,6 +40,7 @@ impl Kind {
             Self::Long(_) => 5,
             Self::Ratio => 6,
             Self::ListOf(_) | Self::List => 7,
+            Self::Secret => 9,
         }
     }
 
@@ -65,7 +72,7 @@ impl Kind {
                 Ok(items?.join(","))
             }
             Self::List => Ok(list_items(text).collect::<Vec<_>>().join(",")),
-            Self::Text => Ok(text.into()),
+            Self::Text | Self::Secret => Ok(text.into()),
         }
     }
 }

@@ -64,7 +64,6 @@ pub(super) fn resolve(given: &Given) -> Result<Listeners> {
             advertised_host: host.cloned().map_or_else(host_name, Ok)?,
             advertised_port: public.port,
         };
-        ensure!(listener.protocol == SecurityProtocol::Plaintext, "Spool has neither TLS nor SASL");
         if !is_controller(given, &listener.name) {
             for_clients.push(listener);
         } else if let Some(other) = controller.replace(listener) {

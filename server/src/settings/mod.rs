@@ -10,6 +10,7 @@ mod given;
 mod kind;
 mod listeners;
 mod memory;
+mod security;
 mod sources;
 #[cfg(test)]
 mod tests;
@@ -29,6 +30,7 @@ use self::given::{CENTURY, Given};
 pub use self::kind::{Kind, list_items};
 pub use self::listeners::Listener;
 pub use self::memory::Memory;
+pub use self::security::SecuritySettings;
 pub use self::sources::Sources;
 pub use self::topic_keys::{TOPIC_KEYS, TopicKey};
 
@@ -56,6 +58,7 @@ pub struct Settings {
     pub inter_broker_listener: String,
     /// Where this node serves the metadata quorum, if it does.
     pub controller_listener: Option<Listener>,
+    pub security: SecuritySettings,
     pub socket_listen_backlog: i32,
     pub socket_request_max_bytes: usize,
     /// `None` leaves the size to the kernel.
@@ -104,6 +107,7 @@ impl Settings {
         let cores = cores::resolve(&given.list("spool.cores"))?;
         let idle_ms = given.if_positive("connections.max.idle.ms");
         let listeners = listeners::resolve(&given)?;
+        let security = SecuritySettings::resolve(&given, &listeners, &cluster)?;
         let settings = Self {
             node_id,
             cluster,
@@ -116,6 +120,7 @@ impl Settings {
             listeners: listeners.for_clients,
             inter_broker_listener: listeners.inter_broker,
             controller_listener: listeners.controller,
+            security,
             socket_listen_backlog: given.parsed("socket.listen.backlog.size"),
             socket_request_max_bytes: given.parsed("socket.request.max.bytes"),
             socket_send_buffer_bytes: given.if_positive("socket.send.buffer.bytes"),
@@ -151,9 +156,9 @@ impl Settings {
         Ok((settings, warnings))
     }
 
-    /// The value that the file or the command line gave for a key that Spool knows.
+    /// The value that the file or the command line gave for a key that Spool knows, unless it is secret.
     pub fn given(&self, name: &str) -> Option<&str> {
-        self.given.get(name)
+        self.given.get(name).filter(|_| !given::broker_key(name).is_some_and(|key| key.kind.is_secret()))
     }
 
     fn check_relations(&self) -> Result<()> {

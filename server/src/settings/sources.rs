@@ -14,7 +14,7 @@ use super::environment::{self, Variable};
 const MAX_FILE_BYTES: u64 = 1 << 20;
 
 /// Where a broker's settings come from. Flags win over `--override`, then come `SPOOL_*` variables, then the file.
-#[derive(Debug, Default, clap::Args)]
+#[derive(Default, clap::Args)]
 pub struct Sources {
     /// A Kafka server.properties file
     pub file: Option<PathBuf>,
@@ -40,8 +40,14 @@ pub struct Sources {
     pub environment: Vec<(OsString, OsString)>,
 }
 
+/// Leaves out the overrides and the environment, which may hold passwords.
+impl std::fmt::Debug for Sources {
+    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        f.debug_struct("Sources").field("file", &self.file).finish_non_exhaustive()
+    }
+}
+
 /// A setting as the user wrote it.
-#[derive(Debug)]
 pub(super) struct Written {
     pub value: String,
     /// A file and line, a variable or a flag.

@@ -118,16 +118,12 @@ fn a_setting_that_is_wrong_or_cannot_be_honoured_stops_the_start() {
         ("log.retention.hours=-2", "Value must be at least -1"),
         ("broker.id=4\nzookeeper.connect=zk:2181", "\nprocess.roles=broker,controller\nnode.id=4\n"),
         ("broker.id=4\nnode.id=5", "remove broker.id"),
-        ("listeners=SSL://:9093", "neither TLS nor SASL"),
-        ("listeners=A://:1\nlistener.security.protocol.map=A:SASL_PLAINTEXT", "neither TLS nor SASL"),
         ("listeners=A://:1", "add A:PLAINTEXT"),
         ("listeners=localhost:9092", "expected NAME://HOST:PORT"),
         ("advertised.listeners=PLAINTEXT://0.0.0.0:1", "no client can connect"),
         ("advertised.listeners=OTHER://host:1", "not in listeners"),
         ("authorizer.class.name=a.B", "cannot load Java classes"),
         ("authoriser.class.name=a.B", "does not authorize"),
-        ("listener.name.a.plain.sasl.jaas.config=x", "does not authenticate"),
-        ("ssl.truststore.location=/a", "no TLS"),
         ("controller.quorum.voters=1@a:1,1@b:1", "lists node 1 twice"),
         ("controller.quorum.voters=1@a:1,2@a:1", "nodes 1 and 2 the same address"),
         ("controller.quorum.voters=a:1", "expected ID@HOST:PORT"),
@@ -141,5 +137,4 @@ fn a_setting_that_is_wrong_or_cannot_be_honoured_stops_the_start() {
         let error = error(file);
         assert!(error.contains(expected), "{file}: {error}");
     }
-    assert!(!error("ssl.key.password=hunter2").contains("hunter2"));
 }

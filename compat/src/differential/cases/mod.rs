@@ -22,6 +22,7 @@ mod membership;
 mod offsets;
 mod produce;
 mod topics;
+mod users;
 
 use kafka_protocol::messages::ApiKey;
 
@@ -53,6 +54,10 @@ pub const CASES: &[(ApiKey, Case)] = &[
     (ApiKey::DeleteAcls, access::delete_acls),
     (ApiKey::AlterClientQuotas, access::alter_client_quotas),
     (ApiKey::DescribeClientQuotas, access::describe_client_quotas),
+    (ApiKey::SaslHandshake, users::sasl_handshake),
+    (ApiKey::SaslAuthenticate, users::sasl_authenticate),
+    (ApiKey::AlterUserScramCredentials, users::alter_credentials),
+    (ApiKey::DescribeUserScramCredentials, users::describe_credentials),
     (ApiKey::InitProducerId, produce::init_producer_id),
     (ApiKey::Produce, produce::produce),
     (ApiKey::DescribeProducers, produce::describe_producers),

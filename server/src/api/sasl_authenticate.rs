@@ -1,0 +1,17 @@
+//! SaslAuthenticate where no login is due. `security::ServerLogin` answers the ones that are.
+
+use std::ops::RangeInclusive;
+
+use kafka_protocol::ResponseError;
+use kafka_protocol::messages::{SaslAuthenticateRequest, SaslAuthenticateResponse};
+use spool_wire::text;
+
+use super::Context;
+
+pub(super) const VERSIONS: RangeInclusive<i16> = 0..=2;
+
+pub(super) async fn handle(_: &Context, _: SaslAuthenticateRequest) -> SaslAuthenticateResponse {
+    SaslAuthenticateResponse::default()
+        .with_error_code(ResponseError::IllegalSaslState.code())
+        .with_error_message(Some(text("The connection has logged in already, or its listener does not use SASL.")))
+}

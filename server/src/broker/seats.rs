@@ -1,0 +1,77 @@
+//! Counts the connections of each shard and from each address.
+
+use std::collections::HashMap;
+use std::net::IpAddr;
+use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
+use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
+
+pub(super) struct Seats {
+    by_shard: Vec<AtomicUsize>,
+    by_address: Mutex<HashMap<IpAddr, Address>>,
+}
+
+#[derive(Default)]
+struct Address {
+    connections: usize,
+    was_refused: bool,
+}
+
+/// Held by a connection for its life.
+pub(super) struct Seat {
+    seats: Arc<Seats>,
+    pub shard: usize,
+    address: Option<IpAddr>,
+}
+
+impl Seats {
+    pub fn new(shards: usize) -> Arc<Self> {
+        Arc::new(Self { by_shard: (0..shards).map(|_| AtomicUsize::new(0)).collect(), by_address: Mutex::default() })
+    }
+
+    pub fn taken(&self) -> usize {
+        self.by_shard.iter().map(|count| count.load(Relaxed)).sum()
+    }
+
+    /// A seat on the shard that has the fewest taken.
+    pub fn take(self: &Arc<Self>) -> Seat {
+        let shard = (0..self.by_shard.len()).min_by_key(|&shard| self.by_shard[shard].load(Relaxed)).unwrap_or(0);
+        self.by_shard[shard].fetch_add(1, Relaxed);
+        Seat { seats: self.clone(), shard, address: None }
+    }
+
+    fn addresses(&self) -> MutexGuard<'_, HashMap<IpAddr, Address>> {
+        self.by_address.lock().unwrap_or_else(PoisonError::into_inner)
+    }
+}
+
+impl Seat {
+    /// Counts the seat for `address`, unless that has `limit` already.
+    pub fn claim_for(&mut self, address: IpAddr, limit: usize) -> bool {
+        if limit == 0 {
+            return false;
+        }
+        let mut all = self.seats.addresses();
+        let known = all.entry(address).or_default();
+        if known.connections < limit {
+            known.connections += 1;
+            self.address = Some(address);
+        } else if !std::mem::replace(&mut known.was_refused, true) {
+            drop(all);
+            tracing::warn!("refusing further connections from {address}: max.connections.per.ip allows it {limit}");
+        }
+        self.address.is_some()
+    }
+}
+
+impl Drop for Seat {
+    fn drop(&mut self) {
+        self.seats.by_shard[self.shard].fetch_sub(1, Relaxed);
+        let Some(address) = self.address else { return };
+        let mut all = self.seats.addresses();
+        let known = all.get_mut(&address).expect("a seat's address is counted");
+        known.connections -= 1;
+        if known.connections == 0 {
+            all.remove(&address);
+        }
+    }
+}

@@ -1,0 +1,156 @@
+//! The users of SCRAM. The metadata holds keys derived from their passwords, never the passwords.
+
+use std::collections::BTreeMap;
+use std::fmt;
+use std::sync::Arc;
+
+use base64::prelude::{BASE64_STANDARD as BASE64, Engine};
+use kafka_protocol::ResponseError;
+use serde::{Deserialize, Serialize};
+use spool_wire::security::{Scram, ScramKeys, Secret};
+
+use super::{Draft, Record, Refusal};
+
+const MAX_USERS: usize = 100_000;
+
+/// Copies share their users.
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
+pub struct Credentials {
+    users: Arc<BTreeMap<String, Vec<Credential>>>,
+    decoy_key: Option<Key>,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub enum CredentialRecord {
+    /// Replaces all of the user's credentials. With none, the user is gone.
+    User { name: String, credentials: Vec<Credential> },
+    /// Makes the salts that unknown names are answered with the same on every broker, and after every restart.
+    DecoyKey(Key),
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Credential {
+    /// Its number in Kafka's requests.
+    pub mechanism: i8,
+    pub iterations: u32,
+    salt: Key,
+    stored_key: Key,
+    server_key: Key,
+}
+
+/// Bytes that are stored as base64, and never shown.
+#[derive(Clone, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(try_from = "String", into = "String")]
+pub struct Key(Vec<u8>);
+
+impl Credential {
+    pub fn new(scram: Scram, salt: Vec<u8>, iterations: u32, salted_password: &[u8]) -> Self {
+        let ScramKeys { stored, server } = scram.keys(salted_password);
+        Self {
+            mechanism: scram as i8,
+            iterations,
+            salt: Key(salt),
+            stored_key: Key(stored.0),
+            server_key: Key(server.0),
+        }
+    }
+
+    pub fn is_for(&self, scram: Scram) -> bool {
+        self.mechanism == scram as i8
+    }
+
+    pub fn salt(&self) -> &[u8] {
+        &self.salt.0
+    }
+
+    pub fn keys(&self) -> ScramKeys {
+        ScramKeys { stored: Secret(self.stored_key.0.clone()), server: Secret(self.server_key.0.clone()) }
+    }
+}
+
+impl Credentials {
+    /// Empty for an unknown user.
+    pub fn of(&self, user: &str) -> &[Credential] {
+        self.users.get(user).map_or(&[], Vec::as_slice)
+    }
+
+    pub fn users(&self) -> impl Iterator<Item = &str> {
+        self.users.keys().map(String::as_str)
+    }
+
+    pub fn decoy_key(&self) -> Option<&[u8]> {
+        self.decoy_key.as_ref().map(|key| key.0.as_slice())
+    }
+
+    pub(super) fn apply(&mut self, record: CredentialRecord) {
+        match record {
+            CredentialRecord::User { name, credentials } if credentials.is_empty() => {
+                Arc::make_mut(&mut self.users).remove(&name);
+            }
+            CredentialRecord::User { name, credentials } => {
+                drop(Arc::make_mut(&mut self.users).insert(name, credentials))
+            }
+            CredentialRecord::DecoyKey(key) => self.decoy_key = Some(key),
+        }
+    }
+
+    pub(super) fn to_records(&self) -> impl Iterator<Item = Record> {
+        let users = self
+            .users
+            .iter()
+            .map(|(name, all)| CredentialRecord::User { name: name.clone(), credentials: all.clone() });
+        users.chain(self.decoy_key.clone().map(CredentialRecord::DecoyKey)).map(Record::Credential)
+    }
+}
+
+impl Draft<'_> {
+    /// Sets the user's credential for each mechanism, or with `None` removes it. `random` may become the decoy key.
+    pub fn alter_user(
+        &mut self,
+        name: String,
+        changes: Vec<(Scram, Option<Credential>)>,
+        random: [u8; 32],
+    ) -> Result<(), Refusal> {
+        let stored = self.image().credentials();
+        let mut credentials = stored.of(&name).to_vec();
+        let is_one_too_many = credentials.is_empty() && stored.users.len() >= MAX_USERS;
+        for (scram, new) in changes {
+            if new.is_none() && !credentials.iter().any(|old| old.is_for(scram)) {
+                let message = format!("The user has no {} credential to delete.", scram.name());
+                return Err(Refusal::new(ResponseError::ResourceNotFound, message));
+            }
+            credentials.retain(|old| !old.is_for(scram));
+            credentials.extend(new);
+        }
+        if is_one_too_many {
+            let message = format!("The cluster has {MAX_USERS} users, which is its limit.");
+            return Err(Refusal::new(ResponseError::PolicyViolation, message));
+        }
+        if stored.decoy_key.is_none() {
+            self.push(Record::Credential(CredentialRecord::DecoyKey(Key(random.into()))));
+        }
+        credentials.sort_by_key(|credential| credential.mechanism);
+        self.push(Record::Credential(CredentialRecord::User { name, credentials }));
+        Ok(())
+    }
+}
+
+impl TryFrom<String> for Key {
+    type Error = &'static str;
+
+    fn try_from(text: String) -> Result<Self, Self::Error> {
+        BASE64.decode(text).map(Self).map_err(|_| "a key is not base64")
+    }
+}
+
+impl From<Key> for String {
+    fn from(key: Key) -> Self {
+        BASE64.encode(key.0)
+    }
+}
+
+impl fmt::Debug for Key {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        Secret(()).fmt(f)
+    }
+}
