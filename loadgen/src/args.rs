@@ -35,9 +35,9 @@ pub struct RunArgs {
     /// Cap retention so that loadgen's own topics stay within this size [default: half the free space, if known]
     #[arg(long, value_parser = parse_bytes, value_name = "BYTES", help_heading = "Cluster")]
     pub max_disk: Option<u64>,
-    /// Record the CPU, memory and disk writes of this local broker process
-    #[arg(long, requires = "brokers", value_name = "PID", help_heading = "Cluster")]
-    pub broker_pid: Option<u32>,
+    /// Record the CPU, memory and disk writes of these local broker processes, summed
+    #[arg(long, requires = "brokers", value_delimiter = ',', value_name = "PID", help_heading = "Cluster")]
+    pub broker_pid: Vec<u32>,
     /// Give up when the cluster makes no progress for this long
     #[arg(long, default_value = "30s", value_parser = parse_duration, value_name = "TIME", help_heading = "Cluster")]
     pub timeout: Duration,
@@ -121,12 +121,14 @@ impl RunArgs {
         ensure!((Duration::from_secs(1)..=MAX_RUN_TIME).contains(&self.timeout), "--timeout must be from 1s to 7d");
         ensure!(w.group.is_none() || w.consumers > 0, "--group needs at least one of --consumers");
         ensure!(!w.cold || w.backlog > 0, "--cold needs --backlog");
+        let repeated = (0..self.broker_pid.len()).find(|&at| self.broker_pid[..at].contains(&self.broker_pid[at]));
+        ensure!(repeated.is_none(), "--broker-pid names a process twice, which would count it twice");
         let is_scratch = self.brokers.is_empty();
         ensure!(
             !is_scratch || self.security == SecurityFlags::default(),
             "a scratch broker has neither TLS nor SASL: the security flags need --brokers"
         );
-        ensure!(!w.cold || is_scratch || self.broker_pid.is_some(), "--cold needs --broker-pid, or a scratch broker");
+        ensure!(!w.cold || is_scratch || !self.broker_pid.is_empty(), "--cold needs --broker-pid, or a scratch broker");
         ensure!(
             !is_scratch || w.replication_factor == 1,
             "a scratch broker is alone: --replication-factor needs --brokers"

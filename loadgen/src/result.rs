@@ -39,6 +39,9 @@ pub struct RunResult {
     pub unread: u64,
     /// Batches that were sent again.
     pub retries: u64,
+    /// The longest that a producer had records for a partition and none of them was acknowledged.
+    #[serde(default)]
+    pub longest_pause_us: u64,
     /// Whether the cluster kept up with the schedule. Always true of a completed run at `--rate max`.
     pub rate_held: bool,
     /// Whether the generator, not the cluster, set the pace.
@@ -105,7 +108,7 @@ pub struct Conditions {
     pub broker_count: u32,
     /// The scratch broker's `--broker-set` settings.
     pub broker_settings: BTreeMap<String, String>,
-    /// The cores that a local broker may use; empty when unknown.
+    /// The cores that the local brokers may use; empty when unknown.
     pub broker_cores: Vec<usize>,
     pub generator_cores: Vec<usize>,
     /// The type of file system under the scratch broker's data.
@@ -183,17 +186,23 @@ pub struct Second {
     pub lag: Option<u64>,
 }
 
-/// What a local broker process used during the measured window.
+/// What the local broker processes used between them during the measured window.
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
 pub struct BrokerStats {
-    /// User and system time of all its threads.
+    #[serde(default = "one")]
+    pub processes: u32,
+    /// User and system time of all their threads.
     pub cpu_seconds: f64,
     pub cpu_seconds_per_million_records: f64,
-    /// The highest resident size seen.
+    /// The sum of the highest resident sizes seen.
     pub peak_memory_bytes: u64,
-    /// Bytes that it sent, or left for the kernel to send, to storage. Absent if the kernel does not tell.
+    /// Bytes that they sent, or left for the kernel to send, to storage. Absent if the kernel does not tell.
     pub written_bytes: Option<u64>,
     pub written_bytes_per_payload_byte: Option<f64>,
+}
+
+fn one() -> u32 {
+    1
 }
 
 /// How the backlog was drained.

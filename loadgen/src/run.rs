@@ -139,7 +139,7 @@ impl Run<'_> {
             bail!("cannot write the backlog: {reason}");
         }
         let reader = self.catch_up_reader(tag, &from)?;
-        self.site.broker_pid.filter(|_| workload.cold).map_or(Ok(()), evict_open_files)?;
+        self.site.broker_pids.iter().copied().filter(|_| workload.cold).try_for_each(evict_open_files)?;
         Ok(Backlog { reader, producers: outcome.producers })
     }
 

@@ -29,8 +29,8 @@ pub struct Site {
     pub keys: KeySpace,
     pub timeout: Duration,
     pub security: ClientSecurity,
-    /// The broker's process, if it is on this machine.
-    pub broker_pid: Option<u32>,
+    /// The brokers' processes, if they are on this machine.
+    pub broker_pids: Vec<u32>,
     /// What a reader of the result should know about the set-up.
     pub notes: Vec<String>,
     pub scratch: Option<ScratchBroker>,
@@ -77,13 +77,17 @@ impl Site {
         note(security.tls.is_some(), "The connections were encrypted with TLS.");
         note(!is_new, "The topic existed, so it keeps its own partitions, replicas and settings, and is not deleted.");
 
+        let broker_count = admin.cluster().brokers().len();
+        let is_partial = (1..broker_count).contains(&args.broker_pid.len());
+        note(is_partial, "--broker-pid names only some of the brokers, so their cost per record is too low.");
+
         let conditions = Conditions {
             label: args.label,
             loadgen_version: env!("CARGO_PKG_VERSION").to_owned(),
             workload: args.workload,
             topic_config: if missing.is_empty() { BTreeMap::new() } else { topic_config },
             brokers: args.brokers,
-            broker_count: admin.cluster().brokers().len() as u32,
+            broker_count: broker_count as u32,
             broker_settings,
             broker_cores: placement.broker.clone(),
             generator_cores: placement.generator.clone(),
@@ -99,7 +103,7 @@ impl Site {
             router: Router::new(routes),
             timeout: args.timeout,
             security,
-            broker_pid: scratch.as_ref().map(|scratch| scratch.pid).or(args.broker_pid),
+            broker_pids: scratch.as_ref().map_or(args.broker_pid, |scratch| vec![scratch.pid]),
             notes,
             scratch,
             _own_topics: own_topics,

@@ -94,6 +94,7 @@ fn write_measurements(f: &mut Formatter, result: &RunResult) -> fmt::Result {
     let rarer = [(result.unacked, "unacknowledged"), (result.unread, "unread"), (result.retries, "batches retried")];
     faults.extend(rarer.into_iter().filter(|(count, _)| *count > 0));
     row(f, "Faults", format_args!("{}", counts(&faults)))?;
+    row(f, "Pause", format_args!("writers waited at most {} for a partition", format_micros(result.longest_pause_us)))?;
     let generator_cores = cores(&result.conditions.generator_cores);
     row(f, "Generator", format_args!("{:.0}% busy on {generator_cores}", result.generator_busy * 100.0))?;
     if let Some(broker) = &result.broker {
@@ -101,7 +102,8 @@ fn write_measurements(f: &mut Formatter, result: &RunResult) -> fmt::Result {
         let written =
             broker.written_bytes_per_payload_byte.map(|ratio| format!(", {ratio:.2} B written per payload byte"));
         let memory = format_bytes(broker.peak_memory_bytes);
-        row(f, "Broker", format_args!("{cpu}, peak memory {memory}{}", written.unwrap_or_default()))?;
+        let name = if broker.processes > 1 { format!("{} brokers", broker.processes) } else { "Broker".to_owned() };
+        row(f, &name, format_args!("{cpu}, peak memory {memory}{}", written.unwrap_or_default()))?;
     }
     if let Some(backlog) = &result.backlog {
         let drain = backlog.drain_seconds.zip(backlog.drain_bytes_per_second);

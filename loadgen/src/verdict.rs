@@ -68,7 +68,7 @@ pub fn assemble(site: &Site, findings: Findings) -> RunResult {
 
     let broker = totals.broker.as_ref().and_then(|probe| {
         let stats = probe.stats(totals.acked_in_window, totals.acked_in_window * workload.size);
-        note(stats.is_none() && window > 0, "The broker's process ended, so its use of resources is unknown.".into());
+        note(stats.is_none() && window > 0, "A broker's process ended, so its use of resources is unknown.".into());
         stats
     });
     let backlog = backlog.map(|(records, finished_at)| {
@@ -97,6 +97,7 @@ pub fn assemble(site: &Site, findings: Findings) -> RunResult {
         unacked: producers.written.iter().map(|stream| stream.count).sum::<u64>() - producers.acked_records,
         unread: faults.unread,
         retries: producers.retries,
+        longest_pause_us: producers.longest_pause,
         rate_held,
         generator_limited: is_saturated && (is_max || !rate_held),
         generator_busy,

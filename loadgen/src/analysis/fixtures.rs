@@ -50,6 +50,7 @@ pub fn run_with(args: &RunArgs, latency_us: u64) -> RunResult {
         unacked: 0,
         unread: 0,
         retries: 0,
+        longest_pause_us: latency_us,
         rate_held: true,
         generator_limited: false,
         generator_busy: 0.5,
@@ -59,6 +60,7 @@ pub fn run_with(args: &RunArgs, latency_us: u64) -> RunResult {
         ack_latency_us: latency.clone(),
         end_to_end_latency_us: latency,
         broker: Some(BrokerStats {
+            processes: 1,
             cpu_seconds: 0.4 * records as f64 / 1e6,
             cpu_seconds_per_million_records: 0.4,
             peak_memory_bytes: 100 << 20,

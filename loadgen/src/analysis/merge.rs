@@ -67,6 +67,7 @@ pub fn merge(runs: &[Run]) -> anyhow::Result<RunResult> {
         unacked: sum(|result| result.unacked),
         unread: sum(|result| result.unread),
         retries: sum(|result| result.retries),
+        longest_pause_us: results().map(|result| result.longest_pause_us).max().unwrap_or(0),
         rate_held: results().all(|result| result.rate_held),
         generator_limited: results().any(|result| result.generator_limited),
         generator_busy: results().map(|result| result.generator_busy).fold(0.0, f64::max),

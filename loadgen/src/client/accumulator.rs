@@ -121,6 +121,10 @@ impl Accumulator {
         needed
     }
 
+    pub fn leader_of(&self, stream: usize) -> usize {
+        self.streams[stream].broker
+    }
+
     pub fn stream_count(&self) -> usize {
         self.streams.len()
     }

@@ -163,6 +163,9 @@ impl<'a> Fetcher<'a> {
             self.accept(frame)?;
         }
         self.link.check_silence(self.awaiting, turn.now, self.stage.site.request_timeout())?;
+        if self.link.is_suspect(turn.now, MAX_WAIT_MS as u64 * MILLISECOND) && !self.partitions.is_empty() {
+            self.stage.site.router.doubt();
+        }
         self.check_records(turn)?;
         if !self.unchecked.is_empty() {
             return Ok(turn.now);

@@ -16,6 +16,8 @@ use crate::local::sys;
 use crate::stage::Stage;
 
 const RECONNECT_PAUSE: u64 = 50 * MILLISECOND;
+/// Silence for this long raises the question whether the broker still leads.
+const SUSPICIOUS_SILENCE: u64 = 250 * MILLISECOND;
 const MAX_FRAME_BYTES: usize = 256 << 20;
 const MIN_READ_BYTES: usize = 16 << 10;
 const LENGTH_BYTES: usize = 4;
@@ -147,6 +149,11 @@ impl Link {
             return Err(io::Error::new(ErrorKind::TimedOut, "the broker does not answer"));
         }
         Ok(())
+    }
+
+    /// Whether an answer is overdue, if the broker may hold it back for `allowed`. Call [`Self::check_silence`] first.
+    pub fn is_suspect(&self, now: u64, allowed: u64) -> bool {
+        now.saturating_sub(self.active_at) > allowed + SUSPICIOUS_SILENCE
     }
 
     /// Closes the connection if `error` is a failure of it, and passes any other error on.

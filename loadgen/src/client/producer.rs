@@ -1,6 +1,7 @@
 //! A producer: sends its batches to their leaders and settles the answers.
 
 use std::collections::VecDeque;
+use std::io;
 use std::sync::atomic::Ordering::Relaxed;
 
 use anyhow::{Context, ensure};
@@ -30,6 +31,8 @@ pub struct ProducerReport {
     pub acked_records: u64,
     pub acked_batches: u64,
     pub acked_bytes: u64,
+    /// Leaves out the warm-up.
+    pub longest_pause: u64,
 }
 
 impl ProducerReport {
@@ -40,6 +43,7 @@ impl ProducerReport {
         self.acked_records += other.acked_records;
         self.acked_batches += other.acked_batches;
         self.acked_bytes += other.acked_bytes;
+        self.longest_pause = self.longest_pause.max(other.longest_pause);
     }
 }
 
@@ -63,6 +67,8 @@ pub struct Producer<'a> {
     stage: &'a Stage<'a>,
     source: Source<'a>,
     accumulator: Accumulator,
+    /// When each stream last had a batch acknowledged.
+    acked_at: Vec<u64>,
     lanes: Vec<Lane>,
     spare_requests: Vec<ProduceRequest>,
     correlation_id: i32,
@@ -80,6 +86,7 @@ impl<'a> Producer<'a> {
         Self {
             stage,
             source: Source::new(stage, index, accumulator.stream_count()),
+            acked_at: vec![0; accumulator.stream_count()],
             accumulator,
             lanes: Vec::new(),
             spare_requests: Vec::new(),
@@ -125,7 +132,16 @@ impl<'a> Producer<'a> {
             }
         }
         let lane = &mut self.lanes[broker];
-        Ok(lane.link.check_silence(!lane.in_flight.is_empty(), turn.now, self.stage.site.request_timeout())?)
+        lane.link.check_silence(!lane.in_flight.is_empty(), turn.now, self.stage.site.request_timeout())?;
+        if lane.link.is_suspect(turn.now, 0) {
+            self.stage.site.router.doubt();
+            // A stream cannot go on at its new leader while it has batches here.
+            let mut batches = lane.in_flight.iter().flat_map(|request| &request.batches);
+            if batches.any(|batch| self.accumulator.leader_of(batch.stream) != broker) {
+                return Err(io::Error::other("the broker is silent, and another leads now").into());
+            }
+        }
+        Ok(())
     }
 
     fn settle(&mut self, request: &ProduceRequest, frame: Bytes, turn: &mut Turn) -> anyhow::Result<()> {
@@ -196,6 +212,10 @@ impl<'a> Producer<'a> {
         for run in records.chunk_by(|a, b| a.due == b.due) {
             turn.meter.acked(run[0].due, run.len() as u64, turn.now, during_drain);
         }
+        let waiting_since = std::mem::replace(&mut self.acked_at[batch.stream], turn.now).max(records[0].due);
+        let window_start = turn.meter.timeline().map_or(NEVER, |timeline| timeline.window_start);
+        let pause = turn.now.saturating_sub(waiting_since.max(window_start));
+        self.report.longest_pause = self.report.longest_pause.max(pause);
         self.accumulator.acknowledge(batch);
         self.report.acked_records += records.len() as u64;
         self.report.acked_batches += 1;

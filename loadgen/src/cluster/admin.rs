@@ -16,6 +16,7 @@ use kafka_protocol::messages::{
 use spool_wire::security::ClientSecurity;
 use spool_wire::{ClientError, ClientOptions, Cluster, Position, Route, text};
 
+use super::scout::Scout;
 use super::{Endpoint, Routes, Topics};
 use crate::client::{CLIENT_ID, FETCH_VERSION, PRODUCE_VERSION};
 use crate::disk::Storage;
@@ -34,6 +35,7 @@ pub struct ProducerId {
 pub struct Admin {
     bootstrap: String,
     cluster: Cluster,
+    scout: Scout,
     /// How long [`Self::persist`] keeps trying.
     timeout: Duration,
 }
@@ -67,7 +69,7 @@ impl Admin {
             (produce, fetch) == (PRODUCE_VERSION, FETCH_VERSION),
             "{bootstrap} is too old: loadgen needs Produce {PRODUCE_VERSION} and Fetch {FETCH_VERSION}, as in Kafka 2.4"
         );
-        Ok(Self { bootstrap: bootstrap.to_owned(), cluster, timeout })
+        Ok(Self { bootstrap: bootstrap.to_owned(), scout: Scout::new(&cluster), cluster, timeout })
     }
 
     /// More connections to the same cluster, for another thread.
@@ -113,14 +115,16 @@ impl Admin {
         .with_context(|| format!("cannot look up the topic {topic:?}"))
     }
 
-    /// Asks who leads each partition. One without a leader keeps its `previous` one, and is an error if it has none.
+    /// Asks who leads each partition. One without a leader, or with one of an earlier epoch, keeps its `previous` one,
+    /// and is an error if it has none.
     pub fn routes(&mut self, topics: &Topics, previous: &Routes) -> anyhow::Result<Routes> {
         let named = topics.names.iter().map(|name| MetadataRequestTopic::default().with_name(Some(name.clone())));
         let request = MetadataRequest::default().with_topics(Some(named.collect()));
-        let response = self.cluster.send(Route::Any, &request.with_allow_auto_topic_creation(false))?;
+        let response = self.scout.ask(&request.with_allow_auto_topic_creation(false))?;
 
         let mut routes = previous.clone();
         routes.leaders.resize(topics.total_partitions() as usize, usize::MAX);
+        routes.epochs.resize(routes.leaders.len(), -1);
         let mut places = HashMap::new();
         for broker in &response.brokers {
             let Some(address) = resolve(&broker.host, broker.port as u16, &routes.brokers) else { continue };
@@ -135,8 +139,10 @@ impl Admin {
             for partition in &topic.partitions {
                 if let (Ok(number), Some(&place)) =
                     (numbering(partition.partition_index), places.get(&partition.leader_id))
+                    && partition.leader_epoch >= routes.epochs[number as usize]
                 {
                     routes.leaders[number as usize] = place;
+                    routes.epochs[number as usize] = partition.leader_epoch;
                 }
             }
         }

@@ -3,6 +3,7 @@
 mod admin;
 mod groups;
 mod router;
+mod scout;
 mod topics;
 
 pub use admin::{Admin, ProducerId};

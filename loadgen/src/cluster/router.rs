@@ -11,6 +11,8 @@ pub struct Routes {
     pub brokers: Vec<Endpoint>,
     /// For each partition, its last known leader's place in `brokers`.
     pub leaders: Vec<usize>,
+    /// The epoch of each of those leaders, which tells news from a lagging broker's old word.
+    pub epochs: Vec<i32>,
 }
 
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -23,13 +25,20 @@ pub struct Endpoint {
 pub struct Router {
     routes: Mutex<Arc<Routes>>,
     stale: AtomicBool,
+    doubted: AtomicBool,
     disrupted: AtomicBool,
     complaint: Mutex<Option<String>>,
 }
 
 impl Router {
     pub fn new(routes: Routes) -> Self {
-        Self { routes: Mutex::new(routes.into()), stale: false.into(), disrupted: false.into(), complaint: None.into() }
+        Self {
+            routes: Mutex::new(routes.into()),
+            stale: false.into(),
+            doubted: false.into(),
+            disrupted: false.into(),
+            complaint: None.into(),
+        }
     }
 
     pub fn routes(&self) -> Arc<Routes> {
@@ -52,6 +61,15 @@ impl Router {
 
     pub fn take_stale(&self) -> bool {
         self.stale.swap(false, Relaxed)
+    }
+
+    /// Reports that a broker is silent. It may just be slow, or it may be frozen or cut off and no longer lead.
+    pub fn doubt(&self) {
+        self.doubted.store(true, Relaxed);
+    }
+
+    pub fn take_doubted(&self) -> bool {
+        self.doubted.swap(false, Relaxed)
     }
 
     /// The last complaint as a clause to end a sentence with, or nothing.

@@ -1,5 +1,6 @@
 //! Dividing the cores between the generator and a local broker.
 
+use std::collections::BTreeSet;
 use std::io;
 
 use anyhow::{Context, ensure};
@@ -19,9 +20,11 @@ pub struct Placement {
 
 impl Placement {
     pub fn choose(args: &RunArgs) -> anyhow::Result<Self> {
-        let running =
-            args.broker_pid.map(|pid| super::process::cores_of(pid).with_context(|| format!("--broker-pid {pid}")));
-        Self::within(&sys::affinity(0)?, args, running.transpose()?)
+        let mut running = BTreeSet::new();
+        for &pid in &args.broker_pid {
+            running.extend(super::process::cores_of(pid).with_context(|| format!("--broker-pid {pid}"))?);
+        }
+        Self::within(&sys::affinity(0)?, args, (!running.is_empty()).then(|| running.into_iter().collect()))
     }
 
     fn within(allowed: &[usize], args: &RunArgs, running_broker: Option<Vec<usize>>) -> anyhow::Result<Self> {

@@ -82,44 +82,58 @@ impl Usage {
     }
 }
 
-/// Follows a broker process through the measured window.
-pub struct BrokerProbe {
+/// One process over the window.
+struct Watched {
     pid: u32,
     first: Option<Usage>,
     /// `None` once the process is gone.
     last: Option<Usage>,
     peak_bytes: u64,
+}
+
+/// Follows the brokers' processes through the measured window.
+pub struct BrokerProbe {
+    processes: Vec<Watched>,
     next_at: u64,
 }
 
 impl BrokerProbe {
-    pub fn new(pid: u32) -> Self {
-        Self { pid, first: None, last: None, peak_bytes: 0, next_at: 0 }
+    pub fn new(pids: &[u32]) -> Self {
+        let watched = |&pid| Watched { pid, first: None, last: None, peak_bytes: 0 };
+        Self { processes: pids.iter().map(watched).collect(), next_at: 0 }
     }
 
     /// Takes a sample if one is due, and returns when the next is.
     pub fn sample(&mut self, now: u64, timeline: &Timeline) -> u64 {
         self.next_at = self.next_at.max(timeline.window_start);
         if now >= self.next_at {
-            self.last = Usage::of(self.pid);
-            self.first = self.first.or(self.last);
-            self.peak_bytes = self.peak_bytes.max(self.last.map_or(0, |usage| usage.resident_bytes));
+            for process in &mut self.processes {
+                process.last = Usage::of(process.pid);
+                process.first = process.first.or(process.last);
+                process.peak_bytes = process.peak_bytes.max(process.last.map_or(0, |usage| usage.resident_bytes));
+            }
             let is_over = now >= timeline.window_end;
             self.next_at = if is_over { NEVER } else { timeline.window_end.min(now + MEMORY_SAMPLE_INTERVAL) };
         }
         self.next_at
     }
 
-    /// `None` if the process did not last through the window.
+    /// `None` if a process did not last through the window.
     pub fn stats(&self, records: u64, payload_bytes: u64) -> Option<BrokerStats> {
-        let (first, last) = (self.first?, self.last?);
-        let cpu_seconds = last.cpu.saturating_sub(first.cpu).as_secs_f64();
-        let written_bytes = last.written_bytes.zip(first.written_bytes).map(|(last, first)| last.saturating_sub(first));
-        let new_high_water = if last.high_water_bytes > first.high_water_bytes { last.high_water_bytes } else { 0 };
+        let (mut cpu_seconds, mut peak_memory_bytes, mut written_bytes) = (0.0, 0, Some(0));
+        for process in &self.processes {
+            let (first, last) = (process.first?, process.last?);
+            cpu_seconds += last.cpu.saturating_sub(first.cpu).as_secs_f64();
+            let new_high_water = if last.high_water_bytes > first.high_water_bytes { last.high_water_bytes } else { 0 };
+            peak_memory_bytes += process.peak_bytes.max(new_high_water);
+            let written = last.written_bytes.zip(first.written_bytes).map(|(last, first)| last.saturating_sub(first));
+            written_bytes = written_bytes.zip(written).map(|(sum, written)| sum + written);
+        }
         Some(BrokerStats {
+            processes: self.processes.len() as u32,
             cpu_seconds,
             cpu_seconds_per_million_records: cpu_seconds * 1e6 / records.max(1) as f64,
-            peak_memory_bytes: self.peak_bytes.max(new_high_water),
+            peak_memory_bytes,
             written_bytes,
             written_bytes_per_payload_byte: written_bytes.map(|written| written as f64 / payload_bytes.max(1) as f64),
         })

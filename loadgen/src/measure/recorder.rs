@@ -56,13 +56,13 @@ impl<'a> Recorder<'a> {
             acked_by_cutoff: 0,
             consumed_by_cutoff: 0,
             series: Vec::new(),
-            broker: site.broker_pid.map(BrokerProbe::new),
+            broker: (!site.broker_pids.is_empty()).then(|| BrokerProbe::new(&site.broker_pids)),
         };
         let hdr_log = hdr_log.map(HdrLog::create).transpose()?;
         Ok(Self { site, groups, progress, hdr_log, incomplete: BTreeMap::new(), totals })
     }
 
-    /// Looks at the groups and the broker's process, and returns when it must be called again at the latest.
+    /// Looks at the groups and the brokers' processes, and returns when it must be called again at the latest.
     pub fn sample(&mut self, now: u64, timeline: &Timeline) -> anyhow::Result<u64> {
         self.groups.map_or(Ok(()), Groups::check)?;
         Ok(self.totals.broker.as_mut().map_or(NEVER, |probe| probe.sample(now, timeline)))

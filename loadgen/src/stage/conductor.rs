@@ -36,16 +36,20 @@ pub fn conduct(
 ) -> anyhow::Result<(Ending, Timeline)> {
     let (site, workload) = (stage.site, &stage.workload);
     await_connections(stage)?;
-    let timeline =
+    let mut timeline =
         Timeline::new(site.clock.now() + 3 * HOUSEKEEPING, workload.warmup, workload.duration, workload.linger);
     stage.timeline.get_or_init(|| timeline);
 
-    let earliest_end = if recorder.is_some() { timeline.window_end } else { 0 };
     let mut watch = Watch { stage, acked: Count::default(), seen: Count::default(), listed_at: 0 };
     let mut interrupted_at = None;
     loop {
         check(stage)?;
         let now = site.clock.now();
+        if recorder.is_some() && now > timeline.window_start && signals::take_finish() {
+            stage.cease.store(true, Relaxed);
+            timeline.window_end = timeline.window_end.min(now);
+        }
+        let earliest_end = if recorder.is_some() { timeline.window_end } else { 0 };
         let next_sample_at = recorder.as_mut().map_or(Ok(NEVER), |recorder| recorder.sample(now, &timeline))?;
         if signals::interrupted() {
             stage.cease.store(true, Relaxed);

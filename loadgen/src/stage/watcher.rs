@@ -1,18 +1,23 @@
 //! The thread that answers the clients' complaints, so that they never block.
 
 use std::sync::atomic::Ordering::Relaxed;
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
 use super::Stage;
 use crate::cluster::Admin;
 
 const PAUSE: Duration = Duration::from_millis(25);
+/// Silent brokers may be overloaded ones, so they are asked less often.
+const DOUBT_PAUSE: Duration = Duration::from_millis(100);
 
 pub fn watch(stage: &Stage, mut admin: Admin) {
+    let (router, mut looked_at) = (&stage.site.router, Instant::now());
     while !stage.stop.load(Relaxed) {
-        if stage.site.router.take_stale() {
+        let is_doubted = router.take_doubted() && looked_at.elapsed() >= DOUBT_PAUSE;
+        if router.take_stale() || (is_doubted && router.routes().brokers.len() > 1) {
             // If the cluster cannot answer yet, the clients will complain again.
             let _ = look_again(stage, &mut admin);
+            looked_at = Instant::now();
         }
         std::thread::sleep(PAUSE);
     }

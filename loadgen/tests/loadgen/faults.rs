@@ -19,6 +19,7 @@ fn a_one_second_stall_shows_in_the_percentiles() {
         // A fifth of the records were due during the stall, and waited between nothing and all of it.
         assert!(latency.max > 950_000 && latency.p99 > 850_000 && latency.p90 > 400_000, "{latency:?}");
     }
+    assert!(result.longest_pause_us > 950_000, "{}", result.longest_pause_us);
 }
 
 #[test]
@@ -68,6 +69,15 @@ fn a_broker_that_never_returns_ends_the_run() {
     assert!(result.unacked > 0 && result.lost == 0 && !result.rate_held);
     assert!(finished.stdout.contains("nothing was acknowledged for 5s"), "{}", finished.stdout);
     assert_eq!(finished.status, Some(1));
+}
+
+#[test]
+fn a_run_that_is_told_to_finish_early_is_still_checked() {
+    let broker = Broker::start();
+    let loadgen = broker.loadgen("--rate 1k --duration 1h --partitions 2").under_load();
+    signal(loadgen.pid(), libc::SIGUSR1);
+    let result = loadgen.finish().intact_result();
+    assert!(!result.interrupted && result.acked > 0 && result.measured_seconds < 600.0);
 }
 
 #[test]

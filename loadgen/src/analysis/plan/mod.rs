@@ -58,6 +58,9 @@ struct Target {
     /// Copies of each record
     #[arg(long, default_value = "1", value_parser = value_parser!(u32).range(1..=100), value_name = "N")]
     replication_factor: u32,
+    /// Brokers that may be down while the load is still carried [default: 1, or 0 without replication]
+    #[arg(long, value_name = "N")]
+    brokers_down: Option<u32>,
     /// Consumer groups that each read every record
     #[arg(long, default_value = "1", value_parser = value_parser!(u32).range(0..=100_000), value_name = "N")]
     readers: u32,
@@ -70,6 +73,12 @@ struct Target {
     /// Load no core beyond the highest measured rate that held this ack p99
     #[arg(long, value_parser = parse_milliseconds, value_name = "TIME")]
     p99: Option<Duration>,
+}
+
+impl Target {
+    fn brokers_down(&self) -> u32 {
+        self.brokers_down.unwrap_or(u32::from(self.replication_factor > 1))
+    }
 }
 
 #[derive(Args)]
@@ -113,6 +122,10 @@ impl PlanArgs {
     fn answer(&self) -> anyhow::Result<Answer> {
         let (target, machine) = (&self.target, &self.machine);
         ensure!(target.headroom < 1.0, "--headroom must be below 100%");
+        ensure!(
+            target.brokers_down() < target.replication_factor,
+            "--brokers-down must be below --replication-factor, or some partition would have no replica left"
+        );
         for (flag, value) in [
             ("rate", target.rate as f64),
             ("size", target.size.unwrap_or(1) as f64),
@@ -125,22 +138,26 @@ impl PlanArgs {
         }
         let profile = Profile::new(&runs::load(&self.files)?, target)?;
         let plan = sizing::size(&profile, target, machine)?;
-        let check = self.check.as_ref().map(|path| self.measure(&runs::load(std::slice::from_ref(path))?, plan.size));
+        let check = self.check.as_ref().map(|path| self.measure(&runs::load(std::slice::from_ref(path))?, &plan));
         Ok(Answer { format_version: FORMAT_VERSION, measured: check.transpose()?, plan })
     }
 
     /// The median usage of those runs that carried the target's load.
-    fn measure(&self, runs: &[Run], size: u64) -> anyhow::Result<Usage> {
+    fn measure(&self, runs: &[Run], plan: &Plan) -> anyhow::Result<Usage> {
         let target = &self.target;
         let matching = runs.iter().map(|run| &run.result).filter(|result| {
             let workload = &result.conditions.workload;
             (result.achieved_rate / target.rate as f64 - 1.0).abs() <= 0.05
-                && (workload.size, profile::readers(result), 1) == (size, target.readers, target.replication_factor)
+                && (workload.size, profile::readers(result)) == (plan.size, target.readers)
+                && i64::from(workload.replication_factor) == i64::from(target.replication_factor)
+                && result.broker.as_ref().is_some_and(|broker| broker.processes == result.conditions.broker_count)
         });
         let usages: Vec<_> = matching.filter_map(Usage::of).collect();
         let middle = |figure: fn(&Usage) -> f64| {
-            median(usages.iter().map(figure))
-                .context("--check needs a run of one local broker that achieved the target's rate, size and readers")
+            median(usages.iter().map(figure)).context(
+                "--check needs a run that achieved the target's rate, size, readers and replication factor, \
+                 on a scratch broker or with every broker named by --broker-pid",
+            )
         };
         Ok(Usage {
             cpu_cores: middle(|usage| usage.cpu_cores)?,

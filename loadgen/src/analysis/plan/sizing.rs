@@ -45,7 +45,7 @@ pub enum Resource {
     NetworkOut,
 }
 
-/// One resource in cores, bytes or bytes per second. Needs include the headroom.
+/// One resource in cores, bytes or bytes per second. Needs include the headroom, and a broker's is that with others down.
 #[derive(Debug, Serialize)]
 pub struct Need {
     pub resource: Resource,
@@ -65,6 +65,8 @@ pub struct Plan {
     /// The record size that was planned for.
     pub size: u64,
     pub brokers: u64,
+    /// How many of them may be down.
+    pub brokers_down: u32,
     pub cores_per_broker: u64,
     pub partitions: u64,
     /// The resource that runs out first as the load grows.
@@ -98,11 +100,16 @@ pub fn size(profile: &Profile, target: &Target, machine: &Machine) -> anyhow::Re
     let network = machine.network * 1e9 / 8.0;
 
     // Spreading the load lowers each core's rate, which changes its costs: add brokers until the result fits.
-    let mut brokers = 1.0_f64;
-    let mut brokers_set_by_replication = false;
+    let down = f64::from(target.brokers_down());
+    let mut brokers = down + 1.0;
+    let mut brokers_set_by_replication = down > 0.0 && brokers == replicas;
     loop {
         ensure!(cores.max(brokers) <= MAX_COUNT, "that would take over a million cores or brokers; check the units");
-        let cores_per_broker = (cores / brokers).ceil().min(machine.cores.into());
+        // The brokers that are up lead everything at once, and get the others' replicas if there is room for that.
+        let sending = brokers - down;
+        let storing = sending.max(replicas.min(brokers));
+        let working = (stored_rate + sent_rate) / (stored_rate / storing + sent_rate / sending);
+        let cores_per_broker = (cores / working - 1e-9).ceil().max(1.0).min(machine.cores.into());
         let all_cores = brokers * cores_per_broker;
         let core = profile.at(stored_rate / all_cores);
         let predicted = Usage {
@@ -113,22 +120,22 @@ pub fn size(profile: &Profile, target: &Target, machine: &Machine) -> anyhow::Re
         };
         let stored_bytes = stored_rate * core.record_bytes;
         let needs = [
-            (Resource::Cores, cores * usable, machine.cores.into()),
-            (Resource::Memory, predicted.memory_bytes, machine.memory as f64),
-            (Resource::DiskSpace, stored_bytes * target.retention.as_secs_f64(), machine.disk_space as f64),
-            (Resource::DiskBandwidth, predicted.disk_write_bytes_per_second, disk_bandwidth),
-            (Resource::NetworkIn, stored_bytes, network),
-            (Resource::NetworkOut, sent_rate * core.record_bytes, network),
+            (Resource::Cores, cores * usable, working, machine.cores.into()),
+            (Resource::Memory, predicted.memory_bytes, brokers, machine.memory as f64),
+            (Resource::DiskSpace, stored_bytes * target.retention.as_secs_f64(), storing, machine.disk_space as f64),
+            (Resource::DiskBandwidth, predicted.disk_write_bytes_per_second, storing, disk_bandwidth),
+            (Resource::NetworkIn, stored_bytes, storing, network),
+            (Resource::NetworkOut, sent_rate * core.record_bytes, sending, network),
         ]
-        .map(|(resource, used, available_per_broker)| {
+        .map(|(resource, used, sharing, available_per_broker)| {
             let cluster = used / usable;
-            Need { resource, cluster, per_broker: cluster / brokers, available_per_broker }
+            Need { resource, cluster, per_broker: cluster / sharing, available_per_broker }
         });
         let tightest = needs.iter().max_by(|a, b| a.share().total_cmp(&b.share())).expect("there are six");
         if tightest.share() > 1.0 + 1e-9 {
             let too_small = tightest.resource == Resource::Memory && cores_per_broker == 1.0;
             ensure!(!too_small, "--memory is less than the measured broker needs, with its headroom");
-            brokers += 1.0;
+            (brokers, brokers_set_by_replication) = (brokers + 1.0, false);
         } else if brokers < replicas {
             (brokers, brokers_set_by_replication) = (replicas, true);
         } else {
@@ -137,6 +144,7 @@ pub fn size(profile: &Profile, target: &Target, machine: &Machine) -> anyhow::Re
             return Ok(Plan {
                 size: profile.size,
                 brokers: brokers as u64,
+                brokers_down: target.brokers_down(),
                 cores_per_broker: cores_per_broker as u64,
                 partitions: ((partitions / brokers).ceil() * brokers) as u64,
                 limiting_resource: tightest.resource,

@@ -75,6 +75,20 @@ fn replicas_multiply_storage_and_traffic() {
 }
 
 #[test]
+fn a_replicated_cluster_is_sized_for_one_broker_down() {
+    let runs = [run("--rate 1M", 1_000)];
+    let need = |plan: &Plan, resource| plan.needs.iter().find(|need| need.resource == resource).unwrap().per_broker;
+    // Two brokers send all that three did, but there is nowhere to move the third replica to.
+    let small = plan(&runs, "--rate 1M --replication-factor 3");
+    assert_near(need(&small, Resource::NetworkOut), 165e6);
+    assert_near(need(&small, Resource::DiskSpace), 110e6);
+    assert_near(need(&small, Resource::Cores), 0.5);
+
+    let brokers = |down| plan(&runs, &format!("--rate 1M --replication-factor 3 --disk-space 55MB{down}")).brokers;
+    assert_eq!([" --brokers-down 0", "", " --brokers-down 2"].map(brokers), [6, 7, 8]);
+}
+
+#[test]
 fn sizes_are_interpolated_between_runs_and_marked_beyond_them() {
     let runs = [with_cpu("--rate 1M", 0.4), with_cpu("--rate 200k --size 1100", 2.4)];
     let between = plan(&runs, "--rate 100k --size 600");
@@ -108,6 +122,16 @@ fn a_prediction_is_checked_only_against_a_run_of_the_same_load() {
     let runs = [with_cpu("--rate 1M", 0.5)];
     assert_near(try_plan(&runs, "--rate 1M --check LAST").unwrap().measured.unwrap().cpu_cores, 0.5);
     assert!(try_plan(&runs, "--rate 2M --check LAST").is_err());
+
+    let mut replicated = with_cpu("--rate 1M --replication-factor 3", 1.4);
+    replicated.conditions.broker_count = 3;
+    let mut runs = [runs[0].clone(), replicated];
+    let flags = "--rate 1M --replication-factor 3 --check LAST";
+    assert!(try_plan(&runs, flags).is_err(), "only one of its brokers was measured");
+    runs[1].broker.as_mut().unwrap().processes = 3;
+    let answer = try_plan(&runs, flags).unwrap();
+    assert_near(answer.plan.predicted.cpu_cores, 1.5);
+    assert_near(answer.measured.unwrap().cpu_cores, 1.4);
 }
 
 #[test]
@@ -116,6 +140,7 @@ fn impossible_questions_are_refused() {
         (RunResult { broker: None, ..run("", 1) }, "--rate 1M", "--broker-pid"),
         (run("", 1), "--rate 0", "--rate must be above zero"),
         (run("", 1), "--rate 1M --headroom 100%", "below 100%"),
+        (run("", 1), "--rate 1M --brokers-down 1", "below --replication-factor"),
         (run("", 1), "--rate 1M --memory 1MiB", "--memory is less"),
         (run("", 1), "--rate 1e18", "check the units"),
     ] {
