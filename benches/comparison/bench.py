@@ -2,18 +2,19 @@
 
 import itertools
 import time
-from collections.abc import Iterator
+from collections.abc import Collection, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass, replace
 from pathlib import Path
 
 from . import brokers, tools
 from .brokers import Kafka, Server, Topic
-from .cases import BROKERS, CASES, KAFKA, KAFKA_FSYNC, SPOOL, Case, Method
+from .cases import BROKERS, KAFKA_FSYNC, SPOOL, Case, Method
 from .figures import Figure, Mark
 from .protocol import EARLIEST
 from .store import Run, Store
 from .system import ROOT, BenchError, cpu_seconds, proc_bytes, say
+from .tls import Tls
 
 MAX_KAFKA_STARTS = 2
 JAVA_RECORDS_PER_SECOND = 500_000
@@ -37,8 +38,11 @@ class Rig:
 class Bench:
     """Owns the Kafka JVM, which it starts and warms when a run first needs it."""
 
-    def __init__(self, rig: Rig, store: Store | None = None) -> None:
+    def __init__(self, rig: Rig, cases: Collection[Case], store: Store | None = None) -> None:
+        """Kafka is warmed with those of `cases` that are a plain load."""
         self.rig = rig
+        self.cases = cases
+        self._tls = Tls.create(rig.scratch) if any(case.tls for case in cases) else None
         self._store = store
         self._kafka: Kafka | None = None
         self._kafka_starts = 0
@@ -51,28 +55,34 @@ class Bench:
     def run(self, case: Case, broker: str, spool_binary: Path | None = None) -> Run:
         """A failure is returned as a run with an error, so that the other runs go on."""
         try:
-            if broker == SPOOL:
-                return self._run_spool(case, spool_binary or self.rig.bin_dir / "spool")
-            return self._run_kafka(self._warm_kafka(), case, broker)
+            return self._measure(case, broker, spool_binary or self.rig.bin_dir / "spool")
         except (BenchError, OSError, ValueError, LookupError, TypeError, ArithmeticError) as error:
             reason = str(error) if isinstance(error, BenchError | OSError) else repr(error)
             for folder in (self.rig.scratch, self.rig.bin_dir, ROOT):  # The reason is published; local paths are not.
                 reason = reason.replace(f"{folder}/", "")
             return Run(error=reason)
 
-    def _warm_kafka(self) -> Kafka:
-        if self._kafka is not None and self._kafka.usable:
-            return self._kafka
-        self.close()
+    def _measure(self, case: Case, broker: str, spool_binary: Path) -> Run:
+        if broker == SPOOL:
+            return self._run_spool(case, spool_binary)
+        return self._run_kafka(self._warm_kafka(), case, broker)
+
+    def _count_kafka_start(self) -> None:
         if self._kafka_starts == MAX_KAFKA_STARTS:
             raise BenchError(f"Kafka failed {MAX_KAFKA_STARTS} times and was not started again")
         self._kafka_starts += 1
         say(f"Starting Kafka, and warming it for {self.rig.kafka_warmup_seconds:g} s")
-        kafka = self._kafka = Kafka(self.rig.scratch / "kafka", self.rig.broker_core, self.rig.kafka_heap)
+
+    def _warm_kafka(self) -> Kafka:
+        if self._kafka is not None and self._kafka.usable:
+            return self._kafka
+        self.close()
+        self._count_kafka_start()
+        kafka = self._kafka = Kafka(self.rig.scratch / "kafka", self.rig.broker_core, self.rig.kafka_heap, self._tls)
         kafka.wait_for_start()
         deadline = time.monotonic() + self.rig.kafka_warmup_seconds
-        loads = [case for case in CASES.values() if case.against_kafka and case.method is Method.LOAD]
-        for broker, case in itertools.cycle(itertools.product((KAFKA, KAFKA_FSYNC), loads)):
+        loads = [case for case in self.cases if case.against_kafka and case.method is Method.LOAD]
+        for broker, case in itertools.cycle(itertools.product(loads[0].brokers[1:], loads)):
             if time.monotonic() >= deadline or not kafka.usable:
                 break
             try:
@@ -116,7 +126,7 @@ class Bench:
     def _spool(self, case: Case, binary: Path) -> Iterator[tuple[Server, float]]:
         """A serving Spool, and the seconds that it took to get there."""
         cores = [self.rig.broker_core, self.rig.second_core][: case.shards]
-        with brokers.spool(binary, self.rig.scratch / "spool", cores, case.spool_settings) as server:
+        with brokers.spool(binary, self.rig.scratch / "spool", cores, case.spool_settings, self._tls) as server:
             yield server, server.wait_until(server.client.serves, "Spool to start", interval=0.002)
 
     def _scaled(self, amount: float) -> int:
@@ -126,16 +136,20 @@ class Bench:
         cores = self.rig.generator_cores
         if case.method is Method.JAVA_PRODUCER:
             return tools.java_producer(cores, topic, self._scaled(JAVA_RECORDS_PER_SECOND * case.seconds))
+        seconds = case.seconds + case.warmup_seconds
+        return tools.loadgen(self.rig.bin_dir / "loadgen", cores, topic, self._flags(case, broker), seconds)
+
+    def _flags(self, case: Case, broker: str) -> list[str]:
         flags = ["--rate", str(self._scaled(case.rate)) if case.rate else "max", "--label", BROKERS[broker]]
         flags += ["--duration", str(case.seconds), "--warmup", str(case.warmup_seconds), *case.flags]
         if case.backlog_bytes:
             flags += ["--backlog", str(self._scaled(case.backlog_bytes))]
-        return tools.loadgen(self.rig.bin_dir / "loadgen", cores, topic, flags, case.seconds + case.warmup_seconds)
+        return flags
 
     def _check_plan(self, case: Case) -> Run:
         assert self._store is not None and case.rate is not None, "a plan is checked against saved runs"
         *measured, check = (self._store.results_path(name, SPOOL) for name in case.needs)
-        return tools.plan(self.rig.bin_dir / "loadgen", self._scaled(case.rate), measured, check)
+        return tools.plan(self.rig.bin_dir / "loadgen", self._scaled(case.rate), case.replicas, measured, check)
 
 
 def idle(case: Case, topic: Topic) -> Run:

@@ -15,15 +15,13 @@ from pathlib import Path
 
 from .protocol import Client
 from .system import ROOT, BenchError, Command, core_list, last_words, pinned, wait_until
+from .tls import Tls
 
 KAFKA_LAUNCHER = ROOT / "compat" / "kafka"
 
-# None of these touches the data path. They let the JVM be paused, and free a deleted topic's disk space at once.
-KAFKA_OVERRIDES = (
-    "broker.session.timeout.ms=86400000",
-    "log.initial.task.delay.ms=1000",
-    "log.segment.delete.delay.ms=200",
-)
+# Neither touches the data path. One frees a deleted topic's disk space at once, and the other lets the JVM be paused.
+PROMPT_DELETION = {"log.initial.task.delay.ms": "1000", "log.segment.delete.delay.ms": "200"}
+LONG_SESSION = {"broker.session.timeout.ms": "86400000"}
 
 
 def free_ports(count: int) -> list[int]:
@@ -37,9 +35,14 @@ def free_ports(count: int) -> list[int]:
 class Server:
     """A broker's process. Its output goes to a file beside its data."""
 
-    def __init__(self, command: Command, port: int, folder: Path, env: Mapping[str, str] | None = None) -> None:
-        self.client = Client(port)
-        self.address = f"127.0.0.1:{port}"
+    def __init__(
+        self, command: Command, port: int, folder: Path, env: Mapping[str, str] | None = None, host: str = "127.0.0.1"
+    ) -> None:
+        self.client = Client(port, host)
+        self.address = f"{host}:{port}"
+        # Where loadgen connects, and the flags that it needs there.
+        self.load_address = self.address
+        self.load_flags: Command = ()
         self.folder = folder
         self._command = command
         self._env = {**os.environ, **(env or {})}
@@ -48,7 +51,7 @@ class Server:
 
     def _spawn(self) -> subprocess.Popen[bytes]:
         self._spawned_at = time.monotonic()
-        with self._log.open("wb") as log:
+        with self._log.open("ab") as log:
             return subprocess.Popen(self._command, stdin=subprocess.DEVNULL, stdout=log, stderr=log, env=self._env)
 
     @property
@@ -76,9 +79,20 @@ class Server:
         self._process.kill()
         self._process.wait()
 
+    def stop(self) -> None:
+        self._process.terminate()
+        wait_until(lambda: self._process.poll() is not None, "the broker to stop")
+
+    def start_if_ended(self) -> None:
+        if self._process.poll() is not None:
+            self._process = self._spawn()
+
     def kill_and_restart(self) -> None:
         self.kill()
-        self._process = self._spawn()
+        self.start_if_ended()
+
+    def load_over(self, tls: Tls, port: int) -> None:
+        self.load_address, self.load_flags = f"127.0.0.1:{port}", ("--command-config", tls.client_properties)
 
     def remove(self) -> None:
         self.kill()
@@ -97,6 +111,16 @@ class Topic:
     server: Server
     name: str
     partitions: int
+    # The other brokers of a cluster, each of which holds a replica.
+    peers: tuple[Server, ...] = ()
+
+    @property
+    def servers(self) -> tuple[Server, ...]:
+        return (self.server, *self.peers)
+
+    def check_alive(self) -> None:
+        for server in self.servers:
+            server.check_alive()
 
     @classmethod
     def create(cls, server: Server, name: str, partitions: int, config: Mapping[str, str]) -> "Topic":
@@ -106,13 +130,32 @@ class Topic:
         return cls(server, name, partitions)
 
 
-@contextmanager
-def spool(binary: Path, folder: Path, cores: Collection[int], settings: Mapping[str, str]) -> Iterator[Server]:
-    """A Spool that has just been started, on an empty data directory. It may not be serving yet."""
-    (port,) = free_ports(1)
-    command: Command = [binary, "serve", "--data-dir", folder, "--listen", f"127.0.0.1:{port}"]
+def spool_command(binary: Path, folder: Path, cores: Collection[int], settings: Mapping[str, str]) -> Command:
     overrides = [f"--override={key}={value}" for key, value in settings.items()]
-    server = Server(pinned(cores, [*command, "--cores", core_list(cores), *overrides]), port, folder)
+    return pinned(cores, [binary, "serve", "--data-dir", folder, "--cores", core_list(cores), *overrides])
+
+
+def kafka_server(
+    folder: Path, port: int, cores: Collection[int], heap: str, settings: Mapping[str, str], java_flags: str = ""
+) -> Server:
+    """`settings` name the listeners and the voters."""
+    command: list[str | Path] = [KAFKA_LAUNCHER, "serve", "--data-dir", folder, "--heap", heap]
+    command += [word for key, value in settings.items() for word in ("--override", f"{key}={value}")]
+    flags = f"-XX:+AlwaysPreTouch {java_flags} {os.environ.get('KAFKA_JAVA_OPTS', '')}"
+    return Server(pinned(cores, command), port, folder, {"KAFKA_JAVA_OPTS": flags})
+
+
+@contextmanager
+def spool(
+    binary: Path, folder: Path, cores: Collection[int], settings: Mapping[str, str], tls: Tls | None
+) -> Iterator[Server]:
+    """A Spool that has just been started, on an empty data directory. It may not be serving yet."""
+    port, tls_port = free_ports(2)
+    listeners = f"PLAINTEXT://127.0.0.1:{port}"
+    settings = {"listeners": listeners, **(tls.settings(listeners, tls_port) if tls else {}), **settings}
+    server = Server(spool_command(binary, folder, cores, settings), port, folder)
+    if tls:
+        server.load_over(tls, tls_port)
     try:
         yield server
     except (BenchError, OSError):
@@ -125,13 +168,14 @@ def spool(binary: Path, folder: Path, cores: Collection[int], settings: Mapping[
 class Kafka:
     """One JVM for the whole comparison, so that it is warmed only once. Between its turns it is paused."""
 
-    def __init__(self, folder: Path, core: int, heap: str) -> None:
-        port, controller_port = free_ports(2)
-        command: list[str | Path] = [KAFKA_LAUNCHER, "serve", "--data-dir", folder, "--heap", heap]
-        command += ["--port", str(port), "--controller-port", str(controller_port)]
-        command += [word for override in KAFKA_OVERRIDES for word in ("--override", override)]
-        flags = f"-XX:+AlwaysPreTouch {os.environ.get('KAFKA_JAVA_OPTS', '')}"
-        self.server = Server(pinned([core], command), port, folder, {"KAFKA_JAVA_OPTS": flags})
+    def __init__(self, folder: Path, core: int, heap: str, tls: Tls | None) -> None:
+        port, quorum_port, tls_port = free_ports(3)
+        listeners = f"PLAINTEXT://127.0.0.1:{port},CONTROLLER://127.0.0.1:{quorum_port}"
+        settings = {"listeners": listeners, "controller.quorum.voters": f"1@127.0.0.1:{quorum_port}"}
+        settings |= PROMPT_DELETION | LONG_SESSION | (tls.settings(listeners, tls_port) if tls else {})
+        self.server = kafka_server(folder, port, [core], heap, settings)
+        if tls:
+            self.server.load_over(tls, tls_port)
         self.usable = False
         self._topics_made = 0
 

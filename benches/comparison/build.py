@@ -24,7 +24,7 @@ def earlier_spool(revision: str) -> Path:
     try:
         commit = git(ROOT, "rev-parse", "--verify", "--end-of-options", f"{revision}^{{commit}}")
     except BenchError:
-        raise BenchError(f"--against takes a commit or a spool binary, and {revision!r} is neither") from None
+        raise BenchError(f"--against takes a commit, a spool binary or its folder, not {revision!r}") from None
     cache = TARGET / "earlier"
     binary = cache / f"spool-{commit}"
     if not binary.exists():

@@ -1,7 +1,7 @@
 """What is measured. The default order puts first what matters most, in case a comparison is cut short."""
 
 from collections.abc import Mapping
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from enum import Enum, auto
 
 from .figures import Figure
@@ -20,6 +20,10 @@ class Method(Enum):
     IDLE = auto()
     DISK = auto()
     PLAN = auto()
+    KILL_LEADER = auto()
+    KILL_CONTROLLER = auto()
+    ROLLING_RESTART = auto()
+    BUSY_MACHINE = auto()
 
 
 @dataclass(frozen=True)
@@ -38,6 +42,8 @@ class Case:
     topic_config: Mapping[str, str] = field(default_factory=dict)
     spool_settings: Mapping[str, str] = field(default_factory=dict)
     shards: int = 1
+    replicas: int = 1
+    tls: bool = False
     seconds: float = 8
     warmup_seconds: float = 1
     # Run once, whatever --runs says, and not in the quick mode.
@@ -47,7 +53,9 @@ class Case:
 
     @property
     def brokers(self) -> tuple[str, ...]:
-        return tuple(BROKERS) if self.against_kafka else (SPOOL,)
+        if not self.against_kafka:
+            return (SPOOL,)
+        return (SPOOL, KAFKA) if self.tls or self.replicas > 1 else tuple(BROKERS)
 
 
 def peak(name: str, title: str, *flags: str, partitions: int = 16, seconds: float = PEAK_SECONDS) -> Case:
@@ -164,3 +172,57 @@ _CASES = (
     ),
 )
 CASES = {case.name: case for case in _CASES}
+# What the quick mode runs unless told otherwise.
+QUICK_CASES = ("cpu", "p99", "p50", "peak", "peak-512", "peak-producers", "peak-1kib", "partitions", "start", "idle")
+
+
+def replicated(name: str, title: str, rate: int | None, *figures: Figure, seconds: float = 8) -> Case:
+    return Case(name, title, figures, against_kafka=True, rate=rate, partitions=18, replicas=3, seconds=seconds)
+
+
+def disturbed(name: str, title: str, method: Method, *figures: Figure, seconds: float, once: bool = False) -> Case:
+    figures = (*figures, Figure.PAUSE_SECONDS, Figure.FAILED_RECORDS)
+    case = replicated(name, f"{title}, at 20,000/s", 20_000, *figures, seconds=seconds)
+    return replace(case, method=method, once=once)
+
+
+def alone(name: str, rate: int) -> Case:
+    title, figures = f"One broker at {rate:,}/s, for the plan", (Figure.CPU_SECONDS_PER_MILLION,)
+    return Case(name, title, figures, rate=rate, partitions=18, seconds=5, once=True)
+
+
+STEADY_FIGURES = (Figure.CPU_SECONDS_PER_MILLION, Figure.ACK_P99_MS, Figure.ACK_P50_MS)
+
+# Those that restart a broker come last, since Kafka's is cold afterwards.
+_CLUSTER_CASES = (
+    replicated("steady", "250,000/s", 250_000, *STEADY_FIGURES),
+    replicated("peak", "Peak rate", None, Figure.RATE, Figure.CPU_SECONDS_PER_MILLION, seconds=15),
+    alone("alone-slow", 125_000),
+    alone("alone-fast", 375_000),
+    replace(
+        CASES["plan"],
+        title="`loadgen plan` for 250,000/s at replication factor 3",
+        rate=250_000,
+        replicas=3,
+        needs=("alone-slow", "alone-fast", "steady"),
+    ),
+    disturbed(
+        "busy",
+        "A busy machine",
+        Method.BUSY_MACHINE,
+        Figure.LEADER_CHANGES,
+        Figure.CONTROLLER_CHANGES,
+        seconds=20,
+        once=True,
+    ),
+    disturbed("kill", "`kill -9` of a leader", Method.KILL_LEADER, seconds=2),
+    disturbed("kill-controller", "`kill -9` of a leader that is the controller", Method.KILL_CONTROLLER, seconds=2),
+    disturbed("rolling", "A rolling restart", Method.ROLLING_RESTART, seconds=0, once=True),
+)
+CLUSTER_CASES = {case.name: case for case in _CLUSTER_CASES}
+
+_TLS_CASES = (
+    Case("steady", "500,000/s over TLS", STEADY_FIGURES, against_kafka=True, rate=500_000, tls=True),
+    replace(peak("peak", "16 partitions, over TLS", seconds=10), tls=True),
+)
+TLS_CASES = {case.name: case for case in _TLS_CASES}

@@ -6,25 +6,28 @@ import os
 import shutil
 import signal
 import tempfile
+import time
 from collections.abc import Callable, Collection, Iterator, Sequence
 from contextlib import closing, contextmanager
 from dataclasses import replace
 from pathlib import Path
 
-from . import build, page, plots, quick, schedule, store
+from . import build, page, plots, quick, schedule, store, suite_page
 from .bench import Bench, Rig
 from .brokers import KAFKA_LAUNCHER
-from .cases import BROKERS, CASES, SPOOL, Case, Method
+from .cases import BROKERS, QUICK_CASES, SPOOL, Case, Method
 from .schedule import Job
 from .store import Setting, Store
+from .suites import SINGLE, SUITES, Suite
 from .system import ROOT, BenchError, core_list, describe_machine, file_system, output_of, say
 
-QUICK_SECONDS = 8
+QUICK_SECONDS = 4
 # More than a broker on one core stores in a second.
 PEAK_BYTES_PER_SECOND = 1.2e9
 
 EXAMPLES = """examples:
-  benches/compare                               everything; rewrites results/
+  benches/compare                               a single broker; rewrites results/README.md
+  benches/compare --suite cluster               three brokers; rewrites results/cluster/
   benches/compare --only p99,cpu --brokers spool  two of Spool's rows again, keeping the rest
   benches/compare --against HEAD~1              has anything slipped since the last commit?
 
@@ -63,25 +66,41 @@ def parse(arguments: Sequence[str] | None) -> argparse.Namespace:
     add = parser.add_mutually_exclusive_group().add_argument
     add("--resume", action="store_true", help="make only the runs that an earlier comparison left undone or failed")
     add("--render", action="store_true", help="rewrite the page and plots from the saved figures, with no runs")
-    add("--against", metavar="COMMIT", help="quick mode: alternate with this commit or spool binary; saves nothing")
+    add("--against", metavar="COMMIT", help="quick mode: alternate with a commit, or a spool binary or its folder")
     add = parser.add_argument
     add("--list", action="store_true", help="print the cases and about how long they take, with no runs")
-    add("--only", type=names_from(CASES), action="extend", metavar="CASES", help="only these cases; see --list")
+    add("--suite", choices=SUITES, default=SINGLE.name, help="which comparison (default: single)")
+    add("--only", action="append", metavar="CASES", help="only these cases; see --list")
     add("--brokers", type=names_from(BROKERS), default=list(BROKERS), help=f"some of {','.join(BROKERS)}")
     add("--seconds", type=positive, help="the length of every run (default: each case's own)")
     add("--runs", type=int, default=3, help="runs for each median (default: 3)")
+    add("--minutes", type=positive, default=math.inf, help="leave out the runs that would end later than this")
     add("--rate-scale", type=positive, default=1.0, metavar="X", help="scale fixed rates for a trial; judges nothing")
-    add("--output", type=Path, default=ROOT / "results", metavar="DIR", help="default: results/")
+    add("--output", type=Path, metavar="DIR", help="default: results/, or the suite's folder in it")
     add("--data-dir", type=Path, default=build.TARGET, metavar="DIR", help="on the disk to measure (default: target/)")
     add("--bin-dir", type=Path, metavar="DIR", help="use the spool and loadgen there instead of building them")
     add("--broker-core", type=int, metavar="N", help="default: the first allowed core")
     add("--generator-cores", type=cores, metavar="LIST", help="default: the last allowed core")
-    add("--kafka-heap", default="4G", metavar="SIZE", help="default: 4G")
-    add("--kafka-warmup", type=positive, default=120.0, metavar="SECONDS", help="default: 120")
+    add("--kafka-heap", metavar="SIZE", help="default: 4G, or 1G for each of a cluster")
+    add("--kafka-warmup", type=positive, metavar="SECONDS", help="default: 120, or 90 for TLS")
     options = parser.parse_args(arguments)
     if options.runs < 1:
         parser.error("--runs must be at least 1")
+    suite = options.suite = SUITES[options.suite]
+    if options.against and suite is not SINGLE:
+        parser.error("--against compares single brokers, so it takes no --suite")
+    try:
+        options.only = options.only and names_from(suite.cases)(",".join(options.only))
+    except argparse.ArgumentTypeError as error:
+        parser.error(f"argument --only: {error}")
+    options.output = options.output or ROOT / "results" / ("" if suite is SINGLE else suite.name)
+    options.kafka_heap = options.kafka_heap or suite.kafka_heap
+    options.kafka_warmup = options.kafka_warmup or suite.kafka_warmup_seconds
     return options
+
+
+def deadline(options: argparse.Namespace) -> float:
+    return time.monotonic() + float(options.minutes) * 60
 
 
 def choose_jobs(options: argparse.Namespace) -> list[Job]:
@@ -89,11 +108,12 @@ def choose_jobs(options: argparse.Namespace) -> list[Job]:
         seconds = options.seconds or (min(case.seconds, QUICK_SECONDS) if options.against else case.seconds)
         return replace(case, seconds=seconds) if case.seconds else case
 
+    known = options.suite.cases
     if options.against:
-        cases = [CASES[name] for name in options.only or (name for name, case in CASES.items() if not case.once)]
+        cases = [known[name] for name in options.only or QUICK_CASES]
         rows = [(case, SPOOL) for case in cases if case.method not in (Method.DISK, Method.PLAN)]
     else:
-        rows = schedule.select(options.only or CASES, options.brokers)
+        rows = schedule.select(options.only or known, options.brokers, known)
     if not rows:
         raise BenchError("none of those cases runs on those brokers")
     return [Job(timed(case), broker, 1 if case.once else options.runs) for case, broker in rows]
@@ -107,9 +127,9 @@ def estimate(options: argparse.Namespace, jobs: Sequence[Job]) -> str:
 
 
 def list_cases(options: argparse.Namespace, jobs: Sequence[Job]) -> None:
-    for case in CASES.values():
+    for case in options.suite.cases.values():
         if own := [job for job in jobs if job.case.name == case.name]:
-            print(f"{case.name:<15}{schedule.estimate_seconds(own):>5.0f} s  {case.title}")
+            print(f"{case.name:<16}{schedule.estimate_seconds(own):>5.0f} s  {case.title}")
     print(estimate(options, jobs))
 
 
@@ -118,12 +138,14 @@ def check_needs(jobs: Sequence[Job], scratch: Path) -> None:
     programs = {"taskset": "util-linux", "setpriv": "util-linux"}
     if any(job.case.method is Method.DISK for job in jobs):
         programs["fio"] = "fio"
+    if any(job.case.tls for job in jobs):
+        programs["openssl"] = "openssl"
     for program, package in programs.items():
         if shutil.which(program) is None:
             raise BenchError(f"{program} is not installed; on Debian: apt-get install {package}")
     if (kind := file_system(scratch)) in ("tmpfs", "ramfs"):
         raise BenchError(f"{scratch.parent} is on {kind}, where nothing is durable; give a --data-dir on a disk")
-    rates = (job.case.rate * 250 if job.case.rate else PEAK_BYTES_PER_SECOND for job in jobs)
+    rates = (job.case.rate * job.case.replicas * 250 if job.case.rate else PEAK_BYTES_PER_SECOND for job in jobs)
     needed = max(rate * (job.case.seconds + 1) + job.case.backlog_bytes for rate, job in zip(rates, jobs, strict=True))
     if (free := shutil.disk_usage(scratch).free) < needed:
         amounts = f"{needed / 1e9:.0f} GB, and {scratch.parent} has {free / 1e9:.0f} GB free"
@@ -170,21 +192,27 @@ def binaries(options: argparse.Namespace) -> Path:
     return bin_dir
 
 
-def render(saved: Store, bin_dir: Path) -> None:
+def render(saved: Store, suite: Suite, bin_dir: Path) -> None:
     path = saved.folder / "README.md"
-    store.replace(path, page.render(saved, plots.draw(saved, bin_dir / "loadgen")))
-    say(f"Wrote {path}. {page.tally(saved)}")
+    if suite is SINGLE:
+        text, tally = page.render(saved, plots.draw(saved, bin_dir / "loadgen")), page.tally(saved)
+    else:
+        text, tally = suite_page.render(saved, suite), page.tally(saved, suite.targets)
+    store.replace(path, text)
+    say(f"Wrote {path}. {tally}")
 
 
 def run_quick(options: argparse.Namespace, jobs: Sequence[Job]) -> bool:
     given = Path(options.against)
+    if (given / "spool").is_file():
+        given /= "spool"
     earlier = given.resolve() if given.is_file() else build.earlier_spool(options.against)
     with set_up(options, jobs, binaries(options)) as rig:
-        return quick.compare(Bench(rig), jobs, earlier, settings(rig, "")(jobs[0]))
+        return quick.compare(Bench(rig, ()), jobs, earlier, settings(rig, "")(jobs[0]), deadline(options))
 
 
 def run_full(options: argparse.Namespace, jobs: Sequence[Job]) -> bool:
-    saved = Store(options.output.resolve())
+    suite, saved = options.suite, Store(options.output.resolve())
     if options.render and not saved.rows:
         raise BenchError(f"{options.output} holds no saved figures")
     bin_dir = binaries(options)
@@ -192,13 +220,13 @@ def run_full(options: argparse.Namespace, jobs: Sequence[Job]) -> bool:
         if options.render:
             return True
         commit = build.commit_of(bin_dir if options.bin_dir else ROOT)
-        with set_up(options, jobs, bin_dir) as rig, closing(Bench(rig, saved)) as bench:
-            failures = schedule.fill(saved, jobs, settings(rig, commit), bench.run, options.resume)
+        with set_up(options, jobs, bin_dir) as rig, closing(suite.bench(rig, suite.cases.values(), saved)) as bench:
+            failures = schedule.fill(saved, jobs, settings(rig, commit), bench.run, options.resume, deadline(options))
     finally:
         if saved.rows:
-            render(saved, bin_dir)
+            render(saved, suite, bin_dir)
     if failures:
-        say(f"{failures} of the runs failed; --resume makes them again.")
+        say(f"{failures} of the runs failed or were left out; --resume makes them.")
     return failures == 0
 
 

@@ -2,10 +2,10 @@
 
 import re
 from collections import Counter
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from pathlib import Path
 
-from .cases import BROKERS, CASES, KAFKA, KAFKA_FSYNC, SPOOL
+from .cases import BROKERS, CASES, KAFKA, KAFKA_FSYNC, SPOOL, Case
 from .figures import Figure
 from .store import Row, Store
 from .targets import AGAINST_KAFKA, BY_ITSELF, Cell, Target, Verdict, own
@@ -79,36 +79,37 @@ def by_itself(store: Store) -> str:
     return table(["Case", "Figure", "Spool", "Ratio", "Target", "Verdict"], rows)
 
 
-def without_target(store: Store) -> str:
+def without_target(store: Store, cases: Mapping[str, Case]) -> str:
     with_target = {target.cell for target in BY_ITSELF}
-    cells = (own(case.name, figure) for case in CASES.values() if not case.against_kafka for figure in case.figures)
+    cells = (own(case.name, figure) for case in cases.values() if not case.against_kafka for figure in case.figures)
     rows = [
-        [CASES[cell.case].title, cell.figure.value.title, shown(store, cell)]
+        [cases[cell.case].title, cell.figure.value.title, shown(store, cell)]
         for cell in cells
         if cell not in with_target
     ]
     return table(["Case", "Figure", "Value"], rows)
 
 
-def saved_rows(store: Store) -> list[tuple[str, str, Row]]:
-    keys = ((case.name, broker) for case in CASES.values() for broker in case.brokers)
+def saved_rows(store: Store, cases: Mapping[str, Case]) -> list[tuple[str, str, Row]]:
+    keys = ((case.name, broker) for case in cases.values() for broker in case.brokers)
     return [(*key, store.rows[key]) for key in keys if key in store.rows]
 
 
-def details(store: Store) -> str:
+def details(store: Store, cases: Mapping[str, Case]) -> str:
     rows = []
-    for case, broker, row in saved_rows(store):
+    for case, broker, row in saved_rows(store, cases):
         medians = [(figure, row.summary(figure)) for figure in DETAILS]
         runs = f"{len(row.finished)}" + (f" x {row.setting.seconds:g} s" if row.setting.seconds else "")
         if row.setting.rate_scale != 1:
             runs += f", rates x {row.setting.rate_scale:g}"
         figures = [figure.format(summary.median) if summary else "" for figure, summary in medians]
         rows.append([f"`{case}`", broker, runs, row.date, literal(row.setting.commit), *figures])
-    return table(["Case", "Broker", "Runs", "Date", "Commit", *(figure.value.title for figure in DETAILS)], rows)
+    header = ["Case", "Broker", "Runs", "Date", "Commit", *(figure.value.title for figure in DETAILS)]
+    return f"## Every row\n\nMedians. A `+` after the commit means uncommitted changes.\n\n{table(header, rows)}"
 
 
-def conditions(store: Store) -> str:
-    rows = saved_rows(store)
+def conditions(store: Store, cases: Mapping[str, Case]) -> str:
+    rows = saved_rows(store, cases)
     machines = sorted({row.setting.machine for _, _, row in rows})
     kafkas = sorted({row.setting.subject for _, broker, row in rows if broker != SPOOL})
     lines = [f"- Machine: {literal(machine)}" for machine in machines] + [f"- {literal(kafka)}" for kafka in kafkas]
@@ -117,32 +118,37 @@ def conditions(store: Store) -> str:
     return "\n".join(lines)
 
 
-def tally(store: Store) -> str:
-    verdicts = Counter(target.verdict(store) for target in AGAINST_KAFKA + BY_ITSELF)
+def tally(store: Store, targets: Sequence[Target] = AGAINST_KAFKA + BY_ITSELF) -> str:
+    verdicts = Counter(target.verdict(store) for target in targets)
     counts = ", ".join(f"{verdicts[verdict]} {verdict.value.strip('*')}" for verdict in Verdict if verdicts[verdict])
-    return f"Of {verdicts.total()} targets: {counts}."
+    return f"Of {verdicts.total()} targets: {counts}." if targets else ""
+
+
+def failures(store: Store, cases: Mapping[str, Case]) -> str:
+    lines = [
+        f"- `{case}` on {broker}: {literal(run.error)}"
+        for case, broker, row in saved_rows(store, cases)
+        for run in row.runs
+        if run.error is not None
+    ]
+    return "\n".join(["## Runs that failed\n", *lines]) if lines else ""
 
 
 def render(store: Store, plots: Sequence[tuple[str, str]]) -> str:
     """`plots` are captions and paths within the results."""
-    failures = [
-        f"- `{case}` on {broker}: {literal(run.error)}"
-        for case, broker, row in saved_rows(store)
-        for run in row.runs
-        if run.error is not None
-    ]
     sections = [
         "# Spool against Apache Kafka",
-        "`benches/compare` writes this page from `comparison.json`. loadgen's own results are in `runs/`.",
-        conditions(store),
+        "`benches/compare` writes this page from `comparison.json`. loadgen's own results are in `runs/`.\n"
+        "A [cluster of three](cluster/README.md) and [TLS](tls/README.md) have pages of their own.",
+        conditions(store, CASES),
         f"{tally(store)} {KEY}",
         *(f"## Against {BROKERS[broker]}\n\n{against(store, broker)}" for broker in (KAFKA, KAFKA_FSYNC)),
         f"## By itself\n\n{by_itself(store)}",
-        f"## Figures without a target\n\n{without_target(store)}",
-        "\n".join(["## Runs that failed\n", *failures]) if failures else "",
+        f"## Figures without a target\n\n{without_target(store, CASES)}",
+        failures(store, CASES),
         "## Plots" if plots else "",
         *(f"{caption}:\n\n![{caption}]({path})" for caption, path in plots),
         Path(__file__).with_name("method.md").read_text(encoding="utf-8").strip(),
-        f"## Every row\n\nMedians. A `+` after the commit means uncommitted changes.\n\n{details(store)}",
+        details(store, CASES),
     ]
     return "\n\n".join(filter(None, sections)) + "\n"

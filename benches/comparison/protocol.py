@@ -6,6 +6,7 @@ A tool would do for set-up, but starting one takes longer than the 200 ms in whi
 import socket
 import struct
 from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
 from typing import Any
 
 from .system import BenchError
@@ -21,6 +22,14 @@ def string(text: str) -> bytes:
 
 def array(items: Sequence[bytes]) -> bytes:
     return struct.pack(">i", len(items)) + b"".join(items)
+
+
+@dataclass(frozen=True)
+class Partition:
+    leader: int
+    epoch: int
+    replicas: tuple[int, ...]
+    isr: tuple[int, ...]
 
 
 class Reply:
@@ -44,6 +53,9 @@ class Reply:
     def string(self) -> str:
         return bytes(self.take(f"{max(self.number('h'), 0)}s")[0]).decode(errors="replace")
 
+    def numbers(self) -> tuple[int, ...]:
+        return self.take(f"{max(self.number('i'), 0)}i")
+
     def enter_only_topic(self) -> None:
         """Skips the count of topics and the name of the first."""
         self.number("i")
@@ -51,15 +63,15 @@ class Reply:
 
 
 class Client:
-    """Talks to one broker on loopback, with a connection for each request."""
+    """Talks to one broker, with a connection for each request."""
 
-    def __init__(self, port: int) -> None:
-        self.port = port
+    def __init__(self, port: int, host: str) -> None:
+        self._address = (host, port)
 
-    def _call(self, api: int, version: int, body: bytes) -> Reply:
+    def call(self, api: int, version: int, body: bytes) -> Reply:
         request = struct.pack(">hhi", api, version, 0) + string("compare") + body
-        address = ("127.0.0.1", self.port)
-        with socket.create_connection(address, TIMEOUT_MS / 1000 + 5) as connection, connection.makefile("rb") as wire:
+        connection = socket.create_connection(self._address, TIMEOUT_MS / 1000 + 5)
+        with connection, connection.makefile("rb") as wire:
             connection.sendall(struct.pack(">i", len(request)) + request)
             header = wire.read(8)
             if len(header) < 8:
@@ -69,21 +81,39 @@ class Client:
     def serves(self) -> bool:
         """Whether Metadata is answered, and lists a broker."""
         try:
-            return self._call(METADATA, 1, array([])).number("i") > 0
+            return self.call(METADATA, 1, array([])).number("i") > 0
         except ConnectionError:
             return False
 
-    def create_topic(self, name: str, partitions: int, config: Mapping[str, str]) -> None:
+    def metadata(self, topic: str | None) -> tuple[set[int], list[Partition]]:
+        """The brokers that are up, and the topic's partitions in order."""
+        reply = self.call(METADATA, 7, array([string(topic)] if topic else []) + b"\0")
+        reply.number("i")
+        brokers = [
+            (reply.number("i"), reply.string(), reply.take("i"), reply.string()) for _ in range(reply.number("i"))
+        ]
+        reply.string()
+        partitions = {}
+        for _ in range(reply.take("ii")[1]):
+            reply.number("h")
+            reply.string()
+            for _ in range(reply.take("?i")[1]):
+                _, index, leader, epoch = reply.take("hiii")
+                partitions[index] = Partition(leader, epoch, reply.numbers(), reply.numbers())
+                reply.numbers()
+        return {broker[0] for broker in brokers}, [partitions[index] for index in sorted(partitions)]
+
+    def create_topic(self, name: str, partitions: int, config: Mapping[str, str], replicas: int = 1) -> None:
         settings = array([string(key) + string(value) for key, value in config.items()])
-        topic = string(name) + struct.pack(">ih", partitions, 1) + array([]) + settings
-        reply = self._call(CREATE_TOPICS, 2, array([topic]) + struct.pack(">i?", TIMEOUT_MS, False))
+        topic = string(name) + struct.pack(">ih", partitions, replicas) + array([]) + settings
+        reply = self.call(CREATE_TOPICS, 2, array([topic]) + struct.pack(">i?", TIMEOUT_MS, False))
         reply.number("i")
         reply.enter_only_topic()
         if error := reply.number("h"):
             raise BenchError(f"cannot create topic {name}: error {error}, {reply.string()}")
 
     def delete_topic(self, name: str) -> None:
-        reply = self._call(DELETE_TOPICS, 1, array([string(name)]) + struct.pack(">i", TIMEOUT_MS))
+        reply = self.call(DELETE_TOPICS, 1, array([string(name)]) + struct.pack(">i", TIMEOUT_MS))
         reply.number("i")
         reply.enter_only_topic()
         if error := reply.number("h"):
@@ -91,20 +121,24 @@ class Client:
 
     def offsets(self, name: str, partitions: int, which: int = LATEST) -> dict[int, int] | None:
         """Each partition's end or start, or None unless every one of them is being served."""
+        offsets = self.served_offsets(name, partitions, which)
+        return offsets if len(offsets) == partitions else None
+
+    def served_offsets(self, name: str, partitions: int, which: int = LATEST) -> dict[int, int]:
+        """The end or start of each partition that this broker serves."""
         topic = string(name) + array([struct.pack(">iq", index, which) for index in range(partitions)])
         try:
-            reply = self._call(LIST_OFFSETS, 1, struct.pack(">i", -1) + array([topic]))
+            reply = self.call(LIST_OFFSETS, 1, struct.pack(">i", -1) + array([topic]))
         except ConnectionError:
-            return None
+            return {}
         reply.enter_only_topic()
         answers = [reply.take("ihqq") for _ in range(reply.number("i"))]
-        offsets = {index: offset for index, error, _, offset in answers if error == 0}
-        return offsets if len(offsets) == partitions else None
+        return {index: offset for index, error, _, offset in answers if error == 0}
 
     def await_records(self, name: str, partitions: int) -> None:
         """One long poll of an empty topic, with the Java consumer's default wait of half a second."""
         topic = string(name) + array([struct.pack(">iqi", index, 0, 1 << 20) for index in range(partitions)])
-        reply = self._call(FETCH, 4, struct.pack(">iiiib", -1, 500, 1, 50 << 20, 0) + array([topic]))
+        reply = self.call(FETCH, 4, struct.pack(">iiiib", -1, 500, 1, 50 << 20, 0) + array([topic]))
         reply.number("i")
         reply.enter_only_topic()
         if error := reply.take("iih")[2]:

@@ -1,17 +1,20 @@
 """Decides which runs a comparison makes, and makes them with the brokers taking turns."""
 
+import math
 import time
-from collections.abc import Callable, Collection, Sequence
+from collections.abc import Callable, Collection, Mapping, Sequence
 from dataclasses import dataclass
 from datetime import UTC, datetime
 
 from .bench import describe
-from .cases import CASES, SPOOL, Case
+from .cases import CASES, SPOOL, Case, Method
 from .store import Row, Run, Setting, Store
 from .system import say
 
 # On a file system that discards freed blocks at once. Others are faster.
 DELETED_BYTES_PER_SECOND = 1.3e9
+# What Spool and Kafka take over a disturbance, and over recovering from it.
+DISTURBANCE_SECONDS = {Method.KILL_LEADER: (3, 16), Method.KILL_CONTROLLER: (3, 18), Method.ROLLING_RESTART: (8, 35)}
 
 
 @dataclass(frozen=True)
@@ -23,12 +26,14 @@ class Job:
     runs: int
 
 
-def select(names: Collection[str], brokers: Collection[str]) -> list[tuple[Case, str]]:
+def select(
+    names: Collection[str], brokers: Collection[str], cases: Mapping[str, Case] = CASES
+) -> list[tuple[Case, str]]:
     """The named cases on the named brokers, with Spool's rows of the cases that they are held against."""
-    needed = {need for name in names for need in CASES[name].needs}
+    needed = {need for name in names for need in cases[name].needs}
     return [
         (case, broker)
-        for case in CASES.values()
+        for case in cases.values()
         for broker in case.brokers
         if broker in brokers and (case.name in names or (broker == SPOOL and case.name in needed))
     ]
@@ -37,14 +42,20 @@ def select(names: Collection[str], brokers: Collection[str]) -> list[tuple[Case,
 def estimate_seconds(jobs: Sequence[Job]) -> float:
     """Leaves out Kafka's warm-up. Making and removing a topic takes longer the more partitions it has."""
 
-    def one_run(job: Job) -> float:
-        partitions = job.case.partitions
-        overhead = 0.7 + partitions / 2000 if job.broker == SPOOL else 1.2 + partitions / 60
-        seconds = job.case.seconds + job.case.warmup_seconds + job.case.backlog_bytes / 300e6
-        stored_bytes = seconds * 110 * (job.case.rate or 1_600_000)
-        return seconds + overhead + stored_bytes / DELETED_BYTES_PER_SECOND
+    return sum(job.runs * one_run_seconds(job) for job in jobs)
 
-    return sum(job.runs * one_run(job) for job in jobs)
+
+def one_run_seconds(job: Job) -> float:
+    case, partitions = job.case, job.case.partitions
+    overhead = 0.7 + partitions / 2000 if job.broker == SPOOL else 1.2 + partitions / 60
+    overhead += case.replicas - 1 + DISTURBANCE_SECONDS.get(case.method, (0, 0))[job.broker != SPOOL]
+    seconds = case.seconds + case.warmup_seconds + case.backlog_bytes / 300e6
+    stored_bytes = seconds * 110 * (case.rate * case.replicas if case.rate else 1_600_000)
+    return seconds + overhead + stored_bytes / DELETED_BYTES_PER_SECOND
+
+
+def fits(job: Job, deadline: float, runs: int = 1) -> bool:
+    return time.monotonic() + runs * one_run_seconds(job) <= deadline
 
 
 def fill(
@@ -53,8 +64,9 @@ def fill(
     setting_of: Callable[[Job], Setting],
     measure: Callable[[Case, str], Run],
     resume: bool,
+    deadline: float = math.inf,
 ) -> int:
-    """Makes the runs, saving after each, and returns how many failed."""
+    """Makes the runs, saving after each, and returns how many failed or did not fit before the deadline."""
     if not resume:
         for job in jobs:
             if row := store.rows.get((job.case.name, job.broker)):
@@ -63,12 +75,16 @@ def fill(
     kept = [runs_to_keep(store, job, setting_of(job)) for job in jobs]
 
     # Case by case, and within a case round by round, so that a slow minute of the machine hits every broker alike.
-    order = list(CASES)
+    order = [job.case.name for job in jobs]
     turns = [(number, index) for index, job in enumerate(jobs) for number in range(len(kept[index]), job.runs)]
     turns.sort(key=lambda turn: (order.index(jobs[turn[1]].case.name), turn))
     started, failures = time.monotonic(), 0
     for done, (number, index) in enumerate(turns, 1):
         job = jobs[index]
+        if not fits(job, deadline):
+            say(f"{job.case.name}, {job.broker}, run {number + 1}: left out for lack of time")
+            failures += 1
+            continue
         run = measure(job.case, job.broker)
         kept[index].append(run)
         failures += run.error is not None

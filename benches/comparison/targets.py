@@ -82,8 +82,9 @@ def own(case: str, figure: Figure | None = None) -> Cell:
     return Cell(case, SPOOL, figure or CASES[case].figures[0])
 
 
-def versus(case: str, broker: str, rule: Rule, bound: float) -> Target:
-    return Target(own(case), rule, bound, Cell(case, broker, own(case).figure))
+def versus(case: str, broker: str, rule: Rule, bound: float, figure: Figure | None = None) -> Target:
+    ours = own(case, figure)
+    return Target(ours, rule, bound, Cell(case, broker, ours.figure))
 
 
 AGAINST_KAFKA = (
@@ -101,6 +102,18 @@ AGAINST_KAFKA = (
     versus("p99", KAFKA_FSYNC, Rule.RATIO_AT_MOST, 0.1),
     versus("p50", KAFKA, Rule.EXCESS_AT_MOST, 0.1),
     versus("p50", KAFKA_FSYNC, Rule.RATIO_AT_MOST, 0.5),
+)
+
+OF_THE_CLUSTER = (
+    versus("steady", KAFKA, Rule.RATIO_AT_MOST, 0.5, Figure.CPU_SECONDS_PER_MILLION),
+    versus("steady", KAFKA, Rule.RATIO_AT_MOST, 1, Figure.ACK_P99_MS),
+    Target(own("busy", Figure.LEADER_CHANGES), Rule.AT_MOST, 0),
+    Target(own("busy", Figure.CONTROLLER_CHANGES), Rule.AT_MOST, 0),
+    Target(own("kill", Figure.PAUSE_SECONDS), Rule.AT_MOST, 3),
+    versus("kill", KAFKA, Rule.RATIO_AT_MOST, 0.33, Figure.PAUSE_SECONDS),
+    Target(own("kill-controller", Figure.PAUSE_SECONDS), Rule.AT_MOST, 3),
+    versus("kill-controller", KAFKA, Rule.RATIO_AT_MOST, 0.33, Figure.PAUSE_SECONDS),
+    Target(own("rolling", Figure.FAILED_RECORDS), Rule.AT_MOST, 0),
 )
 
 BY_ITSELF = (

@@ -14,17 +14,22 @@ from .store import Json, Run
 from .system import BenchError, Command, core_list, last_words, output_of, pinned
 
 MIB = 2**20
+FAULTS = ("lost", "duplicated", "reordered", "unacked", "unread")
+
+
+def loadgen_command(binary: Path, cores: Collection[int], topic: Topic, flags: Sequence[str], result: Path) -> Command:
+    command: list[str | Path] = [binary, "--brokers", ",".join(server.load_address for server in topic.servers)]
+    command += ["--broker-pid", ",".join(str(server.pid) for server in topic.servers), *topic.server.load_flags]
+    command += ["--topic", topic.name, "--partitions", str(topic.partitions), "--cores", core_list(cores)]
+    return pinned(cores, [*command, "--replication-factor", str(len(topic.servers)), "--json", result, *flags])
 
 
 def loadgen(binary: Path, cores: Collection[int], topic: Topic, flags: Sequence[str], seconds: float) -> Run:
     """One run on an existing topic. `seconds` is how long it should take."""
-    server = topic.server
     with tempfile.TemporaryDirectory() as folder:
         path = Path(folder) / "result.json"
-        command: list[str | Path] = [binary, "--brokers", server.address, "--broker-pid", str(server.pid)]
-        command += ["--topic", topic.name, "--partitions", str(topic.partitions), "--cores", core_list(cores)]
         # Status 1 is a missed rate or a lost record, which the result describes.
-        output_of(pinned(cores, [*command, "--json", path, *flags]), seconds + 120, (0, 1), check=server.check_alive)
+        output_of(loadgen_command(binary, cores, topic, flags, path), seconds + 120, (0, 1), check=topic.check_alive)
         return from_loadgen(json.loads(path.read_bytes()))
 
 
@@ -35,6 +40,8 @@ def from_loadgen(result: Json) -> Run:
     figures = {
         Figure.RATE: result["achieved_rate"],
         Figure.STORED_MIB_PER_SECOND: result["achieved_rate"] * result["wire_bytes_per_record"] / MIB,
+        Figure.PAUSE_SECONDS: result["longest_pause_us"] / 1e6,
+        Figure.FAILED_RECORDS: sum(result[count] for count in FAULTS),
     }
     for figure, latency, percentile in (
         (Figure.ACK_P50_MS, result["ack_latency_us"], "p50"),
@@ -56,15 +63,17 @@ def from_loadgen(result: Json) -> Run:
     marks = {
         Mark.GENERATOR_LIMITED: result["generator_limited"],
         Mark.RATE_NOT_HELD: not result["rate_held"],
-        Mark.FAULTY: any(result[count] for count in ("lost", "duplicated", "reordered", "unacked", "unread")),
+        Mark.FAULTY: figures[Figure.FAILED_RECORDS] > 0,
     }
     return Run(figures, {mark for mark, applies in marks.items() if applies}, loadgen_result=result)
 
 
-def plan(binary: Path, rate: int, measured: Sequence[Path], check: Path) -> Run:
-    """What `loadgen plan` predicts for one core from some runs, beside what another run used."""
+def plan(binary: Path, rate: int, replicas: int, measured: Sequence[Path], check: Path) -> Run:
+    """What `loadgen plan` predicts for brokers of one core from some runs, beside what another run used."""
     command: Command = [binary, "plan", *measured, "--rate", str(rate), "--check", check, "--json", "-"]
-    answer = json.loads(output_of([*command, "--headroom", "0", "--retention", "1m"], 60))
+    answer = json.loads(
+        output_of([*command, "--headroom", "0", "--retention", "1m", "--replication-factor", str(replicas)], 60)
+    )
     figures = {}
     for side in ("predicted", "measured"):
         figures[Figure[f"{side}_cpu_percent".upper()]] = answer[side]["cpu_cores"] * 100
