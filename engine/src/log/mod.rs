@@ -285,11 +285,12 @@ impl Log {
         if offset < inner.tail.start.offset {
             return Ok(None);
         }
-        let range = inner.tail.locate(offset, stop, limit);
-        inner.tail.share(range.clone(), out);
-        inner.read_through = Some(range.end);
+        let (start, end) = inner.tail.locate(offset, stop, limit);
+        inner.tail.share(start..end.position, out);
+        out.end = end.offset;
+        inner.read_through = Some(end.position);
         inner.cache_hits += 1;
-        Ok(Some((range.end - range.start) as usize))
+        Ok(Some((end.position - start) as usize))
     }
 }
 

@@ -4,6 +4,8 @@ use std::ops::Range;
 
 use bytes::{Bytes, BytesMut};
 
+use crate::ids::Offset;
+
 const COPY_BUFFER_BYTES: usize = 64 << 10;
 
 /// How far a read sees.
@@ -46,13 +48,15 @@ impl<F> Piece<F> {
 #[derive(Debug)]
 pub struct Records<F> {
     pub pieces: Vec<Piece<F>>,
+    /// No batch of the last read that found any ends after this. From disk it may lie an index interval too far.
+    pub end: Offset,
     /// Small copies share an allocation.
     copies: BytesMut,
 }
 
 impl<F> Default for Records<F> {
     fn default() -> Self {
-        Self { pieces: Vec::new(), copies: BytesMut::new() }
+        Self { pieces: Vec::new(), end: Offset(0), copies: BytesMut::new() }
     }
 }
 

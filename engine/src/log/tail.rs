@@ -80,20 +80,20 @@ impl Tail {
 
     /// Where the batches end that lie wholly below `offset`.
     pub fn position_below(&self, offset: Offset) -> Position {
-        self.before(self.count_ends(|end| end.offset <= offset))
+        self.before(self.count_ends(|end| end.offset <= offset)).position
     }
 
-    fn before(&self, nth: usize) -> Position {
-        nth.checked_sub(1).map_or(self.start, |previous| self.ends[previous]).position
+    fn before(&self, nth: usize) -> Boundary {
+        nth.checked_sub(1).map_or(self.start, |previous| self.ends[previous])
     }
 
-    /// The whole batches from the one that holds `offset`, up to the boundary `stop` and within `limit`.
-    pub fn locate(&self, offset: Offset, stop: Position, limit: ReadLimit) -> Range<Position> {
+    /// Spans the whole batches from the one that holds `offset`, up to the boundary `stop` and within `limit`.
+    pub fn locate(&self, offset: Offset, stop: Position, limit: ReadLimit) -> (Position, Boundary) {
         let first = self.count_ends(|end| end.offset <= offset);
-        let start = self.before(first);
+        let start = self.before(first).position;
         let reach = start + (stop - start).min(limit.max_bytes as u64);
         let least = first + usize::from(limit.at_least_one && start < stop);
-        start..self.before(self.count_ends(|end| end.position <= reach).max(least))
+        (start, self.before(self.count_ends(|end| end.position <= reach).max(least)))
     }
 
     /// Most readers are near the end, and a search from there touches memory that is still in the CPU's cache.

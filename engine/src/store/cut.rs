@@ -63,8 +63,15 @@ impl<D: Disk> Store<D> {
     }
 
     async fn cut(&self, log: &Log, end: Offset) -> Result<(), StorageError> {
-        let can_undo = log.inner.borrow().state.producers.can_undo(end);
-        let replayed = if can_undo { None } else { Some(self.replay_producers(log, end).await?) };
+        if !self.try_cut(log, end, None).await? {
+            self.try_cut(log, end, Some(self.replay_producers(log, end).await?)).await?;
+        }
+        Ok(())
+    }
+
+    /// Changes nothing and returns false if it lacks a replay that it needs. That is not done here, since checkpoints
+    /// wait for the lock.
+    async fn try_cut(&self, log: &Log, end: Offset, replayed: Option<Producers>) -> Result<bool, StorageError> {
         self.locked(log, async {
             let name = {
                 let state = &log.inner.borrow().state;
@@ -78,13 +85,13 @@ impl<D: Disk> Store<D> {
             }
             self.writes.close(log.id);
             let inner = &mut *log.inner.borrow_mut();
+            if replayed.is_none() && !inner.state.producers.can_undo(boundary.offset) {
+                return Ok(false);
+            }
             cut_segments(inner, name, boundary);
-            // Compaction may have removed a producer's last batch from between the boundary and `end`.
-            let replayed =
-                replayed.or_else(|| (!inner.state.producers.can_undo(boundary.offset)).then(Producers::default));
             inner.state.end_at(boundary.offset, replayed);
             begin_generation(inner);
-            Ok(())
+            Ok(true)
         })
         .await
     }

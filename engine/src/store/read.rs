@@ -43,6 +43,12 @@ impl Place {
     }
 }
 
+struct Found<F> {
+    /// A range of the file and a copy of what follows it, either of which may be empty.
+    pieces: [Piece<F>; 2],
+    end: Offset,
+}
+
 impl<D: Disk> Store<D> {
     /// Adds whole batches to `out`, from the first that ends after `offset`, and returns their size.
     /// Their checksums are left to the receiver. After an error `out` is unchanged.
@@ -107,7 +113,8 @@ impl<D: Disk> Store<D> {
             match found {
                 // What was read may no longer be part of the log, which then says nothing of its aborts either.
                 _ if is_stale => {}
-                Ok(Some(pieces)) => {
+                Ok(Some(Found { pieces, end })) => {
+                    out.end = end;
                     let (before, counters) = (out.pieces.len(), &mut *self.counters.borrow_mut());
                     out.pieces.extend(pieces.into_iter().filter(|piece| piece.bytes() > 0));
                     counters.cache_misses += 1;
@@ -127,30 +134,27 @@ impl<D: Disk> Store<D> {
         }
     }
 
-    /// Gives a range of the file and a copy of what follows it, either of which may be empty.
+    /// Gives `None` if the segment has nothing from the place on.
     async fn read_segment(
         &self,
         delivery: Delivery,
         log: &Log,
         place: &Place,
         limit: ReadLimit,
-    ) -> Result<Option<[Piece<D::Shared>; 2]>, StorageError> {
+    ) -> Result<Option<Found<D::Shared>>, StorageError> {
         let Some((reader, len)) = self.reader(log, place.name).await? else { return Ok(None) };
         // Only durable bytes lie within `len`, so most reads need not look for their horizon.
-        let visible = {
+        let (durable, visible) = {
             let inner = log.inner.borrow();
-            let durable =
-                if place.sealed_len.is_some() { place.next.min(inner.durable.offset) } else { inner.durable.offset };
-            Some(inner.visible(limit.horizon)).filter(|&visible| visible < durable)
+            let next = if place.sealed_len.is_some() { place.next } else { inner.state.end };
+            (next.min(inner.durable.offset), inner.visible(limit.horizon))
         };
         let start = reader.seek(&self.disk, place.offset, len).await?;
         if start.at >= len {
             return Ok(None);
         }
         let mut end = reader.read_end(&self.disk, start, len, (limit.max_bytes as u64, limit.at_least_one)).await?;
-        if let Some(visible) = visible
-            && reader.last_entry(len, |entry| entry.offset <= visible).at < end
-        {
+        if visible < durable && reader.last_entry(len, |entry| entry.offset <= visible).at < end {
             end = end.min(reader.seek(&self.disk, visible, len).await?.at).max(start.at);
         }
         let (from, to) = (SEGMENT_HEADER_BYTES + start.at, SEGMENT_HEADER_BYTES + end);
@@ -162,7 +166,8 @@ impl<D: Disk> Store<D> {
         if share {
             self.disk.prefetch(&reader.shared, from..copy_from).await.context("read", &reader.file.path)?;
         }
-        Ok(Some([Piece::File(reader.shared.clone(), from..copy_from), Piece::Memory(copied.into())]))
+        let pieces = [Piece::File(reader.shared.clone(), from..copy_from), Piece::Memory(copied.into())];
+        Ok(Some(Found { pieces, end: reader.offset_from(end).unwrap_or(durable).min(visible) }))
     }
 
     /// The first committed record whose timestamp is at least `timestamp`. A batch may unpack to `max_batch_bytes`.

@@ -128,6 +128,12 @@ impl<D: Disk> SegmentReader<D> {
         index[index.partition_point(|entry| entry.at <= len && holds(entry)).saturating_sub(1)]
     }
 
+    /// The offset of the first entry from `at` on.
+    pub fn offset_from(&self, at: u64) -> Option<Offset> {
+        let index = self.index.borrow();
+        index.get(index.partition_point(|entry| entry.at < at)).map(|entry| entry.offset)
+    }
+
     /// The boundary before the first batch that ends after `offset`, or the one at `len` if there is none.
     pub async fn seek(&self, disk: &D, offset: Offset, len: u64) -> Result<IndexEntry, StorageError> {
         match self.last_entry(len, |entry| entry.offset <= offset) {

@@ -2,6 +2,7 @@
 
 mod crashes;
 mod rules;
+mod transactions;
 mod troubles;
 
 use std::collections::BTreeMap;

@@ -179,9 +179,13 @@ fn damage_before_the_checkpoint_is_reported_by_the_read_that_meets_it() {
     let (store, log) = rig.log(partition(0));
     let limit = ReadLimit { max_bytes: 1, at_least_one: true, horizon: Horizon::Committed };
     let read = |offset| rig.scheduler.finish(store.read_bytes(&log, Offset(offset), limit));
+    assert!(log.damage().is_none());
     assert!(matches!(read(0), Err(ReadError::Storage(StorageError::Damaged { path, .. })) if path == segment));
     assert_eq!(read(1).unwrap(), stored[1]);
     assert_eq!(log.bounds().unwrap().end, Offset(8));
+    assert!(matches!(log.damage(), Some(StorageError::Damaged { path, .. }) if path == segment));
+    rig.scheduler.finish(store.reset(&log, Offset(0))).unwrap();
+    assert!(log.damage().is_none());
 }
 
 #[test]

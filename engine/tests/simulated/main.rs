@@ -6,5 +6,7 @@ mod damage;
 mod faults;
 mod producers;
 mod random;
+mod replication;
 mod syncs;
+mod transactions;
 mod world;

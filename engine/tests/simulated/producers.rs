@@ -91,3 +91,23 @@ fn a_truncation_into_a_batch_below_the_start_forgets_all_of_that_batch() {
     rig.scheduler.finish(store.truncate(&log, Offset(1))).unwrap();
     assert_eq!(rig.append(partition(0), &pair).unwrap().base, Offset(1));
 }
+
+#[test]
+fn a_producer_whose_remembered_batches_were_all_cut_is_judged_as_before_them() {
+    // Above the watermark that needs no record of the log. Below it, the log is read.
+    for (limit, start) in [(Some(Offset(3)), 3), (None, 0)] {
+        let mut rig = Rig::started(0);
+        rig.log(partition(0)).1.limit_commits(limit);
+        let sent = (0..9).map(|sequence| (1, sequence)).chain((0..6).map(|sequence| (2, sequence)));
+        sent.for_each(|(epoch, sequence)| assert!(send(&rig, epoch, sequence).is_ok()));
+        let (store, log) = rig.log(partition(0));
+        store.advance_start(&log, Offset(start)).unwrap();
+        rig.close();
+        rig.start().unwrap();
+        let (store, log) = rig.log(partition(0));
+        rig.scheduler.finish(store.truncate(&log, Offset(3))).unwrap();
+        assert!(matches!(send(&rig, 0, 0), Err(AppendError::StaleProducerEpoch { current: 1, found: 0 })));
+        assert_expects(send(&rig, 1, 4), 3);
+        assert_eq!([0, 2, 3].map(|sequence| send(&rig, 1, sequence).unwrap()), [0, 2, 3]);
+    }
+}

@@ -4,10 +4,12 @@ use std::cell::RefCell;
 use std::rc::Rc;
 
 use fastrand::Rng;
-use spool_engine::{Append, AppendError, Bounds, Horizon, Log, Offset, Piece, ReadError, ReadLimit, Records, Store};
+use spool_engine::{
+    Append, AppendError, Bounds, Horizon, Log, Offset, Piece, ReadError, ReadLimit, Records, StorageError, Store,
+};
 use spool_records::{Batch, BatchBuilder, Codec, Producer};
 
-use super::model::Model;
+use super::model::{IDEMPOTENT, Model};
 use crate::world::{FakeDisk, placed};
 
 pub struct Client {
@@ -18,14 +20,18 @@ pub struct Client {
     pub now_ms: i64,
     /// Batches of one size line up with those that a crash cut off, which is when stale bytes can pass for new.
     pub uniform_bytes: Option<usize>,
+    pub replicated: bool,
     /// Whether the disk may fail.
     pub faulty: bool,
 }
 
 impl Client {
     pub async fn act(mut self) {
-        let Some(bounds) = self.observe() else { return };
-        match self.rng.u8(..98) {
+        let Some(bounds) = self.observe() else { return self.reset().await };
+        if self.history().is_some() {
+            self.check_transactions(bounds);
+        }
+        match self.rng.u8(..139) {
             0..56 => self.append().await,
             56..61 => self.append_copy(),
             61..66 => self.retry(),
@@ -33,6 +39,9 @@ impl Client {
             86..92 => self.find_time(bounds).await,
             92..94 => self.advance_start(bounds),
             94..96 => self.checkpoint(bounds).await,
+            96..124 => self.transact(),
+            124..135 => self.limit_commits(bounds),
+            135 => self.reset().await,
             _ => self.truncate().await,
         }
     }
@@ -59,11 +68,11 @@ impl Client {
         batch
     }
 
-    fn offer(&self, batch: &[u8]) -> Result<spool_engine::Appended, AppendError> {
+    pub fn offer(&self, batch: &[u8]) -> Result<spool_engine::Appended, AppendError> {
         self.store.append(&self.log, &Batch::parse(batch).unwrap(), Append { leader_epoch: 1, now_ms: self.now_ms })
     }
 
-    fn check_refusal(&self, error: AppendError) {
+    pub fn check_refusal(&self, error: AppendError) {
         assert!(matches!(error, AppendError::Truncating) && self.history().is_none(), "refused: {error}");
     }
 
@@ -71,7 +80,8 @@ impl Client {
         for _ in 0..self.rng.choice([1, 1, 1, 2, 5]).unwrap() {
             let last = self.model.borrow().sequenced(0).next().map(|last| last.header);
             let base_sequence = last.map_or(0, |last| last.base_sequence() + last.record_count());
-            let producer = if self.rng.bool() { Producer { id: 7, epoch: 0, base_sequence } } else { Producer::NONE };
+            let producer =
+                if self.rng.bool() { Producer { id: IDEMPOTENT, epoch: 0, base_sequence } } else { Producer::NONE };
             let batch = self.batch(producer);
             match self.offer(&batch) {
                 Ok(appended) => {
@@ -89,7 +99,7 @@ impl Client {
     }
 
     fn append_copy(&mut self) {
-        let base = Offset(self.model.borrow().end.0 + self.rng.i64(0..4));
+        let base = Offset(self.model.borrow().end.0 + self.rng.choice([0, 0, 1, 1, 2, 3, 3, 300]).unwrap());
         let batch = placed(self.batch(Producer::NONE), base, 1);
         match self.store.append_copy(&self.log, &Batch::parse(&batch).unwrap(), self.now_ms) {
             Ok(_) => self.model.borrow_mut().push(batch),
@@ -107,10 +117,12 @@ impl Client {
     }
 
     async fn read(&mut self, before: Bounds) {
-        let nearest = if self.rng.bool() { before.start.0 } else { before.start.0.max(before.end.0 - 5) };
-        let offset = Offset(self.rng.i64(nearest - 1..=before.end.0 + 1));
+        let horizon = self.rng.choice([Horizon::Stable, Horizon::Committed, Horizon::Appended]).unwrap();
+        let end = before.visible(horizon).0;
+        let nearest = if self.rng.bool() { before.start.0 } else { before.start.0.max(end - 5) };
+        let offset = Offset(self.rng.i64(nearest - 1..=end + 1));
         let max_bytes = self.rng.choice([0, 100, 3000, 50_000, usize::MAX]).unwrap();
-        let limit = ReadLimit { max_bytes, at_least_one: self.rng.bool(), horizon: Horizon::Committed };
+        let limit = ReadLimit { max_bytes, at_least_one: self.rng.bool(), horizon };
         let (history, appended) = (self.history(), self.model.borrow().end);
         let outcome = if self.rng.bool() {
             self.store.read_bytes(&self.log, offset, limit).await.map(Vec::from)
@@ -124,7 +136,7 @@ impl Client {
             Err(ReadError::OutOfRange) => assert!(offset < after.start || offset > appended, "{offset} in {after:?}"),
             Ok(bytes) => {
                 assert!(before.start <= offset && offset <= appended, "{offset} was read from {before:?}");
-                self.model.borrow().check_read(before, offset, limit, &bytes);
+                self.model.borrow().check_read([before, after], offset, limit, &bytes);
             }
         }
     }
@@ -139,6 +151,8 @@ impl Client {
                 Piece::File(file, range) => bytes.extend_from_slice(&file.send(range).ok_or(ReadError::OutOfRange)?),
             }
         }
+        let last = spool_records::batches(&bytes).flatten().last();
+        assert!(last.is_none_or(|last| last.header().next_offset() <= records.end.0), "a read passed its own end");
         Ok(bytes)
     }
 
@@ -151,7 +165,8 @@ impl Client {
             Err(error) => assert!(self.faulty, "a search failed: {error}"),
             Ok(found) if history.is_some() && history == self.history() && before.start == after.start => {
                 let expected = self.model.borrow().first_at_time(timestamp);
-                let too_new = expected.is_some_and(|record| record.offset >= before.end);
+                let too_new =
+                    expected.is_some_and(|record| self.model.borrow().after(record.offset)[0].end() > before.end);
                 assert!(found == expected || (found.is_none() && too_new), "found {found:?}, not {expected:?}");
             }
             Ok(_) => {}
@@ -161,7 +176,15 @@ impl Client {
     fn advance_start(&mut self, bounds: Bounds) {
         let start = Offset(self.rng.i64(bounds.start.0..=bounds.end.0));
         self.store.advance_start(&self.log, start).unwrap();
-        assert_eq!(self.observe(), Some(Bounds { start, ..bounds }));
+        assert_eq!(self.observe(), Some(Bounds { start, stable: bounds.stable.max(start), ..bounds }));
+    }
+
+    fn limit_commits(&mut self, bounds: Bounds) {
+        if self.replicated {
+            let limit = Offset(bounds.appended.0 + self.rng.i64(-8..3));
+            self.log.limit_commits(Some(limit));
+            assert_eq!(self.observe().unwrap().end, limit.min(bounds.durable).max(bounds.end));
+        }
     }
 
     async fn checkpoint(&self, before: Bounds) {
@@ -180,9 +203,23 @@ impl Client {
         }
         let lowest = if self.rng.bool() { 0 } else { (end - 8).max(0) };
         let target = Offset(self.rng.i64(lowest..end));
+        self.cut(target, self.store.truncate(&self.log, target)).await;
+    }
+
+    /// The new start is one at which no crash alone could leave the end.
+    async fn reset(&mut self) {
+        if self.history().is_some() {
+            let (acknowledged, end) = (self.model.borrow().acknowledged.0, self.model.borrow().end.0);
+            let start = Offset(if acknowledged > 0 && self.rng.bool() { 0 } else { end + self.rng.i64(1..9) });
+            self.model.borrow_mut().resetting = true;
+            self.cut(start, self.store.reset(&self.log, start)).await;
+        }
+    }
+
+    async fn cut(&self, target: Offset, cut: impl Future<Output = Result<(), StorageError>>) {
         self.model.borrow_mut().truncating = Some(target);
         self.model.borrow_mut().truncations += 1;
-        match self.store.truncate(&self.log, target).await.and_then(|()| self.log.bounds()) {
+        match cut.await.and_then(|()| self.log.bounds()) {
             Ok(bounds) => {
                 let mut model = self.model.borrow_mut();
                 model.finish_truncation(bounds);

@@ -2,6 +2,7 @@
 
 mod client;
 mod model;
+mod transactions;
 
 use std::cell::RefCell;
 use std::future::pending;
@@ -10,7 +11,7 @@ use std::rc::Rc;
 use std::time::Duration;
 
 use fastrand::Rng;
-use spool_engine::{LogPolicy, PartitionId, StorageError};
+use spool_engine::{Horizon, LogPolicy, Offset, PartitionId, StorageError};
 
 use self::client::Client;
 use self::model::Model;
@@ -56,6 +57,7 @@ pub struct Trial {
     rng: Rng,
     logs: Vec<(PartitionId, Rc<RefCell<Model>>)>,
     uniform_bytes: Option<usize>,
+    replicated: bool,
     faulty: bool,
 }
 
@@ -75,7 +77,8 @@ impl Trial {
         };
         let logs = (0..rng.usize(1..=6)).map(|number| (partition(number), Rc::default())).collect();
         let uniform_bytes = rng.choice([None, None, None, Some(1500), Some(3300)]).unwrap();
-        Self { rig, rng, logs, uniform_bytes, faulty: false }
+        let replicated = rng.bool();
+        Self { rig, rng, logs, uniform_bytes, replicated, faulty: false }
     }
 
     pub fn run(mut self) {
@@ -151,8 +154,10 @@ impl Trial {
         }
         self.rig.disk.without_faults(|| {
             for (id, model) in &self.logs {
-                match self.rig.log(*id).1.bounds() {
-                    Ok(bounds) => model.borrow_mut().recover(bounds, &self.rig.read_all(*id)),
+                let log = self.rig.log(*id).1;
+                log.limit_commits(self.replicated.then_some(Offset(0)));
+                match log.bounds() {
+                    Ok(bounds) => model.borrow_mut().recover(bounds, &self.rig.read_up_to(*id, Horizon::Appended)),
                     Err(error) => assert!(self.faulty, "{id} is offline: {error}"),
                 }
             }
@@ -166,8 +171,8 @@ impl Trial {
             let nth = self.rng.usize(..self.logs.len());
             let ((store, log), model) = (self.rig.log(self.logs[nth].0), self.logs[nth].1.clone());
             let (rng, now_ms) = (self.rng.fork(), self.rig.scheduler.now_ms());
-            let client =
-                Client { store, log, model, rng, now_ms, uniform_bytes: self.uniform_bytes, faulty: self.faulty };
+            let Self { uniform_bytes, replicated, faulty, .. } = *self;
+            let client = Client { store, log, model, rng, now_ms, uniform_bytes, replicated, faulty };
             self.rig.scheduler.spawn(client.act());
             match self.rng.u16(..500) {
                 0 => self.replace_topic(self.logs[nth].0),

@@ -4,8 +4,10 @@ mod disk;
 mod file;
 mod rig;
 mod scheduler;
+mod transactions;
 mod tree;
 
 pub use disk::{Effect, FakeDisk, Op};
 pub use rig::{Rig, batch, partition, placed};
 pub use scheduler::Scheduler;
+pub use transactions::{abort, commit, consumed, transactional};

@@ -166,13 +166,18 @@ impl Rig {
         self.stores.iter().for_each(|store| self.scheduler.finish(store.checkpoint()).unwrap());
     }
 
-    /// Every durable batch, from the one that holds the log's start.
+    /// Every committed batch, from the one that holds the log's start.
     #[track_caller]
     pub fn read_all(&self, id: PartitionId) -> Vec<Vec<u8>> {
+        self.read_up_to(id, Horizon::Committed)
+    }
+
+    #[track_caller]
+    pub fn read_up_to(&self, id: PartitionId, horizon: Horizon) -> Vec<Vec<u8>> {
         let (store, log) = self.log(id);
         let (mut offset, mut all) = (log.bounds().unwrap().start, Vec::new());
         loop {
-            let limit = ReadLimit { max_bytes: 1 << 20, at_least_one: true, horizon: Horizon::Committed };
+            let limit = ReadLimit { max_bytes: 1 << 20, at_least_one: true, horizon };
             let bytes = self.scheduler.finish(store.read_bytes(&log, offset, limit)).unwrap();
             if bytes.is_empty() {
                 return all;
