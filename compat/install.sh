@@ -1,5 +1,5 @@
 # shellcheck shell=bash
-# Sourced by compat/run and compat/lint. Each `need_` function installs one thing unless it is there already.
+# Sourced by compat/run, compat/lint and deploy/check. Each `need_` function installs one thing unless it is there already.
 
 here=$(dirname "$(readlink -f "${BASH_SOURCE[0]}")")
 cache=$here/.cache
@@ -38,6 +38,31 @@ need_kafka() {
 
 need_kcat() {
   need_package kcat command -v kcat
+}
+
+# Unpacks the Debian package $1 into the cache. Installing it might start its server.
+unpack() {
+  local folder=$cache/unpacked-$1 as_root=()
+  [[ ! -d $folder ]] || return 0
+  ((EUID == 0)) || as_root=(sudo)
+  (
+    rm -rf "$folder.new" && mkdir "$folder.new" && cd "$folder.new" || exit
+    apt-get download -qq "$1" 2>/dev/null ||
+      { flock "$cache/apt.lock" "${as_root[@]}" apt-get update -qq && apt-get download -qq "$1"; } || exit
+    dpkg-deb --extract ./*.deb . && rm ./*.deb && mv "$folder.new" "$folder"
+  ) >&2
+}
+
+# Sets `promtool`.
+need_promtool() {
+  if ! promtool=$(command -v promtool); then
+    # From Debian 13 on it has a package of its own.
+    local package=prometheus
+    ! apt-cache show promtool 2>/dev/null | grep -q . || package=promtool
+    unpack $package
+    promtool=$cache/unpacked-$package/usr/bin/promtool
+  fi
+  export promtool
 }
 
 make_environment() {

@@ -3,7 +3,7 @@
 use std::collections::BTreeMap;
 
 use kafka_protocol::messages::ApiKey;
-use spool_engine::{PartitionId, UringDisk};
+use spool_engine::{Counters, PartitionId, UringDisk};
 
 use super::lag::Ends;
 use super::requests::{Api, LATENCY_BOUNDS_US};
@@ -27,6 +27,7 @@ pub(super) fn write(node: Option<&Node>, is_ready: bool, samples: &[Sample], end
     if let Some((Node { settings, .. }, first)) = node.zip(samples.first()) {
         shards(&mut page, settings, samples);
         requests(&mut page, samples);
+        stores(&mut page, settings, samples);
         disks(&mut page, settings);
         replicas(&mut page, settings, samples);
         replication(&mut page, settings, &first.image);
@@ -68,6 +69,26 @@ fn requests(page: &mut Page, samples: &[Sample]) {
     };
     each(page.counter("spool_request_bytes_total", "Size of the requests."), |api| api.request_bytes);
     each(page.counter("spool_response_bytes_total", "Size of the responses."), |api| api.response_bytes);
+}
+
+fn stores(page: &mut Page, settings: &Settings, samples: &[Sample]) {
+    let dirs = || settings.log_dirs.iter().map(|dir| dir.display()).enumerate();
+    let sum = |nth: usize, value: &dyn Fn(&Counters) -> u64| samples.iter().map(|s| value(&s.stores[nth])).sum::<u64>();
+    let mut family = page.histogram("spool_commit_duration_seconds", "Time to write and sync one commit.");
+    for (nth, dir) in dirs() {
+        let bounds = Counters::SYNC_BOUNDS.iter().map(|bound| bound.as_secs_f64());
+        let counts: Vec<_> = (0..=bounds.len()).map(|bucket| sum(nth, &|store| store.sync_buckets[bucket])).collect();
+        let seconds = sum(nth, &|store| store.sync_time.as_micros() as u64) as f64 / 1e6;
+        family.set_buckets(&[("dir", &dir)], bounds, &counts, seconds);
+    }
+    let each = |mut family: Family, value: fn(&Counters) -> u64| {
+        dirs().for_each(|(nth, dir)| family.set(&[("dir", &dir)], sum(nth, &value)));
+    };
+    each(page.counter("spool_commit_bytes_total", "Size of the commits."), |store| store.commit_bytes);
+    each(page.counter("spool_cache_hits_total", "Reads served from memory."), |store| store.cache_hits);
+    each(page.counter("spool_cache_misses_total", "Reads that went to a segment."), |store| store.cache_misses);
+    let sent = page.counter("spool_sendfile_bytes_total", "Bytes sent from files. TLS connections copy them.");
+    each(sent, |store| store.file_range_bytes);
 }
 
 fn disks(page: &mut Page, settings: &Settings) {

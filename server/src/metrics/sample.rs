@@ -4,7 +4,7 @@ use std::rc::Rc;
 use std::sync::Arc;
 use std::time::Duration;
 
-use spool_engine::PartitionId;
+use spool_engine::{Counters, PartitionId};
 
 use super::process::cpu_time;
 use super::requests::Api;
@@ -21,6 +21,8 @@ pub(super) struct Sample {
     pub connections: usize,
     /// By API key.
     pub apis: Vec<Api>,
+    /// By data directory.
+    pub stores: Vec<Counters>,
     pub replicas: Vec<Replica>,
     pub groups: Vec<GroupProgress>,
 }
@@ -55,6 +57,7 @@ impl Sample {
             cpu: cpu_time(libc::CLOCK_THREAD_CPUTIME_ID),
             connections: shard.connection_count(),
             apis: shard.requests.copy(),
+            stores: shard.stores.iter().map(|store| store.counters()).collect(),
             replicas,
             groups,
         }

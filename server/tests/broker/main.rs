@@ -8,6 +8,8 @@ mod fetch;
 mod groups;
 mod groups_offsets;
 mod life_cycle;
+mod monitoring;
+mod operating;
 mod produce;
 mod startup;
 mod support;
