@@ -42,9 +42,8 @@ def prepare_filter(library: ctypes.CDLL, profile: dict[str, Any]) -> ctypes.c_vo
     for rule in profile["syscalls"]:
         arguments = rule.get("args", [])
         assert rule["action"] == "SCMP_ACT_ALLOW" and all(a["op"] == "SCMP_CMP_MASKED_EQ" for a in arguments)
-        tests = (Comparison * len(arguments))(
-            *((a["index"], MASKED_EQUAL, a["value"], a["valueTwo"]) for a in arguments)
-        )
+        wanted = [Comparison(a["index"], MASKED_EQUAL, a["value"], a["valueTwo"]) for a in arguments]
+        tests = (Comparison * len(wanted))(*wanted)
         # A negative number is a call that this architecture lacks.
         for number in (library.seccomp_syscall_resolve_name(name.encode()) for name in rule["names"]):
             assert number < 0 or library.seccomp_rule_add_array(context, ALLOW, number, len(tests), tests) == 0

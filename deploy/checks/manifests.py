@@ -9,6 +9,7 @@ from pathlib import Path
 from typing import Any
 
 import yaml
+
 from confine import Process
 
 DEPLOY = Path(__file__).resolve().parent.parent

@@ -182,7 +182,7 @@ def check_supervisord(work: Path) -> None:
         mount("--bind", str(work / source), path)
     settings = f"[supervisord]\nnodaemon=true\nuser=root\n[include]\nfiles={DEPLOY}/supervisord.conf\n"
     (work / "supervisord.conf").write_text(settings)
-    command = [Path(sys.executable).with_name("supervisord"), "--configuration", work / "supervisord.conf"]
+    command = [sys.executable, "-m", "supervisor.supervisord", "--configuration", "supervisord.conf"]
     daemon = subprocess.Popen(command, cwd=work, stdout=subprocess.DEVNULL)
     wait_for("readiness", lambda: get("127.0.0.1", 9404, "/readyz")[0] == 200)
     send_a_record([SPOOL])
