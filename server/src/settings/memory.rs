@@ -13,7 +13,7 @@ const TAIL_CACHE: &str = "spool.tail.cache.bytes";
 const KEY_MAP: &str = "log.cleaner.dedupe.buffer.size";
 
 /// Code, stacks, rings and metadata, which no budget counts.
-const PROCESS_BYTES: usize = 24 * MIB;
+const PROCESS_BYTES: usize = 48 * MIB;
 const SHARD_BYTES: usize = 8 * MIB;
 /// Fetch responses have a limit each and none together, so room is kept for this many on each shard.
 const RESPONSES: usize = 4;
@@ -140,7 +140,7 @@ mod tests {
     #[test]
     fn budgets_fit_any_limit_and_grow_with_it() {
         let mut before = Memory::at(0, 0, SHAPE);
-        for limit in (260..6000).step_by(37).map(|mib| mib * MIB) {
+        for limit in (280..6000).step_by(37).map(|mib| mib * MIB) {
             let memory = Memory::divide(limit, SHAPE);
             assert!(memory.fits(SHAPE), "{memory:?}");
             assert!(memory.journal_bytes >= before.journal_bytes && memory.group_bytes >= before.group_bytes);
@@ -158,7 +158,7 @@ mod tests {
     #[test]
     fn a_limit_that_is_too_small_or_no_size_stops_the_start() {
         for (pair, expected) in [
-            ("spool.memory.bytes=32MiB", "is 32 MiB, and this broker needs at least 69 MiB"),
+            ("spool.memory.bytes=32MiB", "is 32 MiB, and this broker needs at least 93 MiB"),
             ("spool.memory.bytes=lots", "cannot read lots"),
             ("spool.tail.cache.bytes=9223372036854775807", "by default, 3/4 of"),
         ] {
