@@ -1,5 +1,6 @@
 //! Tests of the `spool` binary as its users see it. They share one test program, so that it is linked once.
 
+mod access;
 mod commands;
 mod configs;
 mod connections;

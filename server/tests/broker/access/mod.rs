@@ -1,0 +1,67 @@
+//! ACLs and quotas.
+
+/// A message with these fields, and defaults in the rest. The message types rule out `..Default::default()`.
+macro_rules! make {
+    ($type:ty { $($field:ident: $value:expr),* $(,)? }) => {{
+        let mut message = <$type>::default();
+        $(message.$field = $value;)*
+        message
+    }};
+}
+
+mod acls;
+mod attempts;
+mod quotas;
+mod walk;
+
+use std::process::Command;
+
+use spool_wire::security::{ClientSecurity, Credentials, Mechanism};
+use spool_wire::{ClientOptions, Connection};
+
+use crate::support::Broker;
+
+const TOPIC_DENIED: i16 = 29;
+const GROUP_DENIED: i16 = 30;
+const CLUSTER_DENIED: i16 = 31;
+const TRANSACTION_DENIED: i16 = 53;
+
+/// A broker with ACLs on. Its first listener is the administrator's, and alice and bob log in at the second.
+fn guarded_broker(overrides: &[&str]) -> Broker {
+    let guarded = [
+        "listeners=ADMIN://127.0.0.1:0,USERS://127.0.0.1:0",
+        "listener.security.protocol.map=ADMIN:PLAINTEXT,USERS:SASL_PLAINTEXT",
+        "sasl.enabled.mechanisms=PLAIN",
+        "connection.failed.authentication.delay.ms=0",
+        "listener.name.users.plain.sasl.jaas.config=org.apache.kafka.common.security.plain.PlainLoginModule required \
+         user_alice=\"alice-secret\" user_bob=\"bob-secret\";",
+        "authorizer.class.name=org.apache.kafka.metadata.authorizer.StandardAuthorizer",
+        "super.users=User:nobody; User:ANONYMOUS",
+        "offsets.topic.num.partitions=2",
+    ];
+    Broker::start_with(&[&guarded, overrides].concat())
+}
+
+fn users_address(broker: &Broker) -> &str {
+    broker.process().announcement.split(" and ").nth(1).unwrap().split(' ').next().unwrap()
+}
+
+fn log_in(broker: &Broker, user: &str, client_id: &str) -> Connection {
+    let sasl = Some(Credentials::new(Mechanism::Plain, user, &format!("{user}-secret")));
+    let security = ClientSecurity { sasl, ..ClientSecurity::default() };
+    let options = ClientOptions { client_id: client_id.into(), security, ..ClientOptions::default() };
+    Connection::connect_with(users_address(broker), &options).unwrap()
+}
+
+/// Runs a command line, split at spaces, as the administrator. Returns its output or its complaint.
+fn try_spool(broker: &Broker, line: &str) -> Result<String, String> {
+    let mut command = Command::new(env!("CARGO_BIN_EXE_spool"));
+    let output = command.args(line.split(' ')).args(["-b", broker.address()]).output().unwrap();
+    let text = |bytes| String::from_utf8(bytes).unwrap();
+    if output.status.success() { Ok(text(output.stdout)) } else { Err(text(output.stderr)) }
+}
+
+#[track_caller]
+fn spool(broker: &Broker, line: &str) -> String {
+    try_spool(broker, line).unwrap()
+}
