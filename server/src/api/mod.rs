@@ -1,6 +1,7 @@
 //! Kafka's APIs: one file each, and the table that leads to them.
 
 mod acl_admin;
+mod add_raft_voter;
 mod admin;
 mod alter_client_quotas;
 mod alter_configs;
@@ -25,6 +26,7 @@ mod describe_configs;
 mod describe_groups;
 mod describe_log_dirs;
 mod describe_producers;
+mod describe_quorum;
 mod describe_topic_partitions;
 mod describe_user_scram_credentials;
 mod each_partition;
@@ -46,6 +48,7 @@ mod offset_delete;
 mod offset_fetch;
 mod offset_for_leader_epoch;
 mod produce;
+mod remove_raft_voter;
 mod roster;
 mod sasl_authenticate;
 mod sasl_handshake;
@@ -95,6 +98,7 @@ macro_rules! plain_apis {
 }
 
 plain_apis! {
+    AddRaftVoter => add_raft_voter,
     AlterClientQuotas => alter_client_quotas,
     AlterConfigs => alter_configs,
     AlterPartitionReassignments => alter_partition_reassignments,
@@ -116,6 +120,7 @@ plain_apis! {
     DescribeGroups => describe_groups,
     DescribeLogDirs => describe_log_dirs,
     DescribeProducers => describe_producers,
+    DescribeQuorum => describe_quorum,
     DescribeTopicPartitions => describe_topic_partitions,
     DescribeUserScramCredentials => describe_user_scram_credentials,
     ElectLeaders => elect_leaders,
@@ -134,6 +139,7 @@ plain_apis! {
     OffsetDelete => offset_delete,
     OffsetFetch => offset_fetch,
     OffsetForLeaderEpoch => offset_for_leader_epoch,
+    RemoveRaftVoter => remove_raft_voter,
     SaslAuthenticate => sasl_authenticate,
     SaslHandshake => sasl_handshake,
     SyncGroup => sync_group,

@@ -1,11 +1,10 @@
-//! Raft's log and vote: held in memory, with every change appended to one file first.
+//! Raft's log and vote: held in memory, with every change appended to one file.
 
 use std::collections::BTreeMap;
 use std::fs::File;
-use std::io::{self, Write};
+use std::io;
 use std::ops::RangeBounds;
-use std::os::fd::AsRawFd;
-use std::path::{Path, PathBuf};
+use std::path::Path;
 use std::sync::{Arc, Mutex, MutexGuard};
 
 use openraft::storage::{IOFlushed, RaftLogStorage};
@@ -13,16 +12,15 @@ use openraft::type_config::alias::{EntryOf, LogIdOf, VoteOf};
 use openraft::{LogIdOptionExt, LogState, RaftLogReader};
 use serde::{Deserialize, Serialize};
 
-use super::quorum::Types;
+use super::log_writer::{self, LogWriter};
 use super::stored;
+use super::types::Types;
 
-const KIND: &str = "metadata-log";
-/// Space kept ahead of the file's end, so that a topic can still be deleted when the disk is full.
-const RESERVE_BYTES: i64 = 1 << 20;
+pub(super) const KIND: &str = "metadata-log";
 
 /// A line of the file is a list of these, which take effect together or not at all.
-#[derive(Serialize, Deserialize)]
-enum Change {
+#[derive(Clone, Serialize, Deserialize)]
+pub(super) enum Change {
     Vote(VoteOf<Types>),
     Committed(Option<LogIdOf<Types>>),
     Append(EntryOf<Types>),
@@ -52,36 +50,18 @@ impl Log {
         }
     }
 
-    /// Writes a new file that holds only the present state, and returns it positioned at its end.
-    fn rewrite(&self, path: &Path) -> io::Result<File> {
+    /// The fewest changes that rebuild this log.
+    fn to_changes(&self) -> Vec<Change> {
         let mut changes = vec![Change::Committed(self.committed)];
         changes.extend(self.vote.map(Change::Vote));
         changes.extend(self.purged.map(Change::Purge));
         changes.extend(self.entries.values().cloned().map(Change::Append));
-        let mut file = stored::replace(path, KIND, &changes)?;
-        reserve(&file);
-        // With a line after it, damage to the line above cannot pass for a torn write.
-        append_line(&mut file, path, &[])?;
-        Ok(file)
+        changes
     }
 }
 
-fn append_line(file: &mut File, path: &Path, changes: &[Change]) -> io::Result<()> {
-    let line = stored::encode(&changes)?;
-    file.write_all(line.as_bytes()).and_then(|()| file.sync_data()).map_err(stored::naming(path))
-}
-
-/// Best effort: without the reserve, only a full disk behaves worse.
-fn reserve(file: &File) {
-    let end = file.metadata().map_or(0, |metadata| metadata.len() as i64);
-    // SAFETY: the descriptor is open for the length of the call, which touches no memory of ours.
-    unsafe { libc::fallocate(file.as_raw_fd(), libc::FALLOC_FL_KEEP_SIZE, end, RESERVE_BYTES) };
-}
-
-/// Writes block the control thread, which has nothing else to do until they are durable.
 pub(super) struct LogStore {
-    path: PathBuf,
-    file: File,
+    writer: LogWriter,
     reader: LogReader,
 }
 
@@ -99,7 +79,7 @@ impl LogStore {
         let path = directory.join("log");
         let mut log = Log::default();
         let file = match stored::read::<Vec<Change>>(&path, KIND)? {
-            None => log.rewrite(&path)?,
+            None => log_writer::create(&path, &log.to_changes())?,
             Some(contents) => {
                 if contents.values.is_empty() {
                     return Err(stored::naming(&path)(io::Error::other("it is damaged; restore it from a backup")));
@@ -108,16 +88,18 @@ impl LogStore {
                 reopen(&path, contents.torn_bytes as u64).map_err(stored::naming(&path))?
             }
         };
-        Ok(Self { path, file, reader: LogReader(Arc::new(Mutex::new(log))) })
+        Ok(Self { writer: LogWriter::start(path, file)?, reader: LogReader(Arc::new(Mutex::new(log))) })
     }
 
-    /// Each line is synced before the next is written, so only the last can be torn.
-    fn record(&mut self, changes: Vec<Change>) -> io::Result<()> {
-        append_line(&mut self.file, &self.path, &changes)?;
-        reserve(&self.file);
+    pub fn writer(&self) -> LogWriter {
+        self.writer.clone()
+    }
+
+    /// The changes can be read at once, and become durable in order.
+    fn record(&mut self, changes: Vec<Change>) {
         let mut log = self.reader.log();
-        changes.into_iter().for_each(|change| log.apply(change));
-        Ok(())
+        changes.iter().cloned().for_each(|change| log.apply(change));
+        self.writer.append(changes);
     }
 }
 
@@ -158,11 +140,14 @@ impl RaftLogStorage<Types> for LogStore {
     }
 
     async fn save_vote(&mut self, vote: &VoteOf<Types>) -> io::Result<()> {
-        self.record(vec![Change::Vote(*vote)])
+        self.record(vec![Change::Vote(*vote)]);
+        self.writer.flushed().await
     }
 
+    /// Raft does not wait for this write. The state machine does, before it applies the entries.
     async fn save_committed(&mut self, committed: Option<LogIdOf<Types>>) -> io::Result<()> {
-        self.record(vec![Change::Committed(committed)])
+        self.record(vec![Change::Committed(committed)]);
+        Ok(())
     }
 
     async fn read_committed(&mut self) -> io::Result<Option<LogIdOf<Types>>> {
@@ -173,19 +158,20 @@ impl RaftLogStorage<Types> for LogStore {
     where
         I: IntoIterator<Item = EntryOf<Types>>,
     {
-        self.record(entries.into_iter().map(Change::Append).collect())?;
-        callback.io_completed(Ok(()));
+        self.record(entries.into_iter().map(Change::Append).collect());
+        self.writer.report(|outcome| callback.io_completed(outcome));
         Ok(())
     }
 
     async fn truncate_after(&mut self, last: Option<LogIdOf<Types>>) -> io::Result<()> {
-        self.record(vec![Change::TruncateAfter(last)])
+        self.record(vec![Change::TruncateAfter(last)]);
+        self.writer.flushed().await
     }
 
     async fn purge(&mut self, last: LogIdOf<Types>) -> io::Result<()> {
         let mut log = self.reader.log();
         log.apply(Change::Purge(last));
-        self.file = log.rewrite(&self.path)?;
+        self.writer.replace(log.to_changes());
         Ok(())
     }
 }

@@ -1,140 +1,227 @@
-//! The Raft group that holds the metadata log. This node is its only voter.
+//! This node's part in the Raft group that holds the metadata log.
 
-use std::collections::BTreeMap;
-use std::fmt;
+use std::fs::Permissions;
+use std::os::unix::fs::PermissionsExt;
 use std::path::Path;
-use std::sync::Arc;
-use std::time::Duration;
+use std::sync::{Arc, Mutex};
+use std::time::Instant;
 
-use anyhow::{Context, Result, ensure};
-use openraft::errors::{RPCError, ReplicationClosed, StreamingError, Unreachable};
-use openraft::network::RPCOption;
-use openraft::raft::{AppendEntriesRequest, AppendEntriesResponse, SnapshotResponse, VoteRequest, VoteResponse};
-use openraft::type_config::alias::{SnapshotOf, VoteOf};
-use openraft::{Config, EmptyNode, Raft, RaftNetworkFactory, RaftNetworkV2, ServerState, SnapshotPolicy};
-use serde::{Deserialize, Serialize};
-use tokio::sync::watch;
-use uuid::Uuid;
+use anyhow::{Context, Result, anyhow, ensure};
+use openraft::async_runtime::WatchReceiver;
+use openraft::metrics::RaftServerMetrics;
+use openraft::{Config, Raft, Snapshot, SnapshotPolicy};
+use tokio::net::TcpListener;
+use tokio::sync::{mpsc, watch};
+use tokio::task::JoinSet;
 
 use super::log_store::LogStore;
-use super::state_machine::StateMachine;
-use super::stored;
-use crate::metadata::{Image, Record};
+use super::log_writer::LogWriter;
+use super::messages::{Answer, Ask, Declined, Outcome};
+use super::net::{Hello, Incoming, Network, Peers, Request};
+use super::plan::Plan;
+use super::standing::Standing;
+use super::state_machine::{Applied, StateMachine};
+use super::types::{Types, Version};
+use super::uplink::Route;
+use super::{active, stored};
+use crate::metadata::Image;
+use crate::settings::Settings;
 
 pub(super) const ENTRIES_PER_SNAPSHOT: u64 = 500;
-/// Winning alone takes a few syncs, so only a stuck disk comes near this.
-const ELECTION_LIMIT: Duration = Duration::from_secs(120);
 
-openraft::declare_raft_types!(pub(super) Types: D = Records, R = (), Node = EmptyNode);
-
-/// The content of a log entry or a snapshot.
-#[derive(Clone, Debug, Serialize, Deserialize)]
-pub(super) struct Records(pub Vec<Record>);
-
-impl fmt::Display for Records {
-    fn fmt(&self, formatter: &mut fmt::Formatter<'_>) -> fmt::Result {
-        write!(formatter, "{} metadata records", self.0.len())
-    }
-}
-
-/// Runs on the tokio runtime that opened it.
+/// Runs on the tokio runtime that opened it, until it is closed.
 pub struct Quorum {
-    raft: Raft<Types, StateMachine>,
-    images: watch::Receiver<Arc<Image>>,
+    pub(super) plan: Arc<Plan>,
+    pub(super) raft: Raft<Types, StateMachine>,
+    pub(super) peers: Arc<Peers>,
+    pub(super) applied: watch::Receiver<Applied>,
+    /// The version that every shard has.
+    pub(super) published: watch::Sender<Version>,
+    pub(super) route: watch::Sender<Route>,
+    pub(super) standing: Arc<Standing>,
+    pub(super) jobs: active::Jobs,
+    /// Raft takes one change of members at a time.
+    pub(super) changing_members: tokio::sync::Mutex<()>,
+    log: LogWriter,
+    tasks: Mutex<JoinSet<()>>,
+    ending: watch::Sender<Option<Result<(), String>>>,
 }
 
 impl Quorum {
-    /// Opens or creates the log in `directory`, and returns once all that it holds is committed and applied.
-    pub async fn open(directory: &Path, node_id: i32, directory_id: Uuid) -> Result<Self> {
-        stored::create_directory(directory).map_err(stored::naming(directory))?;
+    /// Opens or creates the log in `directory`, and greets other nodes. It takes no part until [`Self::enter`].
+    pub async fn open(
+        directory: &Path,
+        directory_id: uuid::Uuid,
+        settings: &Settings,
+        listener: Option<TcpListener>,
+    ) -> Result<Arc<Self>> {
+        // The log holds users' credentials.
+        let private = || std::fs::set_permissions(directory, Permissions::from_mode(0o700));
+        stored::create_directory(directory).and_then(|()| private()).map_err(stored::naming(directory))?;
         let has = |name| directory.join(name).exists();
         ensure!(has("log") || !has("snapshot"), "{} has a snapshot but no log; restore it", directory.display());
-        let (log, machine) = (LogStore::open(directory)?, StateMachine::open(directory)?);
-        let images = machine.images();
-        let id = voter_id(node_id, directory_id);
-        let raft = Raft::new(id, Arc::new(config().validate()?), NoPeers, log, machine).await?;
-        if raft.is_initialized().await? {
-            let is_voter = raft.with_raft_state(move |state| {
-                state.membership_state.effective().membership().voter_ids().any(|voter| voter == id)
-            });
-            ensure!(is_voter.await?, "{} was written by another broker", directory.display());
-            raft.trigger().elect(false).await?;
-        } else {
-            raft.initialize(BTreeMap::from([(id, EmptyNode::new())])).await?;
+        let store = LogStore::open(directory)?;
+        let (log, machine) = (store.writer(), StateMachine::open(directory, store.writer())?);
+        let (plan, applied) = (Arc::new(Plan::new(settings, directory_id)), machine.subscribe());
+        let (peers, requests) = Peers::new(plan.clone());
+        let raft = Raft::new(plan.id, Arc::new(config(&plan).validate()?), Network(peers.clone()), store, machine);
+        let (jobs, queue) = active::Jobs::new();
+        let quorum = Arc::new(Self {
+            raft: raft.await?,
+            standing: Arc::new(Standing::new(settings.node_id, plan.is_alone())),
+            published: Default::default(),
+            route: watch::Sender::new(Route::Lost(Instant::now())),
+            changing_members: Default::default(),
+            tasks: Mutex::default(),
+            ending: Default::default(),
+            plan,
+            peers,
+            applied,
+            jobs,
+            log,
+        });
+        if let Some(listener) = listener {
+            quorum.spawn(quorum.peers.clone().accept(listener, quorum.applied.clone()));
         }
-        raft.wait(Some(ELECTION_LIMIT)).state(ServerState::Leader, "lead the metadata log").await?;
-        // Leading proves nothing until a write of this term commits.
-        raft.write_blank().await?;
-        Ok(Self { raft, images })
+        quorum.spawn(quorum.clone().serve(requests));
+        quorum.spawn(active::run(quorum.clone(), queue));
+        quorum.spawn(quorum.clone().watch_raft());
+        Ok(quorum)
     }
 
     pub fn image(&self) -> Arc<Image> {
-        self.images.borrow().clone()
+        self.applied.borrow().image.clone()
     }
 
-    /// Makes the records durable as one entry, and applies them to the image.
-    pub async fn commit(&self, records: Vec<Record>) -> Result<()> {
-        self.raft.client_write(Records(records)).await.map(drop).context("cannot write the metadata log")
+    /// Completes when the node cannot go on. That is no error if an operator removed it.
+    pub async fn ended(&self) -> Result<()> {
+        let ending = self.ending.subscribe().wait_for(Option::is_some).await?.clone();
+        ending.unwrap_or(Ok(())).map_err(|reason| anyhow!(reason))
     }
 
-    pub async fn close(self) -> Result<()> {
-        self.raft.shutdown().await.context("cannot close the metadata log")
+    pub async fn close(&self) -> Result<()> {
+        self.tasks.lock().expect("no panic while the tasks are locked").abort_all();
+        self.raft.shutdown().await.context("cannot close the metadata log")?;
+        self.peers.close();
+        self.flush().await
+    }
+
+    pub(super) async fn flush(&self) -> Result<()> {
+        self.log.flushed().await.context("cannot write the metadata log")
+    }
+
+    pub(super) fn spawn(&self, task: impl Future<Output = ()> + Send + 'static) {
+        self.tasks.lock().expect("no panic while the tasks are locked").spawn(task);
+    }
+
+    pub(super) fn end(&self, outcome: Result<()>) {
+        let outcome = outcome.map_err(|error| format!("{error:#}"));
+        self.ending.send_modify(|ending| *ending = ending.take().or(Some(outcome)));
+    }
+
+    pub(super) fn version(&self) -> Version {
+        self.applied.borrow().version
+    }
+
+    pub(super) async fn until_applied(&self, version: Version) {
+        if self.applied.clone().wait_for(|applied| applied.version >= version).await.is_err() {
+            std::future::pending().await
+        }
+    }
+
+    pub(super) async fn until_published(&self, version: Version) {
+        self.published.subscribe().wait_for(|published| *published >= version).await.map(drop).ok();
+    }
+
+    /// The vote, the role, the leader and the members.
+    pub(super) fn view(&self) -> RaftServerMetrics<Types> {
+        self.raft.server_metrics().borrow_watched().clone()
+    }
+
+    /// Never completes once Raft has stopped, which ends the node in any case.
+    pub(super) async fn until_view(&self, is_wanted: impl Fn(&RaftServerMetrics<Types>) -> bool) {
+        let mut views = self.raft.server_metrics();
+        while !is_wanted(&views.borrow_and_update()) {
+            if views.changed().await.is_err() {
+                std::future::pending().await
+            }
+        }
+    }
+
+    pub(super) fn not_now(&self) -> Declined {
+        let view = self.view();
+        let leader = view.current_leader.filter(|id| *id != self.plan.id);
+        Declined::NotNow(leader.and_then(|id| self.plan.address_of(id, view.membership_config.get_node(&id)?)))
+    }
+
+    async fn watch_raft(self: Arc<Self>) {
+        let mut metrics = self.raft.metrics();
+        while metrics.borrow_and_update().running_state.is_ok() && metrics.changed().await.is_ok() {}
+        let failure = metrics.borrow_watched().running_state.clone().err();
+        let cause = failure.map_or_else(|| anyhow!("Raft has stopped"), anyhow::Error::new);
+        self.end(Err(cause.context("cannot write the metadata log")));
+    }
+
+    async fn serve(self: Arc<Self>, mut requests: mpsc::UnboundedReceiver<(Request, Incoming)>) {
+        while let Some((request, incoming)) = requests.recv().await {
+            tokio::spawn(self.clone().answer(request, incoming));
+        }
+    }
+
+    async fn answer(self: Arc<Self>, request: Request, incoming: Incoming) {
+        fn plain<T>(outcome: Result<T, impl ToString>) -> Result<T, String> {
+            outcome.map_err(|error| error.to_string())
+        }
+        let raft = &self.raft;
+        match request {
+            Request::Ping => incoming.answer(&()),
+            Request::Append(request) => incoming.answer(&plain(raft.append_entries(request).await)),
+            Request::Vote(request) => incoming.answer(&plain(raft.vote(request).await)),
+            Request::PreVote(request) => incoming.answer(&plain(raft.pre_vote(request).await)),
+            Request::Transfer(request) => incoming.answer(&plain(raft.handle_transfer_leader(request).await)),
+            Request::Snapshot(vote, meta, snapshot) => {
+                incoming.answer(&plain(raft.install_full_snapshot(vote, Snapshot { meta, snapshot }).await));
+            }
+            Request::Leader(ask) => {
+                let outcome = self.clone().answer_as_leader(incoming.link.peer.clone(), ask).await;
+                incoming.answer(&outcome);
+            }
+        }
+    }
+
+    pub(super) async fn answer_as_leader(self: Arc<Self>, from: Hello, ask: Ask) -> Outcome {
+        if !self.raft.is_leader() {
+            return Err(self.not_now());
+        }
+        match ask {
+            Ask::Control(request) => return self.jobs.control(request).await,
+            Ask::Propose(proposal) => return self.jobs.propose(from.id, proposal).await,
+            Ask::Describe => return self.status().await.map(Answer::Status),
+            Ask::Join { is_listed } => self.admit(&from, is_listed).await?,
+            Ask::AddVoter(key) => self.add_voter(key).await?,
+            Ask::RemoveVoter(key) => self.remove_voter(key).await?,
+        }
+        Ok(Answer::Done(self.version()))
     }
 }
 
-/// Includes part of the directory's random id, so that a node whose disk was wiped is not the voter that it was.
-fn voter_id(node_id: i32, directory_id: Uuid) -> u64 {
-    u64::from(directory_id.as_fields().0) << 32 | u64::from(node_id.cast_unsigned())
-}
-
-fn config() -> Config {
+/// A follower stands for election after three to four seconds of silence, which a busy machine does not reach. It does
+/// not wait that long for a leader whose process is gone: see `uplink`.
+fn config(plan: &Plan) -> Config {
     Config {
-        // Without peers there is no heartbeat to send or miss, and an idle broker need not wake.
-        enable_tick: false,
+        heartbeat_interval: 500,
+        election_timeout_min: 1000,
+        election_timeout_max: 2000,
+        enable_pre_vote: Some(true),
+        enable_elect: plan.settings.cluster.is_controller,
+        // Without peers there is no heartbeat to send or miss, and an idle broker need not wake for them.
+        enable_tick: !plan.is_alone(),
         enable_leader_restore: Some(false),
+        backoff: "20ms 40ms ...500ms".into(),
+        max_payload_entries: 32,
+        install_snapshot_timeout: 120_000,
         snapshot_policy: SnapshotPolicy::LogsSinceLast(ENTRIES_PER_SNAPSHOT),
-        max_in_snapshot_log_to_keep: 0,
+        max_in_snapshot_log_to_keep: 32,
         ..Config::default()
-    }
-}
-
-/// The network of a quorum of one.
-struct NoPeers;
-
-fn no_peer<T, E: From<Unreachable<Types>>>() -> Result<T, E> {
-    Err(Unreachable::from_string("this node has no peers").into())
-}
-
-impl RaftNetworkFactory<Types> for NoPeers {
-    type Network = Self;
-
-    async fn new_client(&mut self, _: u64, _: &EmptyNode) -> Self {
-        Self
-    }
-}
-
-impl RaftNetworkV2<Types> for NoPeers {
-    type SnapshotData = Records;
-
-    async fn append_entries(
-        &mut self,
-        _: AppendEntriesRequest<Types>,
-        _: RPCOption,
-    ) -> Result<AppendEntriesResponse<Types>, RPCError<Types>> {
-        no_peer()
-    }
-
-    async fn vote(&mut self, _: VoteRequest<Types>, _: RPCOption) -> Result<VoteResponse<Types>, RPCError<Types>> {
-        no_peer()
-    }
-
-    async fn full_snapshot(
-        &mut self,
-        _: VoteOf<Types>,
-        _: SnapshotOf<Types, Records>,
-        _: impl Future<Output = ReplicationClosed> + Send + 'static,
-        _: RPCOption,
-    ) -> Result<SnapshotResponse<Types>, StreamingError<Types>> {
-        no_peer()
     }
 }

@@ -1,4 +1,5 @@
 use std::path::Path;
+use std::sync::Arc;
 use std::sync::atomic::{AtomicUsize, Ordering};
 use std::time::Duration;
 
@@ -8,17 +9,21 @@ use tempfile::TempDir;
 use uuid::Uuid;
 
 use super::log_store::LogStore;
-use super::quorum::{ENTRIES_PER_SNAPSHOT, Types};
+use super::messages::{Answer, Ask};
+use super::quorum::ENTRIES_PER_SNAPSHOT;
 use super::state_machine::StateMachine;
+use super::types::{Proposal, Types};
 use super::*;
-use crate::metadata::Record;
+use crate::metadata::{Draft, Image, NewTopic, Record};
+use crate::settings::Settings;
 
 struct FreshStores;
 
 impl StoreBuilder<Types, LogStore, StateMachine, TempDir> for FreshStores {
     async fn build(&self) -> Result<(TempDir, LogStore, StateMachine), StorageError<Types>> {
         let directory = tempfile::tempdir().unwrap();
-        let (log, machine) = (LogStore::open(directory.path()).unwrap(), StateMachine::open(directory.path()).unwrap());
+        let log = LogStore::open(directory.path()).unwrap();
+        let machine = StateMachine::open(directory.path(), log.writer()).unwrap();
         Ok((directory, log, machine))
     }
 }
@@ -28,16 +33,27 @@ fn shard() -> glommio::LocalExecutorBuilder {
     glommio::LocalExecutorBuilder::default().io_memory(0).preempt_timer(Duration::from_secs(3600))
 }
 
-async fn open(directory: &Path) -> Quorum {
-    Quorum::open(directory, 1, Uuid::max()).await.unwrap()
+async fn try_open(directory: &Path, id: Uuid) -> anyhow::Result<Arc<Quorum>> {
+    let quorum = Quorum::open(directory, id, &Settings::with_overrides(&[]), None).await?;
+    quorum.enter(&quorum.find_cluster().await?).await?;
+    Ok(quorum)
 }
 
-async fn create(quorum: &Quorum, name: &str) {
+async fn open(directory: &Path) -> Arc<Quorum> {
+    try_open(directory, Uuid::max()).await.unwrap()
+}
+
+async fn commit(quorum: &Arc<Quorum>, records: Vec<Record>) {
+    let answer = quorum.ask(Ask::Propose(Proposal { base: quorum.version(), records })).await;
+    assert!(matches!(answer, Ok(Answer::Done(_))), "{answer:?}");
+}
+
+async fn create(quorum: &Arc<Quorum>, name: &str) {
     let settings = Settings::with_overrides(&[]);
     let mut draft = Draft::new(quorum.image(), &settings);
     draft.add_broker(1);
     ensure_topic(&mut draft, NewTopic::with_defaults(name)).unwrap();
-    quorum.commit(draft.into_records()).await.unwrap();
+    commit(quorum, draft.into_records()).await;
 }
 
 fn names(quorum: &Quorum) -> Vec<String> {
@@ -55,7 +71,7 @@ async fn a_snapshot_shortens_the_log_and_loses_nothing() {
     let quorum = open(directory.path()).await;
     create(&quorum, "before").await;
     for id in 0..ENTRIES_PER_SNAPSHOT + 20 {
-        quorum.commit(vec![Record::NextProducerId(id as i64)]).await.unwrap();
+        commit(&quorum, vec![Record::NextProducerId(id as i64)]).await;
     }
     create(&quorum, "after").await;
     let image = quorum.image();
@@ -70,7 +86,7 @@ async fn a_snapshot_shortens_the_log_and_loses_nothing() {
     for name in ["log", "snapshot"] {
         let (path, aside) = (directory.path().join(name), directory.path().join("aside"));
         std::fs::rename(&path, &aside).unwrap();
-        assert!(Quorum::open(directory.path(), 1, Uuid::max()).await.is_err(), "started without the {name}");
+        assert!(try_open(directory.path(), Uuid::max()).await.is_err(), "started without the {name}");
         std::fs::rename(&aside, &path).unwrap();
     }
 }
@@ -121,7 +137,7 @@ async fn files_of_format_1_are_read() {
 async fn a_log_from_another_directory_is_refused() {
     let directory = tempfile::tempdir().unwrap();
     open(directory.path()).await.close().await.unwrap();
-    let error = Quorum::open(directory.path(), 1, Uuid::nil()).await.err().unwrap();
+    let error = try_open(directory.path(), Uuid::nil()).await.err().unwrap();
     assert!(error.to_string().contains("another broker"), "{error}");
 }
 
@@ -131,8 +147,8 @@ async fn a_shard_is_answered_only_after_the_image_is_published() {
     let directory = tempfile::tempdir().unwrap();
     let quorum = open(directory.path()).await;
     let settings = Settings::with_overrides(&[]);
-    quorum.commit(Draft::with_brokers(&settings, 1).into_records()).await.unwrap();
-    let (controller, inbox) = Controller::new();
+    commit(&quorum, Draft::with_brokers(&settings, 1).into_records()).await;
+    let (controller, inbox) = Controller::new(&quorum);
     let published = Arc::new(AtomicUsize::new(0));
     let seen = published.clone();
     let shard = shard().spawn(async move || {
@@ -150,15 +166,28 @@ async fn a_shard_is_answered_only_after_the_image_is_published() {
         tokio::time::sleep(Duration::from_millis(5)).await;
         published.store(image.topics().count(), Ordering::SeqCst);
     };
-    inbox.serve(&quorum, &Settings::with_overrides(&[]), publish).await.unwrap();
+    inbox.serve(&quorum, quorum.image(), publish).await;
 
     let first_ids = std::collections::BTreeSet::from_iter(shard.unwrap().join().unwrap());
     assert_eq!(first_ids.len(), TASKS);
 }
 
-#[test]
-fn a_stopped_controller_tells_the_client_to_retry() {
-    let (controller, _) = Controller::new();
-    let refusal = shard().make().unwrap().run(controller.allocate_producer_ids()).unwrap_err();
-    assert!(refusal.error.is_retriable());
+#[tokio::test]
+async fn a_stopped_controller_tells_the_client_to_retry() {
+    let directory = tempfile::tempdir().unwrap();
+    let (controller, _) = Controller::new(&*open(directory.path()).await);
+    let shard = shard().spawn(async move || controller.allocate_producer_ids().await);
+    assert!(shard.unwrap().join().unwrap().unwrap_err().error.is_retriable());
+}
+
+#[tokio::test]
+async fn an_entry_that_was_drafted_on_an_older_image_changes_nothing() {
+    let directory = tempfile::tempdir().unwrap();
+    let quorum = open(directory.path()).await;
+    let stale = Proposal { base: quorum.version(), records: vec![Record::ClusterId("stale".into())] };
+    commit(&quorum, vec![Record::ClusterId("first".into())]).await;
+    assert!(matches!(quorum.ask(Ask::Propose(stale.clone())).await, Ok(Answer::Stale(_))));
+    assert!(!quorum.raft.client_write(stale).await.unwrap().data);
+    quorum.close().await.unwrap();
+    assert_eq!(open(directory.path()).await.image().cluster_id, "first");
 }

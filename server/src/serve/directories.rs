@@ -18,12 +18,15 @@ use crate::settings::Settings;
 
 const IDENTITY: &str = "identity";
 const METADATA: &str = "metadata";
+/// Kafka's name for what `identity` holds.
+const KAFKA_IDENTITY: &str = "meta.properties";
 /// What the storage engine keeps in a data directory.
 const RECORD_FOLDERS: [&str; 2] = ["journal", "topics"];
 
 /// Says whose a data directory is, wherever its disk is mounted.
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub(super) struct Identity {
+    /// Empty until the node has formed or joined a cluster.
     pub cluster_id: String,
     pub node_id: i32,
     pub directory_id: Uuid,
@@ -53,8 +56,8 @@ impl Directories {
             claims.push(claim.with_context(|| format!("cannot use the data directory {}", path.display()))?);
         }
         if claims.iter().all(|claim| claim.identity.is_none()) {
-            let (cluster_id, node_id) = (BASE64_URL_SAFE_NO_PAD.encode(new_public_id()), settings.node_id);
-            claims[0].assign(Identity { cluster_id, node_id, directory_id: Uuid::new_v4(), holds_metadata: true })?;
+            let (cluster_id, node_id) = (String::new(), settings.node_id);
+            claims[0].assign(Identity { cluster_id, node_id, directory_id: new_public_id(), holds_metadata: true })?;
         }
         let used = || claims.iter().filter_map(|claim| Some((&claim.path, claim.identity.as_ref()?)));
         let (home_path, home) = used().find(|(_, identity)| identity.holds_metadata).context(
@@ -78,12 +81,39 @@ impl Directories {
             );
         }
         let (home, metadata_path) = (home.clone(), home_path.join(METADATA));
+        // With its identity but without its log, a voter would break the promises that it has made.
+        ensure!(
+            home.cluster_id.is_empty() || holds_any(&metadata_path, &["log"]),
+            "{} has no log. Restore the metadata, or empty all of this node's data directories",
+            metadata_path.display()
+        );
         Ok(Self { claims, home, metadata_path })
+    }
+
+    pub fn join(&mut self, cluster_id: String) -> io::Result<()> {
+        self.home.cluster_id = cluster_id;
+        let mut homes = self.claims.iter_mut().filter(|claim| claim.id() == Some(self.home.directory_id));
+        homes.try_for_each(|claim| claim.assign(self.home.clone()))
+    }
+
+    /// `kafka-metadata-quorum.sh add-controller` reads the directory's id from this file. Spool never reads it.
+    pub fn describe_for_kafka_tools(&self) -> io::Result<()> {
+        let Identity { cluster_id, node_id, directory_id, .. } = &self.home;
+        let directory_id = BASE64_URL_SAFE_NO_PAD.encode(directory_id);
+        let text = format!("version=1\ncluster.id={cluster_id}\nnode.id={node_id}\ndirectory.id={directory_id}\n");
+        let path = self.metadata_path.with_file_name(KAFKA_IDENTITY);
+        if std::fs::read(&path).is_ok_and(|old| old == text.as_bytes()) {
+            return Ok(());
+        }
+        std::fs::write(&path, text).map_err(stored::naming(&path))
     }
 
     /// Compares the directories with those that the metadata knows, and takes new ones into use.
     /// Returns them oldest first, so that their order does not depend on `log.dirs`.
     pub fn reconcile(&mut self, known: &[Directory], lost: &[PathBuf]) -> Result<Vec<Directory>> {
+        // A node that was emptied starts afresh, and the controller knows that its replicas are gone.
+        let is_same_node = known.iter().any(|directory| directory.id == self.home.directory_id);
+        let known = if is_same_node { known } else { &[] };
         for Directory { id, path } in known {
             let is_given_up = || lost.iter().any(|lost| std::path::absolute(lost).is_ok_and(|lost| lost == *path));
             if self.claims.iter().any(|claim| claim.id() == Some(*id)) {
@@ -126,7 +156,7 @@ impl Claim {
         let is_repeated = earlier.iter().any(|claim| claim.path.canonicalize().is_ok_and(|other| other == real_path));
         ensure!(!is_repeated, "it is listed twice in log.dirs");
         ensure!(
-            !holds_any(&path, &["meta.properties"]),
+            !holds_any(&path, &[KAFKA_IDENTITY]) || holds_any(&path, &[IDENTITY, METADATA]),
             "it holds Apache Kafka's data, which Spool cannot read. Choose another with --data-dir or log.dirs"
         );
         let lock = lock(&path)?;

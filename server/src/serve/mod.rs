@@ -1,4 +1,4 @@
-//! `spool serve`: starts the broker, and is its control thread until a signal stops it.
+//! `spool serve`: starts the node, and is its control thread until a signal stops it.
 
 mod directories;
 mod logging;
@@ -6,17 +6,20 @@ pub mod preflight;
 mod sockets;
 
 use std::io::{self, Write};
+use std::pin::pin;
 use std::sync::Arc;
 
 use anyhow::{Context, Result};
 use tokio::signal::unix::{SignalKind, signal};
+use tokio::task::spawn_blocking;
 
 use self::directories::Directories;
+use self::sockets::Port;
 pub use self::sockets::bind_address;
 use crate::broker::Broker;
-use crate::control::{Controller, Quorum};
+use crate::control::{Controller, Quorum, Session, check_listeners};
 use crate::http::Monitor;
-use crate::metadata::{Draft, Registration};
+use crate::metadata::Registration;
 use crate::metrics::Node;
 use crate::settings::{Settings, Sources};
 
@@ -28,51 +31,104 @@ pub fn run(sources: &Sources) -> Result<()> {
     listeners
         .filter_map(|listener| settings.security.warning(listener))
         .for_each(|warning| tracing::warn!("{warning}"));
+    check_listeners(&settings)?;
     preflight::prepare(&settings.cores)?;
-    tokio::runtime::Builder::new_current_thread().enable_all().build()?.block_on(serve(settings))
+    let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build()?;
+    let served = runtime.block_on(serve(settings));
+    // A name that is still being looked up must not hold up the exit.
+    runtime.shutdown_background();
+    served
 }
 
 async fn serve(mut settings: Settings) -> Result<()> {
     let stop_signal = stop_signal().context("cannot watch for signals")?;
-    let sockets = sockets::bind_all(&mut settings)?;
+    let (ports, controller_port) = sockets::bind_all(&mut settings)?;
     let monitor = Monitor::start(&settings)?;
     let mut directories = Directories::claim(&settings)?;
-    let quorum = open_metadata(&mut directories, &mut settings).await?;
+    let listener = controller_port.map(Port::open).transpose()?;
+    let quorum = Quorum::open(&directories.metadata_path, directories.home.directory_id, &settings, listener);
+    let quorum = quorum.await.context("cannot open the metadata log")?;
 
-    let settings = Arc::new(settings);
-    let (controller, inbox) = Controller::new();
-    let broker = Broker::start(settings.clone(), quorum.image(), controller.clone(), sockets)?;
-    monitor.serving(Node { settings: settings.clone(), controller: controller.clone(), shards: broker.mailboxes() });
-    announce(&settings);
-
-    let publisher = broker.publisher();
-    // Leaving the select drops the inbox, so no shard is left waiting for the controller while it stops.
+    let mut end = pin!(async {
+        let outcome = tokio::select! {
+            () = stop_signal => Ok(()),
+            outcome = quorum.ended() => outcome,
+        };
+        tracing::info!("stopping");
+        monitor.stopping();
+        outcome
+    });
     let served = tokio::select! {
-        failure = inbox.serve(&quorum, &settings, async |image| publisher.publish(image).await) => failure,
-        () = stop_signal => Ok(()),
+        session = register(&quorum, &mut directories, &mut settings) => match session {
+            Ok(session) => take_part(&quorum, &session, Arc::new(settings), ports, &monitor, end).await,
+            Err(error) => Err(error),
+        },
+        outcome = &mut end => outcome,
     };
-    tracing::info!("stopping");
-    monitor.stopping();
-    let stopped = broker.stop();
-    served.and(stopped).and(quorum.close().await)
+    served.and(quorum.close().await)
 }
 
-/// Also settles which data directories are in use, and their order in `settings`.
-async fn open_metadata(directories: &mut Directories, settings: &mut Settings) -> Result<Quorum> {
-    let quorum = Quorum::open(&directories.metadata_path, settings.node_id, directories.home.directory_id);
-    let quorum = quorum.await.context("cannot open the metadata log")?;
+/// Waits for the quorum. Also settles which data directories are in use, and their order in `settings`.
+async fn register(
+    quorum: &Arc<Quorum>,
+    directories: &mut Directories,
+    settings: &mut Settings,
+) -> Result<Arc<Session>> {
+    if directories.home.cluster_id.is_empty() {
+        directories.join(quorum.find_cluster().await?)?;
+    }
+    if settings.controller_listener.is_some() {
+        directories.describe_for_kafka_tools()?;
+    }
+    quorum.enter(&directories.home.cluster_id).await?;
     let in_use = directories.reconcile(quorum.image().directories(settings.node_id), &settings.lost_log_dirs)?;
     settings.log_dirs = in_use.iter().map(|directory| directory.path.clone()).collect();
-
-    let mut draft = Draft::new(quorum.image(), settings);
     let home = &directories.home;
-    draft.register(Registration::new(settings, &home.cluster_id, home.directory_id, in_use))?;
-    draft.unfence_broker(settings.node_id);
-    let records = draft.into_records();
-    if !records.is_empty() {
-        quorum.commit(records).await?;
+    Session::begin(quorum, Registration::new(settings, &home.cluster_id, home.directory_id, in_use)).await
+}
+
+/// The shards start and stop off this thread, since the quorum needs its heartbeats meanwhile.
+async fn take_part(
+    quorum: &Arc<Quorum>,
+    session: &Session,
+    settings: Arc<Settings>,
+    ports: Vec<Port>,
+    monitor: &Monitor,
+    end: impl Future<Output = Result<()>>,
+) -> Result<()> {
+    let ((controller, inbox), image) = (Controller::new(quorum), quorum.image());
+    let mut broker = None;
+    if settings.cluster.is_broker {
+        let listeners = ports.into_iter().map(Port::open_for_shard).collect::<Result<Vec<_>>>()?;
+        let listeners = listeners.into_iter().enumerate().collect();
+        let (settings, image, controller) = (settings.clone(), image.clone(), controller.clone());
+        broker = Some(spawn_blocking(|| Broker::start(settings, image, controller, listeners)).await??);
     }
-    Ok(quorum)
+    let publish = async |image| {
+        if let Some(broker) = &broker {
+            broker.publisher().publish(image).await;
+        }
+    };
+    let open = async {
+        session.serve().await;
+        let shards = broker.as_ref().map(Broker::mailboxes).unwrap_or_default();
+        monitor.serving(Node { settings: settings.clone(), controller: controller.clone(), shards });
+        announce(&settings);
+        std::future::pending().await
+    };
+    let run = async {
+        let outcome = tokio::select! { biased; outcome = end => outcome, never = open => never };
+        if outcome.is_ok() {
+            session.leave().await;
+        }
+        outcome
+    };
+    // Leaving the select drops the inbox, so no shard is left waiting for the controller while it stops.
+    let served = tokio::select! {
+        () = inbox.serve(quorum, image, publish) => Ok(()),
+        outcome = run => outcome,
+    };
+    served.and(spawn_blocking(|| broker.map_or(Ok(()), Broker::stop)).await?)
 }
 
 /// Catches SIGTERM and SIGINT from now on. After the first, a second one kills the process.
@@ -91,7 +147,8 @@ fn stop_signal() -> io::Result<impl Future<Output = ()>> {
 }
 
 fn announce(settings: &Settings) {
-    let addresses = settings.listeners.iter().map(|listener| sockets::address(&listener.host, listener.port));
+    let listeners = settings.listeners.iter().chain(&settings.controller_listener);
+    let addresses = listeners.map(|listener| sockets::address(&listener.host, listener.port));
     // A closed standard output is no reason to stop serving.
     let _ = writeln!(
         io::stdout(),

@@ -1,27 +1,57 @@
 //! Binds the listeners. glommio's own `bind` sets `SO_REUSEPORT`, which would let a second broker share the port.
 
 use std::io::{self, ErrorKind};
-use std::net::{Ipv4Addr, Ipv6Addr, TcpListener};
-use std::os::fd::AsRawFd;
+use std::net::{IpAddr, Ipv4Addr, Ipv6Addr, SocketAddr, TcpListener, ToSocketAddrs};
 
 use anyhow::{Result, anyhow};
+use tokio::net::TcpSocket;
 
 use crate::settings::{Listener, Settings};
 
-/// Returns each socket with its index in `settings.listeners`, and writes the ports that were bound back there.
-pub(super) fn bind_all(settings: &mut Settings) -> Result<Vec<(usize, TcpListener)>> {
-    let mut sockets = Vec::new();
-    for (index, listener) in settings.listeners.iter_mut().enumerate() {
-        let socket = bind(listener, settings.socket_listen_backlog).map_err(|error| {
-            anyhow!("cannot listen on {}: {error}. {}", address(&listener.host, listener.port), advice(&error))
-        })?;
+/// A port that is taken but still refuses connections, so that nobody waits on a broker that waits for its quorum.
+pub(super) struct Port {
+    socket: TcpSocket,
+    address: String,
+    backlog: u32,
+}
+
+/// Takes the clients' ports, in the order of `settings.listeners`, and the controller's. Writes their numbers back.
+pub(super) fn bind_all(settings: &mut Settings) -> Result<(Vec<Port>, Option<Port>)> {
+    let backlog = settings.socket_listen_backlog.cast_unsigned();
+    let bind = |listener: &mut Listener| Port::bind(listener, backlog);
+    let for_clients = settings.listeners.iter_mut().map(bind).collect::<Result<_>>()?;
+    Ok((for_clients, settings.controller_listener.as_mut().map(bind).transpose()?))
+}
+
+impl Port {
+    fn bind(listener: &mut Listener, backlog: u32) -> Result<Self> {
+        let socket = resolve(&listener.host, listener.port).and_then(|address| {
+            let socket = if address.is_ipv6() { TcpSocket::new_v6() } else { TcpSocket::new_v4() }?;
+            socket.set_reuseaddr(true)?;
+            socket.bind(address).map(|()| socket)
+        });
+        let socket = socket.map_err(|error| cannot_listen(&address(&listener.host, listener.port), &error))?;
         listener.port = socket.local_addr()?.port();
         if listener.advertised_port == 0 {
             listener.advertised_port = listener.port;
         }
-        sockets.push((index, socket));
+        Ok(Self { socket, address: address(&listener.host, listener.port), backlog })
     }
-    Ok(sockets)
+
+    pub fn open(self) -> Result<tokio::net::TcpListener> {
+        self.socket.listen(self.backlog).map_err(|error| cannot_listen(&self.address, &error))
+    }
+
+    /// glommio's sockets are in blocking mode.
+    pub fn open_for_shard(self) -> Result<TcpListener> {
+        let listener = self.open()?.into_std()?;
+        listener.set_nonblocking(false)?;
+        Ok(listener)
+    }
+}
+
+fn cannot_listen(address: &str, error: &io::Error) -> anyhow::Error {
+    anyhow!("cannot listen on {address}: {error}. {}", advice(error))
 }
 
 /// `HOST:PORT` as a client would write it.
@@ -33,33 +63,23 @@ pub(super) fn address(host: &str, port: u16) -> String {
     }
 }
 
-fn bind(listener: &Listener, backlog: i32) -> io::Result<TcpListener> {
-    let socket = bind_address(&listener.host, listener.port)?;
-    // SAFETY: the descriptor is open. Listening again only changes the backlog.
-    if unsafe { libc::listen(socket.as_raw_fd(), backlog) } != 0 {
-        return Err(io::Error::last_os_error());
-    }
-    Ok(socket)
-}
-
 /// An empty host means every interface.
 pub fn bind_address(host: &str, port: u16) -> io::Result<TcpListener> {
-    if host.is_empty() { bind_every_interface(port) } else { bind_host(host, port) }
+    TcpListener::bind(resolve(host, port)?)
 }
 
 /// Takes one address only, and IPv4 first as Java does. Trying the next when it is busy would hide a second broker.
-fn bind_host(host: &str, port: u16) -> io::Result<TcpListener> {
-    let address = std::net::ToSocketAddrs::to_socket_addrs(&(host, port))?.min_by_key(|address| address.is_ipv6());
-    TcpListener::bind(address.ok_or(ErrorKind::AddrNotAvailable)?)
+fn resolve(host: &str, port: u16) -> io::Result<SocketAddr> {
+    if host.is_empty() {
+        return Ok(SocketAddr::new(every_interface(), port));
+    }
+    Ok((host, port).to_socket_addrs()?.min_by_key(SocketAddr::is_ipv6).ok_or(ErrorKind::AddrNotAvailable)?)
 }
 
 /// One IPv6 socket serves both families, unless the machine has no IPv6 or keeps the two apart.
-fn bind_every_interface(port: u16) -> io::Result<TcpListener> {
-    if std::fs::read_to_string("/proc/sys/net/ipv6/bindv6only").is_ok_and(|only| only.trim() == "0") {
-        TcpListener::bind((Ipv6Addr::UNSPECIFIED, port))
-    } else {
-        TcpListener::bind((Ipv4Addr::UNSPECIFIED, port))
-    }
+fn every_interface() -> IpAddr {
+    let is_shared = std::fs::read_to_string("/proc/sys/net/ipv6/bindv6only").is_ok_and(|only| only.trim() == "0");
+    if is_shared { Ipv6Addr::UNSPECIFIED.into() } else { Ipv4Addr::UNSPECIFIED.into() }
 }
 
 fn advice(error: &io::Error) -> &'static str {

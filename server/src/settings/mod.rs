@@ -23,7 +23,7 @@ use anyhow::{Result, ensure};
 
 use self::access::AccessSettings;
 pub use self::broker_keys::BrokerKey;
-pub use self::cluster::ClusterSettings;
+pub use self::cluster::{ClusterSettings, Voter};
 pub use self::cores::allowed_cores;
 pub use self::foreign::nearest;
 use self::given::{CENTURY, Given};

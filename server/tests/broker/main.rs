@@ -12,6 +12,7 @@ mod life_cycle;
 mod monitoring;
 mod operating;
 mod produce;
+mod quorum;
 mod startup;
 mod support;
 mod topics;

@@ -11,7 +11,9 @@ use std::process::Command;
 use kafka_protocol::messages::MetadataRequest;
 use spool_wire::Connection;
 
-use crate::support::{Broker, DEFAULTS, Process, Requests, cores, refusal_of, scratch, serve, serve_arguments};
+use crate::support::{
+    Broker, DEFAULTS, Process, Requests, cores, own_address, refusal_of, scratch, serve, serve_arguments,
+};
 
 fn advertised(connection: &mut Connection) -> String {
     let broker = connection.send(&MetadataRequest::default()).unwrap().brokers.remove(0);
@@ -70,6 +72,8 @@ fn a_single_node_kafka_4_file_starts_it_with_one_warning() {
         share.coordinator.state.topic.replication.factor=1\nshare.coordinator.state.topic.min.isr=1\n\
         transaction.state.log.replication.factor=1\ntransaction.state.log.min.isr=1\nlog.retention.hours=168\n\
         log.segment.bytes=1073741824\nlog.retention.check.interval.ms=300000\n";
+    let address = own_address();
+    let file = file.replace("localhost:9093", &address).replace("//:9093", &format!("//{address}"));
     fs::write(directory.path().join("server.properties"), file).unwrap();
     let mut command = Command::new(env!("CARGO_BIN_EXE_spool"));
     command.args(["serve", "server.properties", "--override", &cores(2)]).current_dir(&directory);

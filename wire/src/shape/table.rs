@@ -110,6 +110,9 @@ pub fn of_request(api_key: i16) -> Option<&'static [Field]> {
         ApiKey::UnregisterBroker => &[I32],
         ApiKey::ListPartitionReassignments => &[I32, TOPIC_PARTITIONS],
         ApiKey::OffsetDelete => &[Text, Rows(&[Text, Rows(&[I32])])],
+        ApiKey::DescribeQuorum => &[Rows(&[Text, Rows(&[I32])])],
+        ApiKey::AddRaftVoter => &[Text, I32, I32, UUID, Rows(&[Text, Text, I16])],
+        ApiKey::RemoveRaftVoter => &[Text, I32, UUID],
         ApiKey::DescribeCluster => &[BOOL, Since(1, &[I8]), Since(2, &[BOOL])],
         ApiKey::ConsumerGroupHeartbeat => {
             &[Text, Text, I32, Text, Text, I32, TEXTS, Since(1, &[Text]), Text, Rows(&[UUID, I32S])]

@@ -1,5 +1,6 @@
 //! Starts real brokers and talks to them.
 
+mod nodes;
 mod process;
 mod raw;
 mod requests;
@@ -10,6 +11,7 @@ use std::process::Command;
 use spool_wire::Connection;
 use tempfile::TempDir;
 
+pub use self::nodes::{Nodes, Roles, eventually, own_address};
 pub use self::process::{Process, refusal_of};
 pub use self::raw::{Pipeline, WITH_NAMES, fetch_request, produce_request};
 pub use self::requests::{Requests, batch_of};

@@ -8,7 +8,7 @@ use std::time::{Duration, Instant};
 use spool_wire::Connection;
 use tempfile::NamedTempFile;
 
-const PATIENCE: Duration = Duration::from_secs(60);
+pub(super) const PATIENCE: Duration = Duration::from_secs(60);
 
 /// Killed when dropped. If the test is failing, its log is printed.
 pub struct Process {
@@ -16,37 +16,63 @@ pub struct Process {
     log: NamedTempFile,
     /// The line on standard output, or nothing if the process ended without one.
     pub announcement: String,
+    first_line: Option<mpsc::Receiver<String>>,
     ended: bool,
 }
 
 /// Runs a command that must refuse to start, and returns what it said.
 pub fn refusal_of(command: Command) -> String {
-    let mut process = Process::launch(command);
-    assert_eq!(process.announcement, "", "the broker started");
-    assert_eq!(process.wait().code(), Some(1));
-    let log = process.log();
-    assert!(log.contains("error: ") && !log.contains("panicked"));
-    log
+    Process::launch(command).refusal()
 }
 
 impl Process {
     /// Returns once the broker serves.
     pub fn start(command: Command) -> Self {
-        let process = Self::launch(command);
-        assert!(process.announcement.contains("listening on "), "the broker did not start");
+        let mut process = Self::launch(command);
+        process.wait_until_serving();
         process
     }
 
-    fn launch(mut command: Command) -> Self {
+    /// Returns at once, for a node that needs others before it can serve.
+    pub fn launch(mut command: Command) -> Self {
         let log = NamedTempFile::new_in(env!("CARGO_TARGET_TMPDIR")).unwrap();
         let command = command.stdin(Stdio::null()).stdout(Stdio::piped()).stderr(log.reopen().unwrap());
         let mut child = command.spawn().unwrap();
         let mut lines = BufReader::new(child.stdout.take().unwrap()).lines();
-        let mut process = Self { child, log, announcement: String::new(), ended: false };
         let (sender, first_line) = mpsc::channel();
         std::thread::spawn(move || sender.send(lines.next().and_then(Result::ok).unwrap_or_default()));
-        process.announcement = first_line.recv_timeout(PATIENCE).expect("the broker neither started nor ended");
-        process
+        Self { child, log, announcement: String::new(), first_line: Some(first_line), ended: false }
+    }
+
+    pub fn wait_until_serving(&mut self) {
+        self.read_announcement();
+        assert!(self.announcement.contains("listening on "), "the broker did not start");
+    }
+
+    /// Expects the process to end with an error before it serves, and returns what it said.
+    pub fn refusal(&mut self) -> String {
+        self.read_announcement();
+        assert_eq!(self.announcement, "", "the broker started");
+        assert_eq!(self.wait().code(), Some(1));
+        let log = self.log();
+        assert!(log.contains("error: ") && !log.contains("panicked"));
+        log
+    }
+
+    fn read_announcement(&mut self) {
+        if let Some(first_line) = self.first_line.take() {
+            self.announcement = first_line.recv_timeout(PATIENCE).expect("the broker neither started nor ended");
+        }
+    }
+
+    pub fn has_ended(&self) -> bool {
+        self.ended
+    }
+
+    pub fn signal(&self, signal: i32) {
+        assert!(!self.ended, "the process has ended");
+        // SAFETY: `kill` takes no pointers, and the id is that of a child that has not been waited for.
+        unsafe { libc::kill(self.id() as i32, signal) };
     }
 
     pub fn id(&self) -> u32 {
@@ -70,8 +96,7 @@ impl Process {
     /// Expects a clean exit. Does nothing if the process was stopped before.
     pub fn stop_with(&mut self, signal: i32) {
         if !self.ended {
-            // SAFETY: `kill` takes no pointers, and the id is that of a child that has not been waited for.
-            unsafe { libc::kill(self.id() as i32, signal) };
+            self.signal(signal);
             let status = self.wait();
             assert!(status.success() && !self.log().contains("panicked"), "the broker ended with {status}");
         }
@@ -82,7 +107,7 @@ impl Process {
         self.wait();
     }
 
-    fn wait(&mut self) -> ExitStatus {
+    pub fn wait(&mut self) -> ExitStatus {
         let deadline = Instant::now() + PATIENCE;
         loop {
             if let Some(status) = self.child.try_wait().unwrap() {
@@ -100,7 +125,8 @@ impl Drop for Process {
         let _ = self.child.kill();
         let _ = self.child.wait();
         if std::thread::panicking() {
-            eprintln!("The broker's log:\n{}", std::fs::read_to_string(self.log.path()).unwrap_or_default());
+            let log = std::fs::read_to_string(self.log.path()).unwrap_or_default();
+            eprintln!("The broker's log: {}\n{log}", self.announcement);
         }
     }
 }

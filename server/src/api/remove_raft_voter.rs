@@ -1,0 +1,17 @@
+//! RemoveRaftVoter. A node that is still running goes on as an observer.
+
+use std::ops::RangeInclusive;
+
+use kafka_protocol::messages::{RemoveRaftVoterRequest, RemoveRaftVoterResponse};
+
+use super::Context;
+use super::admin::status;
+use crate::control::VoterKey;
+
+pub(super) const VERSIONS: RangeInclusive<i16> = 0..=0;
+
+pub(super) async fn handle(cx: &Context, request: RemoveRaftVoterRequest) -> RemoveRaftVoterResponse {
+    let key = VoterKey { node_id: request.voter_id, directory_id: request.voter_directory_id };
+    let (code, message) = status(&cx.controller().remove_voter(&cx.image(), request.cluster_id.as_deref(), key).await);
+    RemoveRaftVoterResponse::default().with_error_code(code).with_error_message(message)
+}

@@ -1,0 +1,32 @@
+//! Warns of a lasting trouble without filling the log.
+
+use std::fmt::Display;
+use std::sync::Mutex;
+use std::time::{Duration, Instant};
+
+/// Longer than the usual wait for an election, or for nodes that are started together.
+const GRACE: Duration = Duration::from_secs(2);
+const INTERVAL: Duration = Duration::from_secs(10);
+
+pub(super) struct Complaint {
+    next: Mutex<Instant>,
+}
+
+impl Complaint {
+    pub fn at_once() -> Self {
+        Self { next: Mutex::new(Instant::now()) }
+    }
+
+    /// For a trouble that often passes by itself.
+    pub fn after_grace() -> Self {
+        Self { next: Mutex::new(Instant::now() + GRACE) }
+    }
+
+    pub fn make(&self, message: impl Display) {
+        let (mut next, now) = (self.next.lock().expect("no panic while logging"), Instant::now());
+        if now >= *next {
+            *next = now + INTERVAL;
+            tracing::warn!("{message}");
+        }
+    }
+}

@@ -1,0 +1,50 @@
+//! The protocol of the controller listener. `docs/cluster.md` has its outline.
+
+mod frame;
+mod link;
+mod peers;
+mod raft;
+
+use openraft::raft::{AppendEntriesRequest, TransferLeaderRequest, VoteRequest};
+use openraft::type_config::alias::SnapshotMetaOf;
+use serde::{Deserialize, Serialize};
+use uuid::Uuid;
+
+pub(super) use self::link::{Incoming, Link};
+pub(super) use self::peers::{Peers, Unmet};
+pub(super) use self::raft::Network;
+use super::messages::Ask;
+use super::types::{Contents, Member, RaftId, Types, Vote, node_id};
+
+/// What each side of a new connection says of itself. The connection stays open only within one cluster.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub(super) struct Hello {
+    /// `None` until the node has formed or joined a cluster.
+    pub cluster_id: Option<String>,
+    pub id: RaftId,
+    pub member: Member,
+    /// New at every start.
+    pub process: Uuid,
+}
+
+impl Hello {
+    pub fn node_id(&self) -> i32 {
+        node_id(self.id)
+    }
+
+    /// Whether this is another process of the same cluster.
+    pub fn is_fellow_of(&self, other: &Self) -> bool {
+        self.process != other.process && self.cluster_id.is_some() && self.cluster_id == other.cluster_id
+    }
+}
+
+#[derive(Serialize, Deserialize)]
+pub(super) enum Request {
+    Ping,
+    Append(AppendEntriesRequest<Types>),
+    Vote(VoteRequest<Types>),
+    PreVote(VoteRequest<Types>),
+    Snapshot(Vote, SnapshotMetaOf<Types>, Contents),
+    Transfer(TransferLeaderRequest<Types>),
+    Leader(Ask),
+}
