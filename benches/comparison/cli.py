@@ -19,7 +19,7 @@ from .cases import BROKERS, QUICK_CASES, SPOOL, Case, Method
 from .schedule import Job
 from .store import Setting, Store
 from .suites import SINGLE, SUITES, Suite
-from .system import ROOT, BenchError, core_list, describe_machine, file_system, output_of, say
+from .system import ROOT, BenchError, core_list, describe_machine, file_system, output_of, require, say
 
 QUICK_SECONDS = 4
 # More than a broker on one core stores in a second.
@@ -140,9 +140,7 @@ def check_needs(jobs: Sequence[Job], scratch: Path) -> None:
         programs["fio"] = "fio"
     if any(job.case.tls for job in jobs):
         programs["openssl"] = "openssl"
-    for program, package in programs.items():
-        if shutil.which(program) is None:
-            raise BenchError(f"{program} is not installed; on Debian: apt-get install {package}")
+    require(programs)
     if (kind := file_system(scratch)) in ("tmpfs", "ramfs"):
         raise BenchError(f"{scratch.parent} is on {kind}, where nothing is durable; give a --data-dir on a disk")
     rates = (job.case.rate * job.case.replicas * 250 if job.case.rate else PEAK_BYTES_PER_SECOND for job in jobs)

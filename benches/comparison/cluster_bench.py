@@ -134,6 +134,7 @@ class ClusterBench(Bench):
             server.stop()
             server.start_if_ended()
             cluster.wait_until_whole(topic)
+            cluster.confine([self.rig.broker_core])
 
     def _keep_busy(self, seconds: float) -> None:
         spin: Command = ["sha256sum", "/dev/zero"]

@@ -33,6 +33,7 @@ class Load:
 
     def finish(self, timeout: float) -> Json:
         """Ends the window, and waits until what was sent is acknowledged and has been checked."""
+        self.check_running()
         self._process.send_signal(signal.SIGUSR1)
         wait_until(lambda: self._process.poll() is not None, "loadgen to finish", timeout)
         if not self._result.exists():

@@ -3,10 +3,11 @@
 import os
 import platform
 import shlex
+import shutil
 import subprocess
 import sys
 import time
-from collections.abc import Callable, Collection, Sequence
+from collections.abc import Callable, Collection, Mapping, Sequence
 from contextlib import suppress
 from pathlib import Path
 
@@ -21,6 +22,13 @@ class BenchError(Exception):
 
 def say(message: str) -> None:
     print(message, file=sys.stderr, flush=True)
+
+
+def require(programs: Mapping[str, str]) -> None:
+    """Takes each program with its Debian package."""
+    for program, package in programs.items():
+        if shutil.which(program) is None:
+            raise BenchError(f"{program} is not installed; on Debian: apt-get install {package}")
 
 
 def pinned(cores: Collection[int], command: Command) -> list[str | Path]:

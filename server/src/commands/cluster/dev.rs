@@ -123,7 +123,7 @@ pub fn run(arguments: &Arguments) -> Result<()> {
         thread::sleep(TICK);
     }
     if !stop.load(Relaxed) {
-        announce(arguments, &nodes)?;
+        announce(arguments, &nodes);
     }
     while !stop.load(Relaxed) {
         nodes.0.retain_mut(|node| {
@@ -167,14 +167,15 @@ fn is_formed(arguments: &Arguments) -> bool {
     })
 }
 
-fn announce(arguments: &Arguments, nodes: &Nodes) -> io::Result<()> {
+fn announce(arguments: &Arguments, nodes: &Nodes) {
     let rows = nodes.0.iter().map(|Node { id, child, log, .. }| {
         [id.to_string(), arguments.address(*id), child.id().to_string(), log.display().to_string()]
     });
     let table = Table::new([">BROKER", "ADDRESS", ">PID", "LOG"], rows);
     let addresses: Vec<_> = (1..=arguments.brokers).map(|id| arguments.address(id)).collect();
     let size = counted(nodes.0.len(), "broker");
-    writeln!(io::stdout(), "{table}\nA cluster of {size} is listening on {} (Ctrl-C stops it)", addresses.join(","))
+    // A closed standard output is no reason to stop the cluster.
+    let _ = write!(io::stdout(), "A cluster of {size} is listening on {} (Ctrl-C stops it)\n\n{table}", addresses.join(","));
 }
 
 impl Node {
