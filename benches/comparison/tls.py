@@ -29,6 +29,7 @@ class Tls:
         """Adds a listener for the load to `listeners`, which go on serving the set-up in plain text."""
         return {
             "listeners": f"{listeners},SSL://127.0.0.1:{port}",
+            "listener.security.protocol.map": "PLAINTEXT:PLAINTEXT,CONTROLLER:PLAINTEXT,SSL:SSL",
             "ssl.keystore.type": "PEM",
             "ssl.keystore.location": str(self.keystore),
         }
