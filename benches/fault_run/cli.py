@@ -56,13 +56,13 @@ def parse(arguments: Sequence[str] | None) -> argparse.Namespace:
     add(
         "--interval", type=positive, default=60.0, metavar="SECONDS", help="from fault to fault in a soak (default: 60)"
     )
-    add("--hold", type=positive, metavar="SECONDS", help="how long a fault lasts (default: 5, or 10 in a soak)")
+    add("--hold", type=positive, metavar="SECONDS", help="how long a fault lasts (default: 5, or 15 in a soak)")
     add("--rate", type=positive, help="records per second (default: 2000, or 20000 in a soak)")
     add("--seed", type=int, default=1, help="chooses the faults and their victims (default: 1)")
     add("--data-dir", type=Path, default=build.TARGET, metavar="DIR", help="on a disk (default: target/)")
     add("--bin-dir", type=Path, metavar="DIR", help="use the spool and loadgen there instead of building them")
     options = parser.parse_args(arguments)
-    options.hold = options.hold or (10 if options.minutes else 5)
+    options.hold = options.hold or (15 if options.minutes else 5)
     options.rate = math.ceil(options.rate or (20_000 if options.minutes else 2_000))
     return options
 
