@@ -14,6 +14,7 @@ mod machine;
 mod metadata;
 mod metrics;
 mod quotas;
+mod replication;
 mod security;
 mod serve;
 mod settings;

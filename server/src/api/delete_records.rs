@@ -2,6 +2,7 @@
 
 use std::ops::RangeInclusive;
 use std::rc::Rc;
+use std::time::{Duration, Instant};
 
 use futures::future::try_join_all;
 use kafka_protocol::ResponseError;
@@ -16,6 +17,7 @@ use crate::metadata::is_internal_topic;
 pub(super) const VERSIONS: RangeInclusive<i16> = 0..=2;
 
 const UP_TO_THE_END: i64 = -1;
+const FOLLOWER_POLL: Duration = Duration::from_millis(20);
 
 pub(super) async fn handle(cx: &Context, request: DeleteRecordsRequest) -> DeleteRecordsResponse {
     let (image, mut jobs) = (cx.image(), Vec::new());
@@ -28,7 +30,9 @@ pub(super) async fn handle(cx: &Context, request: DeleteRecordsRequest) -> Delet
             }
         }));
     }
-    let mut outcomes = cx.shard.scatter(jobs, delete_durably).await.into_iter();
+    let deadline = Instant::now() + Duration::from_millis(request.timeout_ms.max(0) as u64);
+    let mut outcomes =
+        cx.shard.scatter(jobs, move |shard, asked| delete_everywhere(shard, asked, deadline)).await.into_iter();
     let topics = request.topics.iter().map(|topic| {
         let partitions = topic.partitions.iter().zip(&mut outcomes).map(|(asked, start)| {
             DeleteRecordsPartitionResult::default()
@@ -41,9 +45,34 @@ pub(super) async fn handle(cx: &Context, request: DeleteRecordsRequest) -> Delet
     DeleteRecordsResponse::default().with_topics(topics.collect())
 }
 
+/// Waits for the followers too, or the records would be back after a failover.
+async fn delete_everywhere(
+    shard: Rc<Shard>,
+    asked: Vec<(PartitionId, i64)>,
+    deadline: Instant,
+) -> Vec<Result<Offset, ResponseError>> {
+    let mut outcomes = delete_durably(&shard, &asked).await;
+    for (outcome, (id, _)) in outcomes.iter_mut().zip(asked) {
+        while let Ok(start) = *outcome {
+            match shard
+                .hosted()
+                .partition(id)
+                .and_then(|partition| partition.as_leader(|leader| leader.all_start_from(start)))
+            {
+                Ok(true) => break,
+                Ok(false) if Instant::now() < deadline => {}
+                Ok(false) => *outcome = Err(ResponseError::RequestTimedOut),
+                Err(error) => *outcome = Err(error),
+            }
+            glommio::timer::sleep(FOLLOWER_POLL).await;
+        }
+    }
+    outcomes
+}
+
 /// One checkpoint covers all the partitions of a shard.
-async fn delete_durably(shard: Rc<Shard>, asked: Vec<(PartitionId, i64)>) -> Vec<Result<Offset, ResponseError>> {
-    let outcomes: Vec<_> = asked.iter().map(|&(id, offset)| move_start(&shard, id, offset)).collect();
+async fn delete_durably(shard: &Shard, asked: &[(PartitionId, i64)]) -> Vec<Result<Offset, ResponseError>> {
+    let outcomes: Vec<_> = asked.iter().map(|&(id, offset)| move_start(shard, id, offset)).collect();
     if outcomes.iter().all(Result::is_err) {
         return outcomes;
     }
@@ -55,7 +84,7 @@ async fn delete_durably(shard: Rc<Shard>, asked: Vec<(PartitionId, i64)>) -> Vec
         let online = saved.clone().and(hosted.partition(id)?.log.bounds());
         online.map(|_| start).map_err(|error| storage_error(&error))
     };
-    outcomes.into_iter().zip(asked).map(confirm).collect()
+    outcomes.into_iter().zip(asked.iter().copied()).map(confirm).collect()
 }
 
 fn move_start(shard: &Shard, id: PartitionId, offset: i64) -> Result<Offset, ResponseError> {
@@ -64,7 +93,7 @@ fn move_start(shard: &Shard, id: PartitionId, offset: i64) -> Result<Offset, Res
     if hosted.topic(id.topic).is_some_and(|topic| topic.config.compact && !topic.config.delete) {
         return Err(ResponseError::PolicyViolation);
     }
-    let bounds = partition.log.bounds().map_err(|error| storage_error(&error))?;
+    let bounds = partition.bounds()?;
     let start = if offset == UP_TO_THE_END { bounds.end } else { Offset(offset) };
     match partition.store.advance_start(&partition.log, start) {
         Ok(()) if start >= Offset(0) => Ok(start.max(bounds.start)),

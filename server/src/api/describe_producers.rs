@@ -21,7 +21,7 @@ pub(super) async fn handle(cx: &Context, mut request: DescribeProducersRequest) 
     }
     let queries = request.topics.iter();
     let queries =
-        queries.flat_map(|topic| topic.partition_indexes.iter().map(|&number| (topic.name.as_str(), number, ())));
+        queries.flat_map(|topic| topic.partition_indexes.iter().map(|&number| (topic.name.as_str(), number, -1, ())));
     let mut outcomes = each_partition(cx, queries, |partition, ()| async move { Ok(partition.log.producers()) }).await;
     let topics = request.topics.iter().map(|topic| {
         let partitions = topic.partition_indexes.iter().zip(&mut outcomes).map(|(&number, producers)| {

@@ -1,4 +1,4 @@
-//! Runs a query on the owner of each partition that a request names.
+//! Runs a query on the owner of each partition that a request names, if this broker leads it.
 
 use kafka_protocol::ResponseError;
 use spool_engine::PartitionId;
@@ -6,10 +6,11 @@ use spool_engine::PartitionId;
 use super::Context;
 use crate::broker::{Job, Partition, Shard};
 
-/// `wanted` gives a topic's name, a partition number and the query's input. The outcomes come in its order.
+/// `wanted` gives a topic's name, a partition number, the leader epoch that the client believes in or -1, and the
+/// query's input. The outcomes come in its order.
 pub(super) async fn each_partition<'a, T, R, F>(
     cx: &Context,
-    wanted: impl Iterator<Item = (&'a str, i32, T)>,
+    wanted: impl Iterator<Item = (&'a str, i32, i32, T)>,
     query: fn(Partition, T) -> F,
 ) -> std::vec::IntoIter<Result<R, ResponseError>>
 where
@@ -18,14 +19,14 @@ where
     F: Future<Output = Result<R, ResponseError>> + 'static,
 {
     let image = cx.image();
-    let jobs = wanted.map(|(topic, partition, input)| match cx.shard.route(image.topic(topic), partition) {
-        Ok((owner, id)) => Job::At(owner, (id, input)),
+    let jobs = wanted.map(|(topic, partition, epoch, input)| match cx.shard.route(image.topic(topic), partition) {
+        Ok((owner, id)) => Job::At(owner, (id, epoch, input)),
         Err(error) => Job::Done(Err(error)),
     });
-    let on_owner = async move |shard: std::rc::Rc<Shard>, items: Vec<(PartitionId, T)>| {
+    let on_owner = async move |shard: std::rc::Rc<Shard>, items: Vec<(PartitionId, i32, T)>| {
         let (hosted, mut outcomes) = (shard.hosted(), Vec::with_capacity(items.len()));
-        for (id, input) in items {
-            outcomes.push(async { query(hosted.partition(id)?.clone(), input).await }.await);
+        for (id, epoch, input) in items {
+            outcomes.push(async { query(hosted.partition_in_epoch(id, epoch)?.clone(), input).await }.await);
             crate::broker::yield_if_busy().await;
         }
         outcomes

@@ -6,7 +6,7 @@ use std::ops::RangeInclusive;
 use kafka_protocol::ResponseError;
 use kafka_protocol::messages::list_offsets_response::{ListOffsetsPartitionResponse, ListOffsetsTopicResponse};
 use kafka_protocol::messages::{ListOffsetsRequest, ListOffsetsResponse};
-use spool_engine::TimedOffset;
+use spool_engine::{Horizon, TimedOffset};
 
 use super::each_partition::each_partition;
 use super::{Context, MAX_UNPACKED_BYTES, code_of};
@@ -15,6 +15,7 @@ use crate::broker::{Partition, storage_error};
 pub(super) const VERSIONS: RangeInclusive<i16> = 1..=10;
 
 const FIRST_WITH_EPOCHS: i16 = 4;
+const FIRST_WITH_OFFSET_NOT_AVAILABLE: i16 = 5;
 
 enum Target {
     Time(i64),
@@ -45,17 +46,24 @@ pub(super) async fn handle(cx: &Context, request: ListOffsetsRequest) -> ListOff
     };
     let mut mentions = HashMap::<_, u32>::new();
     wanted().for_each(|(topic, partition)| *mentions.entry((topic, partition.partition_index)).or_default() += 1);
+    let horizon = if request.isolation_level == 1 { Horizon::Stable } else { Horizon::Committed };
     let queries = wanted().map(|(topic, partition)| {
         let target = match mentions[&(topic, partition.partition_index)] {
             1 => Target::from_wire(partition.timestamp, cx.version),
             _ => Err(ResponseError::InvalidRequest),
         };
-        (topic, partition.partition_index, (target, partition.current_leader_epoch))
+        (topic, partition.partition_index, partition.current_leader_epoch, (target, horizon))
     });
     let mut outcomes = each_partition(cx, queries, find).await;
 
     let topics = request.topics.iter().map(|topic| {
         let partitions = topic.partitions.iter().zip(&mut outcomes).map(|(partition, outcome)| {
+            let outcome = outcome.map_err(|error| match error {
+                ResponseError::OffsetNotAvailable if cx.version < FIRST_WITH_OFFSET_NOT_AVAILABLE => {
+                    ResponseError::LeaderNotAvailable
+                }
+                other => other,
+            });
             let response = ListOffsetsPartitionResponse::default()
                 .with_partition_index(partition.partition_index)
                 .with_error_code(code_of(&outcome));
@@ -71,18 +79,27 @@ pub(super) async fn handle(cx: &Context, request: ListOffsetsRequest) -> ListOff
 /// Also gives the leader epoch of the offset.
 async fn find(
     partition: Partition,
-    (target, believed_epoch): (Result<Target, ResponseError>, i32),
+    (target, horizon): (Result<Target, ResponseError>, Horizon),
 ) -> Result<Option<(TimedOffset, i32)>, ResponseError> {
-    let Partition { store, log, leader_epoch } = partition.check_epoch(believed_epoch)?;
-    let bounds = log.bounds().map_err(|error| storage_error(&error))?;
+    let Partition { store, log, leader_epoch, .. } = &partition;
+    let bounds = partition.bounds()?;
+    // The end that a client sees must not go back when the leader changes (KIP-207).
+    let is_current = partition.as_leader(|leader| leader.has_reached_own_epoch(&bounds))?;
+    let end = if is_current { Ok(bounds.visible(horizon)) } else { Err(ResponseError::OffsetNotAvailable) };
+    let epoch_at = |offset| log.epoch_at(offset).unwrap_or(*leader_epoch);
     let found = match target? {
-        Target::End => return Ok(Some((TimedOffset { offset: bounds.end, timestamp: -1 }, *leader_epoch))),
-        Target::Start => Ok(Some(TimedOffset { offset: bounds.start, timestamp: -1 })),
+        Target::End => return Ok(Some((TimedOffset { offset: end?, timestamp: -1 }, *leader_epoch))),
+        Target::Start => {
+            return Ok(Some((TimedOffset { offset: bounds.start, timestamp: -1 }, epoch_at(bounds.start))));
+        }
         Target::Time(timestamp) => store.offset_for_time(log, timestamp, MAX_UNPACKED_BYTES).await,
         Target::GreatestTime => store.latest_by_time(log, MAX_UNPACKED_BYTES).await,
         Target::Tiered => Ok(None),
     };
     let found = found.inspect_err(|error| tracing::warn!("cannot search partition {}: {error}", log.id()));
     let found = found.map_err(|error| storage_error(&error))?;
-    Ok(found.map(|found| (found, log.epoch_at(found.offset).unwrap_or(*leader_epoch))))
+    match found.filter(|found| log.bounds().is_ok_and(|bounds| found.offset < bounds.visible(horizon))) {
+        Some(found) => Ok(Some((found, epoch_at(found.offset)))),
+        None => end.map(|_| None),
+    }
 }

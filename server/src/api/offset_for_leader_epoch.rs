@@ -9,15 +9,14 @@ use spool_engine::Offset;
 
 use super::each_partition::each_partition;
 use super::{Context, code_of};
-use crate::broker::{Partition, storage_error};
+use crate::broker::Partition;
 
 pub(super) const VERSIONS: RangeInclusive<i16> = 2..=4;
 
 pub(super) async fn handle(cx: &Context, request: OffsetForLeaderEpochRequest) -> OffsetForLeaderEpochResponse {
     let queries = request.topics.iter().flat_map(|topic| {
         let partitions = topic.partitions.iter();
-        partitions
-            .map(|asked| (topic.topic.as_str(), asked.partition, (asked.leader_epoch, asked.current_leader_epoch)))
+        partitions.map(|asked| (topic.topic.as_str(), asked.partition, asked.current_leader_epoch, asked.leader_epoch))
     });
     let mut outcomes = each_partition(cx, queries, end_of_epoch).await;
     let topics = request.topics.iter().map(|topic| {
@@ -34,14 +33,11 @@ pub(super) async fn handle(cx: &Context, request: OffsetForLeaderEpochRequest) -
     OffsetForLeaderEpochResponse::default().with_topics(topics.collect())
 }
 
-async fn end_of_epoch(
-    partition: Partition,
-    (epoch, believed_epoch): (i32, i32),
-) -> Result<Option<(i32, Offset)>, ResponseError> {
-    let Partition { log, leader_epoch, .. } = partition.check_epoch(believed_epoch)?;
-    let bounds = log.bounds().map_err(|error| storage_error(&error))?;
+async fn end_of_epoch(partition: Partition, epoch: i32) -> Result<Option<(i32, Offset)>, ResponseError> {
+    let Partition { log, leader_epoch, .. } = &partition;
+    let bounds = partition.bounds()?;
     Ok(match epoch {
-        current if current == *leader_epoch => Some((epoch, bounds.end)),
+        current if current == *leader_epoch => Some((epoch, bounds.appended)),
         earlier if (0..*leader_epoch).contains(&earlier) => log.end_of_epoch(epoch).or(Some((epoch, bounds.start))),
         _ => None,
     })

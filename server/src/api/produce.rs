@@ -2,6 +2,7 @@
 
 use std::ops::RangeInclusive;
 use std::rc::Rc;
+use std::time::{Duration, Instant};
 
 use anyhow::bail;
 use bytes::Bytes;
@@ -10,12 +11,12 @@ use kafka_protocol::ResponseError;
 use kafka_protocol::messages::produce_request::PartitionProduceData;
 use kafka_protocol::messages::produce_response::{PartitionProduceResponse, TopicProduceResponse};
 use kafka_protocol::messages::{ProduceRequest, ProduceResponse, TopicName};
-use spool_engine::{Append, AppendError, Appended, Offset, PartitionId};
+use spool_engine::{AppendError, Appended, Offset, PartitionId};
 use spool_records::{Batch, BatchError, Codec};
 use spool_wire::{encode_response, text};
 
 use super::{Context, MAX_UNPACKED_BYTES, Reply};
-use crate::broker::{HostedTopic, Job, Piece, Shard, storage_error, unix_ms};
+use crate::broker::{Acks, HostedTopic, Job, Piece, Refused, Shard, storage_error, unix_ms};
 use crate::metadata::{TopicConfig, is_internal_topic};
 
 pub(super) const VERSIONS: RangeInclusive<i16> = 3..=13;
@@ -76,7 +77,17 @@ impl From<AppendError> for Refusal {
     }
 }
 
-/// Appends the request's batches. Their order is fixed on return, and the reply completes when they are durable.
+impl From<Refused> for Refusal {
+    fn from(refused: Refused) -> Self {
+        match refused {
+            Refused::NotLeader => ResponseError::NotLeaderOrFollower.into(),
+            Refused::TooFewInSync => Self(ResponseError::NotEnoughReplicas, Some(refused.to_string())),
+            Refused::Log(error) => error.into(),
+        }
+    }
+}
+
+/// Appends the request's batches. Their order is fixed on return, and the reply completes when they are safe.
 pub(super) async fn start(cx: &Context, request: ProduceRequest) -> Reply {
     let (image, hosted, now_ms) = (cx.image(), cx.shard.hosted(), unix_ms());
     let (mut topics, mut scratch) = (Vec::new(), Vec::new());
@@ -105,7 +116,9 @@ pub(super) async fn start(cx: &Context, request: ProduceRequest) -> Reply {
         }
     }
 
-    let outcomes = cx.shard.scatter(jobs, append);
+    let awaited = if request.acks == -1 { Acks::All } else { Acks::Leader };
+    let deadline = Instant::now() + Duration::from_millis(request.timeout_ms.max(0) as u64);
+    let outcomes = cx.shard.scatter(jobs, move |shard, writes| append(shard, writes, awaited, deadline));
     let (acks, version, correlation_id) = (request.acks, cx.version, cx.correlation_id);
     let reply = async move {
         let mut outcomes = outcomes.await.into_iter();
@@ -195,13 +208,17 @@ fn check(
     }
 }
 
-/// Runs on the owner, which appends at once. Only the wait for the disk is left to the future.
-fn append(shard: Rc<Shard>, writes: Vec<Write>) -> impl Future<Output = Vec<Result<Stored, Refusal>>> {
+/// Runs on the owner, which appends at once. Only the wait for the disks is left to the future.
+fn append(
+    shard: Rc<Shard>,
+    writes: Vec<Write>,
+    acks: Acks,
+    deadline: Instant,
+) -> impl Future<Output = Vec<Result<Stored, Refusal>>> {
     let (hosted, now_ms) = (shard.hosted(), unix_ms());
     let append = |write: Write| {
         let partition = hosted.partition(write.id)?;
-        let append = Append { leader_epoch: partition.leader_epoch, now_ms };
-        let appended = partition.store.append(&partition.log, &Batch::parse(&write.batch)?, append)?;
+        let appended = partition.append(&Batch::parse(&write.batch)?, acks, now_ms)?;
         Ok((partition.clone(), appended, write.stamped_by_broker))
     };
     let appended: Vec<Result<_, Refusal>> = writes.into_iter().map(append).collect();
@@ -211,8 +228,7 @@ fn append(shard: Rc<Shard>, writes: Vec<Write>) -> impl Future<Output = Vec<Resu
             outcomes.push(match appended {
                 Err(refusal) => Err(refusal),
                 Ok((partition, Appended { base, end, max_timestamp }, stamped_by_broker)) => {
-                    let durable = partition.store.durable(&partition.log, end).await;
-                    durable.map_err(|error| storage_error(&error).into()).map(|()| Stored {
+                    partition.acknowledged(&shard, end, acks, deadline).await.map_err(Refusal::from).map(|()| Stored {
                         base,
                         log_start: partition.log.bounds().map_or(Offset(-1), |bounds| bounds.start),
                         append_time_ms: if stamped_by_broker { max_timestamp } else { -1 },

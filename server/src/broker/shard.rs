@@ -3,27 +3,32 @@
 use std::cell::RefCell;
 use std::rc::Rc;
 use std::sync::Arc;
+use std::time::{Duration, Instant};
 
 use anyhow::Result;
 use bytes::Bytes;
 use futures::future::try_join_all;
 use kafka_protocol::ResponseError;
-use spool_engine::{Append, Horizon, Offset, PartitionId, ReadLimit, Store, UringDisk};
+use spool_engine::{Horizon, Offset, PartitionId, ReadLimit, Store, UringDisk};
 use spool_records::Batch;
 use uuid::Uuid;
 
 use super::connection::Connections;
+use super::hosted::Hosted;
 use super::mailbox::{Mailbox, ShardId};
-use super::partitions::{self, Hosted};
-use super::unix_ms;
+use super::peer::Peers;
+use super::{Acks, unix_ms};
 use crate::api::ApiState;
 use crate::control::Controller;
 use crate::groups::Groups;
 use crate::metadata::{Image, Topic};
 use crate::metrics::Requests;
+use crate::replication::Replication;
 use crate::settings::Settings;
 
 const INTERNAL_READ: ReadLimit = ReadLimit { max_bytes: 1 << 20, at_least_one: true, horizon: Horizon::Committed };
+/// How long a coordinator waits for its followers.
+const INTERNAL_TIMEOUT: Duration = Duration::from_secs(5);
 
 pub struct Shard {
     pub id: ShardId,
@@ -34,6 +39,8 @@ pub struct Shard {
     pub api: ApiState,
     pub groups: Groups,
     pub requests: Requests,
+    pub replication: Replication,
+    pub(super) peers: Peers,
     pub(super) mailboxes: Arc<[Mailbox]>,
     pub(super) connections: Connections,
     image: RefCell<Arc<Image>>,
@@ -58,7 +65,9 @@ impl Shard {
             requests: Requests::default(),
             connections: Connections::default(),
             image: RefCell::default(),
-            hosted: RefCell::default(),
+            hosted: RefCell::new(Rc::new(Hosted::new(settings.cores.len()))),
+            replication: Replication::default(),
+            peers: Peers::default(),
             settings,
         })
     }
@@ -84,8 +93,9 @@ impl Shard {
         (0..self.mailboxes.len()).map(ShardId)
     }
 
+    /// Any shard can say that a topic has gone.
     pub fn owner(&self, topic: &Topic, partition: i32) -> ShardId {
-        partitions::owner(topic, partition, self.mailboxes.len())
+        self.hosted.borrow().owners.owner(PartitionId { topic: topic.id, partition }).unwrap_or(self.id)
     }
 
     /// Finds the owner of a partition that a client names.
@@ -104,37 +114,40 @@ impl Shard {
         let deleted = before.topics().filter(|hosted| image.deleted_topics().contains(&hosted.topic.id));
         let deleted: Vec<_> = deleted.flat_map(|hosted| hosted.partitions().cloned()).collect();
         self.image.replace(image);
+        self.replication.on_image(self);
         self.groups.wake();
         if !deleted.is_empty() {
             glommio::spawn_local(super::upkeep::delete(deleted)).detach();
         }
     }
 
-    /// Appends a batch that the broker made, to a partition of this shard. The order is fixed on return, and the
-    /// future completes when the batch is durable.
+    /// Appends a batch that the broker made, to a partition that this shard leads. The order is fixed on return, and
+    /// the future completes when the batch is committed.
     pub fn append_internal(
-        &self,
+        self: &Rc<Self>,
         topic: Uuid,
         partition: i32,
         batch: Vec<u8>,
     ) -> impl Future<Output = Result<()>> + use<> {
         let append = || {
             let partition = self.hosted().partition(PartitionId { topic, partition })?.clone();
-            let append = Append { leader_epoch: partition.leader_epoch, now_ms: unix_ms() };
-            let end = partition.store.append(&partition.log, &Batch::parse(&batch)?, append)?.end;
+            let end = partition.append(&Batch::parse(&batch)?, Acks::All, unix_ms())?.end;
             anyhow::Ok((partition, end))
         };
-        let appended = append();
+        let (appended, shard) = (append(), self.clone());
         async move {
             let (partition, end) = appended?;
-            Ok(partition.store.durable(&partition.log, end).await?)
+            Ok(partition.acknowledged(&shard, end, Acks::All, Instant::now() + INTERNAL_TIMEOUT).await?)
         }
     }
 
-    /// Reads whole batches from a partition of this shard. Nothing comes back at its end.
+    /// Reads whole batches from a partition that this shard leads. Nothing comes back at its end. An earlier leader may
+    /// have acknowledged any of its records, so all of them must be committed first.
     pub async fn read_internal(&self, topic: Uuid, partition: i32, from_offset: i64) -> Result<Bytes> {
         let partition = self.hosted().partition(PartitionId { topic, partition })?.clone();
-        let from = Offset(from_offset).max(partition.log.bounds()?.start);
+        let bounds = partition.bounds()?;
+        partition.acknowledged(self, bounds.appended, Acks::All, Instant::now() + INTERNAL_TIMEOUT).await?;
+        let from = Offset(from_offset).max(partition.bounds()?.start);
         Ok(partition.store.read_bytes(&partition.log, from, INTERNAL_READ).await?)
     }
 

@@ -10,7 +10,7 @@ use spool_engine::{DiskDebt, Era, Recovered, Recovery, Store, StoreConfig, Uring
 use uuid::Uuid;
 
 use super::mailbox::{Deliveries, Mailbox, ShardId};
-use super::partitions::owner;
+use super::owners::Owners;
 use super::{Shard, thread, unix_ms, upkeep};
 use crate::control::Controller;
 use crate::metadata::Image;
@@ -111,14 +111,14 @@ impl Plan {
     fn deal(&self, recovered: impl Iterator<Item = Directory>) -> Result<Vec<Logs>> {
         let (shards, directories) = (self.settings.cores.len(), &self.settings.log_dirs);
         let mut shares: Vec<Logs> = (0..shards).map(|_| directories.iter().map(|_| Vec::new()).collect()).collect();
-        let mut homes = HashMap::new();
+        let (mut homes, owners) = (HashMap::new(), Owners::new(shards).updated(&self.image, self.settings.node_id));
         for (directory, log) in recovered.flat_map(|(nth, logs)| logs.into_iter().map(move |log| (nth, log))) {
             let (id, path) = (log.id(), directories[directory].display());
             if let Some(other) = homes.insert(id, directory) {
                 bail!("partition {id} is in both {} and {path}; remove one of them", directories[other].display());
             }
-            match self.image.topic_by_id(id.topic).filter(|topic| (id.partition as usize) < topic.partitions.len()) {
-                Some(topic) => shares[owner(topic, id.partition, shards).0][directory].push(log),
+            match owners.owner(id) {
+                Some(owner) => shares[owner.0][directory].push(log),
                 None => tracing::warn!("{path} holds partition {id}, which the metadata does not know; leaving it"),
             }
         }

@@ -4,13 +4,13 @@ use std::ptr;
 
 use bytes::{BufMut, BytesMut};
 use kafka_protocol::ResponseError;
-use spool_engine::Bounds;
 
-use super::read::Batches;
+use super::read::{Batches, Marks};
 use super::session::TopicKey;
 use super::{Context, FIRST_WITH_TOPIC_IDS};
 use crate::api::code_of;
 use crate::broker::Piece;
+use crate::replication::Mismatch;
 
 const FIRST_WITH_LOG_START: i16 = 5;
 const FIRST_WITH_STORAGE_ERROR: i16 = 6;
@@ -21,12 +21,14 @@ const FIRST_FLEXIBLE: i16 = 12;
 /// Records smaller than this are copied, which costs less than giving the kernel one more slice.
 const COPY_BELOW_BYTES: usize = 2048;
 const PARTITION_HEADER_BYTES: usize = 48;
+/// One tagged field, with tag 0 and 13 bytes: an epoch, an offset, and no tags of its own.
+const DIVERGING_EPOCH_HEAD: [u8; 3] = [1, 0, 13];
 
 /// What a response says of one partition.
 pub(super) struct Answer<'a> {
     pub topic: &'a TopicKey,
     pub partition: i32,
-    pub bounds: Result<Bounds, ResponseError>,
+    pub marks: Result<Marks, ResponseError>,
     pub batches: Batches,
 }
 
@@ -103,22 +105,28 @@ impl Writer {
     }
 
     fn partition(&mut self, answer: &Answer<'_>, committed_only: bool) {
-        let bounds = answer.bounds.map_err(|error| match error {
-            ResponseError::KafkaStorageError if self.version < FIRST_WITH_STORAGE_ERROR => {
-                ResponseError::NotLeaderOrFollower
+        let outcome = match (answer.marks, answer.batches.mismatch) {
+            (Err(ResponseError::KafkaStorageError), _) if self.version < FIRST_WITH_STORAGE_ERROR => {
+                Err(ResponseError::NotLeaderOrFollower)
             }
-            other => other,
-        });
-        let (start, end) = bounds.map_or((-1, -1), |bounds| (bounds.start.0, bounds.end.0));
+            (_, Some(Mismatch::OutOfRange { .. })) => Err(ResponseError::OffsetOutOfRange),
+            (marks, _) => marks,
+        };
+        let [watermark, stable, start] =
+            answer.marks.map_or([-1; 3], |marks| [marks.watermark.0, marks.stable.0, marks.start.0]);
         self.fields.put_i32(answer.partition);
-        self.fields.put_i16(code_of(&bounds));
-        // With no transactions, the high watermark is also the last stable offset, and none was aborted.
-        self.fields.put_i64(end);
-        self.fields.put_i64(end);
+        self.fields.put_i16(code_of(&outcome));
+        self.fields.put_i64(watermark);
+        self.fields.put_i64(stable);
         if self.version >= FIRST_WITH_LOG_START {
             self.fields.put_i64(start);
         }
-        self.length(committed_only.then_some(0));
+        self.length(committed_only.then_some(answer.batches.aborted.len()));
+        for transaction in &answer.batches.aborted {
+            self.fields.put_i64(transaction.producer_id);
+            self.fields.put_i64(transaction.first_offset.0);
+            self.no_tags();
+        }
         if self.version >= FIRST_WITH_READ_REPLICA {
             self.fields.put_i32(-1);
         }
@@ -128,6 +136,12 @@ impl Writer {
                 Piece::Memory(bytes) if bytes.len() < COPY_BELOW_BYTES => self.fields.put_slice(bytes),
                 large => self.inserts.push((self.fields.len(), large.clone())),
             }
+        }
+        // Only the versions with tagged fields say which epoch the reader has.
+        if let Some(Mismatch::Diverges { epoch, end }) = answer.batches.mismatch {
+            self.fields.put_slice(&DIVERGING_EPOCH_HEAD);
+            self.fields.put_i32(epoch);
+            self.fields.put_i64(end.0);
         }
         self.no_tags();
     }

@@ -11,6 +11,7 @@ use std::time::{Duration, Instant};
 use kafka_protocol::ResponseError;
 use kafka_protocol::messages::FetchRequest;
 
+use self::read::Reader;
 pub(super) use self::session::Session;
 pub(super) use self::wake::Fetches;
 use super::Context;
@@ -26,12 +27,16 @@ const NO_SESSION: i32 = -1;
 
 /// A connection keeps at most one session. A client that reconnects is told to start a new one, as it expects.
 pub(super) async fn handle(cx: &Context, kept: &mut Option<Session>, request: FetchRequest) -> Vec<Piece> {
+    let reader = Reader::of(&request);
+    if reader.is_follower() && cx.listener().name != cx.settings().inter_broker_listener {
+        return encode::refusal(cx, ResponseError::ClusterAuthorizationFailed);
+    }
     let is_full = matches!(request.session_epoch, START_SESSION | NO_SESSION);
     let named = kept.take_if(|session| session.id() == request.session_id);
     let mut session = match named {
-        _ if is_full => Session::new(cx, request.session_epoch == START_SESSION),
+        _ if is_full => Session::new(cx, reader, request.session_epoch == START_SESSION),
         None => return encode::refusal(cx, ResponseError::FetchSessionIdNotFound),
-        Some(mut session) => match session.advance(cx, request.session_epoch) {
+        Some(mut session) => match session.advance(cx, reader, request.session_epoch) {
             Ok(()) => session,
             Err(error) => {
                 *kept = Some(session);
@@ -53,7 +58,7 @@ pub(super) async fn handle(cx: &Context, kept: &mut Option<Session>, request: Fe
     // Whole batches seldom fill a response to the brim, so a minimum near its size could never be met.
     let min_bytes = (request.min_bytes.max(0) as usize).min((max_bytes / 2).max(1));
     let max_wait = Duration::from_millis(request.max_wait_ms.max(0) as u64).min(cx.settings().connections_max_idle);
-    let (deadline, committed_only) = (Instant::now() + max_wait, request.isolation_level == 1);
+    let deadline = Instant::now() + max_wait;
     drop(request);
     loop {
         let found = session.read(cx, max_bytes).await;
@@ -70,7 +75,7 @@ pub(super) async fn handle(cx: &Context, kept: &mut Option<Session>, request: Fe
         }
     }
     let id = if session.is_empty() { 0 } else { session.id() };
-    let pieces = encode::response(cx, id, &session.report(is_full), committed_only);
+    let pieces = encode::response(cx, id, &session.report(is_full), reader == Reader::ReadCommitted);
     if id != 0 {
         *kept = Some(session);
     }

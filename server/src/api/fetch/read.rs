@@ -2,18 +2,63 @@
 
 use std::rc::Rc;
 use std::sync::Arc;
+use std::time::Instant;
 
 use kafka_protocol::ResponseError;
-use spool_engine::{Bounds, Horizon, Offset, PartitionId, ReadError, ReadLimit, Records, Watcher};
+use kafka_protocol::messages::FetchRequest;
+use spool_engine::{AbortedTransaction, Horizon, Offset, PartitionId, ReadError, ReadLimit, Records, Watcher};
 
-use crate::broker::{Piece, Shard, storage_error};
+use crate::broker::{Partition, Piece, Shard, storage_error};
+use crate::replication::{Mismatch, Progress, mismatch};
 
-/// Where a consumer stands in a partition.
+/// Who fetches.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub(super) enum Reader {
+    ReadUncommitted,
+    ReadCommitted,
+    Follower { id: i32, broker_epoch: i64 },
+}
+
+impl Reader {
+    pub fn of(request: &FetchRequest) -> Self {
+        match (request.replica_id.0.max(request.replica_state.replica_id.0), request.isolation_level) {
+            (id @ 0.., _) => Self::Follower { id, broker_epoch: request.replica_state.replica_epoch },
+            (_, 1) => Self::ReadCommitted,
+            _ => Self::ReadUncommitted,
+        }
+    }
+
+    pub fn is_follower(self) -> bool {
+        matches!(self, Self::Follower { .. })
+    }
+
+    fn horizon(self) -> Horizon {
+        match self {
+            Self::ReadUncommitted => Horizon::Committed,
+            Self::ReadCommitted => Horizon::Stable,
+            Self::Follower { .. } => Horizon::Appended,
+        }
+    }
+}
+
+/// The offsets of a log that a response gives.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub(super) struct Marks {
+    pub start: Offset,
+    pub stable: Offset,
+    pub watermark: Offset,
+}
+
+/// Where a reader stands in a partition.
 #[derive(Clone, Copy)]
 pub(super) struct Cursor {
     pub offset: Offset,
     pub max_bytes: u32,
     pub leader_epoch: i32,
+    /// That of the last record that it has, or -1.
+    pub last_epoch: i32,
+    /// Where a follower's own log starts.
+    pub log_start: Offset,
 }
 
 pub(super) struct Read {
@@ -28,6 +73,9 @@ pub(super) struct Batches {
     pub bytes: usize,
     first: Option<Piece>,
     rest: Vec<Piece>,
+    pub aborted: Vec<AbortedTransaction>,
+    /// Why there are none, if the reader must step back first.
+    pub mismatch: Option<Mismatch>,
 }
 
 impl Batches {
@@ -37,15 +85,15 @@ impl Batches {
 }
 
 pub(super) struct Fetched {
-    pub bounds: Result<Bounds, ResponseError>,
+    pub marks: Result<Marks, ResponseError>,
     pub batches: Batches,
-    /// The consumer has everything, and the log will tell its watcher when that changes.
+    /// The reader has everything, and the log will tell its watcher when that changes.
     pub watched: bool,
 }
 
 impl Fetched {
     pub fn failed(error: ResponseError) -> Self {
-        Self { bounds: Err(error), batches: Batches::default(), watched: false }
+        Self { marks: Err(error), batches: Batches::default(), watched: false }
     }
 }
 
@@ -53,50 +101,65 @@ impl Fetched {
 pub(super) async fn read_all(
     shard: Rc<Shard>,
     reads: Vec<Read>,
-    max_bytes: usize,
+    (reader, max_bytes): (Reader, usize),
     watcher: Arc<dyn Watcher>,
 ) -> Vec<Fetched> {
-    let (hosted, mut records, mut total) = (shard.hosted(), Records::default(), 0);
-    let mut results = Vec::with_capacity(reads.len());
+    let (hosted, horizon, now) = (shard.hosted(), reader.horizon(), Instant::now());
+    let (mut results, mut records, mut total) = (Vec::with_capacity(reads.len()), Records::default(), 0);
     for Read { id, cursor, token } in reads {
-        let partition = match hosted.partition(id).and_then(|partition| partition.check_epoch(cursor.leader_epoch)) {
-            Ok(partition) => partition,
-            Err(error) => {
-                results.push(Fetched::failed(error));
-                continue;
-            }
+        let fetch = async {
+            let partition = hosted.partition_in_epoch(id, cursor.leader_epoch)?;
+            let (log, left) = (&partition.log, max_bytes.saturating_sub(total));
+            let mismatch = check_position(&shard, partition, reader, cursor, now)?;
+            let limit = ReadLimit { max_bytes: left.min(cursor.max_bytes as usize), at_least_one: total == 0, horizon };
+            let read =
+                match mismatch.map_or_else(|| log.read_cached(cursor.offset, limit, &mut records), |_| Ok(Some(0))) {
+                    // A nearly full response is not worth a trip to the disk for each remaining partition.
+                    Ok(None) if left < (cursor.max_bytes as usize).min(max_bytes / 4) => Ok(0),
+                    Ok(None) => Box::pin(partition.store.read(log, cursor.offset, limit, &mut records)).await,
+                    cached => cached.map(Option::unwrap_or_default),
+                };
+            let mut pieces = records.pieces.drain(..);
+            let bytes = read.map_err(|error| match error {
+                ReadError::OutOfRange => ResponseError::OffsetOutOfRange,
+                ReadError::Storage(error) => {
+                    tracing::warn!("cannot read partition {id}: {error}");
+                    storage_error(&error)
+                }
+            })?;
+            // If leadership went during a read from the disk, the records may be of another history.
+            let bounds = partition.as_leader(|_| ()).and_then(|()| partition.bounds())?;
+            let has_aborts = reader == Reader::ReadCommitted && bytes > 0;
+            let aborted = if has_aborts { log.aborted(cursor.offset..bounds.stable) } else { Vec::new() };
+            total += bytes;
+            // Also when records were found: a fetch that wants more waits for the next change.
+            log.watch(&watcher, token, horizon);
+            Ok(Fetched {
+                marks: Ok(Marks { start: bounds.start, stable: bounds.stable, watermark: bounds.end }),
+                batches: Batches { bytes, first: pieces.next(), rest: pieces.collect(), aborted, mismatch },
+                watched: mismatch.is_none() && cursor.offset >= bounds.visible(horizon),
+            })
         };
-        let (log, left) = (&partition.log, max_bytes.saturating_sub(total));
-        let limit = ReadLimit {
-            max_bytes: left.min(cursor.max_bytes as usize),
-            at_least_one: total == 0,
-            horizon: Horizon::Committed,
-        };
-        let read = match log.read_cached(cursor.offset, limit, &mut records).transpose() {
-            Some(cached) => cached,
-            // A nearly full response is not worth a trip to the disk for each remaining partition.
-            None if left < (cursor.max_bytes as usize).min(max_bytes / 4) => Ok(0),
-            None => {
-                Box::pin(partition.store.read(log, cursor.offset, limit, &mut records)).await.inspect_err(|error| {
-                    if let ReadError::Storage(error) = error {
-                        tracing::warn!("cannot read partition {id}: {error}");
-                    }
-                })
-            }
-        };
-        let mut pieces = records.pieces.drain(..);
-        results.push(match read.and_then(|bytes| Ok((bytes, log.bounds()?))) {
-            Ok((bytes, bounds)) => {
-                total += bytes;
-                // Also when records were found: a fetch that wants more waits for the next change.
-                let watched = cursor.offset >= bounds.end;
-                log.watch(&watcher, token, Horizon::Committed);
-                let batches = Batches { bytes, first: pieces.next(), rest: pieces.collect() };
-                Fetched { bounds: Ok(bounds), batches, watched }
-            }
-            Err(ReadError::OutOfRange) => Fetched::failed(ResponseError::OffsetOutOfRange),
-            Err(ReadError::Storage(error)) => Fetched::failed(storage_error(&error)),
-        });
+        results.push(fetch.await.unwrap_or_else(Fetched::failed));
     }
     results
+}
+
+/// Checks that the reader's records are a prefix of ours. If so, a follower's position is also its acknowledgement.
+fn check_position(
+    shard: &Shard,
+    partition: &Partition,
+    reader: Reader,
+    cursor: Cursor,
+    now: Instant,
+) -> Result<Option<Mismatch>, ResponseError> {
+    let end_of_epoch = |epoch| partition.log.end_of_epoch(epoch);
+    match (mismatch(cursor.offset, cursor.last_epoch, &partition.bounds()?, end_of_epoch), reader) {
+        (None, Reader::Follower { id, broker_epoch }) => {
+            let progress = Progress { follower: id, broker_epoch, start: cursor.log_start, end: cursor.offset };
+            shard.replication.on_fetch(shard, partition, progress, now).map(|()| None)
+        }
+        (Some(Mismatch::OutOfRange { .. }), _) if !reader.is_follower() => Err(ResponseError::OffsetOutOfRange),
+        (found, _) => Ok(found),
+    }
 }

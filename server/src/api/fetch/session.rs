@@ -1,4 +1,4 @@
-//! The partitions that a consumer follows (KIP-227). A fetch without a session gets one for its own duration.
+//! The partitions that a reader follows (KIP-227). A fetch without a session gets one for its own duration.
 //!
 //! Only partitions that the client or a commit has touched are looked at, so idle ones cost nothing.
 
@@ -8,11 +8,11 @@ use std::sync::Arc;
 use kafka_protocol::ResponseError;
 use kafka_protocol::messages::FetchRequest;
 use rustc_hash::FxHashMap;
-use spool_engine::{Bounds, Offset, Signal};
+use spool_engine::{Offset, Signal};
 use uuid::Uuid;
 
 use super::encode::Answer;
-use super::read::{Batches, Cursor, Fetched, Read, read_all};
+use super::read::{Batches, Cursor, Fetched, Marks, Read, Reader, read_all};
 use super::wake::Changes;
 use super::{Context, FIRST_WITH_TOPIC_IDS};
 use crate::access::FetchPermits;
@@ -37,8 +37,8 @@ struct Slot {
     cursor: Option<Cursor>,
     is_ready: bool,
     is_visited: bool,
-    latest: Result<Bounds, ResponseError>,
-    reported: Option<Bounds>,
+    latest: Result<Marks, ResponseError>,
+    reported: Option<Marks>,
     batches: Batches,
 }
 
@@ -47,6 +47,7 @@ pub(in crate::api) struct Session {
     id: i32,
     next_epoch: i32,
     uses_topic_ids: bool,
+    reader: Reader,
     /// Each with what `image` knows of it.
     topics: Vec<(TopicKey, Option<Arc<Topic>>)>,
     topic_numbers: std::collections::HashMap<TopicKey, u32>,
@@ -70,15 +71,16 @@ pub(super) struct Found {
 pub(super) struct TooLarge;
 
 impl Session {
-    pub(super) fn new(cx: &Context, wants_to_last: bool) -> Self {
+    pub(super) fn new(cx: &Context, reader: Reader, wants_to_last: bool) -> Self {
         let (sessions, settings) = (&cx.shard.api.fetches.sessions, cx.settings());
         let limit = settings.max_incremental_fetch_session_cache_slots.div_ceil(settings.cores.len());
-        let lasts = wants_to_last && sessions.get() < limit;
+        let lasts = wants_to_last && (sessions.get() < limit || reader.is_follower());
         sessions.update(|count| count + usize::from(lasts));
         Self {
             id: if lasts { fastrand::i32(1..) } else { 0 },
             next_epoch: 1,
             uses_topic_ids: cx.version >= FIRST_WITH_TOPIC_IDS,
+            reader,
             topics: Vec::new(),
             topic_numbers: Default::default(),
             image: cx.image(),
@@ -105,8 +107,10 @@ impl Session {
     }
 
     /// Admits the session's next request.
-    pub(super) fn advance(&mut self, cx: &Context, epoch: i32) -> Result<(), ResponseError> {
-        if epoch != self.next_epoch {
+    pub(super) fn advance(&mut self, cx: &Context, reader: Reader, epoch: i32) -> Result<(), ResponseError> {
+        if reader != self.reader {
+            return Err(ResponseError::FetchSessionIdNotFound);
+        } else if epoch != self.next_epoch {
             return Err(ResponseError::InvalidFetchSessionEpoch);
         } else if self.uses_topic_ids != (cx.version >= FIRST_WITH_TOPIC_IDS) {
             return Err(ResponseError::FetchSessionTopicIdError);
@@ -125,6 +129,8 @@ impl Session {
                     offset: Offset(wanted.fetch_offset),
                     max_bytes: wanted.partition_max_bytes.max(0) as u32,
                     leader_epoch: wanted.current_leader_epoch,
+                    last_epoch: wanted.last_fetched_epoch,
+                    log_start: Offset(wanted.log_start_offset),
                 };
                 self.followed += usize::from(self.slots[token as usize].cursor.replace(cursor).is_none());
                 make_ready(&mut self.slots, &mut self.ready, token);
@@ -175,19 +181,19 @@ impl Session {
     pub(super) async fn read(&mut self, cx: &Context, max_bytes: usize) -> Found {
         self.collect_changes();
         let (tokens, jobs) = self.plan(cx);
-        let watcher = self.changes.watcher();
-        let results = cx.shard.scatter(jobs, move |shard, reads| read_all(shard, reads, max_bytes, watcher)).await;
+        let (watcher, terms) = (self.changes.watcher(), (self.reader, max_bytes));
+        let results = cx.shard.scatter(jobs, move |shard, reads| read_all(shard, reads, terms, watcher)).await;
 
         let (mut found, mut served) = (Found { bytes: 0, has_error: false }, Vec::new());
-        for (token, Fetched { bounds, batches, watched }) in tokens.into_iter().zip(results) {
+        for (token, Fetched { marks, batches, watched }) in tokens.into_iter().zip(results) {
             let slot = &mut self.slots[token as usize];
             // Each shard read as if it were alone, and the limits hold for all together.
             let room =
                 max_bytes.saturating_sub(found.bytes).min(slot.cursor.map_or(0, |cursor| cursor.max_bytes as usize));
             slot.batches = if found.bytes == 0 || batches.bytes <= room { batches } else { Batches::default() };
-            (slot.latest, slot.is_ready) = (bounds, !watched);
+            (slot.latest, slot.is_ready) = (marks, !watched);
             found.bytes += slot.batches.bytes;
-            found.has_error |= bounds.is_err();
+            found.has_error |= marks.is_err() || slot.batches.mismatch.is_some();
             if !std::mem::replace(&mut slot.is_visited, true) {
                 self.visited.push(token);
             }
@@ -204,7 +210,17 @@ impl Session {
     fn plan(&mut self, cx: &Context) -> (Vec<u32>, Vec<Job<Read, Fetched>>) {
         let image = cx.image();
         if !Arc::ptr_eq(&image, &self.image) {
-            self.topics.iter_mut().for_each(|(key, topic)| *topic = resolve(&image, key));
+            let renew = |(key, topic): &mut (TopicKey, Option<Arc<Topic>>)| {
+                let old = std::mem::replace(topic, resolve(&image, key));
+                old.as_ref().map(Arc::as_ptr) != topic.as_ref().map(Arc::as_ptr)
+            };
+            let changed: Vec<bool> = self.topics.iter_mut().map(renew).collect();
+            // No log tells its watchers that the partition has another leader.
+            for token in 0..self.slots.len() {
+                if changed[self.slots[token].topic as usize] {
+                    make_ready(&mut self.slots, &mut self.ready, token as u32);
+                }
+            }
             self.image = image;
         }
         let (mut tokens, mut jobs) = (Vec::with_capacity(self.ready.len()), Vec::with_capacity(self.ready.len()));
@@ -236,13 +252,13 @@ impl Session {
         for token in self.visited.drain(..) {
             let slot = &mut self.slots[token as usize];
             slot.is_visited = false;
-            let (batches, bounds) = (std::mem::take(&mut slot.batches), slot.latest);
-            let known = std::mem::replace(&mut slot.reported, bounds.ok());
-            if is_full || batches.bytes > 0 || known.is_none() || known != bounds.ok() {
+            let (batches, marks) = (std::mem::take(&mut slot.batches), slot.latest);
+            let known = std::mem::replace(&mut slot.reported, marks.ok());
+            if is_full || batches.bytes > 0 || batches.mismatch.is_some() || known.is_none() || known != marks.ok() {
                 answers.push(Answer {
                     topic: &self.topics[slot.topic as usize].0,
                     partition: slot.partition,
-                    bounds,
+                    marks,
                     batches,
                 });
             }

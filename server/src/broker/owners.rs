@@ -1,0 +1,56 @@
+//! Which shard owns each partition. It holds for the life of the process, and every shard works it out for itself
+//! from the same images.
+
+use std::rc::Rc;
+
+use rustc_hash::FxHashMap;
+use spool_engine::PartitionId;
+use uuid::Uuid;
+
+use super::mailbox::ShardId;
+use crate::metadata::Image;
+
+/// Partitions take the shards in turn. Those that this broker is to lead, to follow and to have no part in are counted
+/// apart: the controller deals them out in turn too, and one count would then give all the leaders to the same shard.
+#[derive(Clone)]
+pub(super) struct Owners {
+    shards: usize,
+    turns: FxHashMap<Uuid, Rc<[usize]>>,
+    next_turns: [usize; 3],
+}
+
+impl Owners {
+    pub fn new(shards: usize) -> Self {
+        Self { shards, turns: FxHashMap::default(), next_turns: [0; 3] }
+    }
+
+    pub fn updated(&self, image: &Image, node_id: i32) -> Self {
+        let mut next_turns = self.next_turns;
+        let turns = image.topics().map(|topic| {
+            let known = self.turns.get(&topic.id).cloned().unwrap_or_default();
+            if known.len() == topic.partitions.len() {
+                return (topic.id, known);
+            }
+            let added = topic.partitions[known.len()..].iter().map(|about| {
+                let role = about.replicas.iter().position(|&id| id == node_id).map_or(2, |nth| nth.min(1));
+                next_turns[role] += 1;
+                next_turns[role] - 1
+            });
+            (topic.id, known.iter().copied().chain(added).collect())
+        });
+        Self { turns: turns.collect(), next_turns, shards: self.shards }
+    }
+
+    pub fn owner(&self, id: PartitionId) -> Option<ShardId> {
+        self.turn(id).map(|turn| ShardId(turn % self.shards))
+    }
+
+    /// The disk for a new log. Each shard's partitions take the disks in turn.
+    pub fn disk(&self, id: PartitionId, disks: usize) -> usize {
+        self.turn(id).map_or(0, |turn| (turn / self.shards + turn % self.shards) % disks)
+    }
+
+    fn turn(&self, id: PartitionId) -> Option<usize> {
+        self.turns.get(&id.topic)?.get(usize::try_from(id.partition).ok()?).copied()
+    }
+}

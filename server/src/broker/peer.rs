@@ -1,0 +1,103 @@
+//! Connections from a shard to the other brokers.
+
+use std::cell::RefCell;
+use std::collections::VecDeque;
+use std::net::ToSocketAddrs;
+use std::pin::pin;
+use std::rc::Rc;
+use std::time::{Duration, Instant};
+
+use anyhow::{Context, Result, anyhow, ensure};
+use futures::future::{Either, select};
+use glommio::net::TcpStream;
+use kafka_protocol::protocol::Request;
+use rustc_hash::FxHashMap;
+use spool_wire::{decode_response, encode_request};
+
+use super::socket::{Inbox, Socket};
+use super::{Piece, Shard};
+
+const CONNECT_TIMEOUT: Duration = Duration::from_secs(3);
+const ASK_TIMEOUT: Duration = Duration::from_secs(10);
+/// For each broker. More are opened when they are needed, and closed after use.
+const SPARE_CONNECTIONS: usize = 8;
+/// The other broker closes idle connections, and a request on one of those would be lost.
+const SPARE_FOR: Duration = Duration::from_secs(30);
+
+/// Carries one request at a time. After an error it is of no more use.
+pub struct Peer {
+    socket: Rc<Socket>,
+    inbox: Inbox,
+    client_id: String,
+    correlation_id: i32,
+}
+
+/// Ends a [`Peer`]'s connection from another task.
+pub struct HangUp(Rc<Socket>);
+
+impl Drop for HangUp {
+    fn drop(&mut self) {
+        self.0.shut_down();
+    }
+}
+
+impl Peer {
+    pub async fn connect(shard: &Shard, node_id: i32) -> Result<Self> {
+        let (image, listener) = (shard.image(), &shard.settings.inter_broker_listener);
+        let broker = image.broker(node_id).with_context(|| format!("broker {node_id} is not registered"))?;
+        let endpoint =
+            broker.endpoint(listener).with_context(|| format!("broker {node_id} has no {listener} listener"))?;
+        let name = (endpoint.host.clone(), endpoint.port);
+        let addresses = glommio::executor().spawn_blocking(move || name.to_socket_addrs()).await;
+        let address = addresses.ok().and_then(|addresses| addresses.min_by_key(|address| address.is_ipv6()));
+        let address = address.with_context(|| format!("cannot resolve {}", endpoint.host))?;
+        let stream = TcpStream::connect_timeout(address, CONNECT_TIMEOUT).await;
+        let stream = stream.map_err(|error| anyhow!("cannot connect to {address}: {error}"))?;
+        let client_id = format!("broker-{}", shard.settings.node_id);
+        Ok(Self { socket: Rc::new(Socket::new(stream)?), inbox: Inbox::default(), client_id, correlation_id: 0 })
+    }
+
+    pub fn hang_up(&self) -> HangUp {
+        HangUp(self.socket.clone())
+    }
+
+    pub async fn send<R: Request>(&mut self, version: i16, request: &R, timeout: Duration) -> Result<R::Response> {
+        self.correlation_id = self.correlation_id.wrapping_add(1);
+        let frame = encode_request(self.correlation_id, &self.client_id, version, request)?;
+        let exchange = async {
+            self.socket.send(&mut VecDeque::from([Piece::Memory(frame)])).await?;
+            self.socket.read_frame(&mut self.inbox, i32::MAX as usize).await
+        };
+        let frame = match select(pin!(exchange), pin!(glommio::timer::sleep(timeout))).await {
+            Either::Left((frame, _)) => frame?.context("the connection was closed")?,
+            Either::Right(_) => return Err(anyhow!("no answer came within {timeout:?}")),
+        };
+        let (correlation_id, response) = decode_response(frame, version)?;
+        ensure!(correlation_id == self.correlation_id, "an answer came out of turn");
+        Ok(response)
+    }
+}
+
+/// A shard's spare connections by broker, each with the time of its last use.
+#[derive(Default)]
+pub(super) struct Peers(RefCell<FxHashMap<i32, Vec<(Peer, Instant)>>>);
+
+impl Shard {
+    /// Sends a request to another broker. After an error it may or may not have been carried out.
+    pub async fn ask<R: Request>(&self, node_id: i32, version: i16, request: &R) -> Result<R::Response> {
+        let spare = self.peers.0.borrow_mut().get_mut(&node_id).and_then(Vec::pop);
+        let mut peer = match spare.filter(|(_, used_at)| used_at.elapsed() < SPARE_FOR) {
+            Some((peer, _)) => peer,
+            None => Peer::connect(self, node_id).await?,
+        };
+        let response = peer.send(version, request, ASK_TIMEOUT).await;
+        let mut all = self.peers.0.borrow_mut();
+        let spares = all.entry(node_id).or_default();
+        if response.is_err() {
+            spares.clear();
+        } else if spares.len() < SPARE_CONNECTIONS {
+            spares.push((peer, Instant::now()));
+        }
+        response.with_context(|| format!("broker {node_id} did not answer"))
+    }
+}

@@ -1,0 +1,208 @@
+//! Copies to this shard the partitions that one other broker leads.
+//!
+//! A fetch doubles as the report of what is durable here. So the next one waits for the commit, which covers all the
+//! partitions of a response at once, and whatever the leader takes in meanwhile makes the next commit larger.
+
+use std::cell::{Cell, RefCell};
+use std::rc::Rc;
+use std::time::{Duration, Instant};
+
+use anyhow::{Result, bail, ensure};
+use bytes::Bytes;
+use futures::future::join_all;
+use kafka_protocol::ResponseError;
+use kafka_protocol::messages::fetch_request::ReplicaState;
+use kafka_protocol::messages::fetch_response::PartitionData;
+use spool_engine::{Offset, PartitionId};
+
+use super::session::{Followed, Session};
+use super::{Cut, Mismatch, cut_for};
+use crate::broker::{HangUp, Partition, Peer, Shard, unix_ms};
+
+/// The first that carries the follower's broker epoch.
+const FETCH_VERSION: i16 = 15;
+/// Beyond the time for which the fetch may wait.
+const ANSWER_TIMEOUT: Duration = Duration::from_secs(10);
+const FIRST_PAUSE: Duration = Duration::from_millis(20);
+const LONGEST_PAUSE: Duration = Duration::from_secs(1);
+
+/// Its partitions and their leader epochs never change. New metadata stops it, and starts another.
+pub(super) struct Fetcher {
+    shard: Rc<Shard>,
+    leader: i32,
+    broker_epoch: i64,
+    followed: Followed,
+    stopped: Cell<bool>,
+    connection: RefCell<Option<HangUp>>,
+}
+
+/// What is left to do for a partition after its part of a response.
+enum Next {
+    Nothing,
+    Commit(Offset),
+    /// With the batches that follow the cut, if any.
+    Cut(Cut, Bytes),
+}
+
+impl Fetcher {
+    pub fn start(shard: &Rc<Shard>, leader: i32, broker_epoch: i64, followed: Followed) -> Rc<Self> {
+        let (stopped, connection) = Default::default();
+        let fetcher = Rc::new(Self { shard: shard.clone(), leader, broker_epoch, followed, stopped, connection });
+        glommio::spawn_local(fetcher.clone().run()).detach();
+        fetcher
+    }
+
+    pub fn follows(&self, broker_epoch: i64, wanted: &Followed) -> bool {
+        let key = |(id, partition): (&PartitionId, &Partition)| (*id, partition.leader_epoch);
+        self.broker_epoch == broker_epoch && self.followed.iter().map(key).eq(wanted.iter().map(key))
+    }
+
+    /// From now on it appends nothing, and begins no cut.
+    pub fn stop(&self) {
+        self.stopped.set(true);
+        self.connection.take();
+    }
+
+    async fn run(self: Rc<Self>) {
+        let mut pause = FIRST_PAUSE;
+        loop {
+            let Err(error) = self.follow(&mut pause).await else { return };
+            self.connection.take();
+            if self.stopped.get() {
+                return;
+            }
+            // A leader that has died is replaced before it comes to this.
+            if pause < LONGEST_PAUSE && 2 * pause >= LONGEST_PAUSE {
+                tracing::warn!("cannot fetch from broker {}: {error:#}", self.leader);
+            }
+            glommio::timer::sleep(pause).await;
+            pause = (2 * pause).min(LONGEST_PAUSE);
+        }
+    }
+
+    /// Ends without an error only once it is stopped.
+    async fn follow(&self, pause: &mut Duration) -> Result<()> {
+        let mut peer = Peer::connect(&self.shard, self.leader).await?;
+        self.connection.replace(Some(peer.hang_up()));
+        let (mut session, settings) = (Session::default(), &self.shard.settings);
+        let replica =
+            ReplicaState::default().with_replica_id(settings.node_id.into()).with_replica_epoch(self.broker_epoch);
+        while !self.stopped.get() {
+            let now = Instant::now();
+            let request = session.request(&self.followed, now);
+            let wait = session.patience(settings.cluster.replica_fetch_wait_max, now);
+            let Some(request) = request else {
+                glommio::timer::sleep(wait.max(FIRST_PAUSE)).await;
+                continue;
+            };
+            let request = request
+                .with_replica_state(replica.clone())
+                .with_max_wait_ms(wait.as_millis().try_into().unwrap_or(i32::MAX))
+                .with_min_bytes(1)
+                .with_max_bytes(i32::MAX);
+            let response = peer.send(FETCH_VERSION, &request, wait + ANSWER_TIMEOUT).await?;
+            if let Some(error) = ResponseError::try_from_code(response.error_code) {
+                bail!("it refuses the fetch: {error}");
+            }
+            *pause = FIRST_PAUSE;
+            session.on_response(response.session_id);
+            let parts = response.responses.into_iter().flat_map(|topic| {
+                topic
+                    .partitions
+                    .into_iter()
+                    .map(move |data| (PartitionId { topic: topic.topic_id, partition: data.partition_index }, data))
+            });
+            self.take_response(parts, &mut session).await;
+        }
+        self.connection.take();
+        Ok(())
+    }
+
+    async fn take_response(&self, parts: impl Iterator<Item = (PartitionId, PartitionData)>, session: &mut Session) {
+        let (mut commits, mut cuts, mut failures, now_ms) = (Vec::new(), Vec::new(), Vec::new(), unix_ms());
+        for (id, data) in parts.take_while(|_| !self.stopped.get()) {
+            let Some(partition) = self.followed.get(&id) else { continue };
+            match take(partition, data, now_ms) {
+                Ok(Next::Nothing) => session.note_answered(id),
+                Ok(Next::Commit(end)) => commits.push((partition, end)),
+                Ok(Next::Cut(cut, batches)) => {
+                    tracing::info!("partition {id} differs from its leader's: {cut:?}");
+                    let cut = partition.cut(&self.shard, cut);
+                    cuts.push(async move { (id, self.after_cut(partition, cut.await, &batches).await) });
+                }
+                Err(error) => failures.push((id, error)),
+            }
+        }
+        for (id, outcome) in join_all(cuts).await {
+            outcome.map_or_else(|error| failures.push((id, error)), |()| session.note_moved(id));
+        }
+        for (partition, end) in commits {
+            match partition.store.durable(&partition.log, end).await {
+                Ok(()) => session.note_moved(partition.log.id()),
+                Err(error) => failures.push((partition.log.id(), error.into())),
+            }
+        }
+        for (id, error) in failures {
+            if session.rest(id, Instant::now()) {
+                tracing::warn!("cannot copy partition {id} from broker {}: {error:#}", self.leader);
+            }
+        }
+    }
+
+    async fn after_cut(
+        &self,
+        partition: &Partition,
+        cut: Result<(), spool_engine::StorageError>,
+        batches: &[u8],
+    ) -> Result<()> {
+        cut?;
+        if !self.stopped.get() {
+            let end = append(partition, batches, unix_ms())?;
+            partition.store.durable(&partition.log, end).await?;
+        }
+        Ok(())
+    }
+}
+
+fn take(partition: &Partition, data: PartitionData, now_ms: i64) -> Result<Next> {
+    ensure!(!partition.is_being_cut(), "it is being cut");
+    let (log, bounds, leader_start) = (&partition.log, partition.log.bounds()?, Offset(data.log_start_offset));
+    let diverging = &data.diverging_epoch;
+    let mismatch = match ResponseError::try_from_code(data.error_code) {
+        Some(ResponseError::OffsetOutOfRange) if leader_start >= Offset(0) => {
+            Some(Mismatch::OutOfRange { start: leader_start })
+        }
+        Some(error) => bail!("the leader answers {error}"),
+        None => (diverging.end_offset >= 0)
+            .then_some(Mismatch::Diverges { epoch: diverging.epoch, end: Offset(diverging.end_offset) }),
+    };
+    if let Some(mismatch) = mismatch {
+        return Ok(Next::Cut(cut_for(mismatch, &bounds, |epoch| log.end_of_epoch(epoch)), Bytes::new()));
+    }
+    let batches = data.records.unwrap_or_default();
+    // The leader's start may lie within a batch, which an emptied log then takes whole.
+    if bounds.start == bounds.appended
+        && let Some(Ok(first)) = spool_records::batches(&batches).next()
+        && first.header().base_offset() < bounds.start.0
+    {
+        return Ok(Next::Cut(Cut::Reset(Offset(first.header().base_offset())), batches.clone()));
+    }
+    let end = append(partition, &batches, now_ms)?;
+    log.limit_commits(Some(Offset(data.high_watermark).min(end)));
+    let start = leader_start.min(log.bounds()?.end);
+    if start > bounds.start {
+        partition.store.advance_start(log, start)?;
+    }
+    Ok(if end > bounds.durable || start > bounds.start { Next::Commit(end) } else { Next::Nothing })
+}
+
+/// Returns the log's new end.
+fn append(partition: &Partition, batches: &[u8], now_ms: i64) -> Result<Offset> {
+    for batch in spool_records::batches(batches) {
+        let batch = batch?;
+        // The leader sends old records without looking at them.
+        batch.check_crc()?;
+        partition.store.append_copy(&partition.log, &batch, now_ms)?;
+    }
+    Ok(partition.log.bounds()?.appended)
+}

@@ -1,0 +1,182 @@
+//! A shard's watch over its replicas: it starts fetchers, reviews ISRs, and empties logs that are damaged or unwanted.
+
+use std::cell::RefCell;
+use std::collections::{BTreeMap, BTreeSet};
+use std::rc::Rc;
+use std::time::{Duration, Instant};
+
+use futures::future::join_all;
+use kafka_protocol::ResponseError;
+use spool_engine::{Offset, PartitionId, Signal};
+
+use super::fetcher::Fetcher;
+use super::{Cut, Progress};
+use crate::broker::{HostedTopic, Partition, Shard, sleep_or, yield_if_busy};
+use crate::metadata::{Image, IsrChange, NO_LEADER};
+
+/// Also how late a write's timeout may be.
+const TICK: Duration = Duration::from_millis(250);
+/// A disk that fails again at once must not cause an election at every tick.
+const MEND_PAUSE: Duration = Duration::from_secs(5);
+
+/// A shard's part in replication.
+#[derive(Default)]
+pub struct Replication {
+    topics: RefCell<Rc<[Rc<HostedTopic>]>>,
+    /// By leader.
+    fetchers: RefCell<BTreeMap<i32, Rc<Fetcher>>>,
+    /// A later proposal replaces an earlier one that has not been sent.
+    proposals: RefCell<BTreeMap<PartitionId, IsrChange>>,
+    proposed: Signal,
+    /// Logs that have failed, or that hold a replica which has moved away.
+    ailing: RefCell<BTreeSet<PartitionId>>,
+    found_ailing: Signal,
+    changed: Signal,
+}
+
+impl Replication {
+    pub fn start(shard: &Rc<Shard>) {
+        glommio::spawn_local(keep_time(shard.clone())).detach();
+        glommio::spawn_local(send_proposals(shard.clone())).detach();
+        glommio::spawn_local(mend(shard.clone())).detach();
+    }
+
+    /// Follows the leaders of the shard's new image, and no others.
+    pub fn on_image(&self, shard: &Rc<Shard>) {
+        self.topics.replace(shard.hosted().topics().filter(|topic| topic.is_replicated).cloned().collect());
+        let (node_id, mut wanted) = (shard.settings.node_id, BTreeMap::<i32, BTreeMap<_, _>>::new());
+        for topic in self.topics.borrow().iter() {
+            for partition in topic.partitions() {
+                let about = topic.about(partition);
+                if ![node_id, NO_LEADER].contains(&about.leader) && about.replicas.contains(&node_id) {
+                    wanted.entry(about.leader).or_default().insert(partition.log.id(), partition.clone());
+                }
+            }
+        }
+        let broker_epoch = shard.image().broker(node_id).map_or(-1, |broker| broker.epoch);
+        let mut fetchers = self.fetchers.borrow_mut();
+        fetchers.retain(|leader, fetcher| {
+            let goes_on = wanted.get(leader).is_some_and(|partitions| fetcher.follows(broker_epoch, partitions));
+            if !goes_on {
+                fetcher.stop();
+            }
+            goes_on
+        });
+        for (leader, partitions) in wanted {
+            fetchers.entry(leader).or_insert_with(|| Fetcher::start(shard, leader, broker_epoch, partitions));
+        }
+        self.changed.notify();
+    }
+
+    /// Notes a follower's fetch on the leader.
+    pub fn on_fetch(
+        &self,
+        shard: &Shard,
+        partition: &Partition,
+        progress: Progress,
+        now: Instant,
+    ) -> Result<(), ResponseError> {
+        let (bounds, image) = (partition.bounds()?, shard.image());
+        let note = |leader: &mut super::Leader| {
+            leader.on_fetch(progress, &bounds, &image, now).then(|| leader.is_outside_isr(progress.follower))
+        };
+        if partition.lead(note)?.ok_or(ResponseError::NotLeaderOrFollower)? {
+            self.review(shard, partition, &image, now);
+        }
+        Ok(())
+    }
+
+    fn review(&self, shard: &Shard, partition: &Partition, image: &Image, now: Instant) {
+        let Ok(bounds) = partition.bounds() else { return };
+        let max_lag = shard.settings.cluster.replica_lag_time_max;
+        if let Ok(Some(change)) = partition.lead(|leader| leader.review(&bounds, image, max_lag, now)) {
+            self.proposals.borrow_mut().insert(change.id, change);
+            self.proposed.notify();
+        }
+    }
+
+    fn look_after(&self, shard: &Shard, topic: &HostedTopic, image: &Image) {
+        let now = Instant::now();
+        for partition in topic.partitions() {
+            let is_wanted = topic.about(partition).replicas.contains(&shard.settings.node_id);
+            let bounds = partition.log.bounds().ok();
+            self.review(shard, partition, image, now);
+            if bounds.is_some_and(|bounds| bounds.end < bounds.appended) {
+                partition.log.interrupt_waits();
+            }
+            if partition.has_failed() || (!is_wanted && bounds.is_some_and(|bounds| bounds.appended > Offset(0))) {
+                self.ailing.borrow_mut().insert(partition.log.id());
+                self.found_ailing.notify();
+            }
+        }
+    }
+}
+
+async fn keep_time(shard: Rc<Shard>) {
+    let this = &shard.replication;
+    loop {
+        this.changed.until(|| !this.topics.borrow().is_empty()).await;
+        let topics = this.topics.borrow().clone();
+        for topic in topics.iter() {
+            this.look_after(&shard, topic, &shard.image());
+            yield_if_busy().await;
+        }
+        if Rc::ptr_eq(&topics, &this.topics.borrow()) {
+            sleep_or(&this.changed, TICK).await;
+        }
+    }
+}
+
+async fn send_proposals(shard: Rc<Shard>) {
+    let this = &shard.replication;
+    loop {
+        this.proposed.until(|| !this.proposals.borrow().is_empty()).await;
+        if let Err(refusal) = shard.controller.alter_isr(this.proposals.take().into_values().collect()).await {
+            tracing::debug!("cannot change ISRs for now: {refusal}");
+        }
+    }
+}
+
+async fn mend(shard: Rc<Shard>) {
+    let (this, node_id) = (&shard.replication, shard.settings.node_id);
+    loop {
+        this.found_ailing.until(|| !this.ailing.borrow().is_empty()).await;
+        let ailing = this.ailing.take();
+        let each = |visit: &mut dyn FnMut(&Partition, &crate::metadata::Partition)| {
+            let hosted = shard.hosted();
+            for (topic, number) in ailing.iter().filter_map(|id| Some((hosted.topic(id.topic)?, id.partition))) {
+                topic.partition(number).into_iter().for_each(|partition| visit(partition, topic.about(partition)));
+            }
+        };
+        let mut failed = Vec::new();
+        each(&mut |partition, about| {
+            if about.replicas.contains(&node_id) && partition.has_failed() {
+                failed.push(partition.log.id());
+            }
+        });
+        // The report begins a new leader epoch, in which no leader counts on what the log held.
+        let has_failures = !failed.is_empty();
+        if has_failures && shard.controller.report_failed(failed.clone()).await.is_err() {
+            failed.clear();
+        }
+        let mut cuts = Vec::new();
+        each(&mut |partition, about| {
+            let id = partition.log.id();
+            let is_counted_on =
+                about.leader == NO_LEADER || about.isr.contains(&node_id) || about.eligible.contains(&node_id);
+            let is_replaceable = failed.binary_search(&id).is_ok() && !is_counted_on;
+            if !partition.is_being_cut() && (is_replaceable || !about.replicas.contains(&node_id)) {
+                if is_replaceable {
+                    tracing::warn!("emptying the failed partition {id}, to copy it from broker {}", about.leader);
+                }
+                let cut = partition.cut(&shard, Cut::Reset(Offset(0)));
+                cuts.push(async move { cut.await.inspect_err(|error| tracing::warn!("cannot empty {id}: {error}")) });
+            }
+        });
+        let outcomes = join_all(cuts).await;
+        if has_failures || outcomes.iter().any(Result::is_err) {
+            glommio::timer::sleep(MEND_PAUSE).await;
+        }
+        this.ailing.take();
+    }
+}

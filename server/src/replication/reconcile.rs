@@ -1,0 +1,50 @@
+//! How a follower's log is brought in line with its leader's, by leader epoch (KIP-101, KIP-279). No I/O.
+
+use spool_engine::{Bounds, Offset};
+
+/// The latest epoch with records that is not after a given one, and the offset at which it ends.
+pub type EpochEnd = Option<(i32, Offset)>;
+
+/// Why a fetch does not continue the leader's log.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Mismatch {
+    /// The leader's log has `epoch` up to `end`, and nothing of the fetcher's later epochs.
+    Diverges { epoch: i32, end: Offset },
+    /// The leader's log begins at `start`, and does not have the offset.
+    OutOfRange { start: Offset },
+}
+
+/// What a follower does to its log before it fetches again.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Cut {
+    Truncate(Offset),
+    /// Empties the log, which begins again at this offset.
+    Reset(Offset),
+}
+
+/// The leader's check of a fetch from `offset`, whose sender's last record has `last_epoch`, or -1 if it has none.
+pub fn mismatch(
+    offset: Offset,
+    last_epoch: i32,
+    log: &Bounds,
+    end_of_epoch: impl FnOnce(i32) -> EpochEnd,
+) -> Option<Mismatch> {
+    if last_epoch >= 0 && offset >= log.start {
+        let (epoch, end) = end_of_epoch(last_epoch).unwrap_or((last_epoch, log.start));
+        if epoch < last_epoch || end < offset {
+            return Some(Mismatch::Diverges { epoch, end });
+        }
+    }
+    (offset < log.start || offset > log.appended).then_some(Mismatch::OutOfRange { start: log.start })
+}
+
+/// The follower's answer to a mismatch. It may take several rounds, each of which drops at least one epoch.
+pub fn cut_for(mismatch: Mismatch, log: &Bounds, end_of_epoch: impl FnOnce(i32) -> EpochEnd) -> Cut {
+    match mismatch {
+        Mismatch::OutOfRange { start } => Cut::Reset(start),
+        Mismatch::Diverges { epoch, end } => {
+            let common = end_of_epoch(epoch).map_or(Offset(0), |(_, own_end)| own_end.min(end));
+            if (log.start..log.appended).contains(&common) { Cut::Truncate(common) } else { Cut::Reset(common) }
+        }
+    }
+}
