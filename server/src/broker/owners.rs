@@ -54,3 +54,23 @@ impl Owners {
         self.turns.get(&id.topic)?.get(usize::try_from(id.partition).ok()?).copied()
     }
 }
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::metadata::{Draft, NewTopic};
+    use crate::settings::Settings;
+
+    #[test]
+    fn leaders_spread_over_the_shards_even_with_as_many_shards_as_brokers() {
+        let settings = Settings::with_overrides(&[]);
+        let mut draft = Draft::with_brokers(&settings, 3);
+        let new = NewTopic { partitions: 18, replication_factor: 3, ..NewTopic::with_defaults("events") };
+        let topic = draft.create_topic(Uuid::from_u128(1), new).unwrap();
+        let (owners, mut led) = (Owners::new(3).updated(draft.image(), 1), [0; 3]);
+        for (partition, _) in (0..).zip(&topic.partitions).filter(|(_, about)| about.leader == 1) {
+            led[owners.owner(PartitionId { topic: topic.id, partition }).unwrap().0] += 1;
+        }
+        assert_eq!(led, [2, 2, 2]);
+    }
+}

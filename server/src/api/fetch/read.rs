@@ -119,7 +119,7 @@ pub(super) async fn read_all(
                     Ok(None) => Box::pin(partition.store.read(log, cursor.offset, limit, &mut records)).await,
                     cached => cached.map(Option::unwrap_or_default),
                 };
-            let mut pieces = records.pieces.drain(..);
+            let (end, mut pieces) = (records.end, records.pieces.drain(..));
             let bytes = read.map_err(|error| match error {
                 ReadError::OutOfRange => ResponseError::OffsetOutOfRange,
                 ReadError::Storage(error) => {
@@ -130,7 +130,7 @@ pub(super) async fn read_all(
             // If leadership went during a read from the disk, the records may be of another history.
             let bounds = partition.as_leader(|_| ()).and_then(|()| partition.bounds())?;
             let has_aborts = reader == Reader::ReadCommitted && bytes > 0;
-            let aborted = if has_aborts { log.aborted(cursor.offset..bounds.stable) } else { Vec::new() };
+            let aborted = if has_aborts { log.aborted(cursor.offset..end) } else { Vec::new() };
             total += bytes;
             // Also when records were found: a fetch that wants more waits for the next change.
             log.watch(&watcher, token, horizon);

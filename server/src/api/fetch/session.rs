@@ -233,7 +233,10 @@ impl Session {
             let name = topic.map(|topic| topic.name.as_str()).or(asked_name);
             tokens.push(token);
             jobs.push(match cx.shard.route(topic, slot.partition) {
-                _ if name.is_some_and(|name| self.permits.deny(cx, self.reader.is_follower(), slot.topic as usize, name)) => {
+                _ if name.is_some_and(|name| {
+                    self.permits.deny(cx, self.reader.is_follower(), slot.topic as usize, name)
+                }) =>
+                {
                     Job::Done(Fetched::failed(ResponseError::TopicAuthorizationFailed))
                 }
                 Ok((owner, id)) => Job::At(owner, Read { id, cursor, token }),
