@@ -26,6 +26,7 @@ pub(super) async fn handle(cx: &Context, request: DescribeLogDirsRequest) -> Des
         let mut topics = BTreeMap::<&str, BTreeMap<i32, u64>>::new();
         for &(id, bytes) in shards.iter().flat_map(|directories| &directories[nth]) {
             if let Some(topic) = image.topic_by_id(id.topic)
+                && image.partition(id).is_some_and(|partition| partition.replicas.contains(&cx.settings().node_id))
                 && wanted.as_ref().is_none_or(|wanted| wanted.contains(&(topic.name.as_str(), id.partition)))
             {
                 topics.entry(&topic.name).or_default().insert(id.partition, bytes);

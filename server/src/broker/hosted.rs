@@ -34,6 +34,11 @@ impl HostedTopic {
         self.partitions.iter().flatten()
     }
 
+    /// Those of them that the metadata gives to this broker.
+    pub fn replicas(&self, node_id: i32) -> impl Iterator<Item = &Partition> {
+        self.partitions().filter(move |partition| self.about(partition).replicas.contains(&node_id))
+    }
+
     /// What the metadata says of one of this topic's logs.
     pub fn about(&self, partition: &Partition) -> &metadata::Partition {
         &self.topic.partitions[partition.log.id().partition as usize]

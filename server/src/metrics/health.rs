@@ -2,11 +2,11 @@
 
 use std::sync::atomic::{AtomicBool, Ordering};
 
-use anyhow::{Result, ensure};
+use anyhow::{Context, Result, ensure};
 use futures::future::{ready, try_join_all};
 
 use super::{Node, on_shard};
-use crate::metadata::Image;
+use crate::metadata::{Broker, Image, Partition};
 
 #[derive(Default)]
 pub struct Health {
@@ -21,8 +21,11 @@ impl Health {
 
     /// A rolling restart that waits for this never has two replicas of a partition out of sync at once.
     pub async fn check_ready(&self, node: &Node) -> Result<()> {
-        let Some(shard) = node.shards.first() else { return Ok(()) };
+        let Some(shard) = node.shards.first() else {
+            return node.controller.active_id().map(drop).context("no controller is active");
+        };
         let (image, id) = (on_shard(shard, |shard| ready(shard.image())).await?, node.settings.node_id);
+        ensure!(image.broker(id).is_some_and(Broker::is_active), "fenced by the controller");
         if !self.has_caught_up.load(Ordering::Relaxed) {
             let behind = replicas_behind(&image, id);
             ensure!(behind == 0, "catching up with the leaders of {behind} partitions");
@@ -35,5 +38,10 @@ impl Health {
 /// A partition without a leader does not count, since it may be waiting for the next broker to start.
 fn replicas_behind(image: &Image, node_id: i32) -> usize {
     let partitions = image.topics().flat_map(|topic| &topic.partitions);
-    partitions.filter(|p| p.leader >= 0 && p.replicas.contains(&node_id) && !p.isr.contains(&node_id)).count()
+    partitions.filter(|partition| partition.leader >= 0 && is_behind(partition, node_id)).count()
+}
+
+/// As in Kafka, a replica that a reassignment is adding is not yet expected to be in sync.
+pub(super) fn is_behind(partition: &Partition, node_id: i32) -> bool {
+    partition.replicas.contains(&node_id) && !partition.isr.contains(&node_id) && !partition.adding.contains(&node_id)
 }

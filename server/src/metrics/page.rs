@@ -5,6 +5,7 @@ use std::collections::BTreeMap;
 use kafka_protocol::messages::ApiKey;
 use spool_engine::{Counters, PartitionId, UringDisk};
 
+use super::health::is_behind;
 use super::lag::Ends;
 use super::requests::{Api, LATENCY_BOUNDS_US};
 use super::sample::{Replica, Sample};
@@ -36,8 +37,10 @@ pub(super) fn write(node: Option<&Node>, is_ready: bool, samples: &[Sample], end
     page.0
 }
 
-fn about_node(page: &mut Page, Node { settings, .. }: &Node) {
+fn about_node(page: &mut Page, Node { settings, controller, .. }: &Node) {
     page.gauge("spool_node_id", "This node's node.id.").set(&[], settings.node_id);
+    page.gauge("spool_controller_id", "The active controller as this node knows it, or -1.")
+        .set(&[], controller.active_id().unwrap_or(-1));
     page.gauge("spool_memory_limit_bytes", "What spool.memory.bytes is.").set(&[], settings.memory.limit_bytes);
 }
 
@@ -132,13 +135,13 @@ fn replication(page: &mut Page, settings: &Settings, image: &Image) {
     let [mut led, mut short, mut below_minimum, mut leaderless, mut behind] = [0; 5];
     for topic in image.topics() {
         let minimum = image.topic_config(topic, settings).min_insync_replicas;
-        for Partition { leader, replicas, isr, .. } in &topic.partitions {
+        for partition @ Partition { leader, replicas, isr, .. } in &topic.partitions {
             let is_led = *leader == settings.node_id;
             led += u32::from(is_led);
-            short += u32::from(is_led && isr.len() < replicas.len());
-            below_minimum += u32::from(is_led && isr.len() < minimum.min(replicas.len()));
+            short += u32::from(is_led && replicas.iter().any(|&id| is_behind(partition, id)));
+            below_minimum += u32::from(is_led && isr.len() < partition.min_isr(minimum));
             leaderless += u32::from(*leader < 0);
-            behind += u32::from(replicas.contains(&settings.node_id) && !isr.contains(&settings.node_id));
+            behind += u32::from(is_behind(partition, settings.node_id));
         }
     }
     for (name, help, count) in [

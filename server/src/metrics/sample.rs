@@ -41,7 +41,7 @@ impl Sample {
         // Groups come first, so that no offset is newer than the watermark that it is compared with.
         let groups = groups::progress(&shard).await;
         let (image, hosted, mut replicas) = (shard.image(), shard.hosted(), Vec::new());
-        for partition in hosted.topics().flat_map(|topic| topic.partitions()) {
+        for partition in hosted.topics().flat_map(|topic| topic.replicas(shard.settings.node_id)) {
             replicas.push(Replica {
                 id: partition.log.id(),
                 directory: shard.stores.iter().position(|store| Rc::ptr_eq(store, &partition.store)).unwrap_or(0),

@@ -105,6 +105,7 @@ impl Settings {
         let paths = |name| given.list(name).into_iter().map(PathBuf::from).collect();
         let log_dirs: Vec<_> = paths(if given.get("log.dirs").is_some() { "log.dirs" } else { "log.dir" });
         let cores = cores::resolve(&given.list("spool.cores"))?;
+        let shards = if cluster.is_broker { cores.len() } else { 0 };
         let idle_ms = given.if_positive("connections.max.idle.ms");
         let listeners = listeners::resolve(&given)?;
         let security = SecuritySettings::resolve(&given, &listeners, &cluster)?;
@@ -112,7 +113,7 @@ impl Settings {
             node_id,
             cluster,
             rack: given.get("broker.rack").filter(|rack| !rack.is_empty()).map(str::to_owned),
-            memory: Memory::resolve(&given, cores.len(), log_dirs.len())?,
+            memory: Memory::resolve(&given, shards, log_dirs.len())?,
             log_dirs,
             lost_log_dirs: paths("spool.lost.log.dirs"),
             cores,

@@ -7,7 +7,7 @@ use std::time::Duration;
 
 use spool_wire::{ClientOptions, Cluster};
 
-use crate::support::{Broker, Process, Requests, refusal_of, scratch, serve};
+use crate::support::{Broker, Nodes, Process, Requests, Roles, eventually, own_address, refusal_of, scratch, serve};
 
 const HTTP: &str = "spool.http=127.0.0.1:0";
 
@@ -82,6 +82,50 @@ fn a_page_holds_ten_thousand_partitions_and_their_lag() {
     for start in ["spool_partition_size_bytes{topic=\"orders\"", "spool_group_lag_records{"] {
         assert_eq!(page.lines().filter(|line| line.starts_with(start)).count(), 10_000);
     }
+}
+
+#[test]
+fn lag_is_right_wherever_the_leaders_are_and_a_lost_broker_shows() {
+    let mut nodes = Nodes::start(3, &[HTTP, "default.replication.factor=3", "offsets.topic.num.partitions=1"]);
+    let addresses = [1, 2, 3].map(|id| http_address(nodes.process(id)));
+    nodes.connect(1).create_topic("orders", 3);
+    for partition in 0..3 {
+        let leader = nodes.connect(1).topics()[0].partitions.iter().find(|p| p.partition_index == partition).cloned();
+        let mut connection = nodes.connect(leader.unwrap().leader_id.0);
+        eventually("the leader has the topic", || connection.topics().pop());
+        connection.produce("orders", partition, &["a", "b", "c", "d", "e"]);
+    }
+    commit(nodes.address(1), "g", 0..3, 1);
+    let pages = |addresses: &[String]| addresses.iter().map(|address| get(address, "/metrics").1).collect::<String>();
+    let all = eventually("every leader answers", || {
+        Some(pages(&addresses)).filter(|all| all.matches("spool_group_lag_records{").count() == 3)
+    });
+    assert_eq!(sum(&all, "spool_group_lag_records{"), 12.0);
+    assert_eq!(sum(&all, "spool_partition_high_watermark{topic=\"orders\""), 15.0);
+
+    let short = || sum(&pages(&addresses[..2]), "spool_under_replicated_partitions");
+    nodes.stop(3);
+    eventually("its replicas are missed", || (short() >= 3.0).then_some(()));
+    nodes.restart(3);
+    let address = http_address(nodes.process(3));
+    eventually("it is ready", || (get(&address, "/readyz").0 == 200).then_some(()));
+    assert_eq!(sum(&get(&address, "/metrics").1, "spool_out_of_sync_replicas"), 0.0);
+}
+
+#[test]
+fn a_controller_answers_before_and_after_it_has_a_quorum() {
+    let (mut nodes, address) = (Nodes::plan([(1, Roles::Controller), (2, Roles::Controller)], &[]), own_address());
+    nodes.set(1, &format!("spool.http={address}"));
+    nodes.launch(1);
+    eventually("it listens", || TcpStream::connect(&address).ok());
+    assert_eq!((get(&address, "/healthz").0, get(&address, "/readyz").0), (200, 503));
+    assert_eq!(sum(&get(&address, "/metrics").1, "spool_ready"), 0.0);
+
+    nodes.launch(2);
+    eventually("it is ready", || (get(&address, "/readyz").0 == 200).then_some(()));
+    assert_eq!(sum(&get(&address, "/metrics").1, "spool_node_id"), 1.0);
+    nodes.kill(2);
+    eventually("it misses the quorum", || (get(&address, "/readyz").0 == 503).then_some(()));
 }
 
 #[test]

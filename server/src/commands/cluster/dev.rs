@@ -175,7 +175,11 @@ fn announce(arguments: &Arguments, nodes: &Nodes) {
     let addresses: Vec<_> = (1..=arguments.brokers).map(|id| arguments.address(id)).collect();
     let size = counted(nodes.0.len(), "broker");
     // A closed standard output is no reason to stop the cluster.
-    let _ = write!(io::stdout(), "A cluster of {size} is listening on {} (Ctrl-C stops it)\n\n{table}", addresses.join(","));
+    let _ = write!(
+        io::stdout(),
+        "A cluster of {size} is listening on {} (Ctrl-C stops it)\n\n{table}",
+        addresses.join(",")
+    );
 }
 
 impl Node {
