@@ -2,17 +2,19 @@
 
 use std::fs::Permissions;
 use std::os::unix::fs::PermissionsExt;
+use std::panic::AssertUnwindSafe;
 use std::path::Path;
-use std::sync::{Arc, Mutex};
+use std::sync::Arc;
 use std::time::Instant;
 
 use anyhow::{Context, Result, anyhow, ensure};
+use futures::FutureExt;
 use openraft::async_runtime::WatchReceiver;
 use openraft::metrics::RaftServerMetrics;
 use openraft::{Config, Raft, Snapshot, SnapshotPolicy};
 use tokio::net::TcpListener;
 use tokio::sync::{mpsc, watch};
-use tokio::task::JoinSet;
+use tokio::task::JoinHandle;
 
 use super::log_store::LogStore;
 use super::log_writer::LogWriter;
@@ -43,7 +45,7 @@ pub struct Quorum {
     /// Raft takes one change of members at a time.
     pub(super) changing_members: tokio::sync::Mutex<()>,
     log: LogWriter,
-    tasks: Mutex<JoinSet<()>>,
+    is_closed: watch::Sender<bool>,
     ending: watch::Sender<Option<Result<(), String>>>,
 }
 
@@ -55,9 +57,11 @@ impl Quorum {
         settings: &Settings,
         listener: Option<TcpListener>,
     ) -> Result<Arc<Self>> {
-        // The log holds users' credentials.
-        let private = || std::fs::set_permissions(directory, Permissions::from_mode(0o700));
-        stored::create_directory(directory).and_then(|()| private()).map_err(stored::naming(directory))?;
+        if !directory.exists() {
+            // The log holds users' credentials.
+            let private = || std::fs::set_permissions(directory, Permissions::from_mode(0o700));
+            stored::create_directory(directory).and_then(|()| private()).map_err(stored::naming(directory))?;
+        }
         let has = |name| directory.join(name).exists();
         ensure!(has("log") || !has("snapshot"), "{} has a snapshot but no log; restore it", directory.display());
         let store = LogStore::open(directory)?;
@@ -72,7 +76,7 @@ impl Quorum {
             published: Default::default(),
             route: watch::Sender::new(Route::Lost(Instant::now())),
             changing_members: Default::default(),
-            tasks: Mutex::default(),
+            is_closed: Default::default(),
             ending: Default::default(),
             plan,
             peers,
@@ -100,7 +104,7 @@ impl Quorum {
     }
 
     pub async fn close(&self) -> Result<()> {
-        self.tasks.lock().expect("no panic while the tasks are locked").abort_all();
+        self.is_closed.send_replace(true);
         self.raft.shutdown().await.context("cannot close the metadata log")?;
         self.peers.close();
         self.flush().await
@@ -110,8 +114,21 @@ impl Quorum {
         self.log.flushed().await.context("cannot write the metadata log")
     }
 
-    pub(super) fn spawn(&self, task: impl Future<Output = ()> + Send + 'static) {
-        self.tasks.lock().expect("no panic while the tasks are locked").spawn(task);
+    /// The task gives `None` if the quorum is closed first. A panic in it ends the node.
+    pub(super) fn spawn<T: Send + 'static>(
+        &self,
+        task: impl Future<Output = T> + Send + 'static,
+    ) -> JoinHandle<Option<T>> {
+        let (mut is_closed, ending) = (self.is_closed.subscribe(), self.ending.clone());
+        tokio::spawn(async move {
+            tokio::select! {
+                biased;
+                _ = is_closed.wait_for(|is_closed| *is_closed) => None,
+                outcome = AssertUnwindSafe(task).catch_unwind() => {
+                    outcome.inspect_err(|_| drop(ending.send_replace(Some(Err("the controller panicked".into()))))).ok()
+                }
+            }
+        })
     }
 
     pub(super) fn end(&self, outcome: Result<()>) {
@@ -164,7 +181,7 @@ impl Quorum {
 
     async fn serve(self: Arc<Self>, mut requests: mpsc::UnboundedReceiver<(Request, Incoming)>) {
         while let Some((request, incoming)) = requests.recv().await {
-            tokio::spawn(self.clone().answer(request, incoming));
+            self.spawn(self.clone().answer(request, incoming));
         }
     }
 

@@ -94,8 +94,8 @@ impl Quorum {
         match route {
             // In a task of its own, like a request from outside, so that a change of members is not dropped half-way.
             Route::Local => {
-                let answer = tokio::spawn(self.clone().answer_as_leader(self.peers.hello(), ask));
-                answer.await.unwrap_or(Err(Declined::Unknown))
+                let answer = self.spawn(self.clone().answer_as_leader(self.peers.hello(), ask));
+                answer.await.ok().flatten().unwrap_or(Err(Declined::Unknown))
             }
             Route::Remote(link) if link.is_open() => {
                 link.call(&Request::Leader(ask)).await.unwrap_or(Err(Declined::Unknown))

@@ -21,6 +21,7 @@ mod logs;
 mod membership;
 mod offsets;
 mod produce;
+mod quorum;
 mod topics;
 mod users;
 
@@ -42,6 +43,9 @@ pub const CASES: &[(ApiKey, Case)] = &[
     (ApiKey::ListPartitionReassignments, cluster::list_partition_reassignments),
     (ApiKey::AlterPartitionReassignments, membership::alter_partition_reassignments),
     (ApiKey::UnregisterBroker, membership::unregister_broker),
+    (ApiKey::DescribeQuorum, quorum::describe_quorum),
+    (ApiKey::AddRaftVoter, quorum::add_raft_voter),
+    (ApiKey::RemoveRaftVoter, quorum::remove_raft_voter),
     (ApiKey::CreateTopics, topics::create_topics),
     (ApiKey::CreatePartitions, topics::create_partitions),
     (ApiKey::DeleteTopics, topics::delete_topics),

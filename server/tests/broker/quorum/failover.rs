@@ -1,12 +1,12 @@
 //! Nodes that die, stand still or stop, as the quorum notices it.
 
 use kafka_protocol::ResponseError;
-use kafka_protocol::messages::CreateTopicsRequest;
 use kafka_protocol::messages::create_topics_request::CreatableTopic;
+use kafka_protocol::messages::{CreateTopicsRequest, MetadataRequest, UnregisterBrokerRequest};
 use spool_wire::text;
 
 use super::{create_everywhere, wait_for_log, wait_for_members, wait_for_topic};
-use crate::support::{DEFAULTS, Nodes, Requests, eventually};
+use crate::support::{DEFAULTS, Nodes, Requests, Roles, eventually};
 
 /// No test waits this long, so whoever is fenced under it was not fenced for silence.
 const ENDLESS_SESSION: &[&str] = &["broker.session.timeout.ms=3600000"];
@@ -31,7 +31,7 @@ fn a_broker_that_stands_still_keeps_its_place_for_its_session() {
     nodes.pause(old);
     eventually("another node leads", || (nodes.controller() != old).then_some(()));
     create_everywhere(&nodes, "meanwhile");
-    let metadata = nodes.connect(old % 3 + 1).send(&kafka_protocol::messages::MetadataRequest::default());
+    let metadata = nodes.connect(old % 3 + 1).send(&MetadataRequest::default());
     assert_eq!(metadata.unwrap().brokers.len(), 3);
     nodes.resume(old);
     wait_for_topic(&nodes, "meanwhile");
@@ -46,6 +46,28 @@ fn a_broker_that_stands_still_beyond_its_session_is_fenced_and_returns() {
     nodes.resume(2);
     nodes.wait_for_brokers();
     create_everywhere(&nodes, "after");
+}
+
+#[test]
+fn a_broker_that_was_replaced_while_it_stood_still_exits_when_it_wakes() {
+    let mut nodes = Nodes::start_apart(1, 2, &["broker.session.timeout.ms=3000"]);
+    nodes.pause(2);
+    nodes.add(3, Roles::Broker);
+    nodes.set(3, "node.id=2");
+    nodes.restart(3);
+    nodes.resume(2);
+    assert_eq!(nodes.process(2).wait().code(), Some(1));
+    wait_for_log(&mut nodes, 2, "node.id=2");
+    create_everywhere(&nodes, "after");
+}
+
+#[test]
+fn a_broker_that_is_removed_stops_cleanly() {
+    let mut nodes = Nodes::start_apart(1, 2, DEFAULTS);
+    let response = nodes.connect(1).send(&UnregisterBrokerRequest::default().with_broker_id(2.into())).unwrap();
+    assert_eq!(response.error_code, 0);
+    assert!(nodes.process(2).wait().success());
+    wait_for_members(&nodes, &[101], &[1]);
 }
 
 #[test]
@@ -97,5 +119,6 @@ fn with_the_quorum_lost_records_still_flow_and_changes_wait() {
     create_everywhere(&nodes, "new");
     nodes.kill(101);
     nodes.stop(1);
-    wait_for_log(&mut nodes, 1, "without handing over");
+    let log = nodes.process(1).log();
+    assert!(log.contains("without handing over") && !log.contains("ERROR"), "{log}");
 }

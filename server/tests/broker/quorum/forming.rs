@@ -128,6 +128,22 @@ fn a_second_node_with_the_same_id_is_refused_by_name() {
 }
 
 #[test]
+fn a_copy_of_a_running_voter_is_refused() {
+    let mut nodes = Nodes::start(3, DEFAULTS);
+    let original = nodes.controller() % 3 + 1;
+    nodes.add(4, Roles::Both);
+    nodes.set(4, &format!("node.id={original}"));
+    std::fs::create_dir_all(nodes.data_dir(4).join("metadata")).unwrap();
+    for file in ["identity", "metadata/log"] {
+        std::fs::copy(nodes.data_dir(original).join(file), nodes.data_dir(4).join(file)).unwrap();
+    }
+    nodes.launch(4);
+    let said = nodes.process(4).refusal();
+    assert!(said.contains("is in use by a running node"), "{said}");
+    create_everywhere(&nodes, "unharmed");
+}
+
+#[test]
 fn listeners_that_do_not_fit_the_roles_are_refused() {
     let both = "listeners=PLAINTEXT://127.0.0.1:0,CONTROLLER://127.0.0.1:0";
     let (names, voters) =

@@ -1,13 +1,17 @@
 //! Voters that are added, removed, emptied or left behind.
 
+use base64::prelude::{BASE64_URL_SAFE_NO_PAD, Engine};
 use kafka_protocol::ResponseError;
+use kafka_protocol::messages::describe_quorum_request::{PartitionData, TopicData};
 use kafka_protocol::messages::incremental_alter_configs_request::{AlterConfigsResource, AlterableConfig};
-use kafka_protocol::messages::{AddRaftVoterRequest, IncrementalAlterConfigsRequest, RemoveRaftVoterRequest};
+use kafka_protocol::messages::{
+    AddRaftVoterRequest, DescribeQuorumRequest, IncrementalAlterConfigsRequest, RemoveRaftVoterRequest,
+};
 use spool_wire::text;
 use uuid::Uuid;
 
-use super::{create_everywhere, directory_of, wait_for_log, wait_for_members, wait_for_topic};
-use crate::support::{DEFAULTS, Nodes, Roles, eventually};
+use super::{create_everywhere, directory_of, ids, wait_for_log, wait_for_members, wait_for_topic};
+use crate::support::{Broker, DEFAULTS, Nodes, Roles, eventually, own_address};
 
 fn add(nodes: &Nodes, id: i32, directory: Uuid) -> Option<ResponseError> {
     let request = AddRaftVoterRequest::default().with_cluster_id(None).with_voter_id(id);
@@ -107,6 +111,48 @@ fn an_operator_adds_and_removes_voters() {
     assert_eq!(refusal, ResponseError::InvalidRequest);
     eventually("the last voter leads", || (nodes.controller() == rest[1]).then_some(()));
     create_everywhere(&nodes, "after");
+}
+
+#[test]
+fn a_controller_that_lists_itself_becomes_a_voter_and_keeps_that_at_a_new_address() {
+    let mut nodes = Nodes::start(1, DEFAULTS);
+    nodes.voters.extend([2, 3]);
+    nodes.add(2, Roles::Controller);
+    nodes.add(3, Roles::Controller);
+    nodes.start_all();
+    wait_for_members(&nodes, &[1, 2, 3], &[]);
+
+    let (first, moved) = (nodes.controller_address(1).to_owned(), own_address());
+    nodes.set(3, &format!("listeners=CONTROLLER://{moved}"));
+    nodes.set(3, &format!("controller.quorum.voters=1@{first},3@{moved}"));
+    nodes.restart(3);
+    nodes.stop(2);
+    create_everywhere(&nodes, "after");
+}
+
+#[test]
+fn every_version_describes_a_node_alone_as_a_quorum_of_one() {
+    let broker = Broker::start();
+    let about = |name| {
+        let topic = TopicData::default().with_topic_name(text(name)).with_partitions(vec![PartitionData::default()]);
+        DescribeQuorumRequest::default().with_topics(vec![topic])
+    };
+    for version in 0..=2 {
+        let ask =
+            |name| broker.connect().send_version(&about(name), version).unwrap().topics.remove(0).partitions.remove(0);
+        let quorum = ask("__cluster_metadata");
+        assert_eq!((quorum.error_code, quorum.leader_id.0, ids(&quorum.current_voters)), (0, 1, vec![1]));
+        assert_eq!(quorum.current_voters[0].log_end_offset, quorum.high_watermark);
+        assert_eq!(ask("other").error_code, ResponseError::UnknownTopicOrPartition.code());
+    }
+}
+
+#[test]
+fn a_controller_leaves_its_directory_id_where_kafkas_tool_looks() {
+    let nodes = Nodes::start(1, DEFAULTS);
+    let file = std::fs::read_to_string(nodes.data_dir(1).join("meta.properties")).unwrap();
+    let id = BASE64_URL_SAFE_NO_PAD.encode(directory_of(&nodes, 1));
+    assert!(file.contains(&format!("\nnode.id=1\ndirectory.id={id}\n")), "{file}");
 }
 
 #[test]
