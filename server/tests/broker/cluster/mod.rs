@@ -1,0 +1,14 @@
+//! Replicated topics on real processes, through kills, pauses, lost disks and moves.
+
+mod commands;
+mod failover;
+mod repair;
+mod replicas;
+mod traffic;
+mod walk_through;
+
+/// Leaders stay where a test puts them.
+const STEADY_LEADERS: &str = "auto.leader.rebalance.enable=false";
+/// Enough to put a coordinator on every broker.
+const FEW_GROUP_PARTITIONS: &str = "offsets.topic.num.partitions=3";
+const SETTINGS: &[&str] = &[STEADY_LEADERS, FEW_GROUP_PARTITIONS];
