@@ -8,16 +8,19 @@ use std::rc::Rc;
 use std::time::{Duration, Instant};
 
 use anyhow::{Context, Result, anyhow, ensure};
+use bytes::Bytes;
 use futures::future::{Either, select};
 use glommio::net::TcpStream;
 use kafka_protocol::protocol::Request;
 use rustc_hash::FxHashMap;
+use spool_wire::security::{ClientSecurity, Login};
 use spool_wire::{decode_response, encode_request};
 
 use super::socket::{Inbox, Socket};
 use super::{Piece, Shard};
 
 const CONNECT_TIMEOUT: Duration = Duration::from_secs(3);
+const LOGIN_TIMEOUT: Duration = Duration::from_secs(10);
 const ASK_TIMEOUT: Duration = Duration::from_secs(10);
 /// For each broker. More are opened when they are needed, and closed after use.
 const SPARE_CONNECTIONS: usize = 8;
@@ -54,7 +57,25 @@ impl Peer {
         let stream = TcpStream::connect_timeout(address, CONNECT_TIMEOUT).await;
         let stream = stream.map_err(|error| anyhow!("cannot connect to {address}: {error}"))?;
         let client_id = format!("broker-{}", shard.settings.node_id);
-        Ok(Self { socket: Rc::new(Socket::new(stream)?), inbox: Inbox::default(), client_id, correlation_id: 0 })
+        let socket = Rc::new(Socket::new(stream)?);
+        let mut peer = Self { socket, inbox: Inbox::default(), client_id, correlation_id: 0 };
+        within(LOGIN_TIMEOUT, peer.secure(shard.settings.security.towards_brokers()?, &endpoint.host)).await?;
+        Ok(peer)
+    }
+
+    async fn secure(&mut self, security: &ClientSecurity, host: &str) -> Result<()> {
+        if let Some(tls) = &security.tls {
+            self.socket.start_tls(tls.session(host)?).await.context("TLS failed")?;
+        }
+        if let Some(credentials) = &security.sasl {
+            let (mut login, request) = Login::start(credentials, &self.client_id)?;
+            let mut next = Some(request);
+            while let Some(request) = next {
+                let response = self.exchange(request, Login::MAX_RESPONSE_BYTES).await?;
+                next = login.advance(response).context("cannot log in")?;
+            }
+        }
+        Ok(())
     }
 
     pub fn hang_up(&self) -> HangUp {
@@ -64,17 +85,22 @@ impl Peer {
     pub async fn send<R: Request>(&mut self, version: i16, request: &R, timeout: Duration) -> Result<R::Response> {
         self.correlation_id = self.correlation_id.wrapping_add(1);
         let frame = encode_request(self.correlation_id, &self.client_id, version, request)?;
-        let exchange = async {
-            self.socket.send(&mut VecDeque::from([Piece::Memory(frame)])).await?;
-            self.socket.read_frame(&mut self.inbox, i32::MAX as usize).await
-        };
-        let frame = match select(pin!(exchange), pin!(glommio::timer::sleep(timeout))).await {
-            Either::Left((frame, _)) => frame?.context("the connection was closed")?,
-            Either::Right(_) => return Err(anyhow!("no answer came within {timeout:?}")),
-        };
+        let frame = within(timeout, self.exchange(frame, i32::MAX as usize)).await?;
         let (correlation_id, response) = decode_response(frame, version)?;
         ensure!(correlation_id == self.correlation_id, "an answer came out of turn");
         Ok(response)
+    }
+
+    async fn exchange(&mut self, request: Bytes, max_bytes: usize) -> Result<Bytes> {
+        self.socket.send(&mut VecDeque::from([Piece::Memory(request)])).await?;
+        self.socket.read_frame(&mut self.inbox, max_bytes).await?.context("the connection was closed")
+    }
+}
+
+async fn within<T>(timeout: Duration, work: impl Future<Output = Result<T>>) -> Result<T> {
+    match select(pin!(work), pin!(glommio::timer::sleep(timeout))).await {
+        Either::Left((outcome, _)) => outcome,
+        Either::Right(_) => Err(anyhow!("no answer came within {timeout:?}")),
     }
 }
 

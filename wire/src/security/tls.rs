@@ -11,7 +11,7 @@ use rustls::sign::{CertifiedKey, SingleCertAndKey};
 use rustls::{ClientConfig, ClientConnection, RootCertStore, ServerConfig, SupportedProtocolVersion, version};
 
 use super::pem::Pem;
-use super::verifier::BrokerVerifier;
+use super::verifier::{BrokerVerifier, ClientVerifier};
 use super::{Lookup, SettingsError, TlsSession, read_text, unusable};
 
 /// Where Linux distributions keep the authorities that they trust.
@@ -92,7 +92,8 @@ impl TlsSettings {
                     WebPkiClientVerifier::builder_with_provider(authorities(trusted)?.into(), self.provider.clone());
                 let builder =
                     if client_auth == ClientAuth::Requested { builder.allow_unauthenticated() } else { builder };
-                builder.build().map_err(|cause| unusable!("cannot use the trust store: {cause}"))?
+                let usual = builder.build().map_err(|cause| unusable!("cannot use the trust store: {cause}"))?;
+                Arc::new(ClientVerifier { trusted: trusted.clone(), usual })
             }
         };
         let builder = ServerConfig::builder_with_provider(self.provider.clone());

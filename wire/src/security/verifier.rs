@@ -1,11 +1,16 @@
-//! Checks a broker's certificate. rustls's own check cannot leave out the host name, or trust a self-signed certificate.
+//! Checks certificates. rustls's own checks cannot leave out the host name, or trust a self-signed certificate.
+
+use std::sync::Arc;
 
 use rustls::client::danger::{HandshakeSignatureValid, ServerCertVerified, ServerCertVerifier};
 use rustls::client::{verify_server_cert_signed_by_trust_anchor, verify_server_name};
 use rustls::crypto::{WebPkiSupportedAlgorithms, verify_tls12_signature, verify_tls13_signature};
 use rustls::pki_types::{CertificateDer, ServerName, UnixTime};
 use rustls::server::ParsedCertificate;
-use rustls::{DigitallySignedStruct, Error, RootCertStore, SignatureScheme};
+use rustls::server::danger::{ClientCertVerified, ClientCertVerifier};
+use rustls::{DigitallySignedStruct, DistinguishedName, Error, RootCertStore, SignatureScheme};
+
+type Verdict = Result<HandshakeSignatureValid, Error>;
 
 #[derive(Debug)]
 pub(super) struct BrokerVerifier {
@@ -27,8 +32,7 @@ impl ServerCertVerifier for BrokerVerifier {
     ) -> Result<ServerCertVerified, Error> {
         let parsed = ParsedCertificate::try_from(certificate)?;
         match verify_server_cert_signed_by_trust_anchor(&parsed, &self.authorities, chain, now, self.algorithms.all) {
-            // `openssl req -x509` marks what it makes as an authority. The dates are checked before that is noticed.
-            Err(error) if self.trusted.contains(certificate) && format!("{error:?}").contains("CaUsedAsEndEntity") => {}
+            Err(error) if is_trusted_itself(certificate, &self.trusted, &error) => {}
             outcome => outcome?,
         }
         if self.verify_host {
@@ -42,7 +46,7 @@ impl ServerCertVerifier for BrokerVerifier {
         message: &[u8],
         certificate: &CertificateDer,
         signature: &DigitallySignedStruct,
-    ) -> Result<HandshakeSignatureValid, Error> {
+    ) -> Verdict {
         verify_tls12_signature(message, certificate, signature, &self.algorithms)
     }
 
@@ -51,11 +55,66 @@ impl ServerCertVerifier for BrokerVerifier {
         message: &[u8],
         certificate: &CertificateDer,
         signature: &DigitallySignedStruct,
-    ) -> Result<HandshakeSignatureValid, Error> {
+    ) -> Verdict {
         verify_tls13_signature(message, certificate, signature, &self.algorithms)
     }
 
     fn supported_verify_schemes(&self) -> Vec<SignatureScheme> {
         self.algorithms.supported_schemes()
     }
+}
+
+#[derive(Debug)]
+pub(super) struct ClientVerifier {
+    pub trusted: Vec<CertificateDer<'static>>,
+    pub usual: Arc<dyn ClientCertVerifier>,
+}
+
+impl ClientCertVerifier for ClientVerifier {
+    fn verify_client_cert(
+        &self,
+        certificate: &CertificateDer,
+        chain: &[CertificateDer],
+        now: UnixTime,
+    ) -> Result<ClientCertVerified, Error> {
+        match self.usual.verify_client_cert(certificate, chain, now) {
+            Err(error) if is_trusted_itself(certificate, &self.trusted, &error) => Ok(ClientCertVerified::assertion()),
+            outcome => outcome,
+        }
+    }
+
+    fn client_auth_mandatory(&self) -> bool {
+        self.usual.client_auth_mandatory()
+    }
+
+    fn root_hint_subjects(&self) -> &[DistinguishedName] {
+        self.usual.root_hint_subjects()
+    }
+
+    fn verify_tls12_signature(
+        &self,
+        message: &[u8],
+        signer: &CertificateDer,
+        signed: &DigitallySignedStruct,
+    ) -> Verdict {
+        self.usual.verify_tls12_signature(message, signer, signed)
+    }
+
+    fn verify_tls13_signature(
+        &self,
+        message: &[u8],
+        signer: &CertificateDer,
+        signed: &DigitallySignedStruct,
+    ) -> Verdict {
+        self.usual.verify_tls13_signature(message, signer, signed)
+    }
+
+    fn supported_verify_schemes(&self) -> Vec<SignatureScheme> {
+        self.usual.supported_verify_schemes()
+    }
+}
+
+/// `openssl req -x509` marks what it makes as an authority, for which rustls refuses it after checking its dates.
+fn is_trusted_itself(certificate: &CertificateDer, trusted: &[CertificateDer], error: &Error) -> bool {
+    trusted.contains(certificate) && format!("{error:?}").contains("CaUsedAsEndEntity")
 }
