@@ -4,4 +4,5 @@ mod clean_up;
 mod faults;
 mod harness;
 mod refusals;
+mod security;
 mod workloads;

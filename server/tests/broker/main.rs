@@ -14,6 +14,7 @@ mod monitoring;
 mod operating;
 mod produce;
 mod quorum;
+mod security;
 mod startup;
 mod support;
 mod topics;

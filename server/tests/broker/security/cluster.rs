@@ -1,0 +1,87 @@
+//! Three nodes that encrypt and authenticate everything between them.
+
+use kafka_protocol::ResponseError;
+use kafka_protocol::messages::MetadataRequest;
+
+use super::*;
+use crate::support::{Nodes, Requests, Roles, WITH_NAMES, eventually, fetch_request};
+
+const NODES: [i32; 3] = [1, 2, 3];
+const IMPOSTOR: i32 = 4;
+
+/// Clients and brokers share a SASL_SSL listener. The impostor has all that alice has: a certificate and a password.
+fn plan(authority: &Authority, controller_protocol: &str) -> Nodes {
+    let mut nodes = Nodes::plan(
+        NODES.map(|id| (id, Roles::Both)).into_iter().chain([(IMPOSTOR, Roles::Broker)]),
+        &[
+            &format!("listener.security.protocol.map=CONTROLLER:{controller_protocol}"),
+            "sasl.mechanism.inter.broker.protocol=SCRAM-SHA-256",
+            "listener.name.controller.sasl.enabled.mechanisms=SCRAM-SHA-512,PLAIN",
+            "sasl.mechanism.controller.protocol=PLAIN",
+            "ssl.client.auth=required",
+            "ssl.principal.mapping.rules=RULE:CN=([^,]*),.*/$1/",
+            &authority.truststore(),
+            AUTHORIZER,
+            "super.users=User:node;User:admin",
+        ],
+    );
+    let host = nodes.address(1).split(':').next().unwrap().to_owned();
+    let (own, alices) = (authority.keystore("node", &host), authority.keystore("alice", &host));
+    for id in NODES.into_iter().chain([IMPOSTOR]) {
+        let (user, keystore, controller) = match id {
+            IMPOSTOR => ("alice", &alices, String::new()),
+            _ => ("node", &own, format!(",CONTROLLER://{}", nodes.controller_address(id))),
+        };
+        nodes.set(id, &format!("listeners=SASL_SSL://{}{controller}", nodes.address(id)));
+        nodes.set(id, keystore);
+        let users = "user_node=s3cret-node user_admin=s3cret user_alice=s3cret-alice";
+        nodes.set(id, &jaas(&format!("username={user} password=s3cret-{user} {users}")));
+    }
+    NODES.into_iter().for_each(|id| nodes.launch(id));
+    NODES.into_iter().for_each(|id| nodes.process(id).wait_until_serving());
+    nodes
+}
+
+fn replicates_and_keeps_clients_in_their_place(controller_protocol: &str) {
+    let authority = Authority::new("ca");
+    let mut nodes = plan(&authority, controller_protocol);
+    let flags = format!("-b {} --tls-ca {} --sasl-user admin", nodes.address(1), authority.path("ca.pem"));
+    let addresses = NODES.map(|id| nodes.address(id).to_owned());
+    let at = |id: i32, user, password| {
+        log_in(&addresses[id as usize - 1], Some(&authority), ["SCRAM-SHA-512", user, password])
+    };
+    let brokers = || at(1, "admin", SECRET).unwrap().send(&MetadataRequest::default()).unwrap().brokers.len();
+    eventually("all brokers serve", || (brokers() == 3).then_some(()));
+    for (line, input) in [
+        ("topic create t --replication-factor 3 --config min.insync.replicas=3", ""),
+        ("produce t", "one\ntwo\n"),
+        ("acl add --allow bob --consumer --topic t --group g", ""),
+        ("user set bob", "s3cret-bob"),
+    ] {
+        spool(&format!("{line} {flags}"), input).unwrap();
+    }
+
+    let mut bob = NODES.map(|id| eventually("the user has reached each broker", || at(id, "bob", "s3cret-bob").ok()));
+    let leader = bob[0].topics()[0].partitions[0].leader_id.0;
+    let bob = &mut bob[leader as usize - 1];
+    assert_eq!(bob.fetch("t", 0, 0), [(0, "one".into()), (1, "two".into())]);
+    let as_follower = fetch_request("t", [(0, 2)]).with_replica_id((leader % 3 + 1).into());
+    let answer = bob.send_up_to(&as_follower, WITH_NAMES).unwrap();
+    assert_eq!(answer.responses[0].partitions[0].error_code, ResponseError::TopicAuthorizationFailed.code());
+
+    nodes.launch(IMPOSTOR);
+    let mut logs = || NODES.map(|id| nodes.process(id).log()).concat();
+    eventually("a controller has turned the impostor away", || logs().contains("User:alice").then_some(()));
+    assert_eq!(brokers(), 3);
+    assert!(!logs().contains(SECRET));
+}
+
+#[test]
+fn with_certificates_for_the_quorum() {
+    replicates_and_keeps_clients_in_their_place("SSL");
+}
+
+#[test]
+fn with_passwords_for_the_quorum() {
+    replicates_and_keeps_clients_in_their_place("SASL_SSL");
+}
