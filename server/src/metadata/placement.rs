@@ -30,11 +30,14 @@ impl<'a> Placer<'a> {
         placer
     }
 
-    /// The replicas of the next partition, leader first. There must be `factor` brokers. Those that are fenced or
-    /// stopping are taken only when the others are too few.
+    /// The replicas of the next partition, preferred leader first. There must be `factor` brokers, and an active one.
+    /// Those that are fenced or stopping are taken only when the others are too few.
     pub fn place(&mut self, factor: usize) -> Vec<i32> {
+        // Where one must be taken anyway it gets its share of the leaders too, for when it is back.
+        let are_enough = self.0.iter().filter(|candidate| candidate.broker.is_active()).count() >= factor;
         let leader = self.0.iter().min_by_key(|Candidate { broker, in_topic, in_cluster }| {
-            (!broker.is_active(), in_topic.leaders, in_cluster.leaders, in_topic.replicas, in_cluster.replicas)
+            let is_passed_over = are_enough && !broker.is_active();
+            (is_passed_over, in_topic.leaders, in_cluster.leaders, in_topic.replicas, in_cluster.replicas)
         });
         let leader = leader.expect("the caller counted the brokers");
         let (mut chosen, turn) = (vec![leader.broker], leader.in_cluster.leaders);

@@ -63,13 +63,15 @@ fn a_dead_brokers_partitions_are_shared_among_the_others() {
 }
 
 #[test]
-fn a_broker_that_is_down_gets_replicas_only_when_it_must_and_never_the_lead() {
+fn a_broker_that_is_down_gets_replicas_only_when_it_must_and_then_its_share_of_preferred_leaders() {
     let mut cluster = Cluster::of(3, &["default.replication.factor=2"]);
     cluster.kill(1);
-    for (name, factor, copies) in [("default", -1, 2), ("all", 3, 3)] {
-        for partition in &cluster.create(name, 6, factor).unwrap().partitions {
+    for (name, factor, copies, preferring) in [("default", -1, 2, 0), ("all", 3, 3, 2)] {
+        let topic = cluster.create(name, 6, factor).unwrap();
+        assert_eq!(topic.partitions.iter().filter(|partition| partition.replicas[0] == 1).count(), preferring);
+        for partition in &topic.partitions {
             assert_eq!((partition.replicas.len(), partition.isr.len()), (copies, 2));
-            assert!(!partition.isr.contains(&1) && partition.leader == partition.replicas[0], "{partition:?}");
+            assert!(!partition.isr.contains(&1) && partition.isr.contains(&partition.leader), "{partition:?}");
         }
     }
     assert_eq!(cluster.create("more", 1, 4).unwrap_err().error, InvalidReplicationFactor);
