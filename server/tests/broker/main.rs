@@ -9,6 +9,7 @@ mod directories;
 mod fetch;
 mod groups;
 mod groups_offsets;
+mod leadership;
 mod life_cycle;
 mod monitoring;
 mod operating;
