@@ -18,5 +18,7 @@ mod replication;
 mod security;
 mod serve;
 mod settings;
+#[cfg(test)]
+mod simulation;
 
 pub use cli::run;

@@ -1,0 +1,135 @@
+//! Followers that leave the ISR, and want to come back.
+
+use super::*;
+
+/// KIP-497.
+#[test]
+fn the_watermark_waits_for_a_follower_until_its_removal_is_committed() {
+    let mut story = Story::new(&[1, 2, 3], 1);
+    story.hold_proposals();
+    story.cut_off(3, 1);
+    let write = story.write(1);
+    story.run(LONG);
+    assert!(story.net.held() > 0 && story.answer(write).is_none());
+
+    // No write or fetch need follow for the one that waits to complete.
+    story.cut_off(2, 1);
+    story.net.release();
+    story.run(MOMENT);
+    assert_eq!((story.answer(write), &story.partition().isr[..]), (Some(Ok(Offset(1))), &[1, 2][..]));
+    story.expect_recovery_with(2);
+}
+
+/// KIP-497.
+#[test]
+fn the_watermark_waits_for_a_follower_from_the_moment_that_it_is_proposed() {
+    let mut story = Story::new(&[1, 2], 1);
+    story.kill(2);
+    story.hold_proposals();
+    story.restart(2);
+    story.until("it is proposed", |world| world.net.held() > 0);
+    story.cut_off(2, 1);
+    let write = story.write(1);
+    story.run(LONG);
+    assert_eq!((story.answer(write), &story.partition().isr[..]), (None, &[1][..]));
+
+    story.crash(1, false);
+    story.net.release();
+    story.run(LONG);
+    assert_eq!(story.partition().leader, 2);
+    story.expect_recovery_with(1);
+}
+
+/// KIP-497.
+#[test]
+fn a_proposal_that_is_refused_holds_nothing_up_for_long() {
+    let mut story = Story::new(&[1, 2], 1);
+    story.kill(2);
+    story.hold_proposals();
+    story.restart(2);
+    story.until("it is proposed", |world| world.net.held() > 0);
+    story.kill(2);
+    let write = story.write(1);
+    story.run(MOMENT);
+    assert_eq!(story.answer(write), None);
+    story.net.release();
+    story.run(LONG);
+    assert_eq!((story.answer(write), &story.partition().isr[..]), (Some(Ok(Offset(1))), &[1][..]));
+    story.expect_recovery_with(2);
+}
+
+/// KIP-841.
+#[test]
+fn a_fenced_or_stopping_follower_stays_out_of_the_isr_though_it_keeps_up() {
+    for is_stopping in [false, true] {
+        let mut story = Story::new(&[1, 2], 1);
+        // It never hears that it may stop, or is never heard.
+        let (broker, quorum) = (Address::Broker(2), Address::Quorum);
+        story.net.cuts.push(if is_stopping { (quorum, broker) } else { (broker, quorum) });
+        if is_stopping {
+            story.node(2).ask_to_stop();
+        }
+        story.run(LONG);
+        assert_eq!(story.write_and_wait(1), Some(Ok(Offset(1))));
+        story.run(LONG);
+        assert_eq!((story.bounds(2).durable, &story.partition().isr[..]), (Offset(2), &[1][..]));
+        story.expect_recovery_with(2);
+    }
+}
+
+/// KIP-903.
+#[test]
+fn a_delayed_proposal_does_not_bring_in_a_broker_whose_disk_has_since_been_lost() {
+    let mut story = Story::new(&[1, 2], 1);
+    story.kill(2);
+    story.hold_proposals();
+    story.restart(2);
+    story.until("it is proposed", |world| world.net.held() > 0);
+    story.lose_disk(2);
+    story.cut_off(2, 1);
+    story.restart(2);
+    story.crash(1, false);
+    story.net.release();
+    story.run(LONG);
+    assert_eq!((story.partition().leader, story.bounds(2).appended), (NO_LEADER, Offset(0)));
+    story.expect_recovery_with(1);
+}
+
+#[test]
+fn a_damaged_log_is_emptied_and_copied_again_before_it_counts() {
+    let mut story = Story::new(&[1, 2], 2);
+    let id = story.id;
+    story.cut_off(1, 2);
+    story.node(1).replicas.get_mut(&id).unwrap().log.failed = true;
+    story.run(LONG);
+    assert_eq!((&story.partition().isr[..], story.bounds(1).appended), (&[2][..], Offset(0)));
+    story.kill(2);
+    assert_eq!(story.partition().leader, NO_LEADER);
+    story.expect_recovery_with(1);
+}
+
+#[test]
+fn below_the_minimum_isr_a_write_is_refused_and_nothing_commits() {
+    let mut story = Story::new(&[1, 2, 3], 2);
+    story.kill(3);
+    assert_eq!(story.write_and_wait(1), Some(Ok(Offset(1))));
+    story.cut_off(2, 1);
+    let waiting = story.write(1);
+    story.run(LONG);
+    assert_eq!(story.answer(waiting), Some(Err(NotEnoughReplicasAfterAppend)));
+    assert_eq!(story.write_and_wait(1), Some(Err(NotEnoughReplicas)));
+    assert_eq!((story.bounds(1).end, story.bounds(1).appended), (Offset(2), Offset(3)));
+    story.expect_recovery_with(3);
+}
+
+#[test]
+fn writes_that_wait_for_a_dead_follower_complete_when_it_is_fenced() {
+    let mut story = Story::new(&[1, 2], 1);
+    story.crash(2, false);
+    let writes = [story.write(1), story.write(1)];
+    story.run(MOMENT);
+    assert_eq!(writes.map(|write| story.answer(write)), [None; 2]);
+    story.run(LONG);
+    assert_eq!(writes.map(|write| story.answer(write)), [1, 2].map(|offset| Some(Ok(Offset(offset)))));
+    story.expect_recovery_with(3);
+}
