@@ -7,6 +7,7 @@ mod cli;
 mod commands;
 mod control;
 mod controller;
+mod coordination;
 mod doctor;
 mod groups;
 mod http;
@@ -20,5 +21,6 @@ mod serve;
 mod settings;
 #[cfg(test)]
 mod simulation;
+mod transactions;
 
 pub use cli::run;

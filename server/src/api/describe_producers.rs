@@ -1,4 +1,4 @@
-//! DescribeProducers: the idempotent producers that a partition remembers.
+//! DescribeProducers: the producers that a partition remembers, and their open transactions.
 
 use std::ops::RangeInclusive;
 
@@ -45,6 +45,6 @@ fn describe(producer: &ProducerSummary) -> ProducerState {
         .with_producer_epoch(producer.epoch.into())
         .with_last_sequence(producer.last_sequence)
         .with_last_timestamp(producer.last_timestamp)
-        .with_coordinator_epoch(-1)
-        .with_current_txn_start_offset(-1)
+        .with_coordinator_epoch(producer.coordinator_epoch)
+        .with_current_txn_start_offset(producer.open_transaction.map_or(-1, |start| start.0))
 }

@@ -11,7 +11,7 @@ use spool_wire::text;
 use super::Context;
 use super::admin::invalid_request;
 use super::roster::Roster;
-use crate::groups::{OFFSETS_TOPIC, partition_for};
+use crate::coordination::{offsets_topic, partition_for, state_topic};
 use crate::metadata::{Refusal, Topic};
 
 pub(super) const VERSIONS: RangeInclusive<i16> = 0..=6;
@@ -54,43 +54,12 @@ fn coordinator(roster: &Roster, topic: &Topic, key: &str) -> Result<Coordinator,
 
 /// What is not supported gets an error that clients do not retry, so that they show its message instead of hanging.
 async fn topic_for(cx: &Context, key_type: i8) -> Result<Arc<Topic>, Refusal> {
-    let settings = cx.settings();
     match key_type {
-        GROUP_KEY => {
-            let configs = vec![("segment.bytes", settings.offsets_topic_segment_bytes.to_string())];
-            state_topic(cx, OFFSETS_TOPIC, settings.offsets_topic_num_partitions, configs).await
-        }
-        TRANSACTION_KEY => {
-            Err(invalid_request("Spool does not support transactions. Remove transactional.id from the producer."))
-        }
+        GROUP_KEY => offsets_topic(&cx.shard).await,
+        TRANSACTION_KEY => state_topic(&cx.shard).await,
         SHARE_KEY => Err(invalid_request("Spool does not support share groups.")),
         _ => Err(invalid_request("The coordinator's key type is unknown.")),
     }
-}
-
-/// A compacted internal topic, whose replication factor follows from its name.
-async fn state_topic(
-    cx: &Context,
-    name: &str,
-    partitions: i32,
-    mut configs: Vec<(&str, String)>,
-) -> Result<Arc<Topic>, Refusal> {
-    if let Some(topic) = cx.image().topic(name) {
-        return Ok(topic.clone());
-    }
-    configs.extend([("cleanup.policy", "compact".to_owned()), ("compression.type", "producer".to_owned())]);
-    cx.controller().ensure_topic(name, partitions, configs).await.map_err(|refusal| {
-        // Clients try again without a word, so the operator would not learn why from them.
-        if WARNED.replace(refusal.code()) != refusal.code() {
-            tracing::warn!("cannot create {name} yet: {refusal}");
-        }
-        not_available(format!("Cannot create {name}: {refusal}"))
-    })
-}
-
-thread_local! {
-    /// The error that this shard last warned of.
-    static WARNED: std::cell::Cell<i16> = const { std::cell::Cell::new(0) };
 }
 
 fn not_available(message: String) -> Refusal {

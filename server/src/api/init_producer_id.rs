@@ -1,36 +1,35 @@
-//! InitProducerId: gives an idempotent producer an id that nobody has had.
+//! InitProducerId: gives an idempotent producer an id that nobody has had, and a transactional one its next epoch.
 
-use std::ops::{Range, RangeInclusive};
+use std::ops::RangeInclusive;
 
-use futures::lock::Mutex;
 use kafka_protocol::ResponseError;
 use kafka_protocol::messages::{InitProducerIdRequest, InitProducerIdResponse};
 
 use super::{Context, code_of};
+use crate::transactions::{self, Producer};
 
 pub(super) const VERSIONS: RangeInclusive<i16> = 0..=5;
-
-/// What is left of the block that the controller gave this shard.
-#[derive(Default)]
-pub(super) struct ProducerIds(Mutex<Range<i64>>);
+const FIRST_WITH_FENCED: i16 = 4;
 
 pub(super) async fn handle(cx: &Context, request: InitProducerIdRequest) -> InitProducerIdResponse {
-    let id = match request.transactional_id {
-        Some(name) if name.is_empty() => Err(ResponseError::InvalidRequest),
-        Some(_) => Err(ResponseError::UnsupportedVersion),
-        None if (request.producer_id.0 == -1) != (request.producer_epoch == -1) => Err(ResponseError::InvalidRequest),
-        None => next_id(cx).await,
+    let (sender, timeout_ms) =
+        (Producer { id: request.producer_id.0, epoch: request.producer_epoch }, request.transaction_timeout_ms);
+    let producer = match request.transactional_id {
+        Some(id) if id.is_empty() => Err(ResponseError::InvalidRequest),
+        _ if (sender.id == -1) != (sender.epoch == -1) => Err(ResponseError::InvalidRequest),
+        Some(id) => {
+            let recovering = (sender.id != -1).then_some(sender);
+            transactions::run(&cx.shard, &id.clone(), move |coordinator, turn| {
+                coordinator.init(turn, &id, recovering, timeout_ms)
+            })
+            .await
+        }
+        None => cx.shard.transactions.next_producer_id(&cx.shard).await.map(|id| Producer { id, epoch: 0 }),
     };
+    let producer = producer.map_err(|error| transactions::for_client(error, cx.version >= FIRST_WITH_FENCED));
+    let Producer { id, epoch } = producer.unwrap_or(Producer::NONE);
     InitProducerIdResponse::default()
-        .with_error_code(code_of(&id))
-        .with_producer_id(id.unwrap_or(-1).into())
-        .with_producer_epoch(id.map_or(-1, |_| 0))
-}
-
-async fn next_id(cx: &Context) -> Result<i64, ResponseError> {
-    let mut block = cx.shard.api.producer_ids.0.lock().await;
-    if block.is_empty() {
-        *block = cx.controller().allocate_producer_ids().await.unwrap_or_default();
-    }
-    block.next().ok_or(ResponseError::CoordinatorLoadInProgress)
+        .with_error_code(code_of(&producer))
+        .with_producer_id(id.into())
+        .with_producer_epoch(epoch)
 }

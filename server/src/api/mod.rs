@@ -1,6 +1,8 @@
 //! Kafka's APIs: one file each, and the table that leads to them.
 
 mod acl_admin;
+mod add_offsets_to_txn;
+mod add_partitions_to_txn;
 mod add_raft_voter;
 mod admin;
 mod alter_client_quotas;
@@ -28,9 +30,11 @@ mod describe_log_dirs;
 mod describe_producers;
 mod describe_quorum;
 mod describe_topic_partitions;
+mod describe_transactions;
 mod describe_user_scram_credentials;
 mod each_partition;
 mod elect_leaders;
+mod end_txn;
 mod fetch;
 mod find_coordinator;
 mod heartbeat;
@@ -42,6 +46,7 @@ mod list_config_resources;
 mod list_groups;
 mod list_offsets;
 mod list_partition_reassignments;
+mod list_transactions;
 mod metadata;
 mod offset_commit;
 mod offset_delete;
@@ -53,7 +58,9 @@ mod roster;
 mod sasl_authenticate;
 mod sasl_handshake;
 mod sync_group;
+mod txn_offset_commit;
 mod unregister_broker;
+mod write_txn_markers;
 
 use std::net::SocketAddr;
 use std::ops::RangeInclusive;
@@ -100,6 +107,8 @@ macro_rules! plain_apis {
 plain_apis! {
     AddRaftVoter => add_raft_voter,
     AlterClientQuotas => alter_client_quotas,
+    AddOffsetsToTxn => add_offsets_to_txn,
+    AddPartitionsToTxn => add_partitions_to_txn,
     AlterConfigs => alter_configs,
     AlterPartitionReassignments => alter_partition_reassignments,
     AlterUserScramCredentials => alter_user_scram_credentials,
@@ -123,7 +132,9 @@ plain_apis! {
     DescribeQuorum => describe_quorum,
     DescribeTopicPartitions => describe_topic_partitions,
     DescribeUserScramCredentials => describe_user_scram_credentials,
+    DescribeTransactions => describe_transactions,
     ElectLeaders => elect_leaders,
+    EndTxn => end_txn,
     FindCoordinator => find_coordinator,
     Heartbeat => heartbeat,
     IncrementalAlterConfigs => incremental_alter_configs,
@@ -134,6 +145,7 @@ plain_apis! {
     ListGroups => list_groups,
     ListOffsets => list_offsets,
     ListPartitionReassignments => list_partition_reassignments,
+    ListTransactions => list_transactions,
     Metadata => metadata,
     OffsetCommit => offset_commit,
     OffsetDelete => offset_delete,
@@ -144,6 +156,8 @@ plain_apis! {
     SaslHandshake => sasl_handshake,
     SyncGroup => sync_group,
     UnregisterBroker => unregister_broker,
+    TxnOffsetCommit => txn_offset_commit,
+    WriteTxnMarkers => write_txn_markers,
 }
 
 /// Every API that the broker serves, with its versions.
@@ -163,7 +177,6 @@ pub type Reply = LocalBoxFuture<'static, Result<Vec<Piece>>>;
 #[derive(Default)]
 pub struct ApiState {
     fetches: fetch::Fetches,
-    producer_ids: init_producer_id::ProducerIds,
 }
 
 /// What the handlers remember of one connection.

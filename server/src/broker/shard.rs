@@ -25,6 +25,7 @@ use crate::metadata::{Image, Topic};
 use crate::metrics::Requests;
 use crate::replication::Replication;
 use crate::settings::Settings;
+use crate::transactions::Transactions;
 
 const INTERNAL_READ: ReadLimit = ReadLimit { max_bytes: 1 << 20, at_least_one: true, horizon: Horizon::Committed };
 /// How long a coordinator waits for its followers.
@@ -38,6 +39,7 @@ pub struct Shard {
     pub stores: Vec<Rc<Store<UringDisk>>>,
     pub api: ApiState,
     pub groups: Groups,
+    pub transactions: Transactions,
     pub requests: Requests,
     pub replication: Replication,
     pub(super) peers: Peers,
@@ -62,6 +64,7 @@ impl Shard {
             mailboxes,
             api: ApiState::default(),
             groups: Groups::new(&settings),
+            transactions: Transactions::new(&settings),
             requests: Requests::default(),
             connections: Connections::default(),
             image: RefCell::default(),
@@ -116,6 +119,7 @@ impl Shard {
         self.image.replace(image);
         self.replication.on_image(self);
         self.groups.wake();
+        self.transactions.wake();
         if !deleted.is_empty() {
             glommio::spawn_local(super::upkeep::delete(deleted)).detach();
         }

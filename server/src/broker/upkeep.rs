@@ -15,6 +15,7 @@ pub(super) fn start(shard: &Rc<Shard>) {
     glommio::spawn_local(super::cleaner::run(shard.clone())).detach();
     glommio::spawn_local(close_idle_connections(shard.clone())).detach();
     glommio::spawn_local(crate::groups::Groups::keep_time(shard.clone())).detach();
+    glommio::spawn_local(crate::transactions::Transactions::keep_time(shard.clone())).detach();
     crate::replication::Replication::start(shard);
 }
 

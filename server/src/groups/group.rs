@@ -6,6 +6,7 @@ use std::time::Instant;
 use super::classic::ClassicGroup;
 use super::consumer::ConsumerGroup;
 use super::offsets::Offsets;
+use super::pending::Pending;
 use super::turn::{ENTRY_BYTES, Turn};
 
 pub(super) enum Membership {
@@ -16,6 +17,7 @@ pub(super) enum Membership {
 pub(super) struct Group {
     pub membership: Membership,
     pub offsets: Offsets,
+    pub pending: Pending,
     /// Its entry in the coordinator's timetable. Heartbeats leave it alone, so it may be early.
     pub scheduled: Option<Instant>,
     /// Its share of the coordinator's memory count.
@@ -26,7 +28,7 @@ impl Group {
     /// As in Kafka, a group that only stores offsets is an empty classic one.
     pub fn new(id: &str) -> Self {
         let membership = Membership::Classic(ClassicGroup::new(id));
-        Self { membership, offsets: Offsets::new(id), scheduled: None, counted_bytes: 0 }
+        Self { membership, offsets: Offsets::new(id), pending: Pending::new(id), scheduled: None, counted_bytes: 0 }
     }
 
     /// What a group costs before it has members or offsets. Its parts each keep a copy of the id.
@@ -39,7 +41,7 @@ impl Group {
             Membership::Classic(group) => group.bytes(),
             Membership::Consumer(group) => group.bytes(),
         };
-        Self::base_bytes(id) + members + self.offsets.bytes()
+        Self::base_bytes(id) + members + self.offsets.bytes() + self.pending.bytes()
     }
 
     pub fn is_empty(&self) -> bool {
@@ -51,7 +53,9 @@ impl Group {
 
     /// Whether the group can be forgotten, with no record to erase.
     pub fn is_blank(&self) -> bool {
-        !self.offsets.were_used() && matches!(&self.membership, Membership::Classic(group) if group.is_blank())
+        !self.offsets.were_used()
+            && self.pending.is_empty()
+            && matches!(&self.membership, Membership::Classic(group) if group.is_blank())
     }
 
     pub fn next_deadline(&self) -> Option<Instant> {
@@ -87,6 +91,7 @@ impl Group {
     /// Leaves a group without members blank.
     pub fn delete(&mut self, turn: &mut Turn, id: &str) {
         self.offsets.delete_where(turn, |_, _, _| true);
+        self.pending.drop_where(turn, |_, _, _| true);
         self.offsets = Offsets::new(id);
         self.switch_to(turn, Membership::Classic(ClassicGroup::new(id)));
     }
@@ -98,7 +103,7 @@ impl Group {
             Membership::Classic(group) => (group.empty_since_ms(), group.expects_members()),
             Membership::Consumer(group) => (group.empty_since_ms(), false),
         };
-        if expects_members {
+        if expects_members || !self.pending.is_empty() {
             return;
         }
         self.offsets.delete_where(turn, |turn, topic, offset| {
@@ -111,5 +116,6 @@ impl Group {
 
     pub fn drop_offsets_of_deleted_topics(&mut self, turn: &mut Turn) {
         self.offsets.delete_where(turn, |turn, topic, offset| offset.is_orphaned(turn, topic));
+        self.pending.drop_where(turn, |turn, topic, offset| offset.is_orphaned(turn, topic));
     }
 }

@@ -1,7 +1,7 @@
 //! Consumer groups and committed offsets. `docs/groups.md` describes the behaviour and the stored format.
 //!
 //! A group's id picks a partition of `__consumer_offsets`, and the shard that owns the partition coordinates
-//! the group. Everything under `coordinator` decides without I/O; `driver` and `log` do the rest. This file
+//! the group. Everything under `coordinator` decides without I/O; `driver` does the rest. This file
 //! takes a request from its connection's shard to that owner.
 
 mod classic;
@@ -9,8 +9,8 @@ mod consumer;
 mod coordinator;
 mod driver;
 mod group;
-mod log;
 mod offsets;
+mod pending;
 mod progress;
 mod record;
 #[cfg(test)]
@@ -24,25 +24,24 @@ use kafka_protocol::ResponseError;
 use kafka_protocol::messages::GroupId;
 use kafka_protocol::messages::list_groups_response::ListedGroup;
 
+pub(crate) use self::consumer::whole_name_pattern;
 use self::coordinator::Coordinator;
-pub(crate) use self::coordinator::{Fetched, Wanted};
+pub(crate) use self::coordinator::Wanted;
 pub(crate) use self::driver::Groups;
-use self::driver::Lease;
+pub(crate) use self::offsets::Committed;
 pub(crate) use self::progress::{GroupProgress, progress};
+#[cfg(test)]
+pub(crate) use self::tests::transactional::OffsetsPartition;
 pub(crate) use self::turn::{Client, Refusal, Reply};
 use self::turn::{Ticket, Turn};
 use crate::api::Context;
 use crate::broker::Shard;
+use crate::coordination::{self, Lease};
+use crate::transactions::Marker;
 
 pub(crate) const OFFSETS_TOPIC: &str = "__consumer_offsets";
 /// With no ACLs anyone may read, delete, describe, describe configs and alter configs.
 pub(crate) const ALL_OPERATIONS: i32 = 1 << 3 | 1 << 6 | 1 << 8 | 1 << 10 | 1 << 11;
-
-/// Kafka's choice: the magnitude of Java's `String.hashCode`, modulo the number of partitions.
-pub(crate) fn partition_for(group_id: &str, partitions: usize) -> usize {
-    let hash = group_id.encode_utf16().fold(0i32, |hash, unit| hash.wrapping_mul(31).wrapping_add(unit.into()));
-    hash.checked_abs().unwrap_or(0) as usize % partitions
-}
 
 /// Runs `event` on the group's coordinator, and returns once all that it wrote or saw is durable.
 pub(crate) async fn run<T, E>(
@@ -71,28 +70,23 @@ async fn at_owner<T: Send + 'static, F: Future<Output = Result<T, ResponseError>
     group_id: &str,
     work: impl FnOnce(Rc<Shard>, Lease) -> F + Send + 'static,
 ) -> Result<T, ResponseError> {
-    let topic = shard.image().topic(OFFSETS_TOPIC).cloned().ok_or(ResponseError::NotCoordinator)?;
-    let partition = partition_for(group_id, topic.partitions.len()) as i32;
-    let call = shard.call(shard.owner(&topic, partition), move |owner: Rc<Shard>| async move {
-        let lease = Lease::find(&owner, partition).ok_or(ResponseError::NotCoordinator)?;
-        work(owner, lease).await
-    });
-    call.await
+    coordination::at_owner(shard, OFFSETS_TOPIC, group_id, work).await
+}
+
+/// Applies a transaction's marker to the offsets that are pending in one partition, which this shard owns.
+pub(crate) async fn end_transaction(shard: &Rc<Shard>, partition: i32, marker: Marker) -> Result<(), ResponseError> {
+    let ended = async {
+        let lease = Lease::find(shard, OFFSETS_TOPIC, partition).ok_or(ResponseError::NotCoordinator)?;
+        shard.groups.run(shard, lease, |coordinator, turn| coordinator.end_transaction(turn, &marker)).await
+    };
+    // The sender thinks of this as a partition like any other.
+    ended.await.unwrap_or(Err(ResponseError::NotLeaderOrFollower))
 }
 
 /// The groups of all shards.
 pub(crate) async fn list(shard: &Rc<Shard>) -> Result<Vec<ListedGroup>, ResponseError> {
-    let mut all = Vec::new();
-    for id in shard.ids() {
-        let call = shard.call(id, |owner: Rc<Shard>| async move {
-            let mut listed = Vec::new();
-            for lease in Lease::all(&owner) {
-                listed.extend(owner.groups.run(&owner, lease, |coordinator, _| coordinator.list()).await?);
-            }
-            Ok::<_, ResponseError>(listed)
-        });
-        all.extend(call.await?);
-    }
+    let list = async |owner: Rc<Shard>, lease| owner.groups.run(&owner, lease, |groups, _| groups.list()).await;
+    let mut all = coordination::gather(shard, OFFSETS_TOPIC, list).await?;
     all.sort_unstable_by(|a, b| a.group_id.cmp(&b.group_id));
     Ok(all)
 }

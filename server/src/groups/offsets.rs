@@ -3,11 +3,11 @@
 use std::collections::BTreeMap;
 
 use kafka_protocol::ResponseError;
-use kafka_protocol::messages::offset_commit_request::OffsetCommitRequestPartition;
 use uuid::Uuid;
 
-use super::record::{Key, MAX_STRING_BYTES, Value, stored_as};
+use super::record::Key;
 use super::turn::{ENTRY_BYTES, Turn};
+use crate::coordination::codec::{MAX_STRING_BYTES, Value, stored_as};
 
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub(crate) struct Committed {
@@ -29,7 +29,23 @@ impl Value for Committed {
 }
 
 impl Committed {
-    fn bytes(&self) -> usize {
+    /// `position` is an offset and its leader epoch.
+    pub(super) fn new(
+        turn: &Turn,
+        topic_id: Uuid,
+        (offset, leader_epoch): (i64, i32),
+        metadata: Option<&str>,
+        retention_ms: Option<i64>,
+    ) -> Result<Self, ResponseError> {
+        let metadata = metadata.unwrap_or_default();
+        if metadata.len() > turn.config.offset_metadata_max_bytes.min(MAX_STRING_BYTES) {
+            return Err(ResponseError::OffsetMetadataTooLarge);
+        }
+        let expire_ms = retention_ms.map(|retention_ms| turn.unix_ms.saturating_add(retention_ms));
+        Ok(Self { offset, leader_epoch, metadata: metadata.to_owned(), commit_ms: turn.unix_ms, topic_id, expire_ms })
+    }
+
+    pub(super) fn bytes(&self) -> usize {
         ENTRY_BYTES + self.metadata.len()
     }
 
@@ -81,31 +97,23 @@ impl Offsets {
     pub fn commit(
         &mut self,
         turn: &mut Turn,
-        (topic, topic_id): (&str, Uuid),
-        request: &OffsetCommitRequestPartition,
-        retention_ms: Option<i64>,
+        topic: &str,
+        partition: i32,
+        committed: Committed,
     ) -> Result<(), ResponseError> {
-        let metadata = request.committed_metadata.as_deref().unwrap_or_default();
-        if metadata.len() > turn.config.offset_metadata_max_bytes.min(MAX_STRING_BYTES) {
-            return Err(ResponseError::OffsetMetadataTooLarge);
-        }
-        let committed = Committed {
-            offset: request.committed_offset,
-            leader_epoch: request.committed_leader_epoch,
-            metadata: metadata.to_owned(),
-            commit_ms: turn.unix_ms,
-            topic_id,
-            expire_ms: retention_ms.map(|retention_ms| turn.unix_ms.saturating_add(retention_ms)),
-        };
-        let partition = request.partition_index;
         // The group's id is counted because each record repeats it.
         let old_bytes = self.get(topic, partition).map_or(0, |old| old.bytes() + self.group.len());
         if !turn.reserve(old_bytes, committed.bytes() + self.group.len()) {
             return Err(ResponseError::InvalidCommitOffsetSize);
         }
+        self.store(turn, topic, partition, committed);
+        Ok(())
+    }
+
+    /// For an offset that already has its share of the memory budget.
+    pub fn store(&mut self, turn: &mut Turn, topic: &str, partition: i32, committed: Committed) {
         turn.store(&self.key(topic, partition), &committed);
         self.apply(topic, partition, Some(committed));
-        Ok(())
     }
 
     pub fn delete(&mut self, turn: &mut Turn, topic: &str, partition: i32) {

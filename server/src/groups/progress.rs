@@ -1,7 +1,8 @@
 //! How far each group has read, for the metrics.
 
-use super::driver::Lease;
+use super::OFFSETS_TOPIC;
 use crate::broker::{Shard, yield_if_busy};
+use crate::coordination::Lease;
 
 pub(crate) struct GroupProgress {
     pub id: String,
@@ -13,7 +14,7 @@ pub(crate) struct GroupProgress {
 /// The shard's groups, copied one at a time. It waits for no disk, so groups that are still loading are left out.
 pub(crate) async fn progress(shard: &Shard) -> Vec<GroupProgress> {
     let mut all = Vec::<GroupProgress>::new();
-    for lease in Lease::all(shard) {
+    for lease in Lease::all(shard, OFFSETS_TOPIC) {
         let first = all.len();
         loop {
             let last = all[first..].last().map(|group| group.id.as_str());

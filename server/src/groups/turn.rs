@@ -10,7 +10,8 @@ use kafka_protocol::protocol::StrBytes;
 use spool_wire::text;
 use uuid::Uuid;
 
-use super::record::{self, Key, Record, Value};
+use super::record::Key;
+use crate::coordination::codec::{self, Record, Value};
 
 /// Members of one group, whatever the settings allow. Several steps of a rebalance visit every member.
 pub(super) const MAX_MEMBERS: usize = 10_000;
@@ -28,6 +29,7 @@ pub(super) struct Config {
     pub consumer_max_members: usize,
     pub offset_metadata_max_bytes: usize,
     pub offsets_retention_ms: i64,
+    pub producer_expiry_ms: i64,
 }
 
 /// All that groups need to know of a topic.
@@ -103,7 +105,7 @@ pub(crate) struct Turn<'a> {
 
 impl Turn<'_> {
     pub(super) fn store(&mut self, key: &Key, value: &impl Value) {
-        self.records.push(Record { key: key.encode(), value: Some(record::encode(value)) });
+        self.records.push(Record { key: key.encode(), value: Some(codec::encode(value)) });
     }
 
     pub(super) fn erase(&mut self, key: &Key) {

@@ -29,6 +29,7 @@ const TABLES: &[&[BrokerKey]] = &[
     super::access::KEYS,
     super::cluster::KEYS,
     super::security::KEYS,
+    super::transactions::KEYS,
 ];
 
 const KEYS: &[BrokerKey] = &[

@@ -22,6 +22,7 @@ const REFUSED: &[(&str, &str, &str)] = &[
     ("remote.log.storage.system.enable", "false", "Spool has no tiered storage"),
     ("security.protocol", "PLAINTEXT", "it is for clients, while a broker takes its protocols from listeners"),
     ("security.providers", "", NO_PLUGINS),
+    ("transaction.two.phase.commit.enable", "false", "Spool takes no part in another system's two-phase commit"),
     ("sasl.", "", NOT_OF_SECURITY),
     ("ssl.", "", NOT_OF_SECURITY),
 ];
@@ -53,8 +54,9 @@ const IGNORED: &str = "
     num.replica.alter.log.dirs.threads num.replica.fetchers offsets.commit.required.acks offsets.commit.timeout.ms
     offsets.load.buffer.size offsets.topic.compression.codec producer.purgatory.purge.interval.requests
     queued.max.request.bytes queued.max.requests remote. replica. replication.quota. request.timeout.ms
-    reserved.broker.max.id share. socket.connection.setup. telemetry.max.bytes transaction.
-    transactional.id.expiration.ms zookeeper.";
+    reserved.broker.max.id share. socket.connection.setup. telemetry.max.bytes
+    transaction.abort.timed.out.transaction.cleanup.interval.ms transaction.partition.verification.enable
+    transaction.remove.expired.transaction.cleanup.interval.ms transaction.state.log.load.buffer.size zookeeper.";
 
 /// What to do about a setting that Spool does not act on.
 #[derive(Debug, PartialEq, Eq)]

@@ -15,6 +15,7 @@ mod sources;
 #[cfg(test)]
 mod tests;
 mod topic_keys;
+mod transactions;
 
 use std::path::PathBuf;
 use std::time::Duration;
@@ -33,6 +34,7 @@ pub use self::memory::Memory;
 pub use self::security::SecuritySettings;
 pub use self::sources::Sources;
 pub use self::topic_keys::{TOPIC_KEYS, TopicKey};
+use self::transactions::TransactionSettings;
 
 /// The most partitions that one request may create, as in Kafka.
 pub const MAX_NEW_PARTITIONS: usize = 10_000;
@@ -92,6 +94,7 @@ pub struct Settings {
     pub offset_metadata_max_bytes: usize,
     pub offsets_topic_num_partitions: i32,
     pub offsets_topic_segment_bytes: u64,
+    pub transactions: TransactionSettings,
 
     given: Given,
 }
@@ -151,6 +154,7 @@ impl Settings {
             offset_metadata_max_bytes: given.parsed("offset.metadata.max.bytes"),
             offsets_topic_num_partitions: given.parsed("offsets.topic.num.partitions"),
             offsets_topic_segment_bytes: given.parsed("offsets.topic.segment.bytes"),
+            transactions: TransactionSettings::resolve(&given),
             given,
         };
         settings.check_relations()?;

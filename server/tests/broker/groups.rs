@@ -116,9 +116,9 @@ fn the_first_search_for_a_coordinator_makes_the_offsets_topic() {
     let topic = connection.topics().remove(0);
     assert!(topic.is_internal && topic.partitions.len() == 3);
 
-    let refused = connection.send(&batch.with_key_type(1)).unwrap().coordinators.remove(0);
+    let refused = connection.send(&batch.with_key_type(2)).unwrap().coordinators.remove(0);
     assert_eq!(refused.error_code, ResponseError::InvalidRequest.code());
-    assert!(refused.error_message.unwrap().contains("does not support transactions"));
+    assert!(refused.error_message.unwrap().contains("does not support share groups"));
 }
 
 #[test]

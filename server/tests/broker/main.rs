@@ -19,3 +19,4 @@ mod security;
 mod startup;
 mod support;
 mod topics;
+mod transactions;

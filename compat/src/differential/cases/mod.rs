@@ -23,6 +23,7 @@ mod offsets;
 mod produce;
 mod quorum;
 mod topics;
+mod transactions;
 mod users;
 
 use kafka_protocol::messages::ApiKey;
@@ -83,4 +84,11 @@ pub const CASES: &[(ApiKey, Case)] = &[
     (ApiKey::OffsetDelete, offsets::offset_delete),
     (ApiKey::ListGroups, offsets::list_groups),
     (ApiKey::DeleteGroups, offsets::delete_groups),
+    (ApiKey::AddPartitionsToTxn, transactions::add_partitions),
+    (ApiKey::AddOffsetsToTxn, transactions::add_offsets),
+    (ApiKey::EndTxn, transactions::end),
+    (ApiKey::TxnOffsetCommit, transactions::commit_offsets),
+    (ApiKey::WriteTxnMarkers, transactions::write_markers),
+    (ApiKey::DescribeTransactions, transactions::describe),
+    (ApiKey::ListTransactions, transactions::list),
 ];

@@ -7,7 +7,7 @@ use spool_wire::text;
 
 use super::member::{Member, Profile, Waiting};
 use super::{ClassicGroup, MAX_GROUP_BYTES, Phase};
-use crate::groups::record::MAX_STRING_BYTES;
+use crate::coordination::codec::MAX_STRING_BYTES;
 use crate::groups::turn::{Client, ENTRY_BYTES, Identity, MAX_MEMBERS, Reply, Ticket, Turn};
 
 const MAX_PROTOCOLS: usize = 32;

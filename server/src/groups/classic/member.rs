@@ -6,7 +6,7 @@ use bytes::Bytes;
 use kafka_protocol::ResponseError;
 use kafka_protocol::messages::JoinGroupRequest;
 
-use crate::groups::record::stored_as;
+use crate::coordination::codec::stored_as;
 use crate::groups::turn::{Client, ENTRY_BYTES, Reply, Ticket, Turn};
 
 #[derive(Clone, PartialEq, Eq)]

@@ -16,8 +16,9 @@ use kafka_protocol::messages::describe_groups_response::{DescribedGroup, Describ
 use spool_wire::text;
 
 use self::member::{Member, Profile};
-use super::record::{self, Key, Value, stored_as};
+use super::record::Key;
 use super::turn::{ENTRY_BYTES, Identity, Turn};
+use crate::coordination::codec::{self, Value, stored_as};
 
 /// Metadata and assignments of all members together, since a group is stored as one record.
 const MAX_GROUP_BYTES: usize = 8 << 20;
@@ -176,7 +177,7 @@ impl ClassicGroup {
             let protocol = member.profile.protocols.first().filter(|_| self.protocol_type == "consumer")?;
             // Every version of a consumer's subscription starts with the version and then the topics.
             let mut metadata = protocol.metadata.get(size_of::<i16>()..)?;
-            topics.extend(record::take::<Vec<String>>(&mut metadata).ok()?);
+            topics.extend(codec::take::<Vec<String>>(&mut metadata).ok()?);
         }
         Some(topics)
     }
@@ -211,6 +212,11 @@ impl ClassicGroup {
         }
         self.current_member(sender, generation)?.renew_session(turn);
         if self.phase == Phase::Syncing { Err(ResponseError::RebalanceInProgress) } else { Ok(()) }
+    }
+
+    /// A transaction may commit at any point of a rebalance: the next owner waits for it to end (KIP-447).
+    pub fn check_transactional_commit(&mut self, sender: Identity, generation: i32) -> Result<(), ResponseError> {
+        if generation < 0 && self.is_empty() { Ok(()) } else { self.current_member(sender, generation).map(drop) }
     }
 
     /// An operator may name a static member by its instance id alone.

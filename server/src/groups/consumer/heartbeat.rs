@@ -10,7 +10,7 @@ use spool_wire::text;
 use super::ConsumerGroup;
 use super::assignor::Assignor;
 use super::member::{AWAY_EPOCH, MemberState, Partition, by_topic};
-use crate::groups::record::MAX_STRING_BYTES;
+use crate::coordination::codec::MAX_STRING_BYTES;
 use crate::groups::turn::{Client, ENTRY_BYTES, Identity, MAX_MEMBERS, Refusal, Turn};
 
 const JOIN_EPOCH: i32 = 0;

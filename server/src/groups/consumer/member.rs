@@ -5,7 +5,7 @@ use std::time::Instant;
 
 use uuid::Uuid;
 
-use crate::groups::record::{Value, stored_as};
+use crate::coordination::codec::{Value, stored_as};
 
 /// The epoch of a static member that has left and means to return.
 pub(super) const AWAY_EPOCH: i32 = -2;

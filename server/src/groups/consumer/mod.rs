@@ -22,12 +22,14 @@ pub(super) use self::heartbeat::check_heartbeat;
 pub(super) use self::member::Partition;
 use self::member::{Member, MemberState, by_topic};
 use self::patterns::Patterns;
-use super::record::{Key, Unreadable, Value, stored_as};
+pub(crate) use self::patterns::whole_name_pattern;
+use super::record::Key;
 use super::turn::{Catalog, ENTRY_BYTES, Identity, Turn};
+use crate::coordination::codec::{Unreadable, Value, stored_as};
 
 /// What a partition is taken to cost in memory, as held and as a target.
 const PARTITION_BYTES: usize = 96;
-const FIRST_COMMIT_VERSION_WITH_EPOCH: i16 = 9;
+pub(super) const FIRST_COMMIT_VERSION_WITH_EPOCH: i16 = 9;
 /// ConsumerGroupDescribe's mark for a member that speaks this protocol.
 const CONSUMER_MEMBER_TYPE: i8 = 1;
 

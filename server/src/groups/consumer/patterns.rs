@@ -24,7 +24,7 @@ impl Patterns {
             let message = format!("A group may use at most {MAX_PATTERNS} different regular expressions.");
             return Err(Refusal::new(ResponseError::InvalidRegularExpression, message));
         }
-        let regex = compile(pattern).map_err(|error| {
+        let regex = whole_name_pattern(pattern).map_err(|error| {
             let message = format!("SubscribedTopicRegex `{pattern:.200}` is not a valid regular expression: {error}.");
             Refusal::new(ResponseError::InvalidRegularExpression, message)
         })?;
@@ -46,7 +46,7 @@ impl Patterns {
 }
 
 /// As in Kafka, a pattern must match the whole name.
-fn compile(pattern: &str) -> Result<Regex, regex_lite::Error> {
+pub(crate) fn whole_name_pattern(pattern: &str) -> Result<Regex, regex_lite::Error> {
     let build = |pattern: &str| RegexBuilder::new(pattern).size_limit(MAX_COMPILED_BYTES).build();
     // Alone first, because the wrapping would make `a)(b` valid.
     build(pattern)?;

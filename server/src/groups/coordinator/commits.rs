@@ -8,10 +8,10 @@ use spool_wire::text;
 use uuid::Uuid;
 
 use super::{Coordinator, check_group_id};
+use crate::coordination::codec::MAX_STRING_BYTES;
 use crate::groups::consumer::Partition;
-use crate::groups::group::{Group, Membership};
+use crate::groups::group::Membership;
 use crate::groups::offsets::Committed;
-use crate::groups::record::MAX_STRING_BYTES;
 use crate::groups::turn::{ENTRY_BYTES, Identity, Turn};
 
 /// Each record repeats the group's id, so a small request could otherwise ask for a huge write.
@@ -34,18 +34,23 @@ impl Coordinator {
         let id = request.group_id.as_str();
         let allowed = self.check_commit(turn, version, request);
         let retention_ms = Some(request.retention_time_ms).filter(|&retention_ms| retention_ms != DEFAULT_RETENTION);
-        let group = self.groups.entry(id.to_owned()).or_insert_with(|| Group::new(id));
-        let old_bytes = group.offsets.bytes();
+        let group = self.group(id);
+        let old_bytes = (group.offsets.bytes(), group.pending.bytes());
         let mut outcomes = Vec::new();
         for topic in &request.topics {
             outcomes.extend(topic.partitions.iter().map(|partition| {
                 let topic_id = find_partition(turn, &topic.name, partition.partition_index)?;
                 allowed?;
-                group.offsets.commit(turn, (&topic.name, topic_id), partition, retention_ms)
+                let position = (partition.committed_offset, partition.committed_leader_epoch);
+                let metadata = partition.committed_metadata.as_deref();
+                let committed = Committed::new(turn, topic_id, position, metadata, retention_ms)?;
+                group.offsets.commit(turn, &topic.name, partition.partition_index, committed)?;
+                group.pending.supersede(turn, &topic.name, partition.partition_index);
+                Ok(())
             }));
         }
         // Most commits only replace offsets, and must not cost a visit to every member.
-        if group.offsets.bytes() != old_bytes || group.is_blank() {
+        if (group.offsets.bytes(), group.pending.bytes()) != old_bytes || group.is_blank() {
             self.settle(id);
         }
         outcomes
@@ -58,13 +63,7 @@ impl Coordinator {
         request: &OffsetCommitRequest,
     ) -> Result<(), ResponseError> {
         let (id, epoch) = (request.group_id.as_str(), request.generation_id_or_member_epoch);
-        if id.len() > MAX_STRING_BYTES {
-            return Err(ResponseError::InvalidGroupId);
-        }
-        let count: usize = request.topics.iter().map(|topic| topic.partitions.len()).sum();
-        if count * (ENTRY_BYTES + id.len()) > MAX_COMMIT_BYTES || !self.admits(turn, id) {
-            return Err(ResponseError::InvalidCommitOffsetSize);
-        }
+        self.check_commit_size(turn, id, request.topics.iter().map(|topic| topic.partitions.len()).sum())?;
         match self.groups.get_mut(id).map(|group| &mut group.membership) {
             Some(Membership::Classic(group)) => {
                 group.check_commit(turn, Identity::new(&request.member_id, &request.group_instance_id), epoch)
@@ -83,6 +82,16 @@ impl Coordinator {
             None if epoch < 0 => Ok(()),
             None if version >= FIRST_VERSION_WITH_GROUP_ID_NOT_FOUND => Err(ResponseError::GroupIdNotFound),
             None => Err(ResponseError::IllegalGeneration),
+        }
+    }
+
+    pub(super) fn check_commit_size(&self, turn: &mut Turn, id: &str, offsets: usize) -> Result<(), ResponseError> {
+        if id.len() > MAX_STRING_BYTES {
+            Err(ResponseError::InvalidGroupId)
+        } else if offsets * (ENTRY_BYTES + id.len()) > MAX_COMMIT_BYTES || !self.admits(turn, id) {
+            Err(ResponseError::InvalidCommitOffsetSize)
+        } else {
+            Ok(())
         }
     }
 
@@ -133,6 +142,7 @@ impl Coordinator {
                     return Err(ResponseError::GroupSubscribedToTopic);
                 }
                 group.offsets.delete(turn, &topic.name, partition.partition_index);
+                group.pending.supersede(turn, &topic.name, partition.partition_index);
                 Ok(())
             }));
         }
@@ -142,7 +152,7 @@ impl Coordinator {
 }
 
 /// Returns the topic's id.
-fn find_partition(turn: &Turn, topic: &str, partition: i32) -> Result<Uuid, ResponseError> {
+pub(super) fn find_partition(turn: &Turn, topic: &str, partition: i32) -> Result<Uuid, ResponseError> {
     let topic = turn.catalog.get(topic).filter(|topic| (0..topic.partitions).contains(&partition));
     topic.map(|topic| topic.id).ok_or(ResponseError::UnknownTopicOrPartition)
 }

@@ -4,23 +4,28 @@ mod admin;
 mod commits;
 mod members;
 mod progress;
+mod transactional;
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::time::Instant;
 
 use kafka_protocol::ResponseError;
 
-pub(crate) use self::commits::{Fetched, Wanted};
+pub(crate) use self::commits::Wanted;
+use self::transactional::Producer;
 use super::classic::ClassicGroup;
 use super::consumer::ConsumerGroup;
 use super::group::{Group, Membership};
-use super::record::{Key, Latest, MAX_STRING_BYTES, Unreadable, decode};
-use super::turn::{Refusal, Turn};
+use super::record::Key;
+use super::turn::{ENTRY_BYTES, Refusal, Turn};
+use crate::coordination::codec::{Latest, MAX_STRING_BYTES, Unreadable, decode};
 
 #[derive(Default)]
 pub(crate) struct Coordinator {
     groups: BTreeMap<String, Group>,
     timetable: BTreeSet<(Instant, String)>,
+    /// Those that commit offsets in transactions, by id.
+    producers: BTreeMap<i64, Producer>,
     bytes: usize,
 }
 
@@ -28,22 +33,7 @@ impl Coordinator {
     pub(super) fn restore(turn: &mut Turn, records: &Latest) -> Result<Self, Unreadable> {
         let mut coordinator = Self::default();
         for (key, value) in records.iter() {
-            let key = key?;
-            let group = coordinator.groups.entry(key.group().clone()).or_insert_with_key(|id| Group::new(id));
-            match key {
-                Key::Offset { topic, partition, .. } => group.offsets.apply(&topic, partition, Some(decode(value)?)),
-                Key::ClassicGroup { group: id } => {
-                    group.membership = Membership::Classic(ClassicGroup::restore(turn, &id, decode(value)?));
-                }
-                Key::ConsumerGroup { group: id } => {
-                    group.membership = Membership::Consumer(ConsumerGroup::new(&id, decode(value)?));
-                }
-                Key::ConsumerMember { group: id, member } => match &mut group.membership {
-                    Membership::Consumer(group) => group.restore_member(turn, &member, decode(value)?)?,
-                    // A crash came between the first member's record and the group's, so nobody was answered.
-                    Membership::Classic(_) => turn.erase(&Key::ConsumerMember { group: id, member }),
-                },
-            }
+            coordinator.restore_record(turn, Key::decode(key)?, value)?;
         }
         coordinator.change_all(|_, group| {
             group.drop_offsets_of_deleted_topics(turn);
@@ -54,9 +44,34 @@ impl Coordinator {
         Ok(coordinator)
     }
 
+    fn restore_record(&mut self, turn: &mut Turn, key: Key, value: &[u8]) -> Result<(), Unreadable> {
+        match key {
+            Key::Offset { group, topic, partition } => {
+                self.group(&group).offsets.apply(&topic, partition, Some(decode(value)?));
+            }
+            Key::ClassicGroup { group: id } => {
+                self.group(&id).membership = Membership::Classic(ClassicGroup::restore(turn, &id, decode(value)?));
+            }
+            Key::ConsumerGroup { group: id } => {
+                self.group(&id).membership = Membership::Consumer(ConsumerGroup::new(&id, decode(value)?));
+            }
+            Key::ConsumerMember { group: id, member } => match &mut self.group(&id).membership {
+                Membership::Consumer(group) => group.restore_member(turn, &member, decode(value)?)?,
+                // A crash came between the first member's record and the group's, so nobody was answered.
+                Membership::Classic(_) => turn.erase(&Key::ConsumerMember { group: id, member }),
+            },
+            Key::Producer { producer_id } => self.producers.entry(producer_id).or_default().state = decode(value)?,
+            Key::PendingOffset { group, topic, partition, producer_id } => {
+                self.group(&group).pending.apply((topic, partition, producer_id), Some(decode(value)?));
+                self.producers.entry(producer_id).or_default().groups.insert(group);
+            }
+        }
+        Ok(())
+    }
+
     /// An estimate of the memory in use.
     pub(super) fn bytes(&self) -> usize {
-        self.bytes
+        self.bytes + self.producers.len() * ENTRY_BYTES
     }
 
     pub(super) fn next_deadline(&self) -> Option<Instant> {
@@ -82,6 +97,7 @@ impl Coordinator {
     /// Removes offsets past their retention, and groups that are left with nothing.
     pub(super) fn expire(&mut self, turn: &mut Turn) {
         self.change_all(|id, group| group.expire(turn, id));
+        self.expire_producers(turn);
     }
 
     /// Whether the group exists, or there is room to make it.
@@ -89,9 +105,14 @@ impl Coordinator {
         self.groups.contains_key(id) || turn.reserve(0, Group::base_bytes(id))
     }
 
+    /// Makes it blank if it is absent. The caller settles it.
+    fn group(&mut self, id: &str) -> &mut Group {
+        self.groups.entry(id.to_owned()).or_insert_with(|| Group::new(id))
+    }
+
     /// Runs `step` on the group, which is made blank if absent and forgotten if blank afterwards.
     fn change<R>(&mut self, id: &str, step: impl FnOnce(&mut Group) -> R) -> R {
-        let result = step(self.groups.entry(id.to_owned()).or_insert_with(|| Group::new(id)));
+        let result = step(self.group(id));
         self.settle(id);
         result
     }

@@ -5,6 +5,7 @@ mod consumer;
 mod offsets;
 mod ownership;
 mod stored;
+pub(super) mod transactional;
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::time::{Duration, Instant};
@@ -18,8 +19,8 @@ use spool_wire::text;
 use uuid::Uuid;
 
 use super::coordinator::Coordinator;
-use super::record::{Field, Latest, Record};
 use super::turn::{Catalog, Client, Config, Refusal, Reply, Ticket, Topic, Turn};
+use crate::coordination::codec::{Field, Latest, Record};
 
 const GROUP: &str = "billing";
 const SESSION_SECONDS: u64 = 10;
@@ -54,6 +55,7 @@ impl World {
                 consumer_max_members: usize::MAX,
                 offset_metadata_max_bytes: 16,
                 offsets_retention_ms: 7 * DAY_SECONDS as i64 * 1000,
+                producer_expiry_ms: DAY_SECONDS as i64 * 1000,
             },
             catalog: Catalog::new(),
             budget_bytes: 1 << 30,

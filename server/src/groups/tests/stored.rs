@@ -1,7 +1,7 @@
 //! Pins the stored format. A change here needs a new version, and a reader for the old one.
 
 use super::*;
-use crate::groups::record::Unreadable;
+use crate::coordination::codec::Unreadable;
 
 fn restore(world: &mut World) -> Result<(), Unreadable> {
     let latest = world.latest();
@@ -100,6 +100,6 @@ fn every_prefix_of_a_log_loads() {
 fn a_group_id_picks_the_partition_that_kafka_picks() {
     // Java's hash codes: 99162322, 1772899 (two UTF-16 units), -109829509, and the one with no magnitude.
     for (id, partition) in [("hello", 22), ("\u{1f600}", 49), ("billing", 9), ("polygenelubricants", 0)] {
-        assert_eq!(crate::groups::partition_for(id, 50), partition, "{id}");
+        assert_eq!(crate::coordination::partition_for(id, 50), partition, "{id}");
     }
 }

@@ -1,5 +1,7 @@
 //! Produce: the connection's shard checks each batch, and the partition's shard appends it.
 
+mod transactional;
+
 use std::ops::RangeInclusive;
 use std::rc::Rc;
 use std::time::{Duration, Instant};
@@ -18,6 +20,7 @@ use spool_wire::{encode_response, text};
 use super::{Context, MAX_UNPACKED_BYTES, Reply};
 use crate::broker::{Acks, HostedTopic, Job, Piece, Refused, Shard, storage_error, unix_ms};
 use crate::metadata::{TopicConfig, is_internal_topic};
+use crate::transactions::admission::Permit;
 
 pub(super) const VERSIONS: RangeInclusive<i16> = 3..=13;
 
@@ -29,6 +32,8 @@ struct Write {
     id: PartitionId,
     batch: Bytes,
     stamped_by_broker: bool,
+    /// Every transactional batch has one by the time it goes to its owner.
+    permit: Option<Box<Permit>>,
 }
 
 struct Stored {
@@ -92,6 +97,7 @@ pub(super) async fn start(cx: &Context, request: ProduceRequest) -> Reply {
     let (image, hosted, now_ms) = (cx.image(), cx.shard.hosted(), unix_ms());
     let (mut topics, mut scratch) = (Vec::new(), Vec::new());
     let mut jobs = Vec::with_capacity(request.topic_data.iter().map(|topic| topic.partition_data.len()).sum());
+    let names_transaction = request.transactional_id.is_some();
     for data in request.topic_data {
         let topic = match cx.version {
             FIRST_WITH_TOPIC_IDS.. => hosted.topic(data.topic_id).ok_or(ResponseError::UnknownTopicId),
@@ -107,7 +113,9 @@ pub(super) async fn start(cx: &Context, request: ProduceRequest) -> Reply {
         // The name is copied, so that the frame is freed while the reply waits.
         topics.push((text::<TopicName>(&data.name), data.topic_id, numbers));
         for partition in data.partition_data {
-            let job = topic.map_err(Refusal::from).and_then(|topic| admit(cx, topic, partition, now_ms, &mut scratch));
+            let job = topic
+                .map_err(Refusal::from)
+                .and_then(|topic| admit(cx, topic, partition, names_transaction, now_ms, &mut scratch));
             jobs.push(job.unwrap_or_else(|refusal| Job::Done(Err(refusal))));
             // Only unpacking can take long, and only that uses the scratch space.
             if scratch.capacity() > 0 {
@@ -116,6 +124,9 @@ pub(super) async fn start(cx: &Context, request: ProduceRequest) -> Reply {
         }
     }
 
+    if let Some(id) = &request.transactional_id {
+        transactional::admit(cx, id, &mut jobs).boxed_local().await;
+    }
     let awaited = if request.acks == -1 { Acks::All } else { Acks::Leader };
     let deadline = Instant::now() + Duration::from_millis(request.timeout_ms.max(0) as u64);
     let outcomes = cx.shard.scatter(jobs, move |shard, writes| append(shard, writes, awaited, deadline));
@@ -146,17 +157,18 @@ fn admit(
     cx: &Context,
     topic: &HostedTopic,
     data: PartitionProduceData,
+    names_transaction: bool,
     now_ms: i64,
     scratch: &mut Vec<u8>,
 ) -> Result<Job<Write, Result<Stored, Refusal>>, Refusal> {
     let (owner, id) = cx.shard.route(Some(&topic.topic), data.index)?;
     let (mut batch, stamped_by_broker) = (data.records.unwrap_or_default(), topic.config.log_append_time);
-    if let Some(max_timestamp) = check(&batch, &topic.config, cx.version, now_ms, scratch)? {
+    if let Some(max_timestamp) = check(&batch, &topic.config, cx.version, names_transaction, now_ms, scratch)? {
         let mut copy = batch.to_vec();
         spool_records::set_max_timestamp(&mut copy, max_timestamp, stamped_by_broker);
         batch = copy.into();
     }
-    Ok(Job::At(owner, Write { id, batch, stamped_by_broker }))
+    Ok(Job::At(owner, Write { id, batch, stamped_by_broker, permit: None }))
 }
 
 /// Checks every byte of a batch. Returns the greatest timestamp that its header should have, if it has another.
@@ -164,6 +176,7 @@ fn check(
     bytes: &[u8],
     config: &TopicConfig,
     version: i16,
+    names_transaction: bool,
     now_ms: i64,
     scratch: &mut Vec<u8>,
 ) -> Result<Option<i64>, Refusal> {
@@ -187,8 +200,10 @@ fn check(
         invalid("a producer's batch must have base offset 0")
     } else if header.is_control() || header.delete_horizon().is_some() {
         invalid("only the broker may write control batches and delete horizons")
-    } else if header.is_transactional() {
-        refuse(ResponseError::InvalidTxnState, "this broker has no transactions")
+    } else if header.is_transactional() && !names_transaction {
+        refuse(ResponseError::TransactionalIdAuthorizationFailed, "a transactional batch needs a transactional id")
+    } else if header.is_transactional() && header.producer_id() < 0 {
+        invalid("a transactional batch needs a producer id")
     } else if header.producer_id() >= 0 && (header.base_sequence() < 0 || header.producer_epoch() < 0) {
         invalid("a batch with a producer id needs an epoch and a sequence number")
     } else if config.compact && records.has_null_key {
@@ -218,6 +233,7 @@ fn append(
     let (hosted, now_ms) = (shard.hosted(), unix_ms());
     let append = |write: Write| {
         let partition = hosted.partition(write.id)?;
+        write.permit.map_or(Ok(()), |permit| permit.check(partition))?;
         let appended = partition.append(&Batch::parse(&write.batch)?, acks, now_ms)?;
         Ok((partition.clone(), appended, write.stamped_by_broker))
     };

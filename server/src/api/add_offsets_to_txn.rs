@@ -1,0 +1,33 @@
+//! AddOffsetsToTxn: adds a group's partition of `__consumer_offsets` to a transaction.
+
+use std::ops::RangeInclusive;
+
+use kafka_protocol::ResponseError;
+use kafka_protocol::messages::{AddOffsetsToTxnRequest, AddOffsetsToTxnResponse};
+use spool_wire::text;
+
+use super::{Context, code_of};
+use crate::coordination::{offsets_topic, partition_for};
+use crate::transactions::{self, Enrolment, Producer};
+
+pub(super) const VERSIONS: RangeInclusive<i16> = 0..=4;
+const FIRST_WITH_FENCED: i16 = 2;
+
+pub(super) async fn handle(cx: &Context, request: AddOffsetsToTxnRequest) -> AddOffsetsToTxnResponse {
+    let outcome =
+        add(cx, request).await.map_err(|error| transactions::for_client(error, cx.version >= FIRST_WITH_FENCED));
+    AddOffsetsToTxnResponse::default().with_error_code(code_of(&outcome))
+}
+
+async fn add(cx: &Context, request: AddOffsetsToTxnRequest) -> Result<(), ResponseError> {
+    // A producer sends this before it looks for the group's coordinator.
+    let topic = offsets_topic(&cx.shard).await.map_err(|_| ResponseError::CoordinatorNotAvailable)?;
+    let enrolment = Enrolment {
+        transactional_id: request.transactional_id.to_string(),
+        producer: Producer { id: request.producer_id.0, epoch: request.producer_epoch },
+        partitions: vec![(text(&topic.name), partition_for(&request.group_id, topic.partitions.len()) as i32)],
+        verify_only: false,
+        coordinator_epoch: -1,
+    };
+    transactions::enrol(&cx.shard, enrolment).await[0]
+}

@@ -1,0 +1,42 @@
+//! What a partition makes of writes and markers that come late.
+
+use spool_engine::PartitionId;
+
+use super::*;
+use crate::transactions::first_batches::FirstBatches;
+
+const PRODUCER: Producer = Producer { id: 7, epoch: 3 };
+
+#[test]
+fn a_marker_between_the_check_and_the_append_refuses_the_write() {
+    let checked = Standing::default();
+    assert_eq!(checked.admit(checked, PRODUCER.epoch), Ok(()));
+    assert_eq!(checked.opened(PRODUCER.epoch).admit(checked, PRODUCER.epoch), Ok(()));
+
+    let aborted = checked.marked(&marker(PRODUCER, ABORT, false));
+    assert_eq!(aborted.admit(checked, PRODUCER.epoch), Err(InvalidTxnState));
+    assert_eq!(aborted.opened(PRODUCER.epoch).admit(checked, PRODUCER.epoch), Err(InvalidTxnState));
+    let fenced = checked.marked(&marker(next(PRODUCER), ABORT, true));
+    assert_eq!(fenced.admit(fenced, PRODUCER.epoch), Err(InvalidProducerEpoch));
+}
+
+#[test]
+fn a_late_marker_does_not_end_the_next_transaction() {
+    let (open, commit) = (Standing::default().opened(PRODUCER.epoch), marker(next(PRODUCER), COMMIT, true));
+    assert_eq!(open.takes(&commit), Ok(true));
+    let reopened = open.marked(&commit).opened(PRODUCER.epoch + 1);
+    assert_eq!(reopened.takes(&commit), Ok(false));
+    assert_eq!(reopened.takes(&marker(PRODUCER, ABORT, true)), Err(InvalidProducerEpoch));
+
+    let from_deposed = marker(PRODUCER, COMMIT, false);
+    let reopened = open.marked(&Marker { coordinator_epoch: 1, ..from_deposed }).opened(PRODUCER.epoch);
+    assert_eq!(reopened.takes(&from_deposed), Err(TransactionCoordinatorFenced));
+}
+
+#[test]
+fn a_second_batch_waits_for_the_first_that_was_turned_back() {
+    let (batches, id) = (FirstBatches::default(), PartitionId { topic: uuid::Uuid::nil(), partition: 0 });
+    assert_eq!([40, 45, 40].map(|sequence| batches.is_first(id, PRODUCER, sequence)), [true, false, true]);
+    assert!(batches.is_first(id, next(PRODUCER), 50));
+    assert!(!batches.is_first(id, PRODUCER, 40));
+}
