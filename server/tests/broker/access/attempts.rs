@@ -344,6 +344,12 @@ pub fn any_acl() -> DescribeAclsRequest {
     request.with_resource_name_filter(None).with_principal_filter(None).with_host_filter(None)
 }
 
+pub fn every_acl() -> delete_acls_request::DeleteAclsFilter {
+    let filter = make!(delete_acls_request::DeleteAclsFilter { resource_type_filter: 1, pattern_type_filter: 1 });
+    let filter = filter.with_operation(1).with_permission_type(1);
+    filter.with_resource_name_filter(None).with_principal_filter(None).with_host_filter(None)
+}
+
 /// Everything, for alice, on every topic.
 pub fn sweeping_acl() -> create_acls_request::AclCreation {
     let acl = make!(create_acls_request::AclCreation {
@@ -389,16 +395,7 @@ fn on_security(attempts: &mut Attempts, key: ApiKey) {
         }
         ApiKey::DescribeAcls => attempts.add(denied, any_acl()),
         ApiKey::CreateAcls => attempts.add(denied, make!(CreateAclsRequest { creations: vec![sweeping_acl()] })),
-        ApiKey::DeleteAcls => {
-            let filter = make!(delete_acls_request::DeleteAclsFilter {
-                resource_type_filter: 1,
-                pattern_type_filter: 1,
-                operation: 1,
-                permission_type: 1
-            });
-            let filter = filter.with_resource_name_filter(None).with_principal_filter(None).with_host_filter(None);
-            attempts.add(denied, make!(DeleteAclsRequest { filters: vec![filter] }));
-        }
+        ApiKey::DeleteAcls => attempts.add(denied, make!(DeleteAclsRequest { filters: vec![every_acl()] })),
         ApiKey::DescribeClientQuotas => attempts.add(denied, DescribeClientQuotasRequest::default()),
         ApiKey::AlterClientQuotas => attempts.add(denied, quota("user", "producer_byte_rate", 1.0)),
         ApiKey::DescribeUserScramCredentials => {

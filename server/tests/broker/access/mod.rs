@@ -12,6 +12,7 @@ macro_rules! make {
 mod acls;
 mod attempts;
 mod quotas;
+mod rights;
 mod walk;
 
 use std::process::Command;
@@ -38,6 +39,7 @@ fn guarded_broker(overrides: &[&str]) -> Broker {
         "authorizer.class.name=org.apache.kafka.metadata.authorizer.StandardAuthorizer",
         "super.users=User:nobody; User:ANONYMOUS",
         "offsets.topic.num.partitions=2",
+        "transaction.state.log.num.partitions=2",
     ];
     Broker::start_with(&[&guarded, overrides].concat())
 }

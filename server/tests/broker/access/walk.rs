@@ -10,13 +10,13 @@ use uuid::Uuid;
 
 use super::attempts::{Attempt, any_acl, attempts, commit, credential};
 use super::{guarded_broker, log_in, spool, users_address};
-use crate::support::{Broker, Pipeline, Requests};
+use crate::support::{Broker, Pipeline, Requests, eventually};
 
 const BEFORE_LOGIN: [ApiKey; 3] = [ApiKey::ApiVersions, ApiKey::SaslHandshake, ApiKey::SaslAuthenticate];
 /// Lower versions are listed, but close the connection.
 const FIRST_PRODUCE: i16 = 3;
 
-fn every_attempt(broker: &Broker, topic_id: Uuid) -> Vec<(ApiKey, i16, Attempt)> {
+pub fn every_attempt(broker: &Broker, topic_id: Uuid) -> Vec<(ApiKey, i16, Attempt)> {
     let mut all = Vec::new();
     for api in broker.connect().send_version(&ApiVersionsRequest::default(), 0).unwrap().api_keys {
         let key = ApiKey::try_from(api.api_key).unwrap();
@@ -30,7 +30,7 @@ fn every_attempt(broker: &Broker, topic_id: Uuid) -> Vec<(ApiKey, i16, Attempt)>
 }
 
 /// `None` if the broker closes the connection.
-fn answer(mut stream: TcpStream, version: i16, attempt: &Attempt) -> Option<String> {
+pub fn answer(mut stream: &TcpStream, version: i16, attempt: &Attempt) -> Option<String> {
     let mut length = [0; 4];
     stream.write_all(&attempt.frame).unwrap();
     if let Err(error) = stream.read_exact(&mut length) {
@@ -43,13 +43,16 @@ fn answer(mut stream: TcpStream, version: i16, attempt: &Attempt) -> Option<Stri
 }
 
 /// Makes one of each thing that could be changed or found out, and returns the topic's id.
-fn furnish(broker: &Broker) -> Uuid {
+pub fn furnish(broker: &Broker) -> Uuid {
     let mut admin = broker.connect();
     let id = admin.create_topic_with("target", 2, &[("retention.ms", "987654321")]);
     admin.produce("target", 0, &["a record"]);
     Cluster::connect(broker.address(), &ClientOptions::default()).unwrap().committed_offsets("target").unwrap();
     assert_eq!(admin.send(&commit("target", &["target"], 1)).unwrap().topics[0].partitions[0].error_code, 0);
     assert_eq!(admin.send(&credential("target")).unwrap().results[0].error_code, 0);
+    admin.send_version(&make!(FindCoordinatorRequest { key: text("target"), key_type: 1 }), 3).unwrap();
+    let begin = make!(InitProducerIdRequest { transactional_id: Some(text("target")), transaction_timeout_ms: 60_000 });
+    eventually("the transaction has a producer", || (admin.send(&begin).unwrap().error_code == 0).then_some(()));
     spool(broker, "acl add --allow bob --operation all --topic * --group * --transactional-id * --cluster");
     spool(broker, "quota set --user target --produce 1MiB");
     id
@@ -61,12 +64,13 @@ fn state(broker: &Broker) -> String {
     let resources = [(2, "target"), (4, ""), (4, "1")].map(|(kind, name)| {
         make!(DescribeConfigsResource { resource_type: kind, resource_name: text(name), configuration_keys: None })
     });
-    let parts: [&dyn std::fmt::Debug; 9] = [
+    let parts: [&dyn std::fmt::Debug; 10] = [
         &admin.send(&make!(MetadataRequest { topics: None })).unwrap(),
         &admin.fetch("target", 0, 0),
         &admin.send(&make!(DescribeConfigsRequest { resources: resources.into() })).unwrap(),
         &admin.send(&ListGroupsRequest::default()).unwrap(),
         &admin.send_version(&make!(OffsetFetchRequest { group_id: text("target"), topics: None }), 7).unwrap(),
+        &admin.send(&make!(DescribeTransactionsRequest { transactional_ids: vec![text("target")] })).unwrap(),
         &admin.send(&any_acl()).unwrap(),
         &admin.send(&DescribeClientQuotasRequest::default()).unwrap(),
         &admin.send(&make!(DescribeUserScramCredentialsRequest { users: None })).unwrap(),
@@ -80,7 +84,7 @@ fn a_client_that_has_not_logged_in_is_served_nothing() {
     let broker = guarded_broker(&[]);
     let (id, before) = (furnish(&broker), state(&broker));
     for (key, version, attempt) in every_attempt(&broker, id) {
-        let answer = answer(Pipeline::connect(users_address(&broker)).0, version, &attempt);
+        let answer = answer(&Pipeline::connect(users_address(&broker)).0, version, &attempt);
         assert!(answer.is_none() || BEFORE_LOGIN.contains(&key), "{key:?} {version}: {answer:?}");
     }
     assert_eq!(state(&broker), before);
@@ -89,7 +93,7 @@ fn a_client_that_has_not_logged_in_is_served_nothing() {
 #[test]
 fn a_user_without_rights_changes_nothing_and_cannot_tell_a_full_broker_from_an_empty_one() {
     let broker = guarded_broker(&[]);
-    let ask = |version, attempt: &Attempt| answer(log_in(&broker, "alice", "test").into_stream(), version, attempt);
+    let ask = |version, attempt: &Attempt| answer(&log_in(&broker, "alice", "test").into_stream(), version, attempt);
     let unknown_id = Uuid::from_u128(7);
     let attempts = every_attempt(&broker, unknown_id);
     let when_empty: Vec<_> = attempts.iter().map(|(_, version, attempt)| ask(*version, attempt)).collect();
