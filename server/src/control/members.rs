@@ -168,7 +168,10 @@ impl Quorum {
         let count = voters.len();
         voters.retain(|voter| node_id(*voter) != node.node_id());
         let is_wanted = is_listed || voters.len() < count;
-        if is_new && is_wanted && node.member.address.is_some() && self.is_caught_up(node.id) {
+        // Until it has registered, it may be the old voter with its disk unmounted, which must keep its vote.
+        let known = self.image().directories(node.node_id()).to_vec();
+        let is_settled = known.is_empty() || known.iter().any(|directory| directory.id == node.member.directory_id);
+        if is_new && is_wanted && is_settled && node.member.address.is_some() && self.is_caught_up(node.id) {
             voters.insert(node.id);
             self.set_voters(voters).await?;
         }

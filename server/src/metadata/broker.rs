@@ -54,6 +54,8 @@ pub struct Registration {
     pub endpoints: Vec<Endpoint>,
     pub rack: Option<String>,
     pub min_insync_replicas: usize,
+    /// Asks to be refused if a directory that it lacks may hold the last copy of a partition.
+    pub guards_last_copies: bool,
 }
 
 impl Broker {
@@ -86,6 +88,7 @@ impl Registration {
             endpoints: endpoints.collect(),
             rack: settings.rack.clone(),
             min_insync_replicas: min_insync_replicas.unwrap_or(1),
+            guards_last_copies: false,
         }
     }
 }

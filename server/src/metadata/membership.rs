@@ -31,6 +31,7 @@ impl Draft<'_> {
     /// Takes a new process into the cluster, fenced, in place of any with its id. Returns its broker epoch, or -1.
     pub fn register(&mut self, node: Registration) -> Result<i64, Refusal> {
         self.image().check_cluster(&node)?;
+        self.image().check_last_copies(&node)?;
         self.name_cluster(&node.cluster_id);
         let (node_id, known) = (node.node_id, self.image().directories(node.node_id));
         let lost_disk = known.iter().any(|old| node.directories.iter().all(|new| new.id != old.id));

@@ -6,6 +6,7 @@ mod config_changes;
 mod credentials;
 mod draft;
 mod image;
+mod last_copies;
 mod leadership;
 mod membership;
 mod new_partitions;

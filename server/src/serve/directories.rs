@@ -108,20 +108,20 @@ impl Directories {
         std::fs::write(&path, text).map_err(stored::naming(&path))
     }
 
+    pub fn holds(&self, directory: &Directory) -> bool {
+        self.claims.iter().any(|claim| claim.id() == Some(directory.id))
+    }
+
     /// Compares the directories with those that the metadata knows, and takes new ones into use.
     /// Returns them oldest first, so that their order does not depend on `log.dirs`.
     pub fn reconcile(&mut self, known: &[Directory], lost: &[PathBuf]) -> Result<Vec<Directory>> {
-        // A node that was emptied starts afresh, and the controller knows that its replicas are gone.
+        // A node that was emptied starts afresh, if the controller finds that its replicas can be spared.
         let is_same_node = known.iter().any(|directory| directory.id == self.home.directory_id);
         let known = if is_same_node { known } else { &[] };
-        for Directory { id, path } in known {
-            let is_given_up = || lost.iter().any(|lost| std::path::absolute(lost).is_ok_and(|lost| lost == *path));
-            if self.claims.iter().any(|claim| claim.id() == Some(*id)) {
-                continue;
-            }
-            let path = path.display();
+        for missing in known.iter().filter(|directory| !self.holds(directory)) {
+            let path = missing.path.display();
             ensure!(
-                is_given_up(),
+                is_given_up(missing, lost),
                 "the data directory that was at {path} is empty or no longer in log.dirs. Mount its disk and list it. \
                  If it is gone for good, give up its records with --override spool.lost.log.dirs={path}"
             );
@@ -187,6 +187,10 @@ impl Claim {
         self.identity = Some(identity);
         Ok(())
     }
+}
+
+pub(super) fn is_given_up(directory: &Directory, lost: &[PathBuf]) -> bool {
+    lost.iter().any(|lost| std::path::absolute(lost).is_ok_and(|lost| lost == directory.path))
 }
 
 fn lock(directory: &Path) -> Result<File> {

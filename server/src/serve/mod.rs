@@ -13,7 +13,7 @@ use anyhow::{Context, Result};
 use tokio::signal::unix::{SignalKind, signal};
 use tokio::task::spawn_blocking;
 
-use self::directories::Directories;
+use self::directories::{Directories, is_given_up};
 use self::sockets::Port;
 pub use self::sockets::bind_address;
 use crate::broker::Broker;
@@ -81,10 +81,13 @@ async fn register(
         directories.describe_for_kafka_tools()?;
     }
     quorum.enter(&directories.home.cluster_id).await?;
-    let in_use = directories.reconcile(quorum.image().directories(settings.node_id), &settings.lost_log_dirs)?;
+    let (known, lost) = (quorum.image().directories(settings.node_id).to_vec(), &settings.lost_log_dirs);
+    let in_use = directories.reconcile(&known, lost)?;
+    let guards_last_copies = !known.iter().all(|old| directories.holds(old) || is_given_up(old, lost));
     settings.log_dirs = in_use.iter().map(|directory| directory.path.clone()).collect();
     let home = &directories.home;
-    Session::begin(quorum, Registration::new(settings, &home.cluster_id, home.directory_id, in_use)).await
+    let registration = Registration::new(settings, &home.cluster_id, home.directory_id, in_use);
+    Session::begin(quorum, Registration { guards_last_copies, ..registration }).await
 }
 
 /// The shards start and stop off this thread, since the quorum needs its heartbeats meanwhile.

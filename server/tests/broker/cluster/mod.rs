@@ -1,6 +1,7 @@
 //! Replicated topics on real processes, through kills, pauses, lost disks and moves.
 
 mod commands;
+mod disks;
 mod failover;
 mod repair;
 mod replicas;

@@ -33,6 +33,7 @@ fn a_wiped_voter_has_no_vote_until_the_others_give_it_its_old_place() {
     nodes.kill(3);
     nodes.kill(1);
     nodes.wipe(1);
+    nodes.give_up_data(1);
 
     // Node 1 is the one that would form a new cluster, and with node 2 it would be a majority.
     nodes.launch(1);

@@ -168,6 +168,11 @@ impl Nodes {
         std::fs::remove_dir_all(self.data_dir(id)).unwrap();
     }
 
+    /// From its next start on, the node may come up empty although it had the last copy of a partition.
+    pub fn give_up_data(&mut self, id: i32) {
+        self.set(id, &format!("spool.lost.log.dirs={}", self.data_dir(id).display()));
+    }
+
     /// The node's latest process, running or not.
     pub fn process(&mut self, id: i32) -> &mut Process {
         self.node(id).process.as_mut().expect("the node was never started")
