@@ -1,5 +1,6 @@
 //! The owner's part of a fetch.
 
+use std::fs::File;
 use std::rc::Rc;
 use std::sync::Arc;
 use std::time::Instant;
@@ -59,6 +60,8 @@ pub(super) struct Cursor {
     pub last_epoch: i32,
     /// Where a follower's own log starts.
     pub log_start: Offset,
+    /// It has just added the partition to its session, or has named this offset twice.
+    pub is_resumed: bool,
 }
 
 pub(super) struct Read {
@@ -116,7 +119,7 @@ pub(super) async fn read_all(
                 match mismatch.map_or_else(|| log.read_cached(cursor.offset, limit, &mut records), |_| Ok(Some(0))) {
                     // A nearly full response is not worth a trip to the disk for each remaining partition.
                     Ok(None) if left < (cursor.max_bytes as usize).min(max_bytes / 4) => Ok(0),
-                    Ok(None) => Box::pin(partition.store.read(log, cursor.offset, limit, &mut records)).await,
+                    Ok(None) => Box::pin(read_stored(partition, reader, cursor, limit, &mut records)).await,
                     cached => cached.map(Option::unwrap_or_default),
                 };
             let (end, mut pieces) = (records.end, records.pieces.drain(..));
@@ -143,6 +146,21 @@ pub(super) async fn read_all(
         results.push(fetch.await.unwrap_or_else(Fetched::failed));
     }
     results
+}
+
+/// Nobody here looks at the records that are sent from a file. A follower does: it takes those before a bad batch, drops
+/// the partition and resumes at that batch. Checking it marks the log as damaged, so that it is replaced by a copy.
+async fn read_stored(
+    Partition { store, log, .. }: &Partition,
+    reader: Reader,
+    cursor: Cursor,
+    limit: ReadLimit,
+    records: &mut Records<Arc<File>>,
+) -> Result<usize, ReadError> {
+    if reader.is_follower() && cursor.is_resumed {
+        store.read_bytes(log, cursor.offset, ReadLimit { max_bytes: 1, at_least_one: true, ..limit }).await?;
+    }
+    store.read(log, cursor.offset, limit, records).await
 }
 
 /// Checks that the reader's records are a prefix of ours. If so, a follower's position is also its acknowledgement.

@@ -131,6 +131,7 @@ impl Session {
                     leader_epoch: wanted.current_leader_epoch,
                     last_epoch: wanted.last_fetched_epoch,
                     log_start: Offset(wanted.log_start_offset),
+                    is_resumed: self.slots[token as usize].cursor.is_none_or(|old| old.offset.0 == wanted.fetch_offset),
                 };
                 self.followed += usize::from(self.slots[token as usize].cursor.replace(cursor).is_none());
                 make_ready(&mut self.slots, &mut self.ready, token);
