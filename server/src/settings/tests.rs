@@ -123,7 +123,7 @@ fn a_setting_that_is_wrong_or_cannot_be_honoured_stops_the_start() {
         ("advertised.listeners=PLAINTEXT://0.0.0.0:1", "no client can connect"),
         ("advertised.listeners=OTHER://host:1", "not in listeners"),
         ("authorizer.class.name=a.B", "cannot load Java classes"),
-        ("authoriser.class.name=a.B", "does not authorize"),
+        ("authoriser.class.name=a.B", "spelt just so"),
         ("controller.quorum.voters=1@a:1,1@b:1", "lists node 1 twice"),
         ("controller.quorum.voters=1@a:1,2@a:1", "nodes 1 and 2 the same address"),
         ("controller.quorum.voters=a:1", "expected ID@HOST:PORT"),
