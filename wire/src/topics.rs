@@ -153,7 +153,12 @@ impl Cluster {
             let result = only(&response.topics)?;
             ClientError::check(result.error_code, result.error_message.as_deref())
         })?;
-        self.await_topic(&topic.name)
+        self.await_topic(&topic.name).map_err(|failure| match failure.code() {
+            Some(error @ ResponseError::TopicAuthorizationFailed) => {
+                ClientError::Refused { error, message: Some("It now exists, but you may not describe it.".into()) }
+            }
+            _ => failure,
+        })
     }
 
     pub fn delete_topic(&mut self, name: &str) -> Result<(), ClientError> {

@@ -2,6 +2,7 @@
 
 use std::fs::{self, File};
 use std::io::{self, Write};
+use std::os::unix::fs::OpenOptionsExt;
 use std::path::Path;
 
 use serde::Serialize;
@@ -43,7 +44,7 @@ pub fn read_one<T: DeserializeOwned>(path: &Path, kind: &str) -> io::Result<Opti
 pub fn replace(path: &Path, kind: &str, value: &impl Serialize) -> io::Result<File> {
     let draft = path.with_extension("new");
     let write = || {
-        let mut file = File::create(&draft)?;
+        let mut file = File::options().write(true).create(true).truncate(true).mode(0o600).open(&draft)?;
         file.write_all(format!("spool {kind} {VERSION}\n{}", encode(value)?).as_bytes())?;
         file.sync_all()?;
         fs::rename(&draft, path)?;

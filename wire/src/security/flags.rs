@@ -78,8 +78,9 @@ impl SecurityFlags {
         ];
         for (name, path) in files.into_iter().filter_map(|(name, path)| Some((name, path?))) {
             let text = read_text(&path)?;
-            if !text.contains("-----BEGIN ") {
-                return Err(unusable!("{} is not a PEM file: it has no -----BEGIN line", path.display()));
+            let label = if name.ends_with(".key") { "PRIVATE KEY" } else { "CERTIFICATE" };
+            if !text.contains(&format!(" {label}-----")) {
+                return Err(unusable!("{} is not a PEM file with a {label} in it", path.display()));
             }
             all.insert(name.into(), text);
         }

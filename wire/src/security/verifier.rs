@@ -8,7 +8,7 @@ use rustls::crypto::{WebPkiSupportedAlgorithms, verify_tls12_signature, verify_t
 use rustls::pki_types::{CertificateDer, ServerName, UnixTime};
 use rustls::server::ParsedCertificate;
 use rustls::server::danger::{ClientCertVerified, ClientCertVerifier};
-use rustls::{DigitallySignedStruct, DistinguishedName, Error, RootCertStore, SignatureScheme};
+use rustls::{CertificateError, DigitallySignedStruct, DistinguishedName, Error, RootCertStore, SignatureScheme};
 
 type Verdict = Result<HandshakeSignatureValid, Error>;
 
@@ -32,8 +32,8 @@ impl ServerCertVerifier for BrokerVerifier {
     ) -> Result<ServerCertVerified, Error> {
         let parsed = ParsedCertificate::try_from(certificate)?;
         match verify_server_cert_signed_by_trust_anchor(&parsed, &self.authorities, chain, now, self.algorithms.all) {
-            Err(error) if is_trusted_itself(certificate, &self.trusted, &error) => {}
-            outcome => outcome?,
+            Err(error) => trust_as_itself(certificate, &self.trusted, error)?,
+            Ok(()) => {}
         }
         if self.verify_host {
             verify_server_name(&parsed, host)?;
@@ -78,7 +78,7 @@ impl ClientCertVerifier for ClientVerifier {
         now: UnixTime,
     ) -> Result<ClientCertVerified, Error> {
         match self.usual.verify_client_cert(certificate, chain, now) {
-            Err(error) if is_trusted_itself(certificate, &self.trusted, &error) => Ok(ClientCertVerified::assertion()),
+            Err(error) => trust_as_itself(certificate, &self.trusted, error).map(|()| ClientCertVerified::assertion()),
             outcome => outcome,
         }
     }
@@ -115,6 +115,9 @@ impl ClientCertVerifier for ClientVerifier {
 }
 
 /// `openssl req -x509` marks what it makes as an authority, for which rustls refuses it after checking its dates.
-fn is_trusted_itself(certificate: &CertificateDer, trusted: &[CertificateDer], error: &Error) -> bool {
-    trusted.contains(certificate) && format!("{error:?}").contains("CaUsedAsEndEntity")
+fn trust_as_itself(certificate: &CertificateDer, trusted: &[CertificateDer], error: Error) -> Result<(), Error> {
+    if !format!("{error:?}").contains("CaUsedAsEndEntity") {
+        return Err(error);
+    }
+    if trusted.contains(certificate) { Ok(()) } else { Err(CertificateError::UnknownIssuer.into()) }
 }

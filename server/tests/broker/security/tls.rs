@@ -43,7 +43,7 @@ fn a_self_signed_certificate_may_be_given_inline_and_is_never_described() {
     let (key, chain) = (pem.replace('\n', " "), pem.replace('\n', "\\n"));
     let (key, chain) = (format!("ssl.keystore.key={key}"), format!("ssl.keystore.certificate.chain={chain}"));
     let broker = Broker::start_with(&["listeners=SSL://127.0.0.1:0", &key, &chain, &jaas("user_a=s3cret")]);
-    assert!(connect(broker.address(), &[SSL, &Authority::new("ca").truststore()]).is_err());
+    assert_fails_with(connect(broker.address(), &[SSL, &Authority::new("ca").truststore()]), "UnknownIssuer");
     let mut client = connect(broker.address(), &[SSL, &authority.truststore()]).unwrap();
 
     let resource = DescribeConfigsResource::default().with_resource_type(4).with_resource_name(text("1"));

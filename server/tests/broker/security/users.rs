@@ -40,7 +40,9 @@ fn users_are_made_changed_and_deleted_and_outlast_a_crash() {
     assert_eq!(gets_in(&broker, "admin", "s3cret new"), [false, true]);
 
     let metadata = broker.data_dir().join("metadata");
-    assert_eq!(metadata.metadata().unwrap().permissions().mode() & 0o077, 0);
+    for path in [&metadata, &metadata.join("log")] {
+        assert_eq!(path.metadata().unwrap().permissions().mode() & 0o077, 0, "{path:?}");
+    }
     assert!(!std::fs::read_to_string(metadata.join("log")).unwrap().contains(SECRET));
 }
 
