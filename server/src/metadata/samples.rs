@@ -22,6 +22,7 @@ impl Registration {
             endpoints: vec![Endpoint { listener: "PLAINTEXT".into(), host: format!("broker{node_id}"), port: 9092 }],
             rack: None,
             min_insync_replicas: 1,
+            guards_last_copies: false,
         }
     }
 }
