@@ -13,8 +13,6 @@ use std::cell::RefCell;
 use std::ops::Range;
 use std::sync::Arc;
 
-use spool_records::Header;
-
 pub use producer::ProducerSummary;
 pub(crate) use producers::Producers;
 pub use records::{Horizon, Piece, ReadLimit, Records};
@@ -27,7 +25,7 @@ pub use watchers::Watcher;
 use self::watchers::Watchers;
 use crate::checkpoint::SavedLog;
 use crate::config::LogPolicy;
-use crate::error::{AppendError, ReadError, StorageError};
+use crate::error::{ReadError, StorageError};
 use crate::ids::{Offset, PartitionId, Position, SegmentName};
 use crate::recovery::Recovered;
 use crate::signal::Signal;
@@ -211,23 +209,6 @@ impl Log {
 
     pub fn producer(&self, id: i64) -> Option<ProducerSummary> {
         self.inner.borrow().state.producers.summary(id)
-    }
-
-    /// The further check of a marker in the second transaction protocol (KIP-890). There every marker raises the
-    /// epoch, so one that has the epoch of an open transaction is a late copy of the marker before it.
-    pub fn check_bumped_marker(&self, producer_id: i64, epoch: i16) -> Result<(), AppendError> {
-        match self.producer(producer_id) {
-            Some(known) if known.epoch == epoch && known.open_transaction.is_some() && epoch < i16::MAX => {
-                Err(AppendError::StaleProducerEpoch { current: known.epoch, found: epoch })
-            }
-            _ => Ok(()),
-        }
-    }
-
-    /// The further check of records in that protocol. Each transaction has an epoch of its own, so a producer that the
-    /// log does not know must start at sequence number zero.
-    pub fn check_first_of_bumped(&self, batch: &Header) -> Result<(), AppendError> {
-        self.inner.borrow().state.producers.check_first_of_bumped(batch)
     }
 
     /// The aborted transactions that overlap `range`, in the order of their markers.

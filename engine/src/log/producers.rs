@@ -3,7 +3,7 @@
 use std::collections::{BTreeMap, VecDeque};
 
 use bytes::{Buf, BufMut, TryGetError};
-use spool_records::{Batch, Header};
+use spool_records::Batch;
 
 use super::producer::{Producer, ProducerSummary, SeenBatch};
 use crate::error::AppendError;
@@ -135,12 +135,6 @@ impl Producers {
         self.known
             .values()
             .flat_map(|producer| producer.last_batch().map(SeenBatch::end).into_iter().chain([producer.end]))
-    }
-
-    /// Where the second transaction protocol is stricter on records: a producer's state never expires within an
-    /// epoch, so an unknown one must start at zero.
-    pub fn check_first_of_bumped(&self, batch: &Header) -> Result<(), AppendError> {
-        if self.known.contains_key(&batch.producer_id()) { Ok(()) } else { Producer::check_sequence(batch, 0) }
     }
 
     pub fn encode(&self, out: &mut impl BufMut) {

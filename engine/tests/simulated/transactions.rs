@@ -1,7 +1,7 @@
 //! Markers, the last stable offset and aborted ranges, and what each of a log's changes does to them.
 
 use spool_engine::{AppendError, Horizon, Offset};
-use spool_records::{Header, marker};
+use spool_records::marker;
 
 use crate::world::{Rig, abort, batch, commit, partition, transactional};
 
@@ -122,15 +122,4 @@ fn a_coordinators_batches_need_no_sequence_numbers() {
     let rig = holding(None, [transactional(7, 1, -1), transactional(7, 1, -1)]);
     assert_eq!((stable(&rig), rig.read_all(partition(0)).len()), (0, 2));
     assert!(matches!(refusal(&rig, transactional(7, 0, -1)), AppendError::StaleProducerEpoch { .. }));
-}
-
-#[test]
-fn the_second_protocol_refuses_a_late_marker_and_an_unknown_producer_that_starts_late() {
-    let rig = holding(None, [transactional(7, 0, 0), commit(7, 1)]);
-    let log = rig.log(partition(0)).1;
-    assert!(log.check_bumped_marker(7, 1).is_ok(), "a repeated marker is harmless");
-    rig.commit(partition(0), transactional(7, 1, 0));
-    assert_eq!([1, 2].map(|epoch| log.check_bumped_marker(7, epoch).is_ok()), [false, true]);
-    let may_start = |(id, at)| log.check_first_of_bumped(&Header::parse(&transactional(id, 1, at)).unwrap()).is_ok();
-    assert_eq!([(8, 1), (8, 0), (7, 1)].map(may_start), [false, true, true]);
 }
