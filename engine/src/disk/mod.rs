@@ -1,5 +1,6 @@
 //! The one interface between the engine and the machine.
 
+mod ballast;
 mod uring;
 
 use std::io;
@@ -7,6 +8,7 @@ use std::ops::Range;
 use std::path::{Path, PathBuf};
 use std::time::Duration;
 
+pub(crate) use uring::sync_file_system;
 pub use uring::{DiskSpace, UringDisk};
 
 use crate::error::{IoContext, StorageError};
@@ -62,6 +64,8 @@ pub trait Disk: 'static {
     /// Every file below `path`, with its size.
     async fn list(&self, path: &Path) -> io::Result<Vec<(PathBuf, u64)>>;
     fn free_bytes(&self, path: &Path) -> io::Result<u64>;
+    /// Sets space aside, if there is plenty and none is yet, for the writes that find the disk full.
+    fn hold_ballast(&self, _root: &Path) {}
     /// Opens the file for sending from the page cache.
     async fn share(&self, path: &Path) -> io::Result<Self::Shared>;
     /// Brings the range into the page cache, so that sending it does not block.

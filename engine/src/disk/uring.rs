@@ -17,7 +17,7 @@ use std::time::Duration;
 use glommio::GlommioError;
 use glommio::io::{DmaBuffer, DmaFile, OpenOptions};
 
-use super::Disk;
+use super::{Disk, ballast};
 
 const READ_STEP_BYTES: u64 = 2 << 20;
 /// A commit may have to wait behind one such read.
@@ -109,14 +109,7 @@ impl Disk for UringDisk {
     }
 
     async fn sync_everything(&self, path: &Path) -> io::Result<()> {
-        blocking(path, |path| {
-            let folder = File::open(path)?;
-            // SAFETY: the descriptor is open for the whole call.
-            check(unsafe { libc::syncfs(folder.as_raw_fd()) } as isize)?;
-            // Without a journal, ext4 writes its inodes after the flush that `syncfs` sends. This sends another.
-            folder.sync_all()
-        })
-        .await
+        blocking(path, sync_file_system).await
     }
 
     async fn create_folders(&self, path: &Path) -> io::Result<()> {
@@ -164,6 +157,10 @@ impl Disk for UringDisk {
 
     fn free_bytes(&self, path: &Path) -> io::Result<u64> {
         Ok(Self::space(path)?.free_bytes)
+    }
+
+    fn hold_ballast(&self, root: &Path) {
+        ballast::hold(root);
     }
 
     async fn share(&self, path: &Path) -> io::Result<Arc<File>> {
@@ -215,6 +212,14 @@ async fn open_direct(path: &Path, flags: libc::c_int) -> io::Result<DmaFile> {
     open(true).await
 }
 
+pub(crate) fn sync_file_system(path: &Path) -> io::Result<()> {
+    let folder = File::open(path)?;
+    // SAFETY: the descriptor is open for the whole call.
+    check(unsafe { libc::syncfs(folder.as_raw_fd()) } as isize)?;
+    // Without a journal, ext4 writes its inodes after the flush that `syncfs` sends. This sends another.
+    folder.sync_all()
+}
+
 fn advise(file: &File, range: Range<u64>, advice: libc::c_int) {
     let (start, bytes) = (range.start as libc::off_t, (range.end - range.start) as libc::off_t);
     // SAFETY: the descriptor is open, and the call touches no memory of ours.
@@ -243,6 +248,9 @@ async fn with_room<T>(attempt: impl AsyncFn() -> io::Result<T>) -> io::Result<T>
     let mut warned = false;
     loop {
         match attempt().await {
+            Err(error) if error.kind() == ErrorKind::StorageFull && ballast::release() => {
+                tracing::warn!("the disk is full; using the space that was held back for this");
+            }
             Err(error) if error.kind() == ErrorKind::StorageFull => {
                 if !std::mem::replace(&mut warned, true) {
                     tracing::warn!("the disk is full; a write waits until space is freed");

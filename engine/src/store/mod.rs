@@ -68,6 +68,7 @@ impl<D: Disk> Store<D> {
         config: StoreConfig,
         debt: DiskDebt,
     ) -> Result<Self, StorageError> {
+        disk.hold_ballast(root);
         let layout = Layout { root: root.to_owned() };
         Ok(Self {
             commits: commit::Commits::open(&disk, &layout, Owner { era, slot }, &config).await?,

@@ -61,6 +61,7 @@ impl<D: Disk> Store<D> {
             if space.full.get() {
                 return Err(AppendError::DiskFull);
             }
+            self.disk.hold_ballast(root);
             space.allowance_bytes.set((spare / 16).min(ALLOWANCE_BYTES).max(cost));
         }
         space.allowance_bytes.update(|allowance| allowance - cost);
