@@ -26,10 +26,12 @@ fn no_acknowledged_record_is_lost_and_no_other_appears() {
         Ok(text) => text.split_once("..").map_or_else(|| 0..number(&text), |(from, to)| number(from)..number(to)),
         Err(_) => 0..80,
     };
-    for seed in seeds {
+    let mut crashes = 0;
+    for seed in seeds.clone() {
         println!("seed {seed}");
-        Trial::new(Rig::new(seed)).run();
+        crashes += Trial::new(Rig::new(seed)).run();
     }
+    println!("{crashes} crash points in seeds {seeds:?}");
 }
 
 #[test]
@@ -59,6 +61,7 @@ pub struct Trial {
     uniform_bytes: Option<usize>,
     replicated: bool,
     faulty: bool,
+    crashes: u64,
 }
 
 impl Trial {
@@ -78,10 +81,11 @@ impl Trial {
         let logs = (0..rng.usize(1..=6)).map(|number| (partition(number), Rc::default())).collect();
         let uniform_bytes = rng.choice([None, None, None, Some(1500), Some(3300)]).unwrap();
         let replicated = rng.bool();
-        Self { rig, rng, logs, uniform_bytes, replicated, faulty: false }
+        Self { rig, rng, logs, uniform_bytes, replicated, faulty: false, crashes: 0 }
     }
 
-    pub fn run(mut self) {
+    /// Returns how often the process was killed or lost power.
+    pub fn run(mut self) -> u64 {
         for _ in 0..ROUNDS {
             if self.rng.u8(..8) == 0 {
                 self.inject_faults();
@@ -108,6 +112,7 @@ impl Trial {
         self.close();
         self.rig.lose_power();
         self.restart();
+        self.crashes + 1
     }
 
     fn inject_faults(&mut self) {
@@ -220,6 +225,7 @@ impl Trial {
     }
 
     fn crash(&mut self) {
+        self.crashes += 1;
         if self.rng.bool() { self.rig.kill() } else { self.rig.lose_power() }
     }
 }
