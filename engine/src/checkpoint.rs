@@ -46,7 +46,10 @@ impl Checkpoint {
     }
 
     pub async fn load<D: Disk>(disk: &D, path: &Path, file_bytes: u64) -> Result<Self, StorageError> {
-        let bytes = Bytes::from(OpenFile::open(disk, path.to_owned()).await?.read(disk, 0..file_bytes).await?);
+        Self::parse(OpenFile::open(disk, path.to_owned()).await?.read(disk, 0..file_bytes).await?.into(), path)
+    }
+
+    pub fn parse(bytes: Bytes, path: &Path) -> Result<Self, StorageError> {
         let mut header = &bytes[..];
         if !STAMP.strip(&mut header, path)? || bytes.len() < HEADER_BYTES {
             return Err(StorageError::damaged(path, 0, "it does not start as a checkpoint does"));
@@ -59,7 +62,7 @@ impl Checkpoint {
         }
     }
 
-    fn encode(&self) -> Vec<u8> {
+    pub fn encode(&self) -> Vec<u8> {
         let mut out = vec![0; HEADER_BYTES];
         out.put_u64(self.era.0);
         out.put_u32(self.slots);

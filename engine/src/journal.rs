@@ -1,6 +1,7 @@
 //! The journal: a ring of checksummed commits in one reused file.
 
 use std::ops::Range;
+use std::path::Path;
 
 use bytes::{Buf, BufMut, Bytes, TryGetError};
 
@@ -53,6 +54,16 @@ impl Entry {
         Ok(Self { log, segment, at, bytes: take_sized(input)? })
     }
 
+    /// The entries of the commit of `len` bytes that starts `bytes`, if it is intact.
+    pub fn all_in(bytes: Bytes, len: u64, path: &Path) -> Result<Option<Vec<Self>>, StorageError> {
+        if !is_intact(&bytes[..bytes.len().min(len as usize)], len, path)? {
+            return Ok(None);
+        }
+        let mut body = bytes.slice(COMMIT_HEADER_BYTES as usize..len as usize);
+        let entries = std::iter::from_fn(|| (!body.is_empty()).then(|| Self::decode(&mut body)));
+        Ok(entries.map(|entry| Some(entry.ok()?.detached())).collect())
+    }
+
     /// A copy that does not keep the rest of its commit in memory.
     pub fn detached(&self) -> Self {
         Self { bytes: Bytes::copy_from_slice(&self.bytes), ..*self }
@@ -61,6 +72,12 @@ impl Entry {
     pub fn end(&self) -> u64 {
         self.at + self.bytes.len() as u64
     }
+}
+
+/// `commit` starts with a header that was recognised, and that gives its length as `len`.
+fn is_intact(commit: &[u8], len: u64, path: &Path) -> Result<bool, StorageError> {
+    STAMP.strip(&mut &*commit, path)?;
+    Ok(commit.len() as u64 == len && crc32c::crc32c(&commit[CRC_AT.end..]) == (&commit[CRC_AT]).get_u32())
 }
 
 /// Takes a four-byte length, and that many bytes.
@@ -79,6 +96,12 @@ pub(crate) struct Owner {
 }
 
 impl Owner {
+    /// Byte 0 of a journal is never within a record, so what it says can be believed.
+    pub fn of_first_commit(journal: &[u8]) -> Option<Self> {
+        let mut header = journal.get(CRC_AT.end..COMMIT_HEADER_BYTES as usize)?;
+        Some(Self { era: Era(header.get_u64()), slot: header.get_u32() })
+    }
+
     /// Fills in the header at the start of `commit`, whose entries are already in place.
     pub fn seal(self, commit: &mut [u8], sequence: u64) {
         let bytes = commit.len() as u32;
@@ -94,7 +117,7 @@ impl Owner {
     }
 
     /// The sequence number and length of the commit that starts `block`, if it is one of ours.
-    fn recognise(self, block: &[u8]) -> Option<(u64, u64)> {
+    pub fn recognise(self, block: &[u8]) -> Option<(u64, u64)> {
         let mut header = block.get(CRC_AT.end..COMMIT_HEADER_BYTES as usize).filter(|_| block.starts_with(STAMP.0))?;
         let ours = header.get_u64() == self.era.0 && header.get_u32() == self.slot;
         let (sequence, bytes) = (header.get_u64(), u64::from(header.get_u32()));
@@ -211,11 +234,8 @@ impl<'a, D: Disk> Reader<'a, D> {
     async fn intact_at(&mut self, position: u64) -> Result<Option<(u64, Bytes)>, StorageError> {
         let block = self.bytes(position, BLOCK_BYTES).await?;
         let Some((sequence, bytes)) = self.owner.recognise(&block) else { return Ok(None) };
-        STAMP.strip(&mut &block[..], &self.file.path)?;
         let commit = self.bytes(position, bytes).await?;
-        let intact =
-            commit.len() as u64 == bytes && crc32c::crc32c(&commit[CRC_AT.end..]) == (&commit[CRC_AT]).get_u32();
-        Ok(intact.then_some((sequence, commit)))
+        Ok(is_intact(&commit, bytes, &self.file.path)?.then_some((sequence, commit)))
     }
 
     async fn bytes(&mut self, position: u64, bytes: u64) -> Result<Bytes, StorageError> {

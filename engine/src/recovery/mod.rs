@@ -10,6 +10,7 @@ use futures::{StreamExt, stream};
 use rustc_hash::FxHashMap;
 use uuid::Uuid;
 
+pub(crate) use self::replay::overlay;
 use self::replay::{Found, Replay};
 use crate::checkpoint::{Checkpoint, SavedLog};
 use crate::config::StoreConfig;

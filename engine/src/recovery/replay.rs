@@ -245,7 +245,7 @@ impl<'a, D: Disk> Replay<'a, D> {
 }
 
 /// Copies the entries' bytes into the window of a segment file that begins at `start`. Returns whether it changed.
-fn overlay(window: &mut [u8], start: u64, entries: &[&Entry]) -> bool {
+pub(crate) fn overlay(window: &mut [u8], start: u64, entries: &[&Entry]) -> bool {
     let stop = start + window.len() as u64;
     let first = entries.partition_point(|entry| SEGMENT_HEADER_BYTES + entry.end() <= start);
     let mut changed = false;

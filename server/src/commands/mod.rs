@@ -1,10 +1,11 @@
-//! The operator's subcommands. They speak only the Kafka protocol, so they work against Apache Kafka too.
+//! The operator's subcommands. All but `log` speak only the Kafka protocol, so they work against Apache Kafka too.
 
 mod acl;
 mod advice;
 mod cluster;
 mod consume;
 mod group;
+mod log;
 mod metadata;
 pub mod output;
 mod position;
@@ -46,6 +47,8 @@ pub enum Command {
     User(user::Arguments),
     /// Show a broker's load live, from its --http address
     Top(top::Arguments),
+    /// Verify, print and repair the data directories of a stopped node
+    Log(log::Arguments),
     /// Print a completion script for a shell
     #[command(after_help = "Examples:
   source <(spool completions bash)
@@ -67,6 +70,7 @@ impl Command {
             Self::Metadata(arguments) => metadata::run(arguments),
             Self::User(arguments) => user::run(arguments),
             Self::Top(arguments) => top::run(arguments),
+            Self::Log(arguments) => log::run(arguments),
             Self::Completions { shell } => {
                 // The generator panics if its writer fails.
                 let mut script = Vec::new();

@@ -29,15 +29,15 @@ pub(super) enum Change {
 }
 
 #[derive(Default)]
-struct Log {
+pub(super) struct Log {
     vote: Option<VoteOf<Types>>,
-    committed: Option<LogIdOf<Types>>,
-    purged: Option<LogIdOf<Types>>,
-    entries: BTreeMap<u64, EntryOf<Types>>,
+    pub committed: Option<LogIdOf<Types>>,
+    pub purged: Option<LogIdOf<Types>>,
+    pub entries: BTreeMap<u64, EntryOf<Types>>,
 }
 
 impl Log {
-    fn apply(&mut self, change: Change) {
+    pub fn apply(&mut self, change: Change) {
         match change {
             Change::Vote(vote) => self.vote = Some(vote),
             Change::Committed(id) => self.committed = id,

@@ -10,6 +10,7 @@ mod log_writer;
 mod members;
 mod messages;
 mod net;
+pub mod offline;
 mod plan;
 mod probe;
 mod quorum;

@@ -18,7 +18,7 @@ use super::stored;
 use super::types::{Contents, Proposal, RaftId, Types, Version};
 use crate::metadata::Image;
 
-const KIND: &str = "metadata-snapshot";
+pub(super) const KIND: &str = "metadata-snapshot";
 
 /// What the committed entries come to.
 #[derive(Clone, Debug, Default)]
@@ -30,9 +30,9 @@ pub(super) struct Applied {
 }
 
 #[derive(Serialize, Deserialize)]
-struct SnapshotFile {
-    applied: SnapshotMetaOf<Types>,
-    contents: Contents,
+pub(super) struct SnapshotFile {
+    pub applied: SnapshotMetaOf<Types>,
+    pub contents: Contents,
 }
 
 impl From<SnapshotFile> for SnapshotOf<Types, Contents> {

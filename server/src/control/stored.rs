@@ -42,10 +42,14 @@ pub fn read_one<T: DeserializeOwned>(path: &Path, kind: &str) -> io::Result<Opti
 
 /// Durably replaces the file with one that holds `value`. A crash leaves the old file or the new.
 pub fn replace(path: &Path, kind: &str, value: &impl Serialize) -> io::Result<File> {
+    replace_bytes(path, format!("spool {kind} {VERSION}\n{}", encode(value)?).as_bytes())
+}
+
+pub(super) fn replace_bytes(path: &Path, bytes: &[u8]) -> io::Result<File> {
     let draft = path.with_extension("new");
     let write = || {
         let mut file = File::options().write(true).create(true).truncate(true).mode(0o600).open(&draft)?;
-        file.write_all(format!("spool {kind} {VERSION}\n{}", encode(value)?).as_bytes())?;
+        file.write_all(bytes)?;
         file.sync_all()?;
         fs::rename(&draft, path)?;
         sync_parent(path)?;
@@ -81,7 +85,9 @@ fn decode<T: DeserializeOwned>(bytes: &[u8], kind: &str) -> io::Result<Contents<
     for line in lines {
         match (checked_json(line), first_bad) {
             (Some(_), Some(bad)) => {
-                return Err(invalid(format!("it is damaged at byte {bad}; restore it from a backup")));
+                return Err(invalid(format!(
+                    "it is damaged at byte {bad}; restore it from a backup, or see `spool log repair`"
+                )));
             }
             (Some(json), None) => {
                 values.push(serde_json::from_str(json)?);
@@ -95,18 +101,22 @@ fn decode<T: DeserializeOwned>(bytes: &[u8], kind: &str) -> io::Result<Contents<
     Ok(Contents { values, torn_bytes: bytes.len() - good_end })
 }
 
-fn check_heading(line: &[u8], kind: &str) -> io::Result<()> {
+/// Another version is `Unsupported`.
+pub(super) fn check_heading(line: &[u8], kind: &str) -> io::Result<()> {
     let version = str::from_utf8(line).ok().and_then(|line| line.strip_prefix(&format!("spool {kind} ")));
     match version.and_then(|version| version.strip_suffix('\n')?.parse::<u32>().ok()) {
         Some(VERSION) => Ok(()),
-        Some(other) => Err(invalid(format!(
-            "it has format version {other}, and this Spool reads version {VERSION}; run the release that wrote it"
-        ))),
+        Some(other) => Err(io::Error::new(
+            io::ErrorKind::Unsupported,
+            format!(
+                "it has format version {other}, and this Spool reads version {VERSION}; run the release that wrote it"
+            ),
+        )),
         None => Err(invalid(format!("it is damaged, or is not a Spool {kind} file"))),
     }
 }
 
-fn checked_json(line: &[u8]) -> Option<&str> {
+pub(super) fn checked_json(line: &[u8]) -> Option<&str> {
     let (checksum, json) = str::from_utf8(line).ok()?.strip_suffix('\n')?.split_once(' ')?;
     (checksum == format!("{:08x}", crc32c::crc32c(json.as_bytes()))).then_some(json)
 }

@@ -193,7 +193,8 @@ pub(super) fn is_given_up(directory: &Directory, lost: &[PathBuf]) -> bool {
     lost.iter().any(|lost| std::path::absolute(lost).is_ok_and(|lost| lost == directory.path))
 }
 
-fn lock(directory: &Path) -> Result<File> {
+/// Keeps other processes out of a data directory until the file is closed.
+pub fn lock(directory: &Path) -> Result<File> {
     let file = File::options().create(true).append(true).open(directory.join("lock")).map_err(with_advice)?;
     // SAFETY: the descriptor is open for the length of the call, which touches no memory of ours.
     if unsafe { libc::flock(file.as_raw_fd(), libc::LOCK_EX | libc::LOCK_NB) } != 0 {

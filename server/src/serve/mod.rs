@@ -13,6 +13,7 @@ use anyhow::{Context, Result};
 use tokio::signal::unix::{SignalKind, signal};
 use tokio::task::spawn_blocking;
 
+pub use self::directories::lock;
 use self::directories::{Directories, is_given_up};
 use self::sockets::Port;
 pub use self::sockets::bind_address;

@@ -12,6 +12,7 @@ mod groups_offsets;
 mod leadership;
 mod life_cycle;
 mod monitoring;
+mod offline;
 mod operating;
 mod produce;
 mod quorum;
