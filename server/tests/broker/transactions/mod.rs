@@ -3,6 +3,7 @@
 mod admin;
 mod client;
 mod failover;
+mod fixture;
 mod offsets;
 mod producer;
 mod records;
