@@ -12,6 +12,7 @@ use kafka_protocol::messages::{AddPartitionsToTxnRequest, TopicName};
 use spool_engine::PartitionId;
 use spool_wire::text;
 
+use super::first_batches::Newcomer;
 use super::{Enrolment, Outcomes, Producer, STATE_TOPIC, Standing, by_topic, outcomes_from};
 use crate::broker::{Job, Partition, Shard};
 use crate::coordination::partition_for;
@@ -46,12 +47,26 @@ pub(crate) struct Permit {
 }
 
 impl Permit {
-    /// To be called on the owner, with no wait before the append.
-    pub fn check(&self, partition: &Partition) -> Result<(), ResponseError> {
+    /// Runs `append` on the partition's owner, unless something has happened there since the check.
+    pub fn redeem<T, E: From<ResponseError>>(
+        &self,
+        owner: &Shard,
+        partition: &Partition,
+        append: impl FnOnce() -> Result<T, E>,
+    ) -> Result<T, E> {
         if partition.leader_epoch != self.leader_epoch {
-            return Err(ResponseError::NotLeaderOrFollower);
+            return Err(ResponseError::NotLeaderOrFollower.into());
         }
-        standing_in(partition, self.producer.id).admit(self.checked, self.producer.epoch)
+        standing_in(partition, self.producer.id).admit(self.checked, self.producer.epoch)?;
+        let appended = append()?;
+        if self.checked == Standing::default() {
+            owner.transactions.first_batches.forget(self.newcomer(partition));
+        }
+        Ok(appended)
+    }
+
+    fn newcomer(&self, partition: &Partition) -> Newcomer {
+        Newcomer { partition: partition.log.id(), leader_epoch: self.leader_epoch, producer: self.producer }
     }
 }
 
@@ -109,20 +124,17 @@ fn look_up(
     sequence: i32,
     protocol: Protocol,
 ) -> Result<Permit, ResponseError> {
-    let (hosted, first_batches) = (owner.hosted(), &owner.transactions.first_batches);
+    let hosted = owner.hosted();
     let partition = hosted.partition(id)?;
     let checked = standing_in(partition, producer.id);
     checked.admit(checked, producer.epoch)?;
-    // The log checks the sequence numbers of the producers that it knows.
-    let is_in_order = match (checked == Standing::default(), protocol.adds_implicitly) {
-        (false, _) => {
-            first_batches.forget(id, producer.id);
-            true
-        }
-        (true, true) => sequence == 0,
-        (true, false) => first_batches.is_first(id, producer, sequence),
-    };
     let permit = Permit { producer, checked, leader_epoch: partition.leader_epoch };
+    let is_in_order = match (checked == Standing::default(), protocol.adds_implicitly) {
+        // The log checks the sequence numbers of the producers that it knows.
+        (false, _) => true,
+        (true, true) => sequence == 0,
+        (true, false) => owner.transactions.first_batches.is_first(permit.newcomer(partition), sequence),
+    };
     is_in_order.then_some(permit).ok_or(ResponseError::OutOfOrderSequenceNumber)
 }
 

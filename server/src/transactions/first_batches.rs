@@ -13,25 +13,31 @@ use super::guard::Producer;
 /// An entry lives only until its producer is let in, so more than this are mostly of producers that gave up.
 const MAX_ENTRIES: usize = 10_000;
 
-/// By partition and producer id: the newest epoch, and the lowest sequence number seen in it.
+/// A producer that a partition does not know, under one of its leader epochs.
+#[derive(Clone, Copy, PartialEq, Eq, Hash)]
+pub(super) struct Newcomer {
+    pub partition: PartitionId,
+    pub leader_epoch: i32,
+    pub producer: Producer,
+}
+
+/// The lowest sequence number that each newcomer has sent.
 #[derive(Default)]
-pub(super) struct FirstBatches(RefCell<FxHashMap<(PartitionId, i64), (i16, i32)>>);
+pub(super) struct FirstBatches(RefCell<FxHashMap<Newcomer, i32>>);
 
 impl FirstBatches {
     /// Notes a batch, and tells whether it is the earliest so far.
-    pub fn is_first(&self, id: PartitionId, producer: Producer, sequence: i32) -> bool {
+    pub fn is_first(&self, newcomer: Newcomer, sequence: i32) -> bool {
         let mut all = self.0.borrow_mut();
         if all.len() >= MAX_ENTRIES {
             all.clear();
         }
-        let first = all.entry((id, producer.id)).or_insert((producer.epoch, sequence));
-        if producer.epoch > first.0 || (producer.epoch == first.0 && sequence < first.1) {
-            *first = (producer.epoch, sequence);
-        }
-        *first == (producer.epoch, sequence)
+        let first = all.entry(newcomer).or_insert(sequence);
+        *first = sequence.min(*first);
+        *first == sequence
     }
 
-    pub fn forget(&self, id: PartitionId, producer_id: i64) {
-        self.0.borrow_mut().remove(&(id, producer_id));
+    pub fn forget(&self, newcomer: Newcomer) {
+        self.0.borrow_mut().remove(&newcomer);
     }
 }

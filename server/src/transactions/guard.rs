@@ -5,7 +5,7 @@ use kafka_protocol::ResponseError;
 use crate::coordination::codec::stored_as;
 
 /// One life of a producer.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
 pub(crate) struct Producer {
     pub id: i64,
     pub epoch: i16,

@@ -233,8 +233,11 @@ fn append(
     let (hosted, now_ms) = (shard.hosted(), unix_ms());
     let append = |write: Write| {
         let partition = hosted.partition(write.id)?;
-        write.permit.map_or(Ok(()), |permit| permit.check(partition))?;
-        let appended = partition.append(&Batch::parse(&write.batch)?, acks, now_ms)?;
+        let append = || Ok::<_, Refusal>(partition.append(&Batch::parse(&write.batch)?, acks, now_ms)?);
+        let appended = match &write.permit {
+            None => append()?,
+            Some(permit) => permit.redeem(&shard, partition, append)?,
+        };
         Ok((partition.clone(), appended, write.stamped_by_broker))
     };
     let appended: Vec<Result<_, Refusal>> = writes.into_iter().map(append).collect();
