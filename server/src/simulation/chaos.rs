@@ -33,10 +33,10 @@ enum Remedy {
     Reconnect(Vec<(Address, Address)>),
 }
 
-struct Chaos {
-    world: World,
+pub struct Chaos {
+    pub world: World,
     disks: Disks,
-    partitions: Vec<PartitionId>,
+    pub partitions: Vec<PartitionId>,
     remedies: Vec<(Instant, Remedy)>,
 }
 
@@ -51,25 +51,42 @@ struct Tally {
 impl Chaos {
     fn new(seed: u64) -> Self {
         let disks = [Disks::Sound, Disks::OneAtATime, Disks::Reckless][(seed % 3) as usize];
-        let world = World::new(seed, BROKERS, SETTINGS);
-        let mut chaos = Self { world, disks, partitions: Vec::new(), remedies: Vec::new() };
-        for _ in 0..2 {
-            let (replicas, min_isr) = (chaos.some_replicas(), chaos.some_min_isr());
-            let id = chaos.world.create(&replicas, min_isr);
-            chaos.partitions.push(id);
+        let mut chaos = Self::idle(seed, disks, 2);
+        for &id in &chaos.partitions {
             (0..2).for_each(|_| _ = chaos.world.add_producer(id, u64::MAX));
         }
         chaos
     }
 
+    /// For other actors, whose partitions can all be expected to recover.
+    pub fn without_producers(seed: u64, partitions: usize) -> Self {
+        Self::idle(seed, if seed.is_multiple_of(3) { Disks::OneAtATime } else { Disks::Sound }, partitions)
+    }
+
+    fn idle(seed: u64, disks: Disks, partitions: usize) -> Self {
+        let world = World::new(seed, BROKERS, SETTINGS);
+        let mut chaos = Self { world, disks, partitions: Vec::new(), remedies: Vec::new() };
+        for _ in 0..partitions {
+            let (replicas, min_isr) = (chaos.some_replicas(), chaos.some_min_isr());
+            let id = chaos.world.create(&replicas, min_isr);
+            chaos.partitions.push(id);
+        }
+        chaos
+    }
+
+    /// Brings a fault in `fault_rate` of a thousand steps.
+    pub fn step(&mut self, fault_rate: u32) {
+        if self.world.net.happens(fault_rate) {
+            self.strike();
+        }
+        self.apply_remedies();
+        self.world.step();
+    }
+
     fn run(mut self) -> Tally {
         let fault_rate = self.world.net.rng.u32(10..80);
         for _ in 0..FAULTY_TIME.div_duration_f64(STEP) as u32 {
-            if self.world.net.happens(fault_rate) {
-                self.strike();
-            }
-            self.apply_remedies();
-            self.world.step();
+            self.step(fault_rate);
         }
         self.world.producers.iter_mut().for_each(|producer| producer.goal = producer.acknowledged + 5);
         if self.disks == Disks::Reckless {
@@ -214,7 +231,11 @@ fn sound_holders(world: &World, id: PartitionId) -> impl Iterator<Item = i32> {
 }
 
 fn seeds() -> Range<u64> {
-    let Ok(text) = std::env::var("SPOOL_SEEDS") else { return DEFAULT_SEEDS };
+    seeds_or(DEFAULT_SEEDS)
+}
+
+pub fn seeds_or(default: Range<u64>) -> Range<u64> {
+    let Ok(text) = std::env::var("SPOOL_SEEDS") else { return default };
     let (first, end) = text.split_once("..").unwrap_or(("0", &text));
     let number = |text: &str| text.trim().parse().expect("SPOOL_SEEDS is a count, or a range such as 17..18");
     number(first)..number(end)

@@ -5,7 +5,7 @@
 //! broker's process, `quorum` for Raft, and `log` for the engine. `ledger` checks the promises after every step.
 //!
 //! `chaos` runs seeds, and `stories` sets up one known hazard at a time. Another kind of actor needs an `Address`, its
-//! `Message`s and a line in `World::step`.
+//! `Message`s and a line in `World::step`. Or it sends parcels from outside, as in the simulation of transactions.
 
 mod chaos;
 mod ledger;
@@ -17,3 +17,8 @@ mod quorum;
 mod replica;
 mod stories;
 mod world;
+
+pub use self::chaos::{Chaos, seeds_or};
+pub use self::log::{Entry, Record};
+pub use self::network::{Address, Envelope, Message};
+pub use self::replica::Replica;

@@ -40,6 +40,8 @@ pub enum Message {
     /// With acks=all.
     Produce(PartitionId, Record),
     Produced(PartitionId, Record, Result<Offset, ResponseError>),
+    /// Stands for a message between actors that the world does not hold.
+    Parcel(usize),
 }
 
 #[derive(Clone, Copy, Debug)]

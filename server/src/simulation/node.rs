@@ -179,7 +179,7 @@ impl Node {
                     net.send(to, from, Message::Produced(id, record, Err(error)));
                 }
             }
-            Message::Ask(..) | Message::Produced(..) => panic!("{message:?} is not for a broker"),
+            Message::Ask(..) | Message::Produced(..) | Message::Parcel(_) => panic!("{message:?} is not for a broker"),
         }
     }
 

@@ -27,6 +27,8 @@ pub struct World {
     pub nodes: Vec<Node>,
     pub producers: Vec<Producer>,
     pub ledger: Ledger,
+    /// Each [`Message::Parcel`] that has arrived, for its actors to collect.
+    pub parcels: Vec<Envelope>,
 }
 
 impl World {
@@ -35,7 +37,8 @@ impl World {
         let (net, settings) = (Network::new(seed), Arc::new(Settings::with_overrides(&[SETTINGS, overrides].concat())));
         let nodes = (1..=brokers).map(|id| Node::new(id, settings.clone(), net.now)).collect();
         let quorum = Quorum::new(settings, net.now);
-        let mut world = Self { net, quorum, nodes, producers: Vec::new(), ledger: Ledger::default() };
+        let mut world =
+            Self { net, quorum, nodes, producers: Vec::new(), ledger: Ledger::default(), parcels: Vec::new() };
         world.heal();
         world.until("the brokers serve", |world| world.serving() == brokers as usize);
         world
@@ -123,6 +126,7 @@ impl World {
             return self.net.deliver_at(ready_at, envelope);
         }
         match envelope {
+            Envelope { message: Message::Parcel(_), .. } => self.parcels.push(envelope),
             Envelope { to: Address::Broker(node_id), .. } => {
                 let node = &mut self.nodes[node_id as usize - 1];
                 node.receive(&mut self.net, envelope);

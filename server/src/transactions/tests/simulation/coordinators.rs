@@ -3,24 +3,53 @@
 use std::collections::BTreeSet;
 
 use fastrand::Rng;
-use kafka_protocol::ResponseError;
 
 use super::{Body, Network, Origin, Request, TIMEOUT_MS};
+use crate::coordination::codec::Record;
 use crate::transactions::Producer;
-use crate::transactions::coordinator::{Coordinator, Ending};
+use crate::transactions::coordinator::Ending;
 use crate::transactions::tests::World;
 
-struct Node {
-    /// Its log holds what it has appended and that is not committed, and its endings wait for that.
-    world: World,
+/// A loaded coordinator, with what its driver does.
+pub struct Node {
+    /// Its log holds the records that are not committed yet, and its endings wait for those.
+    pub world: World,
+    /// No two nodes of a run have the same.
+    load: i64,
     held_back: Vec<(Origin, Body)>,
     /// Each with the partitions that have yet to confirm.
     delivering: Vec<(Ending, BTreeSet<i32>)>,
 }
 
 impl Node {
+    pub fn load(log: Vec<Record>, epoch: i32, unix_ms: i64, load: i64) -> Self {
+        let spare_ids = 1000 * load..1000 * (load + 1);
+        let mut world = World { log, spare_ids, coordinator_epoch: epoch - 1, unix_ms, ..World::new() };
+        world.fail_over().unwrap();
+        world.log.clear();
+        Self { world, load, held_back: Vec::new(), delivering: Vec::new() }
+    }
+
+    pub fn handle(&mut self, origin: Origin, request: Request, network: &mut Network) {
+        let raise_epoch = network.rules.second_protocol;
+        let outcome = self.world.turn(|coordinator, turn| match request {
+            Request::Init(name, recovering) => Body::Answer(coordinator.init(turn, name, recovering, TIMEOUT_MS)),
+            Request::End(name, producer, commit) => {
+                Body::Answer(coordinator.end(turn, name, producer, commit, raise_epoch))
+            }
+            Request::Enrol(enrolment, waiting) => {
+                match (coordinator.enrol(turn, &enrolment).and_then(|all| all[0]), waiting) {
+                    (Ok(()), Some((write, checked))) => Body::Append(write, checked),
+                    (outcome, _) => Body::Answer(outcome.map(|()| Producer::NONE)),
+                }
+            }
+        });
+        self.held_back.push((origin, outcome));
+        self.release(network);
+    }
+
     /// As the driver's barrier: nothing leaves while a record is uncommitted.
-    fn release(&mut self, network: &mut Network) {
+    pub fn release(&mut self, network: &mut Network) {
         if self.world.log.is_empty() {
             network.in_flight.append(&mut self.held_back);
             for ending in std::mem::take(&mut self.world.endings) {
@@ -31,48 +60,53 @@ impl Node {
         }
     }
 
+    pub fn send_all_markers(&self, network: &mut Network) {
+        let unfinished = self.delivering.iter().enumerate().filter(|(_, (_, partitions))| !partitions.is_empty());
+        unfinished.for_each(|(nth, _)| self.send_markers(nth, network));
+    }
+
     fn send_markers(&self, nth: usize, network: &mut Network) {
-        let (ending, partitions) = &self.delivering[nth];
-        let origin = Origin::Ending { coordinator_epoch: self.world.coordinator_epoch, nth };
+        let ((ending, partitions), origin) = (&self.delivering[nth], Origin::Ending { load: self.load, nth });
         network.abandon(origin);
         partitions.iter().for_each(|&partition| network.send(origin, Body::Marker(ending.marker, partition)));
+    }
+
+    pub fn marked(&mut self, origin: Origin, partition: i32, network: &mut Network) {
+        if let Origin::Ending { load, nth } = origin
+            && load == self.load
+        {
+            let (ending, partitions) = &mut self.delivering[nth];
+            if partitions.remove(&partition) && partitions.is_empty() {
+                network.abandon(origin);
+                self.world.turn(|coordinator, turn| coordinator.complete(turn, &ending.transactional_id));
+            }
+        }
     }
 }
 
 pub struct Coordinators {
-    /// Holds the committed log.
-    replicas: World,
+    committed: Vec<Record>,
     /// The last one leads.
-    nodes: Vec<Node>,
+    pub nodes: Vec<Node>,
 }
 
 impl Coordinators {
     pub fn new() -> Self {
-        let leader = Node { world: World::new(), held_back: Vec::new(), delivering: Vec::new() };
-        Self { replicas: World::new(), nodes: vec![leader] }
+        Self { committed: Vec::new(), nodes: vec![Node::load(Vec::new(), 0, 0, 0)] }
     }
 
     pub fn commit(&mut self, network: &mut Network) {
         let leader = self.nodes.last_mut().unwrap();
-        self.replicas.log.append(&mut leader.world.log);
+        self.committed.append(&mut leader.world.log);
         leader.release(network);
     }
 
     /// The new leader may have any part of what the old one had not committed.
     pub fn fail_over(&mut self, rng: &mut Rng, network: &mut Network) {
         let old = self.nodes.pop().unwrap();
-        self.replicas.log.extend_from_slice(&old.world.log[..rng.usize(..=old.world.log.len())]);
-        let first_id = 1000 * i64::from(old.world.coordinator_epoch + 1);
-        let mut world = World {
-            log: self.replicas.log.clone(),
-            spare_ids: first_id..first_id + 1000,
-            coordinator_epoch: old.world.coordinator_epoch,
-            unix_ms: old.world.unix_ms,
-            ..World::new()
-        };
-        world.fail_over().unwrap();
-        world.log.clear();
-        let mut leader = Node { world, held_back: Vec::new(), delivering: Vec::new() };
+        self.committed.extend_from_slice(&old.world.log[..rng.usize(..=old.world.log.len())]);
+        let mut leader =
+            Node::load(self.committed.clone(), old.world.coordinator_epoch + 1, old.world.unix_ms, old.load + 1);
         leader.release(network);
         self.nodes = vec![old, leader];
     }
@@ -84,42 +118,12 @@ impl Coordinators {
         }
     }
 
-    pub fn send_markers(&mut self, network: &mut Network) {
-        for node in &self.nodes {
-            let unfinished = node.delivering.iter().enumerate().filter(|(_, (_, partitions))| !partitions.is_empty());
-            unfinished.for_each(|(nth, _)| node.send_markers(nth, network));
-        }
-    }
-
-    pub fn marked(&mut self, origin: Origin, partition: i32, network: &mut Network) {
-        let Origin::Ending { coordinator_epoch, nth } = origin else { unreachable!() };
-        let Some(node) = self.nodes.iter_mut().find(|node| node.world.coordinator_epoch == coordinator_epoch) else {
-            return;
-        };
-        let (ending, partitions) = &mut node.delivering[nth];
-        if partitions.remove(&partition) && partitions.is_empty() {
-            network.abandon(origin);
-            node.world.turn(|coordinator, turn| Coordinator::complete(coordinator, turn, &ending.transactional_id));
-        }
+    pub fn send_markers(&self, network: &mut Network) {
+        self.nodes.iter().for_each(|node| node.send_all_markers(network));
     }
 
     pub fn handle(&mut self, rng: &mut Rng, origin: Origin, request: Request, network: &mut Network) {
         let nth = if rng.u8(..8) == 0 { 0 } else { self.nodes.len() - 1 };
-        let (node, raise_epoch) = (&mut self.nodes[nth], network.rules.second_protocol);
-        let outcome = node.world.turn(|coordinator, turn| match request {
-            Request::Init(name, recovering) => Body::Answer(coordinator.init(turn, name, recovering, TIMEOUT_MS)),
-            Request::End(name, producer, commit) => {
-                Body::Answer(coordinator.end(turn, name, producer, commit, raise_epoch))
-            }
-            Request::Enrol(enrolment, waiting) => {
-                let outcome: Result<(), ResponseError> = coordinator.enrol(turn, &enrolment).and_then(|all| all[0]);
-                match (outcome, waiting) {
-                    (Ok(()), Some((write, checked))) => Body::Append(write, checked),
-                    _ => Body::Answer(outcome.map(|()| Producer::NONE)),
-                }
-            }
-        });
-        node.held_back.push((origin, outcome));
-        node.release(network);
+        self.nodes[nth].handle(origin, request, network);
     }
 }

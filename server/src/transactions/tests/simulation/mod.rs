@@ -1,19 +1,26 @@
 //! Seeded runs of the real coordinators and partition rules, among producers that are replaced, coordinators that are
-//! deposed without knowing it, and a network that loses, repeats and delays. `SPOOL_SEED` picks one run.
+//! deposed without knowing it, and a network that loses, repeats and delays. `SPOOL_SEEDS` chooses the seeds.
+//!
+//! The runs of this file have no replicas, which leaves them time for many rare orders of messages. Those of
+//! `replicated` are on the simulated cluster.
 
 mod coordinators;
 mod partitions;
 mod producers;
+mod replicated;
 
 use fastrand::Rng;
 use kafka_protocol::ResponseError;
 
 use self::coordinators::Coordinators;
 use self::partitions::Partitions;
-use self::producers::{Fate, Producers};
+use self::producers::Producers;
+use self::replicated::Cluster;
+use crate::simulation::seeds_or;
 use crate::transactions::{Enrolment, Marker, Producer, Standing};
 
 const SEEDS: u64 = 60;
+const CLUSTER_SEEDS: u64 = 16;
 const STEPS: usize = 6_000;
 const TIMEOUT_MS: i32 = 1_000;
 
@@ -30,7 +37,7 @@ struct Rules {
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 enum Origin {
     Producer { nth: usize, step: u64 },
-    Ending { coordinator_epoch: i32, nth: usize },
+    Ending { load: i64, nth: usize },
 }
 
 /// One transaction's record for one partition.
@@ -124,7 +131,7 @@ impl Run {
             70..110 if count > 0 => self.deliver(0),
             110..150 => self.coordinators.send_markers(network),
             150..300 => self.coordinators.commit(network),
-            300..450 => self.producers.act(rng, network),
+            300..450 => self.producers.act(rng, 5, network),
             _ if count > 4 || (count > 0 && rng.bool()) => self.deliver(newish),
             _ => {}
         }
@@ -139,43 +146,50 @@ impl Run {
             Body::Append(write, checked) => self.partitions.append(origin, &write, checked, network),
             Body::Answer(answer) => self.producers.hear(origin, answer, network),
             Body::Marker(marker, partition) => self.partitions.mark(origin, &marker, partition, network),
-            Body::Marked(partition) => self.coordinators.marked(origin, partition, network),
+            Body::Marked(partition) => {
+                self.coordinators.nodes.iter_mut().for_each(|node| node.marked(origin, partition, network))
+            }
         }
     }
-
-    /// Returns how many transactions were committed.
-    #[track_caller]
-    fn check_all_or_nothing(&self, seed: u64) -> usize {
-        let mut committed = 0;
-        for (number, (partitions, fate)) in self.producers.transactions.iter().enumerate() {
-            let visible: Vec<_> = (0..partitions::COUNT).filter(|&p| self.partitions.shows(p, number)).collect();
-            let is_right = match fate {
-                Fate::NeverCommitted => visible.is_empty(),
-                Fate::Unknown => visible.is_empty() || visible == *partitions,
-                Fate::Committed => visible == *partitions,
-            };
-            assert!(
-                is_right,
-                "seed {seed}: transaction {number} on {partitions:?} is {fate:?}, and shows on {visible:?}"
-            );
-            committed += usize::from(*fate == Fate::Committed);
-        }
-        committed
-    }
-}
-
-fn seeds() -> Vec<u64> {
-    std::env::var("SPOOL_SEED").map_or_else(|_| (0..SEEDS).collect(), |seed| vec![seed.parse().unwrap()])
 }
 
 fn check(rules: Rules, is_atomic: bool) {
-    let (seeds, mut committed) = (seeds(), 0);
-    for &seed in &seeds {
-        let run = Run::play(seed, rules);
-        assert!(!run.partitions.has_open_transaction(), "seed {seed}: a transaction hangs");
-        committed += if is_atomic { run.check_all_or_nothing(seed) } else { run.producers.committed() };
+    let mut committed = 0;
+    for seed in seeds_or(0..SEEDS) {
+        let Run { partitions, producers, .. } = Run::play(seed, rules);
+        assert!(!partitions.has_open_transaction(), "seed {seed}: a transaction hangs");
+        if is_atomic {
+            producers.check_all_or_nothing(seed, |partition, number| partitions.shows(partition, number));
+        }
+        committed += producers.committed();
     }
-    assert!(committed >= 5 * seeds.len(), "only {committed} transactions got through");
+    check_progress(committed, SEEDS);
+}
+
+/// A run in which nothing is committed shows nothing.
+fn check_progress(committed: usize, usual_seeds: u64) {
+    let seeds = seeds_or(0..usual_seeds);
+    println!("seeds {seeds:?}: {committed} transactions committed");
+    let count = seeds.count();
+    assert!(committed >= 5 * count || count < usual_seeds as usize, "only {committed} transactions got through");
+}
+
+#[test]
+fn on_a_failing_cluster_nothing_hangs_and_the_second_protocol_is_atomic() {
+    let mut committed = 0;
+    for seed in seeds_or(0..CLUSTER_SEEDS) {
+        let rules = Rules { second_protocol: seed % 4 < 3, stragglers: true, guard: true };
+        let cluster = std::panic::catch_unwind(|| Cluster::play(seed, rules)).unwrap_or_else(|_| panic!("seed {seed}"));
+        let logs: Vec<_> = (0..partitions::COUNT).map(|partition| cluster.committed(partition)).collect();
+        assert!(!logs.iter().any(|log| log.has_open_transaction()), "seed {seed}: a transaction hangs");
+        if rules.second_protocol {
+            cluster
+                .producers
+                .check_all_or_nothing(seed, |partition, number| logs[partition as usize].committed.contains(&number));
+        }
+        committed += cluster.producers.committed();
+    }
+    check_progress(committed, CLUSTER_SEEDS);
 }
 
 #[test]

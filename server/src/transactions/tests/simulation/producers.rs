@@ -12,7 +12,7 @@ use crate::transactions::{Enrolment, Producer};
 const NAMES: [&str; 2] = ["one", "other"];
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Fate {
+enum Fate {
     NeverCommitted,
     /// Its commit was sent, and not confirmed.
     Unknown,
@@ -60,7 +60,7 @@ impl Process {
 pub struct Producers {
     processes: Vec<Process>,
     /// By number, each with its partitions.
-    pub transactions: Vec<(Vec<i32>, Fate)>,
+    transactions: Vec<(Vec<i32>, Fate)>,
 }
 
 impl Producers {
@@ -81,12 +81,29 @@ impl Producers {
         self.transactions.iter().filter(|(_, fate)| *fate == Fate::Committed).count()
     }
 
-    /// One process sends its next request, repeats it, or gives it up and aborts.
-    pub fn act(&mut self, rng: &mut Rng, network: &mut Network) {
+    /// `shows` tells whether a reader of a partition finds the write of a transaction.
+    pub fn check_all_or_nothing(&self, seed: u64, shows: impl Fn(i32, usize) -> bool) {
+        for (number, (partitions, fate)) in self.transactions.iter().enumerate() {
+            let visible: Vec<_> = (0..partitions::COUNT).filter(|&partition| shows(partition, number)).collect();
+            let is_right = match fate {
+                Fate::NeverCommitted => visible.is_empty(),
+                Fate::Unknown => visible.is_empty() || visible == *partitions,
+                Fate::Committed => visible == *partitions,
+            };
+            assert!(
+                is_right,
+                "seed {seed}: transaction {number} on {partitions:?} is {fate:?}, and shows on {visible:?}"
+            );
+        }
+    }
+
+    /// One process sends its next request. If it has no answer yet, then once in `patience` times it repeats the last
+    /// one, or gives it up and aborts.
+    pub fn act(&mut self, rng: &mut Rng, patience: u8, network: &mut Network) {
         let running: Vec<_> = (0..self.processes.len()).filter(|&nth| self.processes[nth].is_running).collect();
         let Some(nth) = rng.choice(running) else { return self.replace_one(rng) };
         let process = &mut self.processes[nth];
-        if process.is_waiting && rng.u8(..5) > 0 {
+        if process.is_waiting && rng.u8(..patience) > 0 {
             return;
         } else if process.is_waiting && matches!(process.plan[0], Step::Write(_)) && rng.u8(..3) == 0 {
             process.move_on(nth, network);
