@@ -30,9 +30,9 @@ pub(crate) struct Marker {
 
 impl Marker {
     /// Whether a partition that refuses a marker with `error` needs none. A later epoch gets there only after the
-    /// transactions of earlier ones have ended.
+    /// transactions of earlier ones have ended, and an internal topic takes no producer's records.
     pub fn is_settled_by(error: ResponseError) -> bool {
-        error == ResponseError::InvalidProducerEpoch
+        matches!(error, ResponseError::InvalidProducerEpoch | ResponseError::InvalidTopicException)
     }
 }
 

@@ -59,7 +59,11 @@ impl Producer {
         if self.protocol == Protocol::Second {
             return Ok(());
         }
-        let topic = AddPartitionsToTxnTopic::default().with_name(text(TOPIC)).with_partitions(vec![partition]);
+        self.add_of(client, TOPIC, partition)
+    }
+
+    pub fn add_of(&self, client: &mut Client, topic: &str, partition: i32) -> Result<(), ResponseError> {
+        let topic = AddPartitionsToTxnTopic::default().with_name(text(topic)).with_partitions(vec![partition]);
         let request = AddPartitionsToTxnRequest::default()
             .with_v3_and_below_transactional_id(text(&self.name))
             .with_v3_and_below_producer_id(self.id.into())

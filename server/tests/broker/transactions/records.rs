@@ -180,10 +180,11 @@ fn compaction_lets_no_aborted_or_open_record_replace_a_committed_one() {
 }
 
 #[test]
-fn a_transaction_ends_though_its_topic_has_been_deleted() {
+fn a_transaction_ends_though_its_topics_are_deleted_or_take_no_markers() {
     let (broker, mut client) = start(&[], &[]);
     let mut producer = Producer::start(&mut client, "one", Protocol::Second);
     producer.send(&mut client, 0, "a");
+    producer.add_of(&mut client, "__transaction_state", 0).unwrap();
     broker.connect().delete_topic(TOPIC);
     producer.finish(&mut client, COMMIT);
     assert_eq!(client.describe("one").unwrap().transaction_state.as_str(), "CompleteCommit");
