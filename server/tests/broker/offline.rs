@@ -110,6 +110,21 @@ fn a_damaged_segment_costs_only_the_batches_that_are_hit() {
 }
 
 #[test]
+fn a_missing_segment_costs_none_of_those_around_it() {
+    let mut broker = Broker::start();
+    let (mut client, directory) = (broker.connect(), broker.data_dir());
+    client.create_topic_with("events", 1, &[("segment.bytes", "1048576")]);
+    (0..80).for_each(|offset| _ = client.produce("events", 0, &[value(offset)]));
+    broker.stop();
+    fs::remove_file(find(&directory, "034.0.log")).unwrap();
+    let (is_done, said) = log("repair", &directory, &["--yes"]);
+    assert!(is_done && said.contains("it is missing. A repair gives up offsets 34 to 67 of events-0"), "{said}");
+    broker.restart();
+    let expected: Vec<_> = (0..34).chain(68..80).map(|offset| (offset, value(offset))).collect();
+    assert!(broker.connect().fetch("events", 0, 0) == expected);
+}
+
+#[test]
 fn a_damaged_index_costs_nothing() {
     for how in [Harm::Flip(30), Harm::Shorten(100)] {
         assert_eq!(repaired(&mut filled(Broker::stop), ".index", how, 0, "nothing"), all_but(0..0));

@@ -2,6 +2,7 @@
 
 use std::fs;
 use std::path::{Path, PathBuf};
+use std::process::Command;
 
 use kafka_protocol::ResponseError::UnstableOffsetCommit;
 use kafka_protocol::messages::ConsumerGroupHeartbeatRequest;
@@ -112,6 +113,18 @@ fn the_sample_that_this_version_writes_opens() {
 #[test]
 fn a_data_directory_of_version_1_opens_with_its_groups_transactions_and_compacted_topic() {
     check_sample(version_1().path());
+}
+
+#[test]
+fn a_repair_finds_groups_and_transactions_again_without_any_checkpoint() {
+    let directory = version_1();
+    for name in ["base", "0", "1"] {
+        fs::remove_file(directory.path().join(format!("journal/{name}.checkpoint"))).unwrap();
+    }
+    let mut repair = Command::new(env!("CARGO_BIN_EXE_spool"));
+    let output = repair.args(["log", "repair", "--yes"]).arg(directory.path()).output().unwrap();
+    assert!(output.status.success(), "{output:?}");
+    check_sample(directory.path());
 }
 
 #[test]
