@@ -36,6 +36,22 @@ need_kafka() {
   export classpath
 }
 
+fetch_application_jars() {
+  rm -rf "$1"
+  mvn --batch-mode --quiet --file "$here/applications/pom.xml" "-DoutputDirectory=$1" "-DmarkersDirectory=$1" \
+    dependency:copy-dependencies
+}
+
+# Compiles applications/java into the folder $1 with the flags that follow, and sets CLASSPATH.
+need_applications() {
+  local jars=$cache/application-jars
+  need_package default-jdk-headless command -v javac
+  need_package maven command -v mvn
+  once application-jars "$here/applications/pom.xml" fetch_application_jars "$jars"
+  export CLASSPATH="$1:$here/applications/java:$jars/*"
+  javac -J-XX:TieredStopAtLevel=1 -proc:none "${@:2}" -d "$1" "$here"/applications/java/*.java
+}
+
 need_kcat() {
   need_package kcat command -v kcat
 }

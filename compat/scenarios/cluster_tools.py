@@ -1,0 +1,89 @@
+"""Kafka's own tools must describe and change a cluster of three."""
+
+import json
+import re
+import subprocess
+import sys
+
+from confluent_kafka import Producer
+
+from stage import NODES, PATIENCE, QUIET, ROOT, Stage, expect, set_stage
+from traffic import Reader, Writer
+
+
+class Tool:
+    def __init__(self, stage: Stage, name: str) -> None:
+        self.command = [f"{ROOT}/compat/kafka", name, "--bootstrap-server", stage.bootstrap]
+        self.folder = stage.folder
+
+    def says(self, arguments: str, *patterns: str) -> str:
+        """Returns the output, with one space for each run of blanks, after finding each pattern in it."""
+        command = [*self.command, *arguments.split(" ")]
+        run = subprocess.run(command, cwd=self.folder, stdout=subprocess.PIPE, text=True, timeout=PATIENCE, check=False)
+        print(*command[1:], f"\n{run.stdout}", file=sys.stderr)
+        run.check_returncode()
+        output = re.sub(r"[ \t]+", " ", run.stdout)
+        expect("missing output", [pattern for pattern in patterns if not re.search(pattern, output, re.MULTILINE)], [])
+        return output
+
+
+def move_partition(stage: Stage) -> None:
+    topics, reassign = Tool(stage, "topics"), Tool(stage, "reassign-partitions")
+    topics.says("--create --topic moved --replica-assignment 1:2", "Created topic moved")
+    writer, values = Writer(stage), [str(number) for number in range(100)]
+    for value in values:
+        writer.write("moved", "key", value)
+    writer.flush()
+
+    plan = {"version": 1, "partitions": [{"topic": "moved", "partition": 0, "replicas": [3, 1]}]}
+    (stage.folder / "plan.json").write_text(json.dumps(plan))
+    reassign.says("--execute --reassignment-json-file plan.json", "Successfully started")
+    stage.wait_for("the move", lambda: replicas(stage, "moved") == [3, 1] and stage.is_whole())
+    reassign.says("--verify --reassignment-json-file plan.json", "moved-0 is completed")
+
+    expect("the leader after the move", stage.leader("moved", 0), 1)
+    Tool(stage, "leader-election").says("--election-type preferred --topic moved --partition 0", "Success.*moved-0")
+    stage.wait_for("the preferred leader", lambda: stage.leader("moved", 0) == 3)
+    topics.says("--describe --topic moved", "Leader: 3 Replicas: 3,1 Isr: (1,3|3,1) ")
+    expect("the moved records", Reader(stage, ["moved"]).read_all(), {("moved", "key"): values})
+
+
+def replicas(stage: Stage, topic: str) -> list[int]:
+    return list(stage.admin().list_topics(timeout=PATIENCE).topics[topic].partitions[0].replicas)
+
+
+def describe_cluster(stage: Stage) -> None:
+    quorum = Tool(stage, "metadata-quorum")
+    voters = [rf'^CurrentVoters:.*"id": {node},' for node in NODES]
+    quorum.says("describe --status", "^LeaderId: [123]$", *voters)
+    rows = re.findall(r"^\d .* (\w+) ?$", quorum.says("describe --replication"), re.MULTILINE)
+    expect("the quorum", rows, ["Leader", "Follower", "Follower"])
+    Tool(stage, "features").says("describe", "transaction.version .* FinalizedVersionLevel: 2")
+
+
+def end_transaction(stage: Stage) -> None:
+    transactions = Tool(stage, "transactions")
+    stage.create("pending")
+    settings = {"transactional.id": "stuck", "transaction.timeout.ms": 900_000, **QUIET}
+    producer = Producer({"bootstrap.servers": stage.bootstrap, **settings})
+    producer.init_transactions(PATIENCE)
+    producer.begin_transaction()
+    producer.produce("pending", key="key", value="aborted", partition=0)
+    expect("unsent records", producer.flush(PATIENCE), 0)
+
+    transactions.says("list", r"^stuck [123] \d+ Ongoing")
+    transactions.says("describe --transactional-id stuck", "stuck .* Ongoing 900000 .* pending-0")
+    transactions.says("describe-producers --topic pending --partition 0", r"^\d+ 0 -1 0 \d+ 0 ?$")
+    hanging = transactions.says("find-hanging --topic pending --max-transaction-timeout 0", "^Topic ")
+    expect("hanging transactions", hanging.splitlines()[1:], [])
+    transactions.says("forceTerminateTransaction --transactionalId stuck")
+    transactions.says("list", r"^stuck [123] \d+ (Empty|CompleteAbort)")
+    expect("the committed records", Reader(stage, ["pending"]).read_all(), {})
+
+
+with set_stage() as stage:
+    stage.start_brokers("auto.leader.rebalance.enable=false")
+    move_partition(stage)
+    describe_cluster(stage)
+    end_transaction(stage)
+    print("topics, reassign-partitions, leader-election, metadata-quorum, features, transactions")
