@@ -37,6 +37,7 @@ with set_stage() as stage:
     binary, source, size = sys.argv[3:]
     secured = {node: stage.new_address() for node in NODES}
     stage.start_brokers(
+        "listener.security.protocol.map=PLAINTEXT:PLAINTEXT,CONTROLLER:PLAINTEXT,SASL_PLAINTEXT:SASL_PLAINTEXT",
         "sasl.enabled.mechanisms=SCRAM-SHA-256",
         'sasl.jaas.config=org.apache.kafka.common.security.scram.ScramLoginModule required user_tester="made-up";',
         more_listeners={node: f"SASL_PLAINTEXT://{address}" for node, address in secured.items()},

@@ -79,7 +79,7 @@ impl Comparison {
     }
 }
 
-type Plan = Vec<(ApiKey, Case, RangeInclusive<i16>)>;
+type Plan = Vec<(ApiKey, Vec<Case>, RangeInclusive<i16>)>;
 
 fn plan(broker: &Broker) -> Result<Plan> {
     let mut plan = Vec::new();
@@ -87,7 +87,8 @@ fn plan(broker: &Broker) -> Result<Plan> {
         let key = ApiKey::try_from(api.api_key).map_err(|()| anyhow!("API {} is unknown", api.api_key))?;
         let place =
             CASES.iter().position(|(known, _)| *known == key).with_context(|| format!("{key:?} has no case"))?;
-        plan.push((place, (key, CASES[place].1, api.min_version..=api.max_version)));
+        let cases = CASES.iter().filter(|(known, _)| *known == key).map(|(_, case)| *case).collect();
+        plan.push((place, (key, cases, api.min_version..=api.max_version)));
     }
     plan.sort_by_key(|(place, _)| *place);
     Ok(plan.into_iter().map(|(_, step)| step).collect())
@@ -95,10 +96,10 @@ fn plan(broker: &Broker) -> Result<Plan> {
 
 fn transcribe(broker: &Broker, plan: &Plan) -> Result<Transcript> {
     let mut transcript = Transcript::new();
-    for (key, case, versions) in plan {
+    for (key, cases, versions) in plan {
         for version in versions.clone() {
             let mut probe = Probe::new(broker, *key, version);
-            case(&mut probe);
+            cases.iter().for_each(|case| case(&mut probe));
             let answers = probe.finish().with_context(|| format!("{key:?} {version} has no case"))?;
             transcript
                 .extend(answers.into_iter().map(|(label, answer)| ((format!("{key:?}"), label, version), answer)));

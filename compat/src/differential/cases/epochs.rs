@@ -5,9 +5,9 @@ use kafka_protocol::messages::fetch_request::{FetchPartition, FetchTopic};
 use kafka_protocol::messages::*;
 use spool_records::{BatchBuilder, Codec, batches};
 
+use super::Probe;
 use super::produce::{self, FOR_EVER, TIME};
 use super::transactions::{Producer, TRANSACTION_TIMEOUT_MS};
-use super::Probe;
 use crate::differential::probe::Topic;
 
 /// The first version of Produce that belongs to the second protocol.

@@ -16,6 +16,7 @@ mod classic;
 mod cluster;
 mod configs;
 mod consumer;
+mod epochs;
 mod fetch;
 mod logs;
 mod membership;
@@ -91,4 +92,7 @@ pub const CASES: &[(ApiKey, Case)] = &[
     (ApiKey::WriteTxnMarkers, transactions::write_markers),
     (ApiKey::DescribeTransactions, transactions::describe),
     (ApiKey::ListTransactions, transactions::list),
+    (ApiKey::InitProducerId, epochs::init_producer_id),
+    (ApiKey::Produce, epochs::produce),
+    (ApiKey::EndTxn, epochs::end),
 ];

@@ -47,7 +47,7 @@ fn edited(mut batch: Vec<u8>, edit: impl FnOnce(&mut Vec<u8>)) -> Vec<u8> {
     batch
 }
 
-fn request(version: i16, topic: &Topic, index: i32, batch: Vec<u8>) -> ProduceRequest {
+pub fn request(version: i16, topic: &Topic, index: i32, batch: Vec<u8>) -> ProduceRequest {
     let partition_data = vec![make!(PartitionProduceData { index, records: Some(batch.into()) })];
     let data = match version {
         13.. => make!(TopicProduceData { topic_id: topic.id, partition_data }),
@@ -66,7 +66,7 @@ fn new_producer(probe: &mut Probe) -> i64 {
     probe.wait_for("a producer id", |probe| Some(probe.send(0, request.clone()).producer_id.0).filter(|id| *id >= 0))
 }
 
-fn sequenced(id: i64, epoch: i16, sequence: i32) -> Vec<u8> {
+pub fn sequenced(id: i64, epoch: i16, sequence: i32) -> Vec<u8> {
     edited(pair(), |batch| set_producer(batch, id, epoch, sequence))
 }
 

@@ -11,18 +11,18 @@ use spool_wire::text;
 use super::{Probe, classic};
 
 /// Longer than a run, so that nothing times out in one broker and not in the other.
-const TRANSACTION_TIMEOUT_MS: i32 = 900_000;
+pub const TRANSACTION_TIMEOUT_MS: i32 = 900_000;
 
 #[derive(Clone)]
-struct Producer {
-    name: TransactionalId,
-    id: ProducerId,
-    epoch: i16,
+pub struct Producer {
+    pub name: TransactionalId,
+    pub id: ProducerId,
+    pub epoch: i16,
 }
 
 impl Producer {
     /// In its second epoch, so that there is an older one.
-    fn new(probe: &mut Probe, name: &str) -> Self {
+    pub fn new(probe: &mut Probe, name: &str) -> Self {
         let name: TransactionalId = probe.name(name);
         let find = make!(FindCoordinatorRequest { key: name.0.clone(), key_type: 1 });
         probe.wait_for("a coordinator", |probe| (probe.send(3, find.clone()).error_code == 0).then_some(()));
@@ -37,14 +37,14 @@ impl Producer {
     }
 
     /// With a transaction that is open on partition 0.
-    fn begun(probe: &mut Probe, name: &str, topic: &TopicName) -> Self {
+    pub fn begun(probe: &mut Probe, name: &str, topic: &TopicName) -> Self {
         let producer = Self::new(probe, name);
         let added = probe.send(3, producer.add(3, topic, &[0], false)).results_by_topic_v3_and_below;
         assert_eq!(added[0].results_by_partition[0].partition_error_code, 0);
         producer
     }
 
-    fn impostors(&self, probe: &Probe) -> [(&'static str, Self); 3] {
+    pub fn impostors(&self, probe: &Probe) -> [(&'static str, Self); 3] {
         [
             ("older epoch", Self { epoch: self.epoch - 1, ..self.clone() }),
             ("other producer id", Self { id: ProducerId(i64::MAX), ..self.clone() }),
@@ -52,7 +52,13 @@ impl Producer {
         ]
     }
 
-    fn add(&self, version: i16, topic: &TopicName, partitions: &[i32], verify_only: bool) -> AddPartitionsToTxnRequest {
+    pub fn add(
+        &self,
+        version: i16,
+        topic: &TopicName,
+        partitions: &[i32],
+        verify_only: bool,
+    ) -> AddPartitionsToTxnRequest {
         let Self { name: transactional_id, id: producer_id, epoch: producer_epoch } = self.clone();
         let topics = vec![make!(AddPartitionsToTxnTopic { name: topic.clone(), partitions: partitions.to_vec() })];
         if version >= 4 {
@@ -85,12 +91,12 @@ impl Producer {
         make!(TxnOffsetCommitRequest { transactional_id, producer_id, producer_epoch, group_id: group.clone(), topics })
     }
 
-    fn end(&self, committed: bool) -> EndTxnRequest {
+    pub fn end(&self, committed: bool) -> EndTxnRequest {
         let Self { name: transactional_id, id: producer_id, epoch: producer_epoch } = self.clone();
         make!(EndTxnRequest { transactional_id, producer_id, producer_epoch, committed })
     }
 
-    fn wait_for_markers(&self, probe: &mut Probe) {
+    pub fn wait_for_markers(&self, probe: &mut Probe) {
         let describe = make!(DescribeTransactionsRequest { transactional_ids: vec![self.name.clone()] });
         probe.wait_for("the markers", |probe| {
             probe.send(0, describe.clone()).transaction_states[0]
