@@ -12,6 +12,9 @@ from kafka import KafkaAdminClient
 from stage import Process, Stage
 from traffic import Reader, Records, Writer, count, expect_records
 
+# Input pauses while this many results are due, so that a slow machine is not given more work.
+MAX_BACKLOG = 300
+
 
 class Transaction(NamedTuple):
     coordinator: int
@@ -56,9 +59,11 @@ class Ordeal:
         return f"{count(self.expected)} exact results and {aborted} aborted ones, through 3 kills"
 
     def tick(self) -> int:
-        for number in itertools.islice(self.numbers, 3):
-            self.feed(self.writer, number, self.expected)
-        return self.reader.poll()
+        received = self.reader.poll()
+        if count(self.expected) - received < MAX_BACKLOG:
+            for number in itertools.islice(self.numbers, 3):
+                self.feed(self.writer, number, self.expected)
+        return received
 
     def make_progress(self, what: str) -> None:
         """Goes on until some input that is written from now on has come out."""
