@@ -1,5 +1,7 @@
 //! What epochs and sequence numbers let into a transaction, in both versions of its protocol (KIP-890).
 
+use std::time::UNIX_EPOCH;
+
 use kafka_protocol::messages::describe_producers_request::TopicRequest;
 use kafka_protocol::messages::fetch_request::{FetchPartition, FetchTopic};
 use kafka_protocol::messages::*;
@@ -16,7 +18,8 @@ const SECOND_PROTOCOL: i16 = 12;
 /// One transactional record.
 fn record(version: i16, producer: &Producer, topic: &Topic, partition: i32, base_sequence: i32) -> ProduceRequest {
     let (mut builder, mut batch) = (BatchBuilder::new(Codec::None), Vec::new());
-    builder.push(TIME, Some(b"key"), Some(b"value"));
+    // Beside a marker, an old time would make Kafka start a segment, at which its fetches stop.
+    builder.push(UNIX_EPOCH.elapsed().unwrap().as_millis() as i64, Some(b"key"), Some(b"value"));
     let sender = spool_records::Producer { id: producer.id.0, epoch: producer.epoch, base_sequence };
     builder.finish_transactional_into(&mut batch, sender);
     produce::request(version, topic, partition, batch).with_transactional_id(Some(producer.name.clone()))
@@ -56,14 +59,14 @@ pub fn produce(probe: &mut Probe) {
     if ![3, SECOND_PROTOCOL - 1, SECOND_PROTOCOL, SECOND_PROTOCOL + 1].contains(&version) {
         return;
     }
-    let (topic, first) = (probe.topic("transactional", 3, &[FOR_EVER]), Producer::new(probe, "p"));
+    let (topic, first) = (probe.topic("transactional", 4, &[FOR_EVER]), Producer::new(probe, "p"));
     let (is_second, end_version) = if version >= SECOND_PROTOCOL { (true, 5) } else { (false, 3) };
     let write = |probe: &mut Probe, label: &str, producer: &Producer, partition, sequence| {
         probe.ask(&format!("transaction: {label}"), record(version, producer, &topic, partition, sequence));
     };
     let begin = |probe: &mut Probe, producer: &Producer| {
         if !is_second {
-            probe.send(3, producer.add(3, &topic.name, &[0, 1], false));
+            probe.send(3, producer.add(3, &topic.name, &[0, 1, 3], false));
         }
     };
 
@@ -74,6 +77,8 @@ pub fn produce(probe: &mut Probe) {
     }
     write(probe, "later epoch", &Producer { epoch: first.epoch + 1, ..first.clone() }, 0, 0);
     probe.ask("transaction: no id", record(version, &first, &topic, 0, 0).with_transactional_id(None));
+    write(probe, "empty log in mid-sequence", &first, 3, 5);
+    produce::append(probe, &topic, 1, produce::batch(Codec::None, &[TIME]));
     write(probe, "stranger in mid-sequence", &first, 1, 5);
     write(probe, "first", &first, 0, 0);
     write(probe, "first again", &first, 0, 0);

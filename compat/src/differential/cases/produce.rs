@@ -112,6 +112,8 @@ pub fn produce(probe: &mut Probe) {
     }
     let id = new_producer(probe);
     probe.ask("unknown producer in mid-sequence", to(2, sequenced(id, 0, 40)));
+    let empty = probe.topic("empty", 1, &[FOR_EVER]);
+    probe.ask("empty log in mid-sequence", request(version, &empty, 0, sequenced(id, 0, 40)));
 
     let strict = probe.topic("b", 1, &[("cleanup.policy", "compact"), ("message.timestamp.type", "LogAppendTime")]);
     probe.ask("log append time", request(version, &strict, 0, pair()));
