@@ -78,7 +78,12 @@ def end_transaction(stage: Stage) -> None:
     expect("hanging transactions", hanging.splitlines()[1:], [])
     transactions.says("forceTerminateTransaction --transactionalId stuck")
     transactions.says("list", r"^stuck [123] \d+ (Empty|CompleteAbort)")
-    expect("the committed records", Reader(stage, ["pending"]).read_all(), {})
+    writer = Writer(stage)
+    writer.producer.produce("pending", key="key", value="later", partition=0)
+    writer.flush()
+    reader = Reader(stage, ["pending"])
+    stage.wait_for("the record behind the transaction", reader.poll)
+    expect("the committed records", reader.records, {("pending", "key"): ["later"]})
 
 
 with set_stage() as stage:

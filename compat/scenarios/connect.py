@@ -15,6 +15,7 @@ WORKER = {
     "key.converter": "org.apache.kafka.connect.storage.StringConverter",
     "value.converter": "org.apache.kafka.connect.storage.StringConverter",
     "exactly.once.source.support": "enabled",
+    "consumer.isolation.level": "read_committed",
     # The rest only saves time.
     "plugin.discovery": "service_load",
     "offset.flush.interval.ms": "500",

@@ -23,13 +23,18 @@ pub const KNOWN: &[&str] = &[
     // Kafka stores such a batch, and clears the mark without a look at the records' own times.
     "Produce: marked as log append time: *",
     // Kafka gives the batch's greatest timestamp, even if the broker did not set it.
-    "Produce: repeated sequence: */log_append_time_ms",
+    "Produce: *repeated sequence: */log_append_time_ms",
+    "Produce: transaction: first again: */log_append_time_ms",
+    "Produce: transaction: next transaction, sequence restarts: */log_append_time_ms",
+    // Spool has it sent again, in case it has overtaken the producer's first.
+    "Produce: empty log in mid-sequence: *",
     // Spool repeats a member's assignment with each new epoch, and Kafka only if it has changed.
     "ConsumerGroupHeartbeat: first gives it up: /assignment",
     // What is left is detail beside an error code that is the same.
     "Produce: */partition_responses/1/log_start_offset",
     "Produce: *sequence: */log_start_offset",
     "Produce: *epoch*/log_start_offset",
+    "Produce: transaction: */log_start_offset",
     "Produce: compacted without key: */log_start_offset",
     "Produce: */record_errors/",
     "Fetch: missing */aborted_transactions",

@@ -33,7 +33,7 @@ pub(crate) struct Producers {
 
 impl Producers {
     /// Decides whether `batch` may be appended. `Some` is the earlier copy of a batch that is being retried.
-    pub fn check(&self, batch: &Batch<'_>, log_is_new: bool) -> Result<Option<SeenBatch>, AppendError> {
+    pub fn check(&self, batch: &Batch<'_>) -> Result<Option<SeenBatch>, AppendError> {
         let header = batch.header();
         if header.is_control() {
             let marker = batch.marker().filter(|_| header.producer_id() >= 0).ok_or(AppendError::InvalidMarker)?;
@@ -45,7 +45,6 @@ impl Producers {
         }
         match self.known.get(&header.producer_id()) {
             Some(producer) => producer.check_records(&header),
-            None if log_is_new => Producer::check_sequence(&header, 0).map(|()| None),
             // Its earlier batches may have expired, so it carries on from where it says (KIP-360).
             None => Ok(None),
         }

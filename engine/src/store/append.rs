@@ -33,7 +33,7 @@ impl<D: Disk> Store<D> {
     pub fn append(&self, log: &Rc<Log>, batch: &Batch<'_>, append: Append) -> Result<Appended, AppendError> {
         let mut inner = log.inner.borrow_mut();
         self.check_writable(&inner)?;
-        if let Some(seen) = inner.state.producers.check(batch, inner.state.end == Offset(0))? {
+        if let Some(seen) = inner.state.producers.check(batch)? {
             return Ok(Appended { base: seen.base, end: seen.end(), max_timestamp: seen.max_timestamp });
         }
         let place = Placement { base: inner.state.end, leader_epoch: append.leader_epoch };

@@ -38,9 +38,7 @@ fn the_last_five_batches_may_be_retried_also_after_a_replay_or_a_checkpoint() {
 
 #[test]
 fn a_gap_is_refused_until_it_is_filled() {
-    let rig = after_sending(0);
-    assert_expects(send(&rig, 0, 1), 0);
-    send(&rig, 0, 0).unwrap();
+    let rig = after_sending(1);
     assert_expects(send(&rig, 0, 2), 1);
     assert_eq!([1, 2].map(|sequence| send(&rig, 0, sequence).unwrap()), [1, 2]);
 }

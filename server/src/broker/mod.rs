@@ -7,6 +7,7 @@ mod cleaner;
 mod connection;
 mod hosted;
 mod mailbox;
+mod overtaking;
 mod owners;
 mod partition;
 mod peer;

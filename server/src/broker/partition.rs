@@ -6,9 +6,10 @@ use std::time::Instant;
 
 use kafka_protocol::ResponseError;
 use spool_engine::{Append, AppendError, Appended, Bounds, Log, Offset, StorageError, Store, UringDisk};
-use spool_records::Batch;
+use spool_records::{Batch, Header};
 
 use super::Shard;
+use super::overtaking::Overtaking;
 use crate::metadata;
 use crate::replication::{Cut, Leader};
 
@@ -28,6 +29,8 @@ pub enum Refused {
     NotLeader,
     #[error("the partition has fewer in-sync replicas than min.insync.replicas")]
     TooFewInSync,
+    #[error("the partition is empty and the batch is not its producer's first; send it again after any earlier ones")]
+    MayHaveOvertaken,
     #[error(transparent)]
     Log(#[from] AppendError),
 }
@@ -38,6 +41,7 @@ struct Role {
     leader: RefCell<Option<Leader>>,
     /// The log is being cut, and may neither lead nor follow until that is done.
     cutting: Cell<bool>,
+    overtaking: RefCell<Overtaking>,
 }
 
 #[derive(Clone)]
@@ -106,8 +110,17 @@ impl Partition {
         match self.as_leader(Leader::has_enough_in_sync) {
             Err(_) => Err(Refused::NotLeader),
             Ok(false) if acks == Acks::All => Err(Refused::TooFewInSync),
+            Ok(_) if self.may_have_overtaken(&batch.header()) => Err(Refused::MayHaveOvertaken),
             Ok(_) => Ok(self.store.append(&self.log, batch, Append { leader_epoch: self.leader_epoch, now_ms })?),
         }
+    }
+
+    fn may_have_overtaken(&self, batch: &Header) -> bool {
+        let (id, sequence) = (batch.producer_id(), batch.base_sequence());
+        id >= 0
+            && sequence > 0
+            && self.log.bounds().is_ok_and(|bounds| bounds.appended == Offset(0))
+            && self.role.overtaking.borrow_mut().suspects(id, batch.producer_epoch(), sequence)
     }
 
     /// Completes when the records below `end` may be acknowledged. After an error they may or may not be kept, so

@@ -135,7 +135,7 @@ async fn append(shard: &Shard, id: PartitionId, marker: Marker) -> Result<(), Re
         let batch = Batch::parse(&bytes).expect("a marker is a batch");
         partition.append(&batch, Acks::All, now_ms).map_err(|refused| match refused {
             Refused::NotLeader => ResponseError::NotLeaderOrFollower,
-            Refused::TooFewInSync => ResponseError::NotEnoughReplicas,
+            Refused::TooFewInSync | Refused::MayHaveOvertaken => ResponseError::NotEnoughReplicas,
             Refused::Log(_) => ResponseError::KafkaStorageError,
         })?;
     }

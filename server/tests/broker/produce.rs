@@ -71,6 +71,25 @@ fn a_bad_batch_gets_its_error_and_stores_nothing() {
 }
 
 #[test]
+fn an_empty_partition_takes_a_batch_in_mid_sequence_once_its_producer_has_shown_it_to_be_the_earliest() {
+    let broker = Broker::start();
+    let mut client = broker.connect();
+    let (id, again) = (new_producer_id(&mut client), (ResponseError::NotEnoughReplicas.code(), -1));
+    // First the batch with sequence number 0 is overtaken. Then the producer outlives its topic.
+    for (sequences, expected) in [
+        ([1, 2, 0, 1, 2], [again, again, (0, 0), (0, 1), (0, 2)]),
+        ([4, 3, 4, 3, 4], [again, again, again, (0, 0), (0, 1)]),
+    ] {
+        client.create_topic("t", 1);
+        assert_eq!(
+            sequences.map(|sequence| try_produce(&mut client, from_producer(id, 0, sequence, &["a"]))),
+            expected
+        );
+        client.delete_topic("t");
+    }
+}
+
+#[test]
 fn a_retry_gets_its_first_offset_after_any_restart() {
     let mut broker = Broker::start();
     let mut client = broker.connect();

@@ -59,14 +59,14 @@ pub fn produce(probe: &mut Probe) {
     if ![3, SECOND_PROTOCOL - 1, SECOND_PROTOCOL, SECOND_PROTOCOL + 1].contains(&version) {
         return;
     }
-    let (topic, first) = (probe.topic("transactional", 4, &[FOR_EVER]), Producer::new(probe, "p"));
+    let (topic, first) = (probe.topic("transactional", 3, &[FOR_EVER]), Producer::new(probe, "p"));
     let (is_second, end_version) = if version >= SECOND_PROTOCOL { (true, 5) } else { (false, 3) };
     let write = |probe: &mut Probe, label: &str, producer: &Producer, partition, sequence| {
         probe.ask(&format!("transaction: {label}"), record(version, producer, &topic, partition, sequence));
     };
     let begin = |probe: &mut Probe, producer: &Producer| {
         if !is_second {
-            probe.send(3, producer.add(3, &topic.name, &[0, 1, 3], false));
+            probe.send(3, producer.add(3, &topic.name, &[0, 1], false));
         }
     };
 
@@ -77,7 +77,6 @@ pub fn produce(probe: &mut Probe) {
     }
     write(probe, "later epoch", &Producer { epoch: first.epoch + 1, ..first.clone() }, 0, 0);
     probe.ask("transaction: no id", record(version, &first, &topic, 0, 0).with_transactional_id(None));
-    write(probe, "empty log in mid-sequence", &first, 3, 5);
     produce::append(probe, &topic, 1, produce::batch(Codec::None, &[TIME]));
     write(probe, "stranger in mid-sequence", &first, 1, 5);
     write(probe, "first", &first, 0, 0);
@@ -89,7 +88,10 @@ pub fn produce(probe: &mut Probe) {
 
     let second = finish(probe, "abort", end_version, &first, false);
     write(probe, "after the abort", &first, 0, 1);
-    write(probe, "repeat after the abort", &first, 0, 0);
+    // In the first protocol Kafka would remember this sequence number, and refuse the next transaction's higher ones.
+    if is_second {
+        write(probe, "repeat after the abort", &first, 0, 0);
+    }
     inspect(probe, "after the abort", &topic);
 
     begin(probe, &second);

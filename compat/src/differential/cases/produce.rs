@@ -114,6 +114,7 @@ pub fn produce(probe: &mut Probe) {
     probe.ask("unknown producer in mid-sequence", to(2, sequenced(id, 0, 40)));
     let empty = probe.topic("empty", 1, &[FOR_EVER]);
     probe.ask("empty log in mid-sequence", request(version, &empty, 0, sequenced(id, 0, 40)));
+    probe.ask("empty log and repeated sequence", request(version, &empty, 0, sequenced(id, 0, 40)));
 
     let strict = probe.topic("b", 1, &[("cleanup.policy", "compact"), ("message.timestamp.type", "LogAppendTime")]);
     probe.ask("log append time", request(version, &strict, 0, pair()));

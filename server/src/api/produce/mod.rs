@@ -86,7 +86,9 @@ impl From<Refused> for Refusal {
     fn from(refused: Refused) -> Self {
         match refused {
             Refused::NotLeader => ResponseError::NotLeaderOrFollower.into(),
-            Refused::TooFewInSync => Self(ResponseError::NotEnoughReplicas, Some(refused.to_string())),
+            Refused::TooFewInSync | Refused::MayHaveOvertaken => {
+                Self(ResponseError::NotEnoughReplicas, Some(refused.to_string()))
+            }
             Refused::Log(error) => error.into(),
         }
     }
