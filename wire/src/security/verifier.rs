@@ -31,10 +31,8 @@ impl ServerCertVerifier for BrokerVerifier {
         now: UnixTime,
     ) -> Result<ServerCertVerified, Error> {
         let parsed = ParsedCertificate::try_from(certificate)?;
-        match verify_server_cert_signed_by_trust_anchor(&parsed, &self.authorities, chain, now, self.algorithms.all) {
-            Err(error) => trust_as_itself(certificate, &self.trusted, error)?,
-            Ok(()) => {}
-        }
+        verify_server_cert_signed_by_trust_anchor(&parsed, &self.authorities, chain, now, self.algorithms.all)
+            .or_else(|error| trust_as_itself(certificate, &self.trusted, error))?;
         if self.verify_host {
             verify_server_name(&parsed, host)?;
         }
