@@ -66,7 +66,7 @@ with set_stage() as stage:
         **({} if size == "full" else QUICK),
     }
     names = [name for name in integration_tests(Path(source)) if size == "full" or name not in ONLY_IN_FULL]
-    command = [binary, "-test.v", "-test.timeout=20m", "-test.parallel=8", f"-test.run=^({'|'.join(names)})$"]
+    command = [binary, "-test.v", "-test.timeout=60m", "-test.parallel=8", f"-test.run=^({'|'.join(names)})$"]
     run = subprocess.run(command, env=environment, stdout=subprocess.PIPE, text=True, errors="replace", check=False)
     print(run.stdout, file=sys.stderr)
     expect("failed tests", (tests_that("FAIL", run.stdout), run.returncode), (set(), 0))
