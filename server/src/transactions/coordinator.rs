@@ -153,10 +153,17 @@ impl Coordinator {
         raise_epoch: bool,
     ) -> Result<Producer, ResponseError> {
         let outcome = if commit { Outcome::Commit } else { Outcome::Abort };
-        self.change(turn, id, |transaction, turn| match raise_epoch {
-            true => transaction.end_and_raise_epoch(sender, outcome, turn.spare_ids),
-            false => transaction.end(sender, outcome),
-        })
+        if raise_epoch {
+            return self.change(turn, id, |transaction, turn| {
+                transaction.end_and_raise_epoch(sender, outcome, turn.spare_ids)
+            });
+        }
+        // Stored even if it is a repeat. To a deposed coordinator, the end of a transaction that began at its successor
+        // looks like one, and only a write shows which of them leads.
+        let mut transaction = self.find(id)?.clone();
+        let next = transaction.end(sender, outcome)?;
+        self.store(turn, id, Some(transaction));
+        Ok(next)
     }
 
     /// Called once for each [`Ending`], when all of its markers are committed.

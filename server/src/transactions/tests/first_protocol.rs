@@ -29,6 +29,16 @@ fn an_end_may_be_repeated_but_not_reversed() {
 }
 
 #[test]
+fn a_repeated_end_is_confirmed_by_a_write_which_a_deposed_coordinator_cannot_commit() {
+    let (mut world, producer) = World::begun();
+    world.end_v1(producer, COMMIT).unwrap();
+    world.deliver();
+    let stored = world.log.len();
+    world.end_v1(producer, COMMIT).unwrap();
+    assert_eq!((world.log.len(), world.endings.len()), (stored + 1, 0));
+}
+
+#[test]
 fn a_write_is_verified_only_while_its_partition_is_in_an_open_transaction() {
     let (mut world, producer) = World::begun();
     let stored = world.log.len();
