@@ -57,7 +57,12 @@ impl Permit {
         if partition.leader_epoch != self.leader_epoch {
             return Err(ResponseError::NotLeaderOrFollower.into());
         }
-        standing_in(partition, self.producer.id).admit(self.checked, self.producer.epoch)?;
+        // A marker in between may be the last transaction's, so the client is to send again for a new check.
+        let admitted = standing_in(partition, self.producer.id).admit(self.checked, self.producer.epoch);
+        admitted.map_err(|error| match error {
+            ResponseError::InvalidTxnState => ResponseError::NotEnoughReplicas,
+            other => other,
+        })?;
         let appended = append()?;
         if self.checked == Standing::default() {
             owner.transactions.first_batches.forget(self.newcomer(partition));

@@ -54,7 +54,12 @@ impl Coordinator {
     ) -> Vec<Result<(), ResponseError>> {
         let (id, producer_id) = (request.group_id.as_str(), request.producer_id.0);
         let standing = self.standing(producer_id);
-        let allowed = standing.admit(checked, request.producer_epoch).and_then(|()| self.check_sender(turn, request));
+        // A marker in between may be the last transaction's, so the client is to send again for a new check.
+        let admitted = standing.admit(checked, request.producer_epoch).map_err(|error| match error {
+            ResponseError::InvalidTxnState => ResponseError::CoordinatorLoadInProgress,
+            other => other,
+        });
+        let allowed = admitted.and_then(|()| self.check_sender(turn, request));
         if allowed.is_ok() {
             if !standing.is_open_for(request.producer_epoch) {
                 self.set_standing(turn, producer_id, standing.opened(request.producer_epoch));
