@@ -118,7 +118,7 @@ fn a_late_commit_and_a_late_marker_change_nothing() {
     let keeps_epoch = Marker { producer: FIRST, raises_epoch: false, ..marker(FIRST, false) };
     world.turn(|coordinator, turn| coordinator.end_transaction(turn, &keeps_epoch)).unwrap();
     let late = world.turn(|coordinator, turn| coordinator.commit_in_transaction(turn, &request(FIRST, 9), checked));
-    assert_eq!((late[0], world.state().as_str()), (Err(InvalidTxnState), "Dead"));
+    assert_eq!((late[0], world.state().as_str()), (Err(CoordinatorLoadInProgress), "Dead"));
 
     world.end(FIRST, true);
     assert_eq!(world.stage(&request(FIRST, 9)), Err(InvalidProducerEpoch));
