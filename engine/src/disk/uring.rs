@@ -144,9 +144,12 @@ impl Disk for UringDisk {
             while let Some(folder) = folders.pop() {
                 for entry in fs::read_dir(folder)? {
                     let path = entry?.path();
-                    match fs::metadata(&path)? {
-                        about if about.is_dir() => folders.push(path),
-                        about => files.push((path, about.len())),
+                    match fs::metadata(&path) {
+                        Ok(about) if about.is_dir() => folders.push(path),
+                        Ok(about) => files.push((path, about.len())),
+                        // A shard that started sooner may have renamed the draft of its checkpoint.
+                        Err(error) if error.kind() == ErrorKind::NotFound && !path.is_symlink() => {}
+                        Err(error) => return Err(error),
                     }
                 }
             }

@@ -112,7 +112,7 @@ fn a_bad_setting_is_named_before_anything_is_written() {
     for (setting, expected) in [
         ("num.partitions=several", "num.partitions"),
         ("zookeeper.connect=localhost:2181", "process.roles=broker,controller"),
-        ("listeners=SASL_SSL://127.0.0.1:0", "neither TLS nor SASL"),
+        ("listeners=SASL_SSL://127.0.0.1:0", "TLS needs a certificate"),
         ("spool.cores=1023", "cannot run on core 1023"),
     ] {
         let said = refusal_of(serve(directory.path(), &[setting]));
