@@ -103,6 +103,9 @@ impl Session {
         let (mut wanted, mut routes) = (self.wanted.subscribe(), quorum.route.subscribe());
         // A shard that is slow to take an image delays the lease, not the heartbeats.
         let (answers, mut unapplied) = tokio::sync::mpsc::channel(2);
+        // A node alone has no lease to renew, and each heartbeat is much of what it does when idle.
+        let cluster = &quorum.plan.settings.cluster;
+        let interval = if quorum.plan.is_alone() { cluster.session_timeout / 2 } else { cluster.heartbeat_interval };
         let beat = async {
             loop {
                 let (state, sent) = (*wanted.borrow_and_update(), Instant::now());
@@ -114,7 +117,7 @@ impl Session {
                     Ok(_) | Err(_) => {}
                 }
                 tokio::select! {
-                    () = sleep(quorum.plan.settings.cluster.heartbeat_interval) => {}
+                    () = sleep(interval) => {}
                     _ = wanted.changed() => {}
                     _ = routes.changed() => {}
                 }

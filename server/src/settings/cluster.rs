@@ -20,6 +20,7 @@ pub(super) const KEYS: &[BrokerKey] = &[
     key("leader.imbalance.check.interval.seconds", Kind::int_from(1), "30"),
     optional("offsets.topic.replication.factor", COPIES),
     key("process.roles", ListOf(&["broker", "controller"]), "broker,controller"),
+    key("replica.fetch.min.bytes", Kind::int_from(1), "1"),
     key("replica.fetch.wait.max.ms", Kind::int_from(1), "500"),
     key("replica.lag.time.max.ms", Long(1), "30000"),
     optional("transaction.state.log.replication.factor", COPIES),
@@ -36,6 +37,7 @@ pub struct ClusterSettings {
     pub session_timeout: Duration,
     pub heartbeat_interval: Duration,
     pub replica_lag_time_max: Duration,
+    pub replica_fetch_min_bytes: i32,
     pub replica_fetch_wait_max: Duration,
     pub default_replication_factor: usize,
     /// `None` leaves it to the size of the cluster.
@@ -73,6 +75,7 @@ impl ClusterSettings {
             session_timeout: given.millis("broker.session.timeout.ms"),
             heartbeat_interval: given.millis("broker.heartbeat.interval.ms"),
             replica_lag_time_max: given.millis("replica.lag.time.max.ms"),
+            replica_fetch_min_bytes: given.parsed("replica.fetch.min.bytes"),
             replica_fetch_wait_max: given.millis("replica.fetch.wait.max.ms"),
             default_replication_factor: given.parsed("default.replication.factor"),
             offsets_topic_replication_factor: copies("offsets.topic.replication.factor"),
