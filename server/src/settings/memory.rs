@@ -32,6 +32,10 @@ pub struct Memory {
     pub response_bytes: usize,
     pub group_bytes: usize,
     pub transaction_bytes: usize,
+    /// What the logs remember of idempotent producers.
+    pub producer_bytes: usize,
+    /// Topics, partitions and their idle logs, for the whole broker.
+    pub partition_bytes: usize,
     /// Compaction's keys, for the whole broker.
     pub key_map_bytes: usize,
 }
@@ -85,6 +89,8 @@ impl Memory {
             response_bytes: mib(1, 8),
             group_bytes: mib(4, 256),
             transaction_bytes: mib(1, 64),
+            producer_bytes: mib(1, 64),
+            partition_bytes: limit_bytes / 10,
             key_map_bytes: shape.key_map_bytes.unwrap_or(mib(2, 128)),
         }
     }
@@ -97,8 +103,8 @@ impl Memory {
     fn needed_bytes(&self, shape: Shape) -> usize {
         let shard = (self.journal_bytes * shape.directories + self.request_bytes + self.response_bytes * RESPONSES)
             .saturating_add(self.tail_cache_bytes)
-            .saturating_add(self.group_bytes + self.transaction_bytes);
-        let budgets = shard.saturating_mul(shape.shards).saturating_add(self.key_map_bytes);
+            .saturating_add(self.group_bytes + self.transaction_bytes + self.producer_bytes);
+        let budgets = shard.saturating_mul(shape.shards).saturating_add(self.key_map_bytes + self.partition_bytes);
         budgets.saturating_add(budgets / 4).saturating_add(PROCESS_BYTES + SHARD_BYTES * shape.shards)
     }
 }
@@ -140,7 +146,7 @@ mod tests {
     #[test]
     fn budgets_fit_any_limit_and_grow_with_it() {
         let mut before = Memory::at(0, 0, SHAPE);
-        for limit in (280..6000).step_by(37).map(|mib| mib * MIB) {
+        for limit in (340..6000).step_by(37).map(|mib| mib * MIB) {
             let memory = Memory::divide(limit, SHAPE);
             assert!(memory.fits(SHAPE), "{memory:?}");
             assert!(memory.journal_bytes >= before.journal_bytes && memory.group_bytes >= before.group_bytes);
@@ -158,7 +164,7 @@ mod tests {
     #[test]
     fn a_limit_that_is_too_small_or_no_size_stops_the_start() {
         for (pair, expected) in [
-            ("spool.memory.bytes=32MiB", "is 32 MiB, and this broker needs at least 93 MiB"),
+            ("spool.memory.bytes=32MiB", "is 32 MiB, and this broker needs at least 98 MiB"),
             ("spool.memory.bytes=lots", "cannot read lots"),
             ("spool.tail.cache.bytes=9223372036854775807", "by default, 3/4 of"),
         ] {
