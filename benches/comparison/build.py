@@ -1,6 +1,7 @@
 """Builds the binaries to measure, and names the commit that they come from."""
 
 import os
+import re
 import shutil
 import subprocess
 import tempfile
@@ -39,13 +40,26 @@ def earlier_spool(revision: str) -> Path:
     return binary
 
 
-def commit_of(bin_dir: Path) -> str:
+def commit_of(bin_dir: Path) -> str | None:
     """The commit checked out around a folder, with `+` if anything but results or documents has changed."""
     try:
         changes = git(bin_dir, "status", "--porcelain", "-uno", "--", ":/", ":/!results", ":/!*.md")
         return git(bin_dir, "rev-parse", "--short", "HEAD") + ("+" if changes else "")
     except (BenchError, OSError):
-        return "unknown"
+        return None
+
+
+def short_name(revision: str) -> str:
+    """A commit as the results name it. A `+` at the end, for uncommitted changes, is kept."""
+    name = revision.removesuffix("+")
+    try:
+        commit = git(ROOT, "rev-parse", "--short", "--verify", "--end-of-options", f"{name}^{{commit}}")
+    except (BenchError, OSError):
+        # The binaries may come from a commit that this checkout lacks.
+        if not re.fullmatch("[0-9a-f]{7,40}", name):
+            raise BenchError(f"--commit takes a commit of this checkout or a hash, not {revision!r}") from None
+        commit = name
+    return commit + revision.removeprefix(name)
 
 
 def git(folder: Path, *arguments: str) -> str:

@@ -3,27 +3,23 @@
 import argparse
 import math
 import os
-import shutil
 import signal
-import tempfile
 import time
-from collections.abc import Callable, Collection, Iterator, Sequence
-from contextlib import closing, contextmanager
+from collections.abc import Callable, Collection, Sequence
+from contextlib import closing
 from dataclasses import replace
 from pathlib import Path
 
-from . import build, page, plots, quick, schedule, store, suite_page
-from .bench import Bench, Rig
-from .brokers import KAFKA_LAUNCHER
+from . import build, page, plots, quick, schedule, suite_page
+from .bench import Bench
 from .cases import BROKERS, QUICK_CASES, SPOOL, Case, Method
+from .preparation import set_up, settings
 from .schedule import Job
-from .store import Setting, Store
+from .store import Store, write_whole
 from .suites import SINGLE, SUITES, Suite
-from .system import ROOT, BenchError, core_list, describe_machine, file_system, output_of, require, say
+from .system import ROOT, BenchError, say
 
 QUICK_SECONDS = 4
-# More than a broker on one core stores in a second.
-PEAK_BYTES_PER_SECOND = 1.2e9
 
 EXAMPLES = """examples:
   benches/compare                               a single broker; rewrites results/README.md
@@ -52,8 +48,10 @@ def positive(text: str) -> float:
 
 
 def cores(text: str) -> list[int]:
-    ranges = (part.split("-") for part in text.split(","))
-    return [core for ends in ranges for core in range(int(ends[0]), min(int(ends[-1]), 1 << 16) + 1)]
+    ends = [(int(first), int(last or first)) for first, _, last in (part.partition("-") for part in text.split(","))]
+    if not all(first <= last < 1 << 16 for first, last in ends):
+        raise argparse.ArgumentTypeError("write it as 0,2-5")
+    return [core for first, last in ends for core in range(first, last + 1)]
 
 
 def parse(arguments: Sequence[str] | None) -> argparse.Namespace:
@@ -79,6 +77,7 @@ def parse(arguments: Sequence[str] | None) -> argparse.Namespace:
     add("--output", type=Path, metavar="DIR", help="default: results/, or the suite's folder in it")
     add("--data-dir", type=Path, default=build.TARGET, metavar="DIR", help="on the disk to measure (default: target/)")
     add("--bin-dir", type=Path, metavar="DIR", help="use the spool and loadgen there instead of building them")
+    add("--commit", help="what --bin-dir was built from (default: the commit that is checked out around it)")
     add("--broker-core", type=int, metavar="N", help="default: the first allowed core")
     add("--generator-cores", type=cores, metavar="LIST", help="default: the last allowed core")
     add("--kafka-heap", metavar="SIZE", help="default: 4G, or 1G for each of a cluster")
@@ -86,6 +85,8 @@ def parse(arguments: Sequence[str] | None) -> argparse.Namespace:
     options = parser.parse_args(arguments)
     if options.runs < 1:
         parser.error("--runs must be at least 1")
+    if options.commit and (options.against or not options.bin_dir):
+        parser.error("--commit goes with --bin-dir, in a comparison that is saved")
     suite = options.suite = SUITES[options.suite]
     if options.against and suite is not SINGLE:
         parser.error("--against compares single brokers, so it takes no --suite")
@@ -133,55 +134,6 @@ def list_cases(options: argparse.Namespace, jobs: Sequence[Job]) -> None:
     print(estimate(options, jobs))
 
 
-def check_needs(jobs: Sequence[Job], scratch: Path) -> None:
-    """Finds now what would otherwise fail half an hour in."""
-    programs = {"taskset": "util-linux", "setpriv": "util-linux"}
-    if any(job.case.method is Method.DISK for job in jobs):
-        programs["fio"] = "fio"
-    if any(job.case.tls for job in jobs):
-        programs["openssl"] = "openssl"
-    require(programs)
-    if (kind := file_system(scratch)) in ("tmpfs", "ramfs"):
-        raise BenchError(f"{scratch.parent} is on {kind}, where nothing is durable; give a --data-dir on a disk")
-    rates = (job.case.rate * job.case.replicas * 250 if job.case.rate else PEAK_BYTES_PER_SECOND for job in jobs)
-    needed = max(rate * (job.case.seconds + 1) + job.case.backlog_bytes for rate, job in zip(rates, jobs, strict=True))
-    if (free := shutil.disk_usage(scratch).free) < needed:
-        amounts = f"{needed / 1e9:.0f} GB, and {scratch.parent} has {free / 1e9:.0f} GB free"
-        raise BenchError(f"one run may write {amounts}; use another --data-dir or fewer --seconds")
-    if any(job.broker != SPOOL or job.case.method is Method.JAVA_PRODUCER for job in jobs):
-        say("Making sure that Kafka's jars are here")
-        output_of([KAFKA_LAUNCHER, "classpath"], 1800)
-
-
-@contextmanager
-def set_up(options: argparse.Namespace, jobs: Sequence[Job], bin_dir: Path) -> Iterator[Rig]:
-    allowed = sorted(os.sched_getaffinity(0))
-    broker_core = allowed[0] if options.broker_core is None else options.broker_core
-    others = [core for core in allowed if core != broker_core]
-    generator_cores = tuple(options.generator_cores or others[-1:])
-    if broker_core not in allowed or not generator_cores or not set(generator_cores) <= set(others):
-        raise BenchError(f"the broker and the generator need different cores, out of {core_list(allowed)}")
-    second_core = min(others, key=lambda core: core in generator_cores)
-    options.data_dir.mkdir(parents=True, exist_ok=True)
-    with tempfile.TemporaryDirectory(prefix="compare-", dir=options.data_dir.resolve()) as scratch:
-        check_needs(jobs, Path(scratch))
-        os.sched_setaffinity(0, generator_cores)  # Waiting for a broker must not take time from it.
-        say(estimate(options, jobs) + (" Less, since saved runs are kept." if options.resume else ""))
-        kafka = options.kafka_heap, options.kafka_warmup
-        yield Rig(bin_dir, Path(scratch), broker_core, second_core, generator_cores, options.rate_scale, *kafka)
-
-
-def settings(rig: Rig, commit: str) -> Callable[[Job], Setting]:
-    placement = f"broker on core {rig.broker_core}, generator on {core_list(rig.generator_cores)}"
-    machine = f"{describe_machine(rig.scratch)}; {placement}"
-    version = output_of([KAFKA_LAUNCHER, "version"], 10).strip()
-    java = output_of(["java", "--version"], 60).splitlines()[0] if shutil.which("java") else "no Java"
-    kafka = f"Apache Kafka {version} on {java}, {rig.kafka_heap} heap, warmed for {rig.kafka_warmup_seconds:g} s"
-    return lambda job: Setting(
-        f"Spool {commit}" if job.broker == SPOOL else kafka, commit, machine, job.case.seconds, rig.rate_scale
-    )
-
-
 def binaries(options: argparse.Namespace) -> Path:
     bin_dir: Path = options.bin_dir.resolve() if options.bin_dir else build.build()
     for name in ("spool", "loadgen"):
@@ -196,7 +148,7 @@ def render(saved: Store, suite: Suite, bin_dir: Path) -> None:
         text, tally = page.render(saved, plots.draw(saved, bin_dir / "loadgen")), page.tally(saved)
     else:
         text, tally = suite_page.render(saved, suite), page.tally(saved, suite.targets)
-    store.replace(path, text)
+    write_whole(path, text)
     say(f"Wrote {path}. {tally}")
 
 
@@ -206,19 +158,33 @@ def run_quick(options: argparse.Namespace, jobs: Sequence[Job]) -> bool:
         given /= "spool"
     earlier = given.resolve() if given.is_file() else build.earlier_spool(options.against)
     with set_up(options, jobs, binaries(options)) as rig:
+        say(estimate(options, jobs))
         return quick.compare(Bench(rig, ()), jobs, earlier, settings(rig, "")(jobs[0]), deadline(options))
+
+
+def render_saved(options: argparse.Namespace) -> None:
+    saved = Store(options.output.resolve())
+    if not saved.rows:
+        raise BenchError(f"{options.output} holds no saved figures")
+    render(saved, options.suite, binaries(options))
+
+
+def commit_to_record(options: argparse.Namespace) -> str:
+    """Binaries of no known commit are refused, since --resume could not tell one such build from another."""
+    if options.commit:
+        return build.short_name(options.commit)
+    commit = build.commit_of(options.bin_dir or ROOT)
+    if commit is None and options.bin_dir:
+        raise BenchError(f"{options.bin_dir} is in no checkout; say with --commit what its binaries were built from")
+    return commit or "unknown"
 
 
 def run_full(options: argparse.Namespace, jobs: Sequence[Job]) -> bool:
     suite, saved = options.suite, Store(options.output.resolve())
-    if options.render and not saved.rows:
-        raise BenchError(f"{options.output} holds no saved figures")
-    bin_dir = binaries(options)
+    bin_dir, commit = binaries(options), commit_to_record(options)
     try:
-        if options.render:
-            return True
-        commit = build.commit_of(bin_dir if options.bin_dir else ROOT)
         with set_up(options, jobs, bin_dir) as rig, closing(suite.bench(rig, suite.cases.values(), saved)) as bench:
+            say(estimate(options, jobs) + (" Less, since saved runs are kept." if options.resume else ""))
             failures = schedule.fill(saved, jobs, settings(rig, commit), bench.run, options.resume, deadline(options))
     finally:
         if saved.rows:
@@ -235,6 +201,9 @@ def main(arguments: Sequence[str] | None = None) -> int:
         jobs = choose_jobs(options)
         if options.list:
             list_cases(options, jobs)
+            return 0
+        if options.render:
+            render_saved(options)
             return 0
         return 0 if (run_quick if options.against else run_full)(options, jobs) else 1
     except (BenchError, OSError) as error:

@@ -6,7 +6,7 @@ from html import escape
 from pathlib import Path
 
 from .cases import BROKERS, CASES
-from .store import Store, replace
+from .store import Store, write_whole
 from .system import BenchError, output_of, say
 
 # The colours that `loadgen report` gives to its first three runs.
@@ -76,6 +76,6 @@ def draw(store: Store, loadgen: Path) -> list[tuple[str, str]]:
         if svg is None:
             (store.folder / path).unlink(missing_ok=True)
         else:
-            replace(store.folder / path, svg)
+            write_whole(store.folder / path, svg)
             drawn.append((caption, path))
     return drawn

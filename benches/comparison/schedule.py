@@ -40,13 +40,13 @@ def select(
 
 
 def estimate_seconds(jobs: Sequence[Job]) -> float:
-    """Leaves out Kafka's warm-up. Making and removing a topic takes longer the more partitions it has."""
-
+    """Leaves out Kafka's warm-up."""
     return sum(job.runs * one_run_seconds(job) for job in jobs)
 
 
 def one_run_seconds(job: Job) -> float:
     case, partitions = job.case, job.case.partitions
+    # Making and removing a topic takes longer the more partitions it has.
     overhead = 0.7 + partitions / 2000 if job.broker == SPOOL else 1.2 + partitions / 60
     overhead += case.replicas - 1 + DISTURBANCE_SECONDS.get(case.method, (0, 0))[job.broker != SPOOL]
     seconds = case.seconds + case.warmup_seconds + case.backlog_bytes / 300e6

@@ -115,7 +115,7 @@ class Store:
         path = self.results_path(case, broker)
         if results := [run.loadgen_result for run in row.finished if run.loadgen_result]:
             run_set = {"format_version": results[0]["format_version"], "runs": results}
-            replace(path, json.dumps(run_set, separators=(",", ":")) + "\n")
+            write_whole(path, json.dumps(run_set, separators=(",", ":")) + "\n")
         else:
             path.unlink(missing_ok=True)
         self.save()
@@ -132,7 +132,7 @@ class Store:
             }
             for (case, broker), row in sorted(self.rows.items())
         ]
-        replace(self._index, json.dumps({"format_version": FORMAT_VERSION, "rows": rows}, indent=1) + "\n")
+        write_whole(self._index, json.dumps({"format_version": FORMAT_VERSION, "rows": rows}, indent=1) + "\n")
 
 
 def encode(run: Run) -> Json:
@@ -143,7 +143,7 @@ def encode(run: Run) -> Json:
     }
 
 
-def replace(path: Path, text: str) -> None:
+def write_whole(path: Path, text: str) -> None:
     """Writes a file so that an interruption leaves the old one or the new."""
     path.parent.mkdir(parents=True, exist_ok=True)
     partial = path.with_name(path.name + ".partial")
