@@ -1,9 +1,12 @@
 //! A Kafka-compatible broker that puts every acknowledged record on disk.
+//!
+//! This library is no public interface. It exists so that loadgen, the benchmarks and the tests can hold a broker.
 
 mod access;
 mod api;
 mod broker;
 mod cli;
+mod codes;
 mod commands;
 mod control;
 mod controller;
@@ -23,4 +26,5 @@ mod settings;
 mod simulation;
 mod transactions;
 
+#[doc(hidden)]
 pub use cli::run;

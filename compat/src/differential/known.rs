@@ -2,7 +2,7 @@
 
 /// Places as the report prints them, in which `*` stands for any text.
 pub const KNOWN: &[&str] = &[
-    // Spool lacks the newest version of six APIs, and has no feature levels to negotiate.
+    // Spool lacks the newest version of some APIs, and has only one of the features.
     "ApiVersions: valid: /api_keys/*/max_version",
     "ApiVersions: version from the future: ",
     "ApiVersions: valid: /*_features*",

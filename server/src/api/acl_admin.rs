@@ -6,12 +6,11 @@ use kafka_protocol::protocol::StrBytes;
 
 use super::Context;
 use super::admin::invalid_request;
+use crate::codes::acl_filter::{ANY, MATCH};
 use crate::metadata::{AclFilter, PatternFilter, Refusal};
 
 /// As in Kafka. It bounds the time that one request takes on the controller.
 const MAX_CHANGES: usize = 10_000;
-const ANY: i8 = 1;
-const MATCH: i8 = 2;
 
 /// Checks what concerns the whole of a request with this many items.
 pub(super) fn admit(cx: &Context, items: usize) -> Result<(), Refusal> {

@@ -12,7 +12,7 @@ use spool_wire::text;
 
 use crate::metadata::{Image, Refusal, check_topic_name, is_internal_topic};
 
-/// Every operation that applies to a topic, as bits numbered by Kafka's ACL operations. No client is denied any.
+/// Every operation that applies to a topic, as bits numbered by Kafka's ACL operations. The gates narrow them.
 pub(super) const TOPIC_OPERATIONS: i32 = 0b1101_1111_1000;
 pub(super) const CLUSTER_OPERATIONS: i32 = 0b1_1111_1010_0000;
 

@@ -7,12 +7,11 @@ use kafka_protocol::protocol::StrBytes;
 
 use super::Context;
 use super::admin::{distinct, invalid_request, no_such_topic};
+use crate::codes::resource::{BROKER, BROKER_LOGGER, CLIENT_METRICS, GROUP, TOPIC};
 use crate::metadata::{ConfigChange, ConfigEdit, ConfigOwner, Draft, Image, Refusal};
 
-pub(super) const TOPIC: i8 = 2;
-pub(super) const BROKER: i8 = 4;
-/// Brokers' loggers, client metrics and groups, which have settings of their own in Kafka and none in Spool.
-pub(super) const WITHOUT_SETTINGS: [i8; 3] = [8, 16, 32];
+/// These have settings of their own in Kafka, and none in Spool.
+pub(super) const WITHOUT_SETTINGS: [i8; 3] = [BROKER_LOGGER, CLIENT_METRICS, GROUP];
 
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
 pub(super) struct Resource {

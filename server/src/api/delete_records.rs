@@ -54,20 +54,19 @@ async fn delete_everywhere(
     let mut outcomes = delete_durably(&shard, &asked).await;
     for (outcome, (id, _)) in outcomes.iter_mut().zip(asked) {
         while let Ok(start) = *outcome {
-            match shard
-                .hosted()
-                .partition(id)
-                .and_then(|partition| partition.as_leader(|leader| leader.all_start_from(start)))
-            {
+            match followers_have_moved(&shard, id, start) {
                 Ok(true) => break,
-                Ok(false) if Instant::now() < deadline => {}
+                Ok(false) if Instant::now() < deadline => glommio::timer::sleep(FOLLOWER_POLL).await,
                 Ok(false) => *outcome = Err(ResponseError::RequestTimedOut),
                 Err(error) => *outcome = Err(error),
             }
-            glommio::timer::sleep(FOLLOWER_POLL).await;
         }
     }
     outcomes
+}
+
+fn followers_have_moved(shard: &Shard, id: PartitionId, start: Offset) -> Result<bool, ResponseError> {
+    shard.hosted().partition(id)?.as_leader(|leader| leader.all_start_from(start))
 }
 
 /// One checkpoint covers all the partitions of a shard.

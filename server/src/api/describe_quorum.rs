@@ -8,16 +8,17 @@ use kafka_protocol::messages::{BrokerId, DescribeQuorumRequest, DescribeQuorumRe
 use spool_wire::text;
 
 use super::Context;
+use crate::codes::METADATA_TOPIC;
 use crate::control::{MemberStatus, QuorumStatus};
 use crate::metadata::Refusal;
 
 pub(super) const VERSIONS: RangeInclusive<i16> = 0..=2;
-const TOPIC: &str = "__cluster_metadata";
 
 pub(super) async fn handle(cx: &Context, request: DescribeQuorumRequest) -> DescribeQuorumResponse {
     let is_metadata = match request.topics.as_slice() {
         [topic] => {
-            topic.topic_name.as_str() == TOPIC && topic.partitions.iter().map(|each| each.partition_index).eq([0])
+            topic.topic_name.as_str() == METADATA_TOPIC
+                && topic.partitions.iter().map(|each| each.partition_index).eq([0])
         }
         _ => false,
     };
@@ -37,7 +38,7 @@ pub(super) async fn handle(cx: &Context, request: DescribeQuorumRequest) -> Desc
             vec![],
         ),
     };
-    let topic = TopicData::default().with_topic_name(text(TOPIC)).with_partitions(vec![partition]);
+    let topic = TopicData::default().with_topic_name(text(METADATA_TOPIC)).with_partitions(vec![partition]);
     DescribeQuorumResponse::default().with_topics(vec![topic]).with_nodes(nodes)
 }
 

@@ -11,15 +11,11 @@ use spool_wire::text;
 use super::Context;
 use super::admin::invalid_request;
 use super::roster::Roster;
+use crate::codes::coordinator::{FIRST_BATCHED_VERSION, GROUP_KEY, SHARE_KEY, TRANSACTION_KEY};
 use crate::coordination::{offsets_topic, partition_for, state_topic};
 use crate::metadata::{Refusal, Topic};
 
 pub(super) const VERSIONS: RangeInclusive<i16> = 0..=6;
-const FIRST_BATCHED_VERSION: i16 = 4;
-
-const GROUP_KEY: i8 = 0;
-const TRANSACTION_KEY: i8 = 1;
-const SHARE_KEY: i8 = 2;
 
 pub(super) async fn handle(cx: &Context, request: FindCoordinatorRequest) -> FindCoordinatorResponse {
     let topic = topic_for(cx, request.key_type).await;

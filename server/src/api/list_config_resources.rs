@@ -8,7 +8,8 @@ use kafka_protocol::messages::{ListConfigResourcesRequest, ListConfigResourcesRe
 use spool_wire::text;
 
 use super::Context;
-use super::config_resource::{BROKER, TOPIC, WITHOUT_SETTINGS};
+use super::config_resource::WITHOUT_SETTINGS;
+use crate::codes::resource::{BROKER, TOPIC};
 
 pub(super) const VERSIONS: RangeInclusive<i16> = 0..=1;
 
@@ -21,7 +22,7 @@ pub(super) async fn handle(cx: &Context, request: ListConfigResourcesRequest) ->
     let is_wanted = |kind| cx.version > 0 && (kinds.is_empty() || kinds.contains(&kind));
     let resource = |kind, name: &str| ConfigResource::default().with_resource_type(kind).with_resource_name(text(name));
     if is_wanted(BROKER) {
-        response.config_resources.push(resource(BROKER, &cx.settings().node_id.to_string()));
+        response.config_resources.extend(cx.image().brokers().map(|broker| resource(BROKER, &broker.id.to_string())));
     }
     if is_wanted(TOPIC) {
         response.config_resources.extend(cx.image().topics().map(|topic| resource(TOPIC, &topic.name)));

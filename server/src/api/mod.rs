@@ -105,10 +105,10 @@ macro_rules! plain_apis {
 }
 
 plain_apis! {
-    AddRaftVoter => add_raft_voter,
-    AlterClientQuotas => alter_client_quotas,
     AddOffsetsToTxn => add_offsets_to_txn,
     AddPartitionsToTxn => add_partitions_to_txn,
+    AddRaftVoter => add_raft_voter,
+    AlterClientQuotas => alter_client_quotas,
     AlterConfigs => alter_configs,
     AlterPartitionReassignments => alter_partition_reassignments,
     AlterUserScramCredentials => alter_user_scram_credentials,
@@ -131,8 +131,8 @@ plain_apis! {
     DescribeProducers => describe_producers,
     DescribeQuorum => describe_quorum,
     DescribeTopicPartitions => describe_topic_partitions,
-    DescribeUserScramCredentials => describe_user_scram_credentials,
     DescribeTransactions => describe_transactions,
+    DescribeUserScramCredentials => describe_user_scram_credentials,
     ElectLeaders => elect_leaders,
     EndTxn => end_txn,
     FindCoordinator => find_coordinator,
@@ -155,8 +155,8 @@ plain_apis! {
     SaslAuthenticate => sasl_authenticate,
     SaslHandshake => sasl_handshake,
     SyncGroup => sync_group,
-    UnregisterBroker => unregister_broker,
     TxnOffsetCommit => txn_offset_commit,
+    UnregisterBroker => unregister_broker,
     WriteTxnMarkers => write_txn_markers,
 }
 

@@ -9,12 +9,10 @@ use kafka_protocol::messages::delete_acls_request::DeleteAclsFilter;
 use kafka_protocol::messages::{CreateAclsRequest, DeleteAclsRequest, DescribeAclsRequest};
 use spool_wire::{ClientError, Cluster, Route, text};
 
-use super::Common;
 use super::output::{Output, Table, counted};
+use super::{Common, without_user_prefix};
+use crate::codes::acl_filter::{ANY, MATCH};
 use crate::metadata::{Acl, CLUSTER_NAME, Operation, Pattern, Permission, ResourceType, WILDCARD};
-
-const ANY: i8 = 1;
-const MATCH: i8 = 2;
 
 #[derive(Debug, Args)]
 #[command(after_help = "Examples:
@@ -271,7 +269,7 @@ fn print(output: Output, verb: Option<&str>, acls: &[Acl]) -> Result<()> {
 }
 
 fn parse_principal(text: &str) -> Result<String, String> {
-    match text.trim().strip_prefix("User:").unwrap_or(text.trim()) {
+    match without_user_prefix(text.trim()) {
         "" => Err("write it as NAME or User:NAME".into()),
         name => Ok(format!("User:{name}")),
     }

@@ -1,4 +1,5 @@
-//! The operator's subcommands. All but `log` speak only the Kafka protocol, so they work against Apache Kafka too.
+//! The operator's subcommands. Those that take [`Common`] speak only the Kafka protocol, so they work against Apache
+//! Kafka too.
 
 mod acl;
 mod advice;
@@ -131,6 +132,11 @@ fn parse_pair(text: &str) -> Result<(String, String), String> {
         Some((key, value)) if !key.trim().is_empty() => Ok((key.trim().to_owned(), value.to_owned())),
         _ => Err("write it as KEY=VALUE".into()),
     }
+}
+
+/// The name in a principal such as `User:alice`. Any other text is taken for a name already.
+fn without_user_prefix(text: &str) -> &str {
+    text.split_once(':').filter(|(kind, _)| kind.eq_ignore_ascii_case("User")).map_or(text, |(_, name)| name)
 }
 
 /// Shells make a tab hard to type, so `\t` stands for one.

@@ -19,7 +19,11 @@ impl Output {
             Self::Text => text.to_string(),
             Self::Json => serde_json::to_string_pretty(json)?,
         };
-        Ok(writeln!(io::stdout(), "{}", rendered.trim_end())?)
+        match rendered.trim_end() {
+            // A script would take an empty line for an item.
+            "" => Ok(()),
+            lines => Ok(writeln!(io::stdout(), "{lines}")?),
+        }
     }
 }
 
@@ -68,6 +72,15 @@ pub fn printable(text: &str) -> String {
 
 pub fn or_dash(value: Option<impl Display>) -> String {
     value.map_or("-".into(), |value| value.to_string())
+}
+
+/// "1,2,3".
+pub fn listed(items: impl IntoIterator<Item = impl ToString>) -> String {
+    joined(items, ",")
+}
+
+pub fn joined(items: impl IntoIterator<Item = impl ToString>, between: &str) -> String {
+    items.into_iter().map(|item| item.to_string()).collect::<Vec<_>>().join(between)
 }
 
 /// "1 record", "2 records".

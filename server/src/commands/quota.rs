@@ -9,8 +9,8 @@ use kafka_protocol::messages::{AlterClientQuotasRequest, DescribeClientQuotasReq
 use serde::Serialize;
 use spool_wire::{ClientError, Cluster, Route, only, text};
 
-use super::Common;
 use super::output::{Output, Table, or_dash, printable, size};
+use super::{Common, without_user_prefix};
 use crate::metadata::{CLIENT_ENTITY, QuotaKey, USER_ENTITY};
 
 #[derive(Debug, Args)]
@@ -86,7 +86,7 @@ struct Listed {
 impl Whom {
     fn entity(self) -> Entity {
         // An ACL's spelling of a user would never match here.
-        let user = self.user.map(|user| user.strip_prefix("User:").unwrap_or(&user).to_owned());
+        let user = self.user.map(|user| without_user_prefix(&user).to_owned());
         let parts = [(USER_ENTITY, user, self.default_user), (CLIENT_ENTITY, self.client_id, self.default_client_id)];
         let given = parts.into_iter().filter(|(_, name, is_default)| name.is_some() || *is_default);
         given.map(|(kind, name, _)| (kind.into(), name)).collect()

@@ -16,8 +16,8 @@ use serde_json::json;
 use spool_wire::security::{Mechanism, Scram, SecurityFlags, random_bytes};
 use spool_wire::{ClientError, Cluster, Route, only, text};
 
-use super::Common;
 use super::output::{Table, printable};
+use super::{Common, without_user_prefix};
 
 const MAX_PASSWORD_BYTES: usize = 4096;
 
@@ -77,7 +77,7 @@ pub fn run(Arguments { action, common }: Arguments) -> Result<()> {
     let (mut cluster, output) = (common.connect()?, common.output());
     match action {
         Action::Set { user, password_file, mechanism, iterations } => {
-            ensure!(!user.starts_with("User:"), "give the name alone; `User:` in front is for ACLs");
+            ensure!(without_user_prefix(&user) == user, "give the name alone; `User:` in front is for ACLs");
             let password = match password_file {
                 Some(path) => SecurityFlags::read_password(&path)?,
                 None => ask_for_password()?,

@@ -3,8 +3,8 @@
 use std::collections::BTreeSet;
 use std::path::Path;
 
-use super::{Finding, joined};
-use crate::commands::output::counted;
+use super::Finding;
+use crate::commands::output::{counted, listed};
 use crate::machine::{cpu_quota, read};
 
 pub(super) fn governor(root: &Path, cores: &[usize]) -> Finding {
@@ -18,7 +18,7 @@ pub(super) fn governor(root: &Path, cores: &[usize]) -> Finding {
     Finding::warn(
         "CPU governor",
         format!("{governor} on {}, so a core that has waited for the disk wakes up slow", counted(slow.len(), "core")),
-        format!("cpupower --cpu {} frequency-set --governor performance", joined(slow.iter().map(|slow| slow.0), ",")),
+        format!("cpupower --cpu {} frequency-set --governor performance", listed(slow.iter().map(|slow| slow.0))),
     )
 }
 

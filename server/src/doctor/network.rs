@@ -3,8 +3,8 @@
 use std::collections::{BTreeMap, BTreeSet};
 use std::path::Path;
 
-use super::{Finding, joined};
-use crate::commands::output::counted;
+use super::Finding;
+use crate::commands::output::{counted, joined};
 use crate::machine::{below, read};
 use crate::settings::Settings;
 

@@ -18,6 +18,7 @@ use self::directories::{Directories, is_given_up};
 use self::sockets::Port;
 pub use self::sockets::bind_address;
 use crate::broker::Broker;
+use crate::commands::output::listed;
 use crate::control::{Controller, Quorum, Session, check_listeners};
 use crate::http::Monitor;
 use crate::metadata::Registration;
@@ -169,8 +170,4 @@ fn announce(settings: &Settings) {
             tracing::info!("clients of {} are told to connect to {advertised}", listener.name);
         }
     }
-}
-
-fn listed(items: impl IntoIterator<Item = impl ToString>) -> String {
-    items.into_iter().map(|item| item.to_string()).collect::<Vec<_>>().join(",")
 }

@@ -4,6 +4,8 @@ use std::{fs, io};
 
 use anyhow::{Context, Result, bail, ensure};
 
+use crate::commands::output::listed;
+use crate::machine::hard_limit;
 use crate::settings::allowed_cores;
 
 /// glommio does not start with less.
@@ -26,13 +28,10 @@ pub(super) fn prepare(cores: &[usize]) -> Result<()> {
 
 /// Returns the new limit.
 fn raise_to_hard_limit(resource: u32) -> io::Result<u64> {
-    let mut limit = libc::rlimit { rlim_cur: 0, rlim_max: 0 };
-    // SAFETY: both calls get a pointer to a live `rlimit` and keep no hold of it.
-    let failed = unsafe {
-        libc::getrlimit(resource as _, &mut limit) != 0
-            || libc::setrlimit(resource as _, &libc::rlimit { rlim_cur: limit.rlim_max, ..limit }) != 0
-    };
-    if failed { Err(io::Error::last_os_error()) } else { Ok(limit.rlim_max) }
+    let hard = hard_limit(resource)?;
+    // SAFETY: the call only reads the structure.
+    let failed = unsafe { libc::setrlimit(resource as _, &libc::rlimit { rlim_cur: hard, rlim_max: hard }) } != 0;
+    if failed { Err(io::Error::last_os_error()) } else { Ok(hard) }
 }
 
 pub fn probe_io_uring() -> io::Result<()> {
@@ -76,7 +75,7 @@ fn confine_to(cores: &[usize]) -> Result<()> {
     // The kernel silently leaves out cores that are offline or outside the cpuset.
     let granted = if accepted { allowed_cores()? } else { Vec::new() };
     if let Some(core) = cores.iter().find(|core| !granted.contains(core)) {
-        bail!("cannot run on core {core}; give --cores some of {}", super::listed(&inherited));
+        bail!("cannot run on core {core}; give --cores some of {}", listed(&inherited));
     }
     Ok(())
 }

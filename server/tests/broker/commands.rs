@@ -1,15 +1,12 @@
 //! The operator's subcommands, run as a user runs them.
 
 use std::io::{BufRead, BufReader, Write};
-use std::process::{Child, Command, Output, Stdio};
-use std::time::{Duration, Instant};
+use std::process::Child;
+use std::time::Duration;
 
 use serde_json::{Value, json};
 
-use crate::support::Broker;
-
-/// Runs `spool` against a broker of its own. A command line is split at spaces.
-struct Shell(Broker);
+use crate::support::{Broker, Shell, assert_fails, eventually, printed, spool};
 
 /// A command that is killed if the test fails before it ends.
 struct Running(Child);
@@ -35,74 +32,23 @@ impl Running {
     }
 }
 
-fn spool(line: &str) -> Command {
-    let mut command = Command::new(env!("CARGO_BIN_EXE_spool"));
-    command.args(line.split(' ')).stdin(Stdio::piped()).stdout(Stdio::piped()).stderr(Stdio::piped());
-    command
-}
-
-fn printed(output: Output) -> String {
-    assert!(output.status.success(), "{}", String::from_utf8_lossy(&output.stderr));
-    String::from_utf8(output.stdout).unwrap()
-}
-
-#[track_caller]
-fn assert_fails(output: Output, phrases: &[&str]) {
-    let complaint = String::from_utf8(output.stderr).unwrap();
-    assert!(!output.status.success() && phrases.iter().all(|phrase| complaint.contains(phrase)), "{complaint}");
-}
-
 /// One field of each object in an array.
 fn column(rows: &Value, field: &str) -> Value {
     rows.as_array().unwrap().iter().map(|row| row[field].clone()).collect()
 }
 
-impl Shell {
-    fn new() -> Self {
-        Self(Broker::start())
-    }
-
-    fn spawn(&self, line: &str) -> Child {
-        spool(&format!("{line} -b {}", self.0.address())).spawn().unwrap()
-    }
-
-    fn feed(&self, line: &str, input: impl AsRef<[u8]>) -> Output {
-        let mut child = self.spawn(line);
-        // A command that fails may stop reading early.
-        let _ = child.stdin.take().unwrap().write_all(input.as_ref());
-        child.wait_with_output().unwrap()
-    }
-
-    fn run(&self, line: &str) -> String {
-        printed(self.feed(line, ""))
-    }
-
-    fn json(&self, line: &str) -> Value {
-        serde_json::from_str(&self.run(&format!("{line} --json"))).unwrap()
-    }
-
-    #[track_caller]
-    fn fails(&self, line: &str, phrases: &[&str]) {
-        assert_fails(self.feed(line, ""), phrases);
-    }
-
-    /// Repeats a command until its JSON passes `test`.
-    fn await_json(&self, line: &str, test: impl Fn(&Value) -> bool) -> Value {
-        let deadline = Instant::now() + Duration::from_secs(60);
-        loop {
-            let output = self.feed(&format!("{line} --json"), "");
-            match serde_json::from_slice(&output.stdout) {
-                Ok(json) if test(&json) => return json,
-                _ => assert!(Instant::now() < deadline, "{output:?}"),
-            }
-            std::thread::sleep(Duration::from_millis(100));
-        }
-    }
+/// Repeats a command until its JSON passes `test`.
+#[track_caller]
+fn await_json(shell: &Shell, line: &str, test: impl Fn(&Value) -> bool) -> Value {
+    eventually(&format!("`{line}` says what is expected"), || {
+        serde_json::from_slice(&shell.feed(&format!("{line} --json"), "").stdout).ok().filter(&test)
+    })
 }
 
 #[test]
 fn a_topic_is_created_described_altered_and_deleted() {
-    let shell = Shell::new();
+    let broker = Broker::start();
+    let shell = broker.shell();
     let created = shell.run("topic create orders -p 2 -c retention.ms=86400000");
     assert_eq!(created, "Created topic orders with 2 partitions.\n");
     shell.fails("topic create orders", &["exists", "--if-not-exists"]);
@@ -120,7 +66,7 @@ fn a_topic_is_created_described_altered_and_deleted() {
     shell.fails("topic alter orders -p 1", &["has 2 partitions"]);
     shell.fails("topic alter orders -p 9 -c no.such.setting=1", &["no.such.setting"]);
     shell.run("topic alter orders -p 3 -c cleanup.policy=compact -d retention.ms");
-    let topic = shell.await_json("topic describe orders", |topic| topic["partitions"][2].is_object());
+    let topic = await_json(&shell, "topic describe orders", |topic| topic["partitions"][2].is_object());
     assert_eq!(topic["configs"], json!({ "cleanup.policy": "compact" }));
 
     shell.run("topic delete orders");
@@ -130,7 +76,8 @@ fn a_topic_is_created_described_altered_and_deleted() {
 
 #[test]
 fn lines_come_back_as_they_went_in_with_every_codec() {
-    let shell = Shell::new();
+    let broker = Broker::start();
+    let shell = broker.shell();
     let lines: String = (0..20_000).map(|number| format!("line {number}\n")).collect();
     for codec in spool_records::Codec::ALL {
         let wrote = printed(shell.feed(&format!("produce {codec} -p 0 -z {codec}"), &lines));
@@ -141,7 +88,8 @@ fn lines_come_back_as_they_went_in_with_every_codec() {
 
 #[test]
 fn keys_go_where_the_java_producer_sends_them_and_odd_lines_survive() {
-    let shell = Shell::new();
+    let broker = Broker::start();
+    let shell = broker.shell();
     shell.run("topic create keyed -p 10");
     let input = b"\xef\xbb\xbf21::a::b\r\nabc::\xff\nfoobar::NULL";
     printed(shell.feed("produce keyed -k :: -H from=test --null-marker NULL", input));
@@ -157,7 +105,8 @@ fn keys_go_where_the_java_producer_sends_them_and_odd_lines_survive() {
 
 #[test]
 fn produce_names_the_line_that_it_stops_at_and_keeps_those_before() {
-    let shell = Shell::new();
+    let broker = Broker::start();
+    let shell = broker.shell();
     shell.run("topic create small -p 1 -c max.message.bytes=300");
     assert_fails(shell.feed("produce small -k :", "a:1\nb\nc:3\n"), &["writing 1 line", "line 2 has no"]);
     assert_fails(shell.feed("produce small", b"\xff\xfea\0\n\0"), &["UTF-16", "iconv"]);
@@ -168,7 +117,8 @@ fn produce_names_the_line_that_it_stops_at_and_keeps_those_before() {
 
 #[test]
 fn consume_starts_at_an_offset_a_time_or_the_end() {
-    let shell = Shell::new();
+    let broker = Broker::start();
+    let shell = broker.shell();
     printed(shell.feed("produce events -p 0", "a\nb\nc\n"));
     let later = shell.json("consume events -p 0 -o 2 -n 1")["timestamp"].as_i64().unwrap() + 1;
     std::thread::sleep(Duration::from_millis(2));
@@ -185,7 +135,8 @@ fn consume_starts_at_an_offset_a_time_or_the_end() {
 
 #[test]
 fn a_line_flows_through_while_both_commands_keep_running() {
-    let shell = Shell::new();
+    let broker = Broker::start();
+    let shell = broker.shell();
     shell.run("topic create live");
     let mut consumer = Running(shell.spawn("consume live --from-beginning"));
     let mut producer = Running(shell.spawn("produce live"));
@@ -200,7 +151,8 @@ fn a_line_flows_through_while_both_commands_keep_running() {
 
 #[test]
 fn a_group_resumes_shows_its_lag_seeks_and_is_deleted() {
-    let shell = Shell::new();
+    let broker = Broker::start();
+    let shell = broker.shell();
     shell.run("topic create bills -p 1");
     printed(shell.feed("produce bills", "a\nb\nc\nd\ne\n"));
     assert_eq!(shell.run("consume bills -g billing --from-beginning -n 2"), "a\nb\n");
@@ -222,10 +174,11 @@ fn a_group_resumes_shows_its_lag_seeks_and_is_deleted() {
 
 #[test]
 fn group_members_share_partitions_and_hand_them_over_on_a_signal() {
-    let shell = Shell::new();
+    let broker = Broker::start();
+    let shell = broker.shell();
     shell.run("topic create jobs -p 2");
     let [leaving, mut staying] = [(); 2].map(|()| Running(shell.spawn("consume jobs -g workers --from-beginning")));
-    shell.await_json("group describe workers", |group| {
+    await_json(&shell, "group describe workers", |group| {
         let owners = column(&group["partitions"], "owner");
         owners[0].is_string() && owners[1].is_string() && owners[0] != owners[1]
     });

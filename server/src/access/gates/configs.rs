@@ -3,10 +3,8 @@
 use kafka_protocol::messages::*;
 
 use super::{Access, CLUSTER_DENIED, GROUP_DENIED, TOPIC_DENIED, Verdict, append, message, sift};
+use crate::codes::resource::{GROUP, TOPIC};
 use crate::metadata::{Operation, ResourceType};
-
-const TOPIC: i8 = 2;
-const GROUP: i8 = 32;
 
 fn denial(access: &Access, operation: Operation, kind: i8, name: &str) -> Option<i16> {
     match kind {

@@ -8,12 +8,9 @@ use super::{
     Access, CLUSTER_DENIED, GROUP_DENIED, TOPIC_DENIED, TRANSACTION_DENIED, Verdict, amend, append, message, narrow,
     refuse_if, sift,
 };
+use crate::codes::coordinator::{FIRST_BATCHED_VERSION, GROUP_KEY, TRANSACTION_KEY};
 use crate::metadata::Operation::{ClusterAction, Delete, Describe, Read};
 use crate::metadata::ResourceType::{Group, Topic, TransactionalId};
-
-const FIRST_BATCHED_FIND: i16 = 4;
-const GROUP_KEY: i8 = 0;
-const TRANSACTION_KEY: i8 = 1;
 
 macro_rules! member_gates {
     ($($name:ident: $request:ty => $response:ty;)*) => {$(
@@ -57,7 +54,7 @@ pub(super) fn find_coordinator(
         _ => access.denies_on_cluster(ClusterAction).then_some(CLUSTER_DENIED),
     };
     let response = FindCoordinatorResponse::default();
-    if access.version < FIRST_BATCHED_FIND {
+    if access.version < FIRST_BATCHED_VERSION {
         let Some(code) = denial(&request.key) else { return Verdict::Pass };
         let response = response.with_error_code(code).with_error_message(message(code));
         return Verdict::Refuse(response.with_node_id(BrokerId(-1)).with_port(-1));

@@ -116,7 +116,8 @@ fn fetch_single(access: &Access, request: &OffsetFetchRequest) -> Verdict<Offset
         return amend(move |access, response: &mut OffsetFetchResponse| {
             hide_offsets!(access, response.topics, by_name, OffsetFetchResponsePartition);
         });
-    } else if access.version >= FIRST_FETCH_WITH_GROUP_ERROR {
+    }
+    if access.version >= FIRST_FETCH_WITH_GROUP_ERROR {
         return Verdict::Refuse(OffsetFetchResponse::default().with_error_code(GROUP_DENIED));
     }
     let denied = OffsetFetchResponsePartition::default().with_committed_offset(-1).with_error_code(GROUP_DENIED);

@@ -16,7 +16,7 @@ use clap::{Args, value_parser};
 use signal_hook::consts::{SIGHUP, SIGINT, SIGTERM};
 use spool_wire::{ClientOptions, Cluster};
 
-use crate::commands::output::{Table, counted, note};
+use crate::commands::output::{Table, counted, listed, note};
 use crate::commands::parse_pair;
 use crate::settings::allowed_cores;
 
@@ -60,8 +60,8 @@ impl Arguments {
     }
 
     fn voters_line(&self) -> String {
-        let voters: Vec<_> = (1..=self.voters()).map(|id| format!("{id}@{}", self.controller_address(id))).collect();
-        format!("controller.quorum.voters={}", voters.join(","))
+        let voters = (1..=self.voters()).map(|id| format!("{id}@{}", self.controller_address(id)));
+        format!("controller.quorum.voters={}", listed(voters))
     }
 
     fn properties(&self, id: u16, data: &Path, core: usize) -> String {
@@ -172,14 +172,10 @@ fn announce(arguments: &Arguments, nodes: &Nodes) {
         [id.to_string(), arguments.address(*id), child.id().to_string(), log.display().to_string()]
     });
     let table = Table::new([">BROKER", "ADDRESS", ">PID", "LOG"], rows);
-    let addresses: Vec<_> = (1..=arguments.brokers).map(|id| arguments.address(id)).collect();
+    let addresses = listed((1..=arguments.brokers).map(|id| arguments.address(id)));
     let size = counted(nodes.0.len(), "broker");
     // A closed standard output is no reason to stop the cluster.
-    let _ = write!(
-        io::stdout(),
-        "A cluster of {size} is listening on {} (Ctrl-C stops it)\n\n{table}",
-        addresses.join(",")
-    );
+    let _ = write!(io::stdout(), "A cluster of {size} is listening on {addresses} (Ctrl-C stops it)\n\n{table}");
 }
 
 impl Node {

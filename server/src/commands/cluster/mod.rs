@@ -72,7 +72,3 @@ pub fn run(Arguments { action }: Arguments) -> Result<()> {
         }
     }
 }
-
-fn listed(ids: &[i32]) -> String {
-    ids.iter().map(i32::to_string).collect::<Vec<_>>().join(",")
-}

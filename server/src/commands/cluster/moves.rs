@@ -13,10 +13,9 @@ use serde::Serialize;
 use serde_json::json;
 use spool_wire::{ClientError, Cluster, Route, text};
 
-use super::listed;
 use super::placement::{self, Placed, Racks};
 use super::survey::{Members, Quorum, Voter, reassignments};
-use crate::commands::output::{Output, Table, counted, note};
+use crate::commands::output::{Output, Table, counted, listed, note};
 
 const POLL_INTERVAL: Duration = Duration::from_millis(250);
 const MOVES_PER_REQUEST: usize = 1_000;

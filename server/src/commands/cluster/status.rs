@@ -9,9 +9,8 @@ use anyhow::{Result, ensure};
 use serde::Serialize;
 use spool_wire::{ClientError, Cluster};
 
-use super::listed;
 use super::survey::{Broker, Members, Quorum, reassignments};
-use crate::commands::output::{Output, Table, counted, or_dash, printable};
+use crate::commands::output::{Output, Table, counted, listed, or_dash, printable};
 
 const POLL_INTERVAL: Duration = Duration::from_millis(200);
 /// The text names this many partitions in trouble. The JSON has them all.

@@ -9,7 +9,8 @@ use serde::Serialize;
 use spool_wire::{ClientError, Cluster, Route, only, text};
 use uuid::Uuid;
 
-const METADATA_TOPIC: &str = "__cluster_metadata";
+use crate::codes::METADATA_TOPIC;
+
 /// The first version of DescribeCluster that can list brokers that are down.
 const FENCED_BROKERS_VERSION: i16 = 2;
 

@@ -10,7 +10,7 @@ use kafka_protocol::messages::{CreatePartitionsRequest, IncrementalAlterConfigsR
 use serde_json::json;
 use spool_wire::{ClientError, Cluster, Route, only, text};
 
-use super::TOPIC_RESOURCE;
+use crate::codes::resource;
 use crate::commands::output::{Output, counted};
 use crate::commands::parse_pair;
 
@@ -65,7 +65,7 @@ fn alter_configs(cluster: &mut Cluster, arguments: &Arguments, validate_only: bo
     let sets = arguments.config.iter().map(|(key, value)| change(key, SET).with_value(Some(text(value))));
     let deletes = arguments.delete_config.iter().map(|key| change(key, DELETE).with_value(None));
     let resource = AlterConfigsResource::default()
-        .with_resource_type(TOPIC_RESOURCE)
+        .with_resource_type(resource::TOPIC)
         .with_resource_name(text(&arguments.topic))
         .with_configs(sets.chain(deletes).collect());
     if resource.configs.is_empty() {

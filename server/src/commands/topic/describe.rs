@@ -10,8 +10,9 @@ use kafka_protocol::messages::{DescribeConfigsRequest, DescribeLogDirsRequest};
 use serde::Serialize;
 use spool_wire::{ClientError, Cluster, Position, Route, Topic, only, text};
 
-use super::{TOPIC_RESOURCE, replication_factor};
-use crate::commands::output::{Table, counted, or_dash, size};
+use super::replication_factor;
+use crate::codes::resource;
+use crate::commands::output::{Table, counted, listed, or_dash, size};
 
 /// The source of a setting that was made for the topic itself.
 const TOPIC_CONFIG_SOURCE: i8 = 1;
@@ -68,7 +69,7 @@ pub fn configs(
     with_defaults: bool,
 ) -> Result<BTreeMap<String, Option<String>>, ClientError> {
     let resource = DescribeConfigsResource::default()
-        .with_resource_type(TOPIC_RESOURCE)
+        .with_resource_type(resource::TOPIC)
         .with_resource_name(text(name))
         .with_configuration_keys(None);
     let request = DescribeConfigsRequest::default().with_resources(vec![resource]);
@@ -102,13 +103,12 @@ impl Display for Description {
             let rows = self.configs.iter().map(|(key, value)| [key.clone(), or_dash(value.as_ref())]);
             writeln!(f, "{}", Table::new(["SETTING", "VALUE"], rows))?;
         }
-        let ids = |brokers: &[i32]| brokers.iter().map(i32::to_string).collect::<Vec<_>>().join(",");
         let rows = self.partitions.iter().map(|partition| {
             [
                 partition.partition.to_string(),
                 or_dash(partition.leader),
-                ids(&partition.replicas),
-                ids(&partition.isr),
+                listed(&partition.replicas),
+                listed(&partition.isr),
                 or_dash(partition.start_offset),
                 or_dash(partition.end_offset),
                 or_dash(partition.size_bytes.map(size)),

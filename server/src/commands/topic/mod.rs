@@ -15,9 +15,6 @@ use super::{Common, parse_pair};
 
 pub use describe::configs;
 
-/// How the requests about configs say that they mean a topic.
-const TOPIC_RESOURCE: i8 = 2;
-
 #[derive(Debug, Args)]
 #[command(after_help = "Examples:
   spool topic create orders --partitions 12

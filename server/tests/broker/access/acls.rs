@@ -22,7 +22,7 @@ fn acls_are_added_listed_kept_over_a_restart_and_removed() {
     let mut broker = guarded_broker(&[]);
     assert!(spool(&broker, "acl add --allow alice --producer --topic app. --prefixed").starts_with("Added 3 ACLs"));
     spool(&broker, "acl add --deny User:* --operation WRITE --topic app.audit --host 127.0.0.1");
-    spool(&broker, "acl add --allow bob --consumer --topic other --group g");
+    spool(&broker, "acl add --allow user:bob --consumer --topic other --group g");
     broker.restart();
     let listed = spool(&broker, "acl list --topic app.audit");
     let lines = [

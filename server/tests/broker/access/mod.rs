@@ -15,8 +15,6 @@ mod quotas;
 mod rights;
 mod walk;
 
-use std::process::Command;
-
 use spool_wire::security::{ClientSecurity, Credentials, Mechanism};
 use spool_wire::{ClientOptions, Connection};
 
@@ -57,8 +55,7 @@ fn log_in(broker: &Broker, user: &str, client_id: &str) -> Connection {
 
 /// Runs a command line, split at spaces, as the administrator. Returns its output or its complaint.
 fn try_spool(broker: &Broker, line: &str) -> Result<String, String> {
-    let mut command = Command::new(env!("CARGO_BIN_EXE_spool"));
-    let output = command.args(line.split(' ')).args(["-b", broker.address()]).output().unwrap();
+    let output = broker.shell().feed(line, "");
     let text = |bytes| String::from_utf8(bytes).unwrap();
     if output.status.success() { Ok(text(output.stdout)) } else { Err(text(output.stderr)) }
 }

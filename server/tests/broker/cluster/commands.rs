@@ -2,49 +2,17 @@
 
 use std::net::{TcpListener, TcpStream};
 use std::path::Path;
-use std::process::{Command, Output};
 
 use serde_json::{Value, json};
 use spool_wire::Offsets;
 
 use super::SETTINGS;
 use super::replicas::unless_passing;
-use crate::support::{Nodes, Process, Roles, cores, eventually, own_address, scratch};
-
-/// Runs `spool` against these addresses. A command line is split at spaces.
-pub struct Shell(String);
-
-fn spool(line: &str) -> Command {
-    let mut command = Command::new(env!("CARGO_BIN_EXE_spool"));
-    command.args(line.split(' '));
-    command
-}
-
-#[track_caller]
-fn assert_fails(output: Output, phrase: &str) {
-    let complaint = String::from_utf8_lossy(&output.stderr);
-    assert!(output.status.code() == Some(1) && complaint.contains(phrase), "{complaint}");
-}
+use crate::support::{Nodes, Process, Roles, Shell, assert_fails, cores, eventually, own_address, scratch, spool};
 
 impl Shell {
-    pub fn of(nodes: &Nodes) -> Self {
+    pub(super) fn of(nodes: &Nodes) -> Self {
         Self(nodes.addresses())
-    }
-
-    fn output(&self, line: &str) -> Output {
-        spool(&format!("{line} -b {}", self.0)).output().unwrap()
-    }
-
-    #[track_caller]
-    pub fn run(&self, line: &str) -> String {
-        let output = self.output(line);
-        assert!(output.status.success(), "{line}: {}", String::from_utf8_lossy(&output.stderr));
-        String::from_utf8(output.stdout).unwrap()
-    }
-
-    #[track_caller]
-    pub fn json(&self, line: &str) -> Value {
-        serde_json::from_str(&self.run(&format!("{line} --json"))).unwrap()
     }
 
     /// One field of each broker, once the cluster is healthy.
@@ -69,11 +37,12 @@ fn status_and_metadata_show_a_broker_going_down() {
     assert_eq!(shell.json("metadata get /config/topics/chat")["config"], json!({ "retention.ms": "5000000" }));
     assert_eq!(shell.json("metadata ls /consumers"), json!(["a%2Fb"]));
     assert_eq!(shell.run("metadata get /consumers/a%2Fb/offsets/chat/0"), "4\n");
-    assert_fails(shell.output("metadata get /brokers"), "list them with `ls`");
+    assert_eq!(shell.run("metadata ls /controller"), "");
+    shell.fails("metadata get /brokers", &["list them with `ls`"]);
     for path in
         ["/nothing", "/brokers/ids/x", "/brokers/topics/none", "/brokers/topics/chat/partitions/1", "/consumers/c"]
     {
-        assert_fails(shell.output(&format!("metadata ls {path}")), "there is nothing at");
+        shell.fails(&format!("metadata ls {path}"), &["there is nothing at"]);
     }
 
     nodes.kill(3);
@@ -83,10 +52,10 @@ fn status_and_metadata_show_a_broker_going_down() {
     let status = shell.json("cluster status");
     assert_eq!((&status["healthy"], &status["brokers"][2]["up"]), (&json!(false), &json!(false)));
     assert_eq!(status["under_replicated"].as_array().unwrap().last().unwrap()["topic"], "chat");
-    assert_fails(shell.output("cluster status --wait --timeout 3s"), "did not become healthy");
-    assert_fails(shell.output("cluster rebalance"), "broker 3 is down");
-    assert_fails(shell.output("cluster decommission 3"), "no other broker is up to take");
-    assert_fails(shell.output("cluster decommission 9"), "has no node 9");
+    shell.fails("cluster status --wait --timeout 3s", &["did not become healthy"]);
+    shell.fails("cluster rebalance", &["broker 3 is down"]);
+    shell.fails("cluster decommission 3", &["no other broker is up to take"]);
+    shell.fails("cluster decommission 9", &["has no node 9"]);
 }
 
 #[test]
@@ -133,10 +102,10 @@ fn dev_runs_a_cluster_that_ends_with_it_and_comes_back() {
     let mut running = Process::start(dev(3));
     shell.run("topic create chat");
     assert_eq!(shell.of_each_broker("replicas"), json!([1, 1, 1]));
-    assert_fails(dev(3).output().unwrap(), "choose another --port");
+    assert_fails(dev(3).output().unwrap(), &["choose another --port"]);
     running.stop_with(libc::SIGINT);
     assert!(have_ended().is_some());
-    assert_fails(dev(1).output().unwrap(), "other voters");
+    assert_fails(dev(1).output().unwrap(), &["other voters"]);
 
     let mut running = Process::start(dev(3));
     assert_eq!(shell.of_each_broker("replicas"), json!([1, 1, 1]));

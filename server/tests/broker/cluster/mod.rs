@@ -1,5 +1,6 @@
 //! Replicated topics on real processes, through kills, pauses, lost disks and moves.
 
+mod admin;
 mod commands;
 mod disks;
 mod failover;

@@ -1,10 +1,9 @@
 //! Brokers die under a producer and a group consumer, and come back.
 
 use super::SETTINGS;
-use super::commands::Shell;
 use super::replicas::{Named, send};
 use super::traffic::Traffic;
-use crate::support::{Nodes, batch_of, eventually, produce_request};
+use crate::support::{Nodes, Shell, batch_of, eventually, produce_request};
 
 const CHAT: Named = ("chat", 0);
 const EVENTS: [Named; 2] = [("event", 0), ("event", 1)];

@@ -4,6 +4,7 @@ mod nodes;
 mod process;
 mod raw;
 mod requests;
+mod shell;
 
 use std::path::{Path, PathBuf};
 use std::process::Command;
@@ -15,6 +16,7 @@ pub use self::nodes::{Nodes, Roles, eventually, own_address};
 pub use self::process::{Process, refusal_of};
 pub use self::raw::{Pipeline, WITH_NAMES, fetch_request, produce_request};
 pub use self::requests::{Requests, batch_of};
+pub use self::shell::{Shell, assert_fails, printed, spool};
 
 /// No overrides.
 pub const DEFAULTS: &[&str] = &[];
@@ -81,6 +83,10 @@ impl Broker {
 
     pub fn connect(&self) -> Connection {
         self.process.connect()
+    }
+
+    pub fn shell(&self) -> Shell {
+        Shell(self.address().to_owned())
     }
 
     pub fn data_dir(&self) -> PathBuf {

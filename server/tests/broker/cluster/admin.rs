@@ -1,0 +1,53 @@
+//! Administrative requests whose answers depend on the other brokers.
+
+use std::time::{Duration, Instant};
+
+use kafka_protocol::ResponseError;
+use kafka_protocol::messages::create_topics_request::{CreatableReplicaAssignment, CreatableTopic};
+use kafka_protocol::messages::delete_records_request::{DeleteRecordsPartition, DeleteRecordsTopic};
+use kafka_protocol::messages::{BrokerId, CreateTopicsRequest, DeleteRecordsRequest, ListConfigResourcesRequest};
+use spool_wire::text;
+
+use super::SETTINGS;
+use crate::support::{Nodes, WITH_NAMES, batch_of, cores, eventually, produce_request};
+
+#[test]
+fn every_broker_is_listed_as_having_settings() {
+    let nodes = Nodes::start(2, SETTINGS);
+    let listed = nodes.connect(2).send(&ListConfigResourcesRequest::default()).unwrap().config_resources;
+    assert_eq!(listed.iter().map(|resource| resource.resource_name.as_str()).collect::<Vec<_>>(), ["1", "2"]);
+}
+
+#[test]
+fn deleting_records_waits_for_a_silent_follower_once_and_not_for_each_partition() {
+    const PARTITIONS: i32 = 500;
+    let mut nodes = Nodes::start(2, &[&cores(1)]);
+    let mut leader = nodes.connect(1);
+    let replicas = CreatableReplicaAssignment::default().with_broker_ids(vec![BrokerId(1), BrokerId(2)]);
+    let topic = CreatableTopic::default()
+        .with_name(text("wide"))
+        .with_num_partitions(-1)
+        .with_replication_factor(-1)
+        .with_assignments((0..PARTITIONS).map(|index| replicas.clone().with_partition_index(index)).collect());
+    assert_eq!(leader.send(&CreateTopicsRequest::default().with_topics(vec![topic])).unwrap().topics[0].error_code, 0);
+    let write = produce_request("wide", (0..PARTITIONS).map(|index| (index, batch_of(&["a"]))));
+    eventually("both replicas hold a record", || {
+        let written = leader.send_up_to(&write, WITH_NAMES).unwrap().responses.remove(0).partition_responses;
+        written.iter().all(|partition| partition.error_code == 0).then_some(())
+    });
+    // Without a quorum, the follower stays in the ISR.
+    nodes.pause(2);
+
+    let partition = |index| DeleteRecordsPartition::default().with_partition_index(index).with_offset(1);
+    let topic = DeleteRecordsTopic::default().with_name(text("wide"));
+    let topic = topic.with_partitions((0..PARTITIONS).map(partition).collect());
+    let request = DeleteRecordsRequest::default().with_topics(vec![topic]).with_timeout_ms(100);
+    // The first try also pays for writing the segments.
+    let [_, (time, outcomes)] = [(); 2].map(|()| {
+        let began = Instant::now();
+        let outcomes = leader.send(&request).unwrap().topics.remove(0).partitions;
+        (began.elapsed(), outcomes)
+    });
+    assert!(outcomes.iter().all(|partition| partition.error_code == ResponseError::RequestTimedOut.code()));
+    assert!(time < Duration::from_secs(10), "{time:?}");
+}
