@@ -17,14 +17,18 @@ mod topic;
 mod user;
 
 use std::io::{self, Write};
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
 use anyhow::Result;
 use clap::{Args, Subcommand};
 use spool_wire::security::SecurityFlags;
-use spool_wire::{ClientOptions, Cluster};
+use spool_wire::{ClientError, ClientOptions, Cluster};
 
 use output::Output;
+
+/// How long a closed port is tried, so that a script may start a broker and use it in the next line.
+const START_WAIT: Duration = Duration::from_secs(2);
+const START_POLL: Duration = Duration::from_millis(50);
 
 #[derive(Debug, Subcommand)]
 pub enum Command {
@@ -112,12 +116,31 @@ struct Common {
 impl Common {
     fn connect(&self) -> Result<Cluster> {
         let options = ClientOptions { timeout: self.timeout, security: self.security.load()?, ..Default::default() };
-        Ok(Cluster::connect(&self.brokers, &options)?)
+        once_listening(self.timeout, || Ok(Cluster::connect(&self.brokers, &options)?))
     }
 
     fn output(&self) -> Output {
         if self.json { Output::Json } else { Output::Text }
     }
+}
+
+/// Repeats `connect` for a moment, and never beyond `timeout`, while it finds its port closed.
+fn once_listening<T>(timeout: Duration, connect: impl Fn() -> Result<T>) -> Result<T> {
+    let deadline = Instant::now() + timeout.min(START_WAIT);
+    loop {
+        match connect() {
+            Err(error) if is_closed_port(&error) && Instant::now() < deadline => std::thread::sleep(START_POLL),
+            outcome => return outcome,
+        }
+    }
+}
+
+fn is_closed_port(error: &anyhow::Error) -> bool {
+    let cause = match error.downcast_ref() {
+        Some(ClientError::Connect { cause, .. }) => Some(cause),
+        _ => error.downcast_ref::<io::Error>(),
+    };
+    cause.is_some_and(|cause| cause.kind() == io::ErrorKind::ConnectionRefused)
 }
 
 fn parse_timeout(text: &str) -> Result<Duration, String> {

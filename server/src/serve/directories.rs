@@ -201,7 +201,7 @@ pub fn lock(directory: &Path) -> Result<File> {
         let error = io::Error::last_os_error();
         ensure!(
             error.kind() != io::ErrorKind::WouldBlock,
-            "it is locked by another Spool process. Stop that one, or choose another directory with --data-dir"
+            "it is locked by another Spool process. Stop that one, or choose another directory"
         );
         return Err(error).context("cannot lock it");
     }
@@ -209,7 +209,7 @@ pub fn lock(directory: &Path) -> Result<File> {
 }
 
 fn with_advice(error: io::Error) -> anyhow::Error {
-    anyhow::anyhow!("{error}. Give --data-dir or log.dirs a directory that this user can write to")
+    anyhow::anyhow!("{error}. Run as its owner, or choose a directory that this user can write to")
 }
 
 fn holds_any(directory: &Path, names: &[&str]) -> bool {

@@ -2,11 +2,11 @@
 
 use std::io::{BufRead, BufReader, Write};
 use std::process::Child;
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
 use serde_json::{Value, json};
 
-use crate::support::{Broker, Shell, assert_fails, eventually, printed, spool};
+use crate::support::{Broker, Process, Shell, assert_fails, eventually, own_address, printed, scratch, serve, spool};
 
 /// A command that is killed if the test fails before it ends.
 struct Running(Child);
@@ -170,6 +170,7 @@ fn a_group_resumes_shows_its_lag_seeks_and_is_deleted() {
     for action in ["describe billing", "delete billing", "seek billing --to-end"] {
         shell.fails(&format!("group {action}"), &["spool group list"]);
     }
+    shell.fails("produce __consumer_offsets", &["own state"]);
 }
 
 #[test]
@@ -201,6 +202,16 @@ fn an_unusable_address_gets_advice_and_the_next_one_is_tried() {
     let broker = Broker::start();
     let listed = printed(spool(&format!("topic -b 127.0.0.1:port,{} list", broker.address())).output().unwrap());
     assert!(listed.starts_with("TOPIC"));
+}
+
+#[test]
+fn a_closed_port_is_tried_again_since_its_broker_may_be_starting() {
+    let (directory, shell) = (scratch(), Shell(own_address()));
+    let began = Instant::now();
+    shell.fails("topic list --timeout 500ms", &["refused", "spool serve"]);
+    assert!(began.elapsed() >= Duration::from_millis(500));
+    let _broker = Process::start(serve(directory.path(), &[format!("listeners=PLAINTEXT://{}", shell.0)]));
+    shell.run("topic list --timeout 1m");
 }
 
 #[test]

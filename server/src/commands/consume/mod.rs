@@ -70,7 +70,10 @@ impl Arguments {
 pub fn run(arguments: Arguments) -> Result<()> {
     let printer = Printer::new(arguments.common.output(), arguments.key_separator.clone());
     let mut reader = Reader::new(arguments.common.connect()?, &arguments, printer)?;
-    let Some(group) = &arguments.group else { return read_alone(&arguments, &mut reader) };
+    let Some(group) = &arguments.group else {
+        let outcome = read_alone(&arguments, &mut reader);
+        return outcome.with_context(|| format!("cannot read the topic {:?}", arguments.topic));
+    };
 
     let mut member = GroupMember::new(arguments.common.connect()?, group, &[&arguments.topic]);
     let interrupted = watch_signals()?;

@@ -58,6 +58,7 @@ pub fn run(arguments: Arguments) -> Result<()> {
     let name = &arguments.topic;
     let mut cluster = arguments.common.connect()?;
     let topic = cluster.topic_or_auto_create(name)?;
+    ensure!(!topic.is_internal, "{name} holds the brokers' own state, and only they may write to it");
     choose_partitions(&topic, arguments.partition.as_slice())?;
     let mut producer = Producer::new(cluster, topic, arguments.partition, arguments.compression)?;
     if io::stdin().is_terminal() {

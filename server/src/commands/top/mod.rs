@@ -34,7 +34,7 @@ pub struct Arguments {
 }
 
 pub fn run(Arguments { address, interval, once, rows }: Arguments) -> Result<()> {
-    let mut before = Scrape::take(&address)?;
+    let mut before = super::once_listening(Duration::MAX, || Scrape::take(&address))?;
     if once || !io::stdout().is_terminal() {
         std::thread::sleep(interval);
         let view = view::render(&address, &before, &Scrape::take(&address)?, rows.unwrap_or(ROWS_IN_PRINT));

@@ -4,6 +4,7 @@ use std::collections::BTreeMap;
 use std::fmt::{self, Display};
 
 use anyhow::Result;
+use kafka_protocol::ResponseError;
 use kafka_protocol::messages::describe_configs_request::DescribeConfigsResource;
 use kafka_protocol::messages::describe_log_dirs_request::DescribableLogDirTopic;
 use kafka_protocol::messages::{DescribeConfigsRequest, DescribeLogDirsRequest};
@@ -12,7 +13,7 @@ use spool_wire::{ClientError, Cluster, Position, Route, Topic, only, text};
 
 use super::replication_factor;
 use crate::codes::resource;
-use crate::commands::output::{Table, counted, listed, or_dash, size};
+use crate::commands::output::{Table, counted, listed, note, or_dash, size};
 
 /// The source of a setting that was made for the topic itself.
 const TOPIC_CONFIG_SOURCE: i8 = 1;
@@ -22,7 +23,8 @@ pub struct Description {
     name: String,
     internal: bool,
     replication_factor: usize,
-    configs: BTreeMap<String, Option<String>>,
+    /// Absent if the user may not see them.
+    configs: Option<BTreeMap<String, Option<String>>>,
     partitions: Vec<PartitionDescription>,
 }
 
@@ -43,10 +45,17 @@ pub fn describe(cluster: &mut Cluster, name: &str, all_configs: bool) -> Result<
     let starts = cluster.list_offsets(name, topic.led_partitions(), Position::Earliest)?;
     let ends = cluster.list_offsets(name, topic.led_partitions(), Position::Latest)?;
     let sizes = leader_sizes(cluster, &topic)?;
+    let configs = match configs(cluster, name, all_configs) {
+        Err(error) if error.code() == Some(ResponseError::TopicAuthorizationFailed) => {
+            note("The settings are left out, since no ACL gives your user describe-configs on this topic.");
+            None
+        }
+        outcome => Some(outcome?),
+    };
     Ok(Description {
         internal: topic.is_internal,
         replication_factor: replication_factor(&topic),
-        configs: configs(cluster, name, all_configs)?,
+        configs,
         name: topic.name,
         partitions: (topic.partitions.into_iter())
             .map(|partition| PartitionDescription {
@@ -99,8 +108,8 @@ impl Display for Description {
         let total = size(self.partitions.iter().filter_map(|partition| partition.size_bytes).sum());
         let partitions = counted(self.partitions.len(), "partition");
         writeln!(f, "Topic {}: {partitions}, replication factor {}, {total}\n", self.name, self.replication_factor)?;
-        if !self.configs.is_empty() {
-            let rows = self.configs.iter().map(|(key, value)| [key.clone(), or_dash(value.as_ref())]);
+        if let Some(configs) = self.configs.as_ref().filter(|configs| !configs.is_empty()) {
+            let rows = configs.iter().map(|(key, value)| [key.clone(), or_dash(value.as_ref())]);
             writeln!(f, "{}", Table::new(["SETTING", "VALUE"], rows))?;
         }
         let rows = self.partitions.iter().map(|partition| {

@@ -6,7 +6,7 @@ use kafka_protocol::messages::*;
 use spool_wire::{ClientOptions, Cluster, Connection, text};
 
 use super::attempts::{any_acl, commit, joining, sweeping_acl};
-use super::{CLUSTER_DENIED, TOPIC_DENIED, guarded_broker, log_in, spool, try_spool};
+use super::{CLUSTER_DENIED, TOPIC_DENIED, guarded_broker, log_in, spool, try_spool, users_address};
 use crate::support::{Broker, Requests, WITH_NAMES, batch_of, fetch_request, produce_request};
 
 fn names(connection: &mut Connection) -> Vec<String> {
@@ -75,6 +75,18 @@ fn acls_that_could_not_work_are_refused() {
     assert_eq!(admin.send(&any_acl()).unwrap().resources[0].acls.len(), 1);
     assert!(try_spool(&broker, "acl add --allow bob --operation write --group g").unwrap_err().contains("Read"));
     assert!(try_spool(&Broker::start(), "acl list").unwrap_err().contains("authorizer.class.name"));
+}
+
+#[test]
+fn a_reader_can_describe_its_topic_without_the_settings() {
+    let broker = guarded_broker(&[]);
+    broker.connect().create_topic_with("orders", 1, &[("retention.ms", "5000000")]);
+    spool(&broker, "acl add --allow alice --operation read --topic orders");
+    let line = format!("topic describe orders --sasl-user alice --sasl-mechanism PLAIN -b {}", users_address(&broker));
+    let output = crate::support::spool(&line).env("SPOOL_PASSWORD", "alice-secret").output().unwrap();
+    assert!(String::from_utf8_lossy(&output.stderr).contains("describe-configs"));
+    let described = crate::support::printed(output);
+    assert!(described.contains("1 partition") && !described.contains("retention.ms"), "{described}");
 }
 
 #[test]
