@@ -29,9 +29,12 @@ fn advice(error: &ClientError) -> Option<&'static str> {
         }
         ClientError::Login { .. } => "Check the user, the password and --sasl-mechanism.",
         ClientError::UnknownTopic(_) => "See `spool topic list`, or make it with `spool topic create`.",
-        ClientError::Refused { error, .. } => match error {
+        ClientError::Refused { error, message } => match error {
             ResponseError::TopicAlreadyExists => "Change it with `spool topic alter`, or pass --if-not-exists.",
-            ResponseError::InvalidTopicException => "A topic's name is 1 to 249 letters, digits, '.', '_' or '-'.",
+            // A broker's own explanation may be another, such as a clash with a similar name.
+            ResponseError::InvalidTopicException if message.is_none() => {
+                "A topic's name is 1 to 249 letters, digits, '.', '_' or '-'."
+            }
             ResponseError::InvalidReplicationFactor => "--replication-factor cannot exceed the number of brokers.",
             ResponseError::TopicDeletionDisabled => "Start the broker with delete.topic.enable=true.",
             ResponseError::MessageTooLarge | ResponseError::RecordListTooLarge => {

@@ -154,6 +154,14 @@ fn prepare(arguments: &Arguments) -> Result<PathBuf> {
             folder.display()
         );
     }
+    let next = arguments.brokers + 1;
+    if folder.join(format!("broker-{next}")).exists() {
+        note(format_args!(
+            "{} also holds broker {next}, which stays down. Raise --brokers, or run `spool cluster decommission {next}` \
+             and delete that broker's folder.",
+            folder.display()
+        ));
+    }
     fs::create_dir_all(&folder).with_context(|| format!("cannot make {}", folder.display()))?;
     Ok(folder)
 }

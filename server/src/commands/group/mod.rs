@@ -12,7 +12,7 @@ use serde_json::json;
 use spool_wire::{ClientError, Cluster, Route, only, text};
 
 use super::Common;
-use super::output::{Output, Table};
+use super::output::{Output, Table, printable};
 
 pub use members::membership;
 
@@ -95,5 +95,5 @@ fn delete(cluster: &mut Cluster, output: Output, group: &str) -> Result<()> {
         ClientError::check(only(&cluster.send(Route::Coordinator(group), &request)?.results)?.error_code, None)
     });
     deleted.with_context(|| format!("cannot delete the group {group:?}"))?;
-    output.print(&json!({ "name": group, "deleted": true }), format_args!("Deleted group {group}."))
+    output.print(&json!({ "name": group, "deleted": true }), format_args!("Deleted group {}.", printable(group)))
 }

@@ -107,7 +107,9 @@ fn dev_runs_a_cluster_that_ends_with_it_and_comes_back() {
     assert!(have_ended().is_some());
     assert_fails(dev(1).output().unwrap(), &["other voters"]);
 
+    std::fs::create_dir(folder.path().join(r"a \ b/broker-4")).unwrap();
     let mut running = Process::start(dev(3));
+    assert!(running.log().contains("also holds broker 4"));
     assert_eq!(shell.of_each_broker("replicas"), json!([1, 1, 1]));
     running.kill();
     eventually("the brokers have ended", have_ended);
