@@ -50,6 +50,14 @@ impl RequestHead {
         frame.advance(frame.len() - reader.0.len());
         Ok(Self { api_key, version, correlation_id, client_id, body: frame })
     }
+
+    /// How many array elements the body holds at any depth, which is what decoding it takes memory for.
+    pub fn elements(&self) -> Result<usize, WireError> {
+        let Self { api_key, version, .. } = *self;
+        let known = ApiKey::try_from(api_key).ok().zip(shape::of_request(api_key));
+        let (key, fields) = known.ok_or(WireError::Unsupported { api_key, version })?;
+        shape::elements(fields, &self.body, version, key.request_header_version(version) >= FLEXIBLE_HEADER)
+    }
 }
 
 /// Decodes a body from an untrusted client, in memory bounded by [`crate::MAX_REQUEST_ELEMENTS`].

@@ -60,7 +60,7 @@ pub(super) async fn fetch(cx: &Context, client: &mut Client, head: RequestHead) 
             Err(_) => {}
         }
     }
-    let mut pieces = fetch::handle(cx, &mut client.fetch_session, request).await;
+    let mut pieces = fetch::handle(cx, client, request).await;
     if !is_follower
         && let wait_ms @ 1.. = client.throttle.charge(cx, QuotaKey::Fetch, pieces.iter().map(Piece::bytes).sum())
     {

@@ -77,7 +77,7 @@ use spool_wire::{RequestHead, decode_request, encode_response};
 
 pub use self::alter_client_quotas::quota_outcome;
 use crate::access;
-use crate::broker::{Piece, Shard};
+use crate::broker::{Account, Claims, Piece, Shard};
 use crate::control::Controller;
 use crate::metadata::Image;
 use crate::quotas::Throttle;
@@ -167,7 +167,7 @@ fn apis() -> impl Iterator<Item = (ApiKey, RangeInclusive<i16>)> {
         .chain(PLAIN_APIS.iter().cloned())
 }
 
-/// The most that one batch may unpack to.
+/// The most that a stored batch unpacks to, whatever memory the broker had that took it in.
 pub const MAX_UNPACKED_BYTES: usize = 128 << 20;
 
 /// The bytes that answer a request, once they are known. An error closes the connection.
@@ -186,6 +186,9 @@ pub struct Client {
     principal: Principal,
     fetch_session: Option<fetch::Session>,
     pub throttle: Throttle,
+    pub account: Rc<Account>,
+    /// Those of the request that is being handled.
+    pub claims: Claims,
 }
 
 impl Client {
@@ -193,8 +196,9 @@ impl Client {
         self.principal = principal;
     }
 
-    pub fn new(peer: SocketAddr, listener: usize) -> Self {
-        Self { peer, listener, principal: Principal::anonymous(), fetch_session: None, throttle: Throttle::default() }
+    pub fn new(peer: SocketAddr, listener: usize, account: Rc<Account>) -> Self {
+        let (fetch_session, throttle, claims) = Default::default();
+        Self { peer, listener, principal: Principal::anonymous(), fetch_session, throttle, account, claims }
     }
 }
 
@@ -237,8 +241,8 @@ impl Context {
 }
 
 /// Whether the request may start while earlier ones of its connection wait for the disk.
-pub fn may_overlap(head: &RequestHead) -> bool {
-    head.api_key == ApiKey::Produce as i16
+pub fn may_overlap(api_key: i16) -> bool {
+    api_key == ApiKey::Produce as i16
 }
 
 /// Handles a request as far as its order matters. An error closes the connection, as Kafka does.
@@ -251,6 +255,10 @@ pub async fn dispatch(shard: &Rc<Shard>, client: &mut Client, mut head: RequestH
             return reply_now(head.correlation_id, 0, &api_versions::unsupported_version());
         }
         bail!("{key:?} version {} is not supported, only {} to {}", head.version, versions.start(), versions.end());
+    }
+    // A fetch waits for long, and by then has given up its claim on the frame.
+    if key == ApiKey::Fetch && client.claims.frame.is_some() {
+        head.client_id = head.client_id.as_deref().map(spool_wire::text);
     }
     let cx = Context {
         shard: shard.clone(),

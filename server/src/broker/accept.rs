@@ -4,12 +4,13 @@ use std::net::TcpListener;
 use std::os::fd::{AsRawFd, FromRawFd, IntoRawFd};
 use std::rc::Rc;
 use std::sync::Arc;
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
 use super::seats::Seats;
 use super::{Shard, connection};
 
 const RETRY_PAUSE: Duration = Duration::from_millis(100);
+const WARNING_INTERVAL: Duration = Duration::from_secs(60);
 
 pub(super) fn start(shard: &Rc<Shard>, listeners: Vec<(usize, TcpListener)>) {
     let seats = Seats::new(shard.ids().count());
@@ -36,13 +37,19 @@ async fn accept(shard: Rc<Shard>, nth: usize, listener: glommio::net::TcpListene
     let settings = &shard.settings;
     // As in Kafka, clients cannot crowd the brokers out of a listener of their own.
     let is_for_brokers = settings.listeners.len() > 1 && settings.listeners[nth].name == settings.inter_broker_listener;
-    let mut failing = false;
+    let has_tls = settings.listeners.iter().any(|listener| settings.security.policy(listener).tls.is_some());
+    let most = settings.max_connections.min(settings.memory.max_connections(has_tls));
+    let (mut failing, mut warned_at) = (false, None::<Instant>);
     loop {
         match listener.shared_accept().await {
             Ok(stream) => {
                 failing = false;
                 // As in Kafka, a client past the limit waits until another leaves.
-                while !is_for_brokers && seats.taken() >= settings.max_connections {
+                while !is_for_brokers && seats.taken() >= most {
+                    if warned_at.is_none_or(|at| at.elapsed() > WARNING_INTERVAL) {
+                        tracing::warn!("new clients wait: max.connections and spool.memory.bytes allow {most}");
+                        warned_at = Some(Instant::now());
+                    }
                     glommio::timer::sleep(RETRY_PAUSE).await;
                 }
                 let seat = seats.take();

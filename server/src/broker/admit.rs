@@ -11,10 +11,12 @@ use glommio::timer::sleep;
 use rustls::ServerConnection;
 use spool_wire::security::TlsSession;
 
-use super::socket::{Inbox, Socket};
-use super::{Piece, Shard};
+use super::inbox::Inbox;
+use super::socket::Socket;
+use super::{Piece, Shard, intake};
 use crate::api::{self, Client};
 use crate::security::{Policy, Principal, ServerLogin, Step};
+use crate::settings::Memory;
 
 pub(super) struct Newcomer<'a> {
     pub shard: &'a Rc<Shard>,
@@ -58,10 +60,12 @@ impl Newcomer<'_> {
         }
         let (mut login, limits) = (ServerLogin::new(self.policy), &self.policy.limits);
         loop {
-            let frame = match self.socket.read_frame(inbox, limits.request_bytes).await {
+            let announced = match inbox.announced(self.socket, limits.request_bytes.min(Memory::LARGE_BYTES)).await {
                 Err(error) if error.kind() == ErrorKind::FileTooLarge => return Err(limits.too_large()),
-                frame => frame?.ok_or(io::Error::from(ErrorKind::UnexpectedEof))?,
+                announced => announced?.ok_or(io::Error::from(ErrorKind::UnexpectedEof))?,
             };
+            let frame = intake::read_frame(self.socket, inbox, &client.account, announced).await?;
+            let (frame, _claim) = frame.ok_or(io::Error::from(ErrorKind::UnexpectedEof))?;
             let step = login.advance(frame, self.shard.image().credentials())?;
             let (answer, principal) = match step {
                 Step::ApiVersions(head) => (api::dispatch(self.shard, client, head).await?.await?, None),

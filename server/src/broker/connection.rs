@@ -14,27 +14,41 @@ use spool_engine::Signal;
 use spool_wire::RequestHead;
 
 use super::admit::Newcomer;
+use super::budget::{Account, Claim, Pools};
+use super::inbox::Inbox;
+use super::intake::{self, Claims};
+use super::progress::LOOK_INTERVAL;
 use super::seats::Seat;
-use super::socket::{Inbox, Socket};
+use super::socket::Socket;
 use super::{Shard, sleep_or};
 use crate::api::{self, Client, Reply};
+use crate::settings::{Memory, Use};
 
-/// Limits on the requests that wait for their answers. Past one, the socket is not read. A connection may always
-/// have one request, so that clients who never read their answers cannot starve the others.
+/// Limits on the requests that wait for their answers. Past one of them, or past the shard's, a connection reads its
+/// next request only when it has no other.
 const CONNECTION_REQUESTS: usize = 1024;
 const CONNECTION_BYTES: usize = 8 << 20;
+/// What a request takes while it waits, beyond its own bytes.
+const REQUEST_BYTES: usize = 512;
+/// A longer list of pieces is not kept for the next response.
+const KEPT_PIECES: usize = 32;
 /// How long a stopping broker waits for its last answers to go out.
 const DRAIN_TIME: Duration = Duration::from_secs(2);
 
 /// A shard's connections.
-#[derive(Default)]
 pub(super) struct Connections {
+    pools: Rc<Pools>,
     all: RefCell<Vec<Weak<Connection>>>,
     waiting_bytes: Cell<usize>,
     stopping: Cell<bool>,
 }
 
 impl Connections {
+    pub fn new(memory: &Memory) -> Self {
+        let (all, waiting_bytes, stopping) = Default::default();
+        Self { pools: Pools::new(memory), all, waiting_bytes, stopping }
+    }
+
     pub fn count(&self) -> usize {
         self.all.borrow().iter().filter(|connection| connection.strong_count() > 0).count()
     }
@@ -68,11 +82,42 @@ impl Connections {
     }
 }
 
+/// Closes the connections that have stalled while they hold memory for which others wait.
+pub(super) async fn close_stalled(shard: Rc<Shard>) {
+    let connections = &shard.connections;
+    loop {
+        glommio::timer::sleep(LOOK_INTERVAL).await;
+        let wanted: Vec<Use> = connections.pools.wanted().collect();
+        if wanted.is_empty() {
+            continue;
+        }
+        let mut stalled = connections.open();
+        stalled.retain(|connection| connection.socket.receiving.look() | connection.socket.sending.look());
+        for usage in wanted {
+            let holders: Vec<_> = stalled.extract_if(.., |connection| connection.account.holds(usage)).collect();
+            let Some(first) = holders.first() else { continue };
+            let (count, peer) = (holders.len(), first.peer);
+            tracing::warn!("closing {count} stalled connections whose memory others need, such as that from {peer}");
+            holders.iter().for_each(|connection| connection.socket.shut_down());
+            // Clients tend to stall together, and a healthy one must not wait for each of those in line to be found out.
+            connections.pools.favour_newest(usage, count.div_ceil(2));
+        }
+    }
+}
+
+/// A request whose answer has not been sent.
+struct Pending {
+    reply: Reply,
+    bytes: usize,
+    claims: Claims,
+}
+
 struct Connection {
     shard: Rc<Shard>,
+    peer: SocketAddr,
+    account: Rc<Account>,
     socket: Socket,
-    /// Each with the size of its request.
-    replies: RefCell<VecDeque<(Reply, usize)>>,
+    replies: RefCell<VecDeque<Pending>>,
     /// The size of the requests whose answers have not been sent.
     waiting_bytes: Cell<usize>,
     /// Whether a handler is running, as during a long poll, which is not idleness.
@@ -93,6 +138,8 @@ pub(super) fn start(shard: &Rc<Shard>, stream: TcpStream, listener: usize, mut s
     }
     let connection = Rc::new(Connection {
         shard: shard.clone(),
+        peer,
+        account: shard.connections.pools.open_account(),
         socket,
         replies: RefCell::default(),
         waiting_bytes: Cell::new(0),
@@ -112,7 +159,7 @@ pub(super) fn start(shard: &Rc<Shard>, stream: TcpStream, listener: usize, mut s
 
     glommio::spawn_local(connection.clone().answer()).detach();
     let read = async move {
-        if let Err(error) = connection.read(peer, listener).await {
+        if let Err(error) = connection.read(listener).await {
             let kind = error.downcast_ref::<std::io::Error>().map(std::io::Error::kind);
             if matches!(kind, None | Some(ErrorKind::InvalidData | ErrorKind::FileTooLarge | ErrorKind::OutOfMemory)) {
                 tracing::warn!("closing the connection from {peer}: {error:#}");
@@ -125,27 +172,34 @@ pub(super) fn start(shard: &Rc<Shard>, stream: TcpStream, listener: usize, mut s
 }
 
 impl Connection {
-    async fn read(&self, peer: SocketAddr, listener: usize) -> Result<()> {
-        let (shard, mut inbox) = (&self.shard, Inbox::default());
-        let mut client = Client::new(peer, listener);
+    async fn read(&self, listener: usize) -> Result<()> {
+        let (shard, account, memory) = (&self.shard, &self.account, &self.shard.settings.memory);
+        let (mut client, mut inbox) =
+            (Client::new(self.peer, listener, account.clone()), Inbox::paid_by(account.clone()));
         let policy = shard.settings.security.policy(&shard.settings.listeners[listener]);
         // Boxed, so that a connection does not carry the login's state for the rest of its life.
         Box::pin(Newcomer { shard, socket: &self.socket, policy }.admit(&mut client, &mut inbox)).await?;
-        while let Some(frame) = self.socket.read_frame(&mut inbox, shard.settings.socket_request_max_bytes).await? {
-            let bytes = frame.len();
-            let head = RequestHead::parse(frame)?;
-            let timer = shard.requests.begin(head.api_key, bytes);
+        let max_bytes = shard.settings.socket_request_max_bytes.min(memory.max_frame_bytes);
+        while let Some(announced) = inbox.announced(&self.socket, max_bytes).await? {
             // Any other request must see the effects of those before it, as it does in Kafka.
-            if !api::may_overlap(&head) {
+            if !api::may_overlap(announced.api_key) {
                 self.answered.until(|| self.waiting_bytes.get() == 0).await;
             }
+            let Some((frame, claim)) = intake::read_frame(&self.socket, &mut inbox, account, announced).await? else {
+                break;
+            };
+            let (head, bytes) = (RequestHead::parse(frame)?, announced.bytes + REQUEST_BYTES);
+            let timer = shard.requests.begin(head.api_key, announced.bytes);
+            client.claims.frame = claim;
+            intake::claim_work(account, memory, &head, &mut client.claims).await?;
             if self.broken.get() || shard.connections.stopping.get() {
                 break;
             }
             self.handling.set(true);
             let reply = api::dispatch(shard, &mut client, head).await;
             self.handling.set(false);
-            self.replies.borrow_mut().push_back((timer.until(reply?), bytes));
+            let claims = std::mem::take(&mut client.claims);
+            self.replies.borrow_mut().push_back(Pending { reply: timer.until(reply?), bytes, claims });
             self.waiting_bytes.update(|waiting| waiting + bytes);
             shard.connections.waiting_bytes.update(|waiting| waiting + bytes);
             self.queued.notify();
@@ -167,7 +221,7 @@ impl Connection {
         let mut pieces = VecDeque::new();
         loop {
             self.queued.until(|| !self.replies.borrow().is_empty() || !self.reading.get()).await;
-            let Some((reply, mut bytes)) = self.replies.borrow_mut().pop_front() else { break };
+            let Some(Pending { reply, mut bytes, claims }) = self.replies.borrow_mut().pop_front() else { break };
             let mut outcome = reply.await.map(|answer| pieces.extend(answer));
             // One commit often answers several requests, and then one system call carries them all.
             while outcome.is_ok()
@@ -176,7 +230,12 @@ impl Connection {
                 outcome = answer.map(|answer| pieces.extend(answer));
                 bytes += request_bytes;
             }
+            let claim = self.claim_to_send(claims, self.socket.memory_to_send(&pieces));
             let sent = !self.broken.get() && self.socket.send(&mut pieces).await.is_ok();
+            drop(claim);
+            if pieces.capacity() > KEPT_PIECES {
+                pieces = VecDeque::new();
+            }
             if let Err(error) = &outcome {
                 tracing::warn!("closing a connection: {error:#}");
             }
@@ -192,9 +251,19 @@ impl Connection {
         self.socket.shut_down();
     }
 
+    /// Trades what a request has claimed for what its response takes.
+    fn claim_to_send(&self, claims: Claims, bytes: usize) -> Option<Claim> {
+        if bytes <= Memory::FREE_BYTES {
+            return None;
+        }
+        let mut claim = claims.work.unwrap_or_else(|| self.account.overdraw(Use::Answers, 0));
+        claim.resize(bytes);
+        Some(claim)
+    }
+
     fn take_ready(&self) -> Option<(<Reply as Future>::Output, usize)> {
         let mut replies = self.replies.borrow_mut();
-        let answer = (&mut replies.front_mut()?.0).now_or_never()?;
-        replies.pop_front().map(|(_, bytes)| (answer, bytes))
+        let answer = (&mut replies.front_mut()?.reply).now_or_never()?;
+        replies.pop_front().map(|pending| (answer, pending.bytes))
     }
 }

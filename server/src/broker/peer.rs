@@ -16,7 +16,8 @@ use rustc_hash::FxHashMap;
 use spool_wire::security::{ClientSecurity, Login};
 use spool_wire::{decode_response, encode_request};
 
-use super::socket::{Inbox, Socket};
+use super::inbox::Inbox;
+use super::socket::Socket;
 use super::{Piece, Shard};
 
 const CONNECT_TIMEOUT: Duration = Duration::from_secs(3);
@@ -93,7 +94,7 @@ impl Peer {
 
     async fn exchange(&mut self, request: Bytes, max_bytes: usize) -> Result<Bytes> {
         self.socket.send(&mut VecDeque::from([Piece::Memory(request)])).await?;
-        self.socket.read_frame(&mut self.inbox, max_bytes).await?.context("the connection was closed")
+        self.inbox.next_frame(&self.socket, max_bytes).await?.context("the connection was closed")
     }
 }
 

@@ -66,7 +66,7 @@ impl Shard {
             groups: Groups::new(&settings),
             transactions: Transactions::new(&settings),
             requests: Requests::default(),
-            connections: Connections::default(),
+            connections: Connections::new(&settings.memory),
             image: RefCell::default(),
             hosted: RefCell::new(Rc::new(Hosted::new(settings.cores.len()))),
             replication: Replication::default(),

@@ -1,4 +1,4 @@
-//! A connection's socket: frames in, pieces out. With TLS, every byte is copied.
+//! A connection's socket: bytes in, pieces out. With TLS, every byte is copied.
 
 use std::cell::{Cell, OnceCell, RefCell};
 use std::collections::VecDeque;
@@ -11,23 +11,19 @@ use std::sync::Arc;
 use std::task::{Context, Poll};
 use std::time::Instant;
 
-use bytes::{Buf, Bytes, BytesMut};
+use bytes::{Buf, BytesMut};
 use futures::future::poll_fn;
 use futures::{AsyncRead, AsyncWrite};
 use glommio::net::TcpStream;
 use spool_wire::security::TlsSession;
 
-use super::thread::{look_for_io, yield_if_busy};
+use super::progress::Progress;
+use super::thread::look_for_io;
 
 pub type Piece = spool_engine::Piece<Arc<File>>;
 
-const MIN_READ_BYTES: usize = 4 << 10;
-/// A frame's buffer grows past this only as its bytes arrive, so a false length reserves nothing.
-const TRUSTED_BYTES: usize = 2 << 20;
 /// What one system call may send. It bounds how long a reader of old records holds the core.
 const SEND_BYTES: usize = 256 << 10;
-/// A frame of this size waits for its turn before its body is read, even on a connection that was idle.
-const LARGE_FRAME_BYTES: usize = 256 << 10;
 const MAX_SLICES: usize = 256;
 
 pub(super) struct Socket {
@@ -36,15 +32,8 @@ pub(super) struct Socket {
     tls: OnceCell<RefCell<TlsSession>>,
     /// When bytes last moved in either direction.
     pub active_at: Cell<Instant>,
-}
-
-/// Bytes received and not yet cut into frames.
-#[derive(Default)]
-pub(super) struct Inbox {
-    bytes: BytesMut,
-    last_frame_bytes: usize,
-    /// Whether the socket has run dry since the last frame.
-    has_waited: bool,
+    pub receiving: Progress,
+    pub sending: Progress,
 }
 
 impl Socket {
@@ -53,7 +42,8 @@ impl Socket {
         let fd = stream.as_raw_fd();
         // SAFETY: the descriptor is open, and the call takes no pointers.
         check(unsafe { libc::fcntl(fd, libc::F_SETFL, libc::O_NONBLOCK) } as isize)?;
-        Ok(Self { stream: RefCell::new(stream), fd, tls: OnceCell::new(), active_at: Cell::new(Instant::now()) })
+        let (tls, receiving, sending) = Default::default();
+        Ok(Self { stream: RefCell::new(stream), fd, tls, active_at: Cell::new(Instant::now()), receiving, sending })
     }
 
     /// Encrypts everything from now on. Returns the certificate that the other end has shown.
@@ -76,46 +66,8 @@ impl Socket {
         unsafe { libc::shutdown(self.fd, libc::SHUT_RDWR) };
     }
 
-    /// The next frame without its length, or `None` when the client has finished.
-    pub async fn read_frame(&self, inbox: &mut Inbox, max_bytes: usize) -> io::Result<Option<Bytes>> {
-        let mut has_turn = false;
-        loop {
-            let likely_bytes = if inbox.last_frame_bytes < LARGE_FRAME_BYTES { inbox.last_frame_bytes } else { 0 };
-            let mut wanted = likely_bytes * 5 / 4 + MIN_READ_BYTES;
-            if let Some(&length) = inbox.bytes.first_chunk() {
-                let length = i32::from_be_bytes(length);
-                let Some(length) = usize::try_from(length).ok().filter(|&length| length <= max_bytes) else {
-                    let reason = format!("a request of {length} bytes is outside socket.request.max.bytes={max_bytes}");
-                    return Err(io::Error::new(ErrorKind::FileTooLarge, reason));
-                };
-                if !std::mem::replace(&mut has_turn, true) && (!inbox.has_waited || length >= LARGE_FRAME_BYTES) {
-                    yield_if_busy().await;
-                }
-                if inbox.bytes.len() >= 4 + length {
-                    inbox.has_waited = false;
-                    inbox.bytes.advance(4);
-                    inbox.last_frame_bytes = length.max(inbox.last_frame_bytes / 2);
-                    return Ok(Some(inbox.bytes.split_to(length).freeze()));
-                }
-                wanted = (4 + length).min(TRUSTED_BYTES.max(2 * inbox.bytes.len()));
-            }
-            if poll_fn(|cx| self.poll_fill(cx, inbox, wanted)).await? == 0 {
-                return Ok(None);
-            }
-            self.active_at.set(Instant::now());
-        }
-    }
-
-    fn poll_fill(&self, cx: &mut Context, inbox: &mut Inbox, wanted: usize) -> Poll<io::Result<usize>> {
-        let bytes = &mut inbox.bytes;
-        if bytes.capacity() < wanted.min(TRUSTED_BYTES) || bytes.capacity() == bytes.len() {
-            // Running out of memory for one client's frame must cost only that client its connection.
-            let mut larger = Vec::new();
-            larger.try_reserve_exact(wanted).map_err(|_| io::Error::from(ErrorKind::OutOfMemory))?;
-            larger.extend_from_slice(bytes);
-            *bytes = Bytes::from(larger).into();
-            bytes.reserve(wanted - bytes.len());
-        }
+    /// Adds to `bytes`, which must have spare capacity. Zero means that the other end has finished.
+    pub fn poll_receive(&self, cx: &mut Context, bytes: &mut BytesMut) -> Poll<io::Result<usize>> {
         let spare = bytes.spare_capacity_mut();
         // SAFETY: the stream hands this memory straight to `recv`, which only writes to it, as TLS does.
         let mut spare: &mut [u8] = unsafe { std::slice::from_raw_parts_mut(spare.as_mut_ptr().cast(), spare.len()) };
@@ -123,19 +75,24 @@ impl Socket {
             None => Pin::new(&mut *self.stream.borrow_mut()).poll_read(cx, spare),
             Some(tls) => self.poll_with(cx, |socket| tls.borrow_mut().read(socket, &mut spare)),
         };
-        inbox.has_waited |= read.is_pending();
-        match read {
+        if let Poll::Ready(Ok(count)) = read {
             // SAFETY: the read has filled that many bytes.
-            Poll::Ready(Ok(count)) => unsafe { bytes.set_len(bytes.len() + count) },
-            // A waiting connection holds no buffer.
-            Poll::Pending if bytes.is_empty() => *bytes = BytesMut::new(),
-            _ => {}
+            unsafe { bytes.set_len(bytes.len() + count) };
+            self.receiving.count(count);
+            self.active_at.set(Instant::now());
         }
         read
     }
 
+    /// The memory that stays in use while the other end does not take the pieces.
+    pub fn memory_to_send(&self, pieces: &VecDeque<Piece>) -> usize {
+        let encrypted = self.tls.get().map_or(0, |_| pieces.iter().map(Piece::bytes).sum());
+        memory_of(pieces) + encrypted.min(SEND_BYTES)
+    }
+
     /// Sends and removes every piece.
     pub async fn send(&self, pieces: &mut VecDeque<Piece>) -> io::Result<()> {
+        let _transfer = self.sending.begin();
         while let Some(first) = pieces.front() {
             let sent = match (self.tls.get(), first) {
                 (Some(tls), _) => self.send_encrypted(tls, pieces).await,
@@ -148,6 +105,7 @@ impl Socket {
                 other => other?,
             };
             advance(pieces, sent);
+            self.sending.count(sent);
             self.active_at.set(Instant::now());
             // Readers do not queue behind producers, or they would only fall further behind.
             if let Some(Piece::File(..)) = pieces.front() {
@@ -204,6 +162,11 @@ impl Socket {
         };
         poll_fn(|cx| Pin::new(&mut *self.stream.borrow_mut()).poll_write(cx, next)).await
     }
+}
+
+/// The size of the pieces that are not in files.
+pub fn memory_of<'a>(pieces: impl IntoIterator<Item = &'a Piece>) -> usize {
+    pieces.into_iter().filter(|piece| matches!(piece, Piece::Memory(_))).map(Piece::bytes).sum()
 }
 
 /// Takes bytes from the front of `pieces`, all in one go so that small ones share a record, and returns their number.

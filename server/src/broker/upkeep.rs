@@ -13,6 +13,7 @@ const SWEEP_INTERVAL: Duration = Duration::from_secs(20);
 pub(super) fn start(shard: &Rc<Shard>) {
     glommio::spawn_local(apply_retention(shard.clone())).detach();
     glommio::spawn_local(super::cleaner::run(shard.clone())).detach();
+    glommio::spawn_local(super::connection::close_stalled(shard.clone())).detach();
     glommio::spawn_local(close_idle_connections(shard.clone())).detach();
     glommio::spawn_local(crate::groups::Groups::keep_time(shard.clone())).detach();
     glommio::spawn_local(crate::transactions::Transactions::keep_time(shard.clone())).detach();

@@ -99,7 +99,7 @@ impl Fetcher {
                 .with_replica_state(replica.clone())
                 .with_max_wait_ms(wait.as_millis().try_into().unwrap_or(i32::MAX))
                 .with_min_bytes(settings.cluster.replica_fetch_min_bytes)
-                .with_max_bytes(i32::MAX);
+                .with_max_bytes(settings.memory.response_bytes as i32);
             let response = peer.send(FETCH_VERSION, &request, wait + ANSWER_TIMEOUT).await?;
             if let Some(error) = ResponseError::try_from_code(response.error_code) {
                 bail!("it refuses the fetch: {error}");

@@ -1,5 +1,6 @@
 //! `spool serve`: starts the node, and is its control thread until a signal stops it.
 
+mod allocator;
 mod directories;
 mod logging;
 pub mod preflight;
@@ -33,6 +34,7 @@ pub fn run(sources: &Sources) -> Result<()> {
     listeners
         .filter_map(|listener| settings.security.warning(listener))
         .for_each(|warning| tracing::warn!("{warning}"));
+    allocator::fit(&settings.memory);
     check_listeners(&settings)?;
     preflight::prepare(&settings.cores)?;
     let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build()?;

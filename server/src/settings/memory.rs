@@ -12,11 +12,52 @@ const SETTING: &str = "spool.memory.bytes";
 const TAIL_CACHE: &str = "spool.tail.cache.bytes";
 const KEY_MAP: &str = "log.cleaner.dedupe.buffer.size";
 
-/// Code, stacks, rings and metadata, which no budget counts.
-const PROCESS_BYTES: usize = 48 * MIB;
-const SHARD_BYTES: usize = 8 * MIB;
-/// Fetch responses have a limit each and none together, so room is kept for this many on each shard.
-const RESPONSES: usize = 4;
+/// Code, stacks and rings, and the 26 MB of tables that openraft's histograms build.
+const PROCESS_BYTES: usize = 40 * MIB;
+const SHARD_BYTES: usize = 3 * MIB;
+/// A connection's tasks, and the small request and response that it may have without a claim.
+const CONNECTION_BYTES: usize = 16 << 10;
+const TLS_CONNECTION_BYTES: usize = 64 << 10;
+/// Budgets that speed depends on are full at step 100. Those that only make room for more or larger requests at once
+/// grow more slowly, up to this step.
+const LAST_STEP: usize = 400;
+
+/// What a pool of a shard's memory for requests and responses is for.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Use {
+    /// Bytes received before their frame's turn. Nobody waits for this one: a connection reads less at a time instead.
+    ReadAhead,
+    SmallWrites,
+    LargeWrites,
+    Fetches,
+    OtherFrames,
+    /// Requests of any API.
+    HugeFrames,
+    DecodedWrites,
+    /// Other decoded requests, and then their responses.
+    Answers,
+    Sessions,
+    SmallResponses,
+    LargeResponses,
+    FollowerResponses,
+}
+
+impl Use {
+    pub const ALL: [Self; 12] = [
+        Self::ReadAhead,
+        Self::SmallWrites,
+        Self::LargeWrites,
+        Self::Fetches,
+        Self::OtherFrames,
+        Self::HugeFrames,
+        Self::DecodedWrites,
+        Self::Answers,
+        Self::Sessions,
+        Self::SmallResponses,
+        Self::LargeResponses,
+        Self::FollowerResponses,
+    ];
+}
 
 /// The budgets. Each is for one shard, unless it says otherwise.
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -26,10 +67,19 @@ pub struct Memory {
     /// For each data directory of a shard. What is in a journal and not yet in a segment is in memory too.
     pub journal_bytes: usize,
     pub tail_cache_bytes: usize,
-    /// Requests that wait for their answers.
+    /// Whether the allocator must give back what is freed, even though that costs time.
+    pub is_tight: bool,
+    /// Once this much waits for answers, each connection has one request at a time.
     pub request_bytes: usize,
     /// For each fetch response, which keeps its records in memory until they are sent.
     pub response_bytes: usize,
+    /// The pools' sizes are multiples of it.
+    pool_unit_bytes: usize,
+    pub max_frame_bytes: usize,
+    /// The most that a producer's batch may unpack to.
+    pub unpacked_bytes: usize,
+    /// For the whole broker.
+    connection_bytes: usize,
     pub group_bytes: usize,
     pub transaction_bytes: usize,
     /// What the logs remember of idempotent producers.
@@ -50,6 +100,33 @@ struct Shape {
 }
 
 impl Memory {
+    /// A frame, a decoded request or a response up to this size needs no claim on a pool.
+    pub const FREE_BYTES: usize = 4 << 10;
+    /// The largest of the small frames and responses, and of the large frames.
+    pub const SMALL_BYTES: usize = 64 << 10;
+    pub const LARGE_BYTES: usize = 2 * MIB;
+    /// For each item of a request's lists: decoded, on its way to a shard, and in the response.
+    pub const ELEMENT_BYTES: usize = 512;
+
+    pub fn pool_bytes(&self, usage: Use) -> usize {
+        let units = match usage {
+            Use::HugeFrames => return self.max_frame_bytes,
+            Use::ReadAhead | Use::Fetches | Use::OtherFrames | Use::SmallResponses => 1,
+            Use::SmallWrites | Use::DecodedWrites => 2,
+            Use::LargeWrites | Use::Answers | Use::Sessions | Use::FollowerResponses => 4,
+            Use::LargeResponses => 6,
+        };
+        units * self.pool_unit_bytes
+    }
+
+    pub fn max_request_elements(&self) -> usize {
+        self.pool_bytes(Use::Answers) / Self::ELEMENT_BYTES
+    }
+
+    pub fn max_connections(&self, has_tls: bool) -> usize {
+        self.connection_bytes / if has_tls { TLS_CONNECTION_BYTES } else { CONNECTION_BYTES }
+    }
+
     pub(super) fn resolve(given: &Given, shards: usize, directories: usize) -> Result<Self> {
         let fixed = |name| given.get(name).map(|_| given.parsed(name));
         let shape = Shape { shards, directories, tail_cache_bytes: fixed(TAIL_CACHE), key_map_bytes: fixed(KEY_MAP) };
@@ -66,7 +143,7 @@ impl Memory {
                 "{SETTING} is {} MiB{source}, and this broker needs at least {} MiB. Give it more, use fewer than \
                  {shards} cores with --cores, or remove {TAIL_CACHE} and {KEY_MAP} if they are set",
                 memory.limit_bytes / MIB,
-                memory.needed_bytes(shape).div_ceil(MIB),
+                Self::least_bytes(shape).div_ceil(MIB),
             );
         }
         Ok(memory)
@@ -74,38 +151,55 @@ impl Memory {
 
     /// The largest budgets that fit, or else the smallest that work.
     fn divide(limit_bytes: usize, shape: Shape) -> Self {
-        let at = |percent| Self::at(percent, limit_bytes, shape);
-        (1..=100).rev().map(at).find(|memory| memory.fits(shape)).unwrap_or_else(|| at(0))
+        let at = |step| Self::at(step, limit_bytes, shape);
+        (1..=LAST_STEP).rev().map(at).find(|memory| memory.fits(shape)).unwrap_or_else(|| at(0))
     }
 
     /// The budgets at a share of their full sizes, beyond which more memory gains nothing.
-    fn at(percent: usize, limit_bytes: usize, shape: Shape) -> Self {
-        let mib = |least: usize, full: usize| (full * percent / 100).max(least) * MIB;
+    fn at(step: usize, limit_bytes: usize, shape: Shape) -> Self {
+        let mib = |least: usize, full: usize| (full * step.min(100) / 100).max(least) * MIB;
+        let slowly = |least_bytes: usize, full_mib: usize| (full_mib * MIB * step / LAST_STEP).max(least_bytes);
         Self {
             limit_bytes,
-            journal_bytes: mib(12, 192),
-            tail_cache_bytes: shape.tail_cache_bytes.unwrap_or(mib(4, 128)),
-            request_bytes: mib(2, 16),
+            journal_bytes: mib(8, 192),
+            tail_cache_bytes: shape.tail_cache_bytes.unwrap_or(mib(2, 128)),
+            is_tight: step < 50,
+            request_bytes: mib(1, 16),
             response_bytes: mib(1, 8),
-            group_bytes: mib(4, 256),
+            pool_unit_bytes: slowly(MIB / 2, 32),
+            max_frame_bytes: slowly(3 * MIB, 128),
+            unpacked_bytes: slowly(4 * MIB, 128),
+            connection_bytes: limit_bytes / 16,
+            group_bytes: mib(2, 256),
             transaction_bytes: mib(1, 64),
-            producer_bytes: mib(1, 64),
+            producer_bytes: limit_bytes / 16 / shape.shards.max(1),
             partition_bytes: limit_bytes / 10,
-            key_map_bytes: shape.key_map_bytes.unwrap_or(mib(2, 128)),
+            key_map_bytes: shape.key_map_bytes.unwrap_or(mib(1, 128)),
         }
+    }
+
+    /// Some budgets are shares of the limit, so raising it to what they need raises that too.
+    fn least_bytes(shape: Shape) -> usize {
+        (0..32).fold(0, |limit_bytes, _| Self::at(0, limit_bytes, shape).needed_bytes(shape))
     }
 
     fn fits(&self, shape: Shape) -> bool {
         self.needed_bytes(shape) <= self.limit_bytes
     }
 
-    /// With every budget spent at once, and a quarter more for the allocator's waste.
+    /// With every budget spent at once, and an eighth more for the allocator's waste.
     fn needed_bytes(&self, shape: Shape) -> usize {
-        let shard = (self.journal_bytes * shape.directories + self.request_bytes + self.response_bytes * RESPONSES)
-            .saturating_add(self.tail_cache_bytes)
-            .saturating_add(self.group_bytes + self.transaction_bytes + self.producer_bytes);
-        let budgets = shard.saturating_mul(shape.shards).saturating_add(self.key_map_bytes + self.partition_bytes);
-        budgets.saturating_add(budgets / 4).saturating_add(PROCESS_BYTES + SHARD_BYTES * shape.shards)
+        let pools = |uses: &[Use]| uses.iter().map(|&usage| self.pool_bytes(usage)).sum::<usize>();
+        // Records are copied from their frame into the log, and from there into the buffer of a write.
+        let copies = pools(&[Use::SmallWrites, Use::LargeWrites, Use::HugeFrames]);
+        // A follower has a response from each of two leaders, and their copies.
+        let transit = pools(&Use::ALL) + copies + self.request_bytes + 4 * self.response_bytes + self.unpacked_bytes;
+        let state = self.group_bytes + self.transaction_bytes;
+        let shard = (self.journal_bytes * shape.directories + transit + state).saturating_add(self.tail_cache_bytes);
+        let budgets = shard.saturating_mul(shape.shards).saturating_add(self.key_map_bytes);
+        let shares = self.partition_bytes + self.connection_bytes + self.producer_bytes * shape.shards;
+        let rest = PROCESS_BYTES + SHARD_BYTES * shape.shards + shares;
+        budgets.saturating_add(budgets / 8).saturating_add(rest)
     }
 }
 
@@ -137,7 +231,7 @@ mod tests {
 
     #[test]
     fn a_large_machine_gets_the_sizes_that_the_engine_was_tuned_with() {
-        let (memory, store) = (Memory::divide(8 << 30, SHAPE), spool_engine::StoreConfig::default());
+        let (memory, store) = (Memory::divide(12 << 30, SHAPE), spool_engine::StoreConfig::default());
         assert_eq!(memory.journal_bytes as u64, store.journal_bytes);
         assert_eq!(memory.tail_cache_bytes as u64, store.tail_cache_bytes);
         assert_eq!((memory.request_bytes, memory.response_bytes), (16 * MIB, 8 * MIB));
@@ -146,7 +240,7 @@ mod tests {
     #[test]
     fn budgets_fit_any_limit_and_grow_with_it() {
         let mut before = Memory::at(0, 0, SHAPE);
-        for limit in (340..6000).step_by(37).map(|mib| mib * MIB) {
+        for limit in (420..6000).step_by(37).map(|mib| mib * MIB) {
             let memory = Memory::divide(limit, SHAPE);
             assert!(memory.fits(SHAPE), "{memory:?}");
             assert!(memory.journal_bytes >= before.journal_bytes && memory.group_bytes >= before.group_bytes);
@@ -164,7 +258,7 @@ mod tests {
     #[test]
     fn a_limit_that_is_too_small_or_no_size_stops_the_start() {
         for (pair, expected) in [
-            ("spool.memory.bytes=32MiB", "is 32 MiB, and this broker needs at least 98 MiB"),
+            ("spool.memory.bytes=32MiB", "is 32 MiB, and this broker needs at least 124 MiB"),
             ("spool.memory.bytes=lots", "cannot read lots"),
             ("spool.tail.cache.bytes=9223372036854775807", "by default, 3/4 of"),
         ] {

@@ -30,7 +30,7 @@ pub use self::foreign::nearest;
 use self::given::{CENTURY, Given};
 pub use self::kind::{Kind, list_items};
 pub use self::listeners::Listener;
-pub use self::memory::Memory;
+pub use self::memory::{Memory, Use};
 pub use self::security::SecuritySettings;
 pub use self::sources::Sources;
 pub use self::topic_keys::{TOPIC_KEYS, TopicKey};

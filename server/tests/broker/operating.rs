@@ -39,7 +39,7 @@ fn a_service_takes_its_environment_logs_json_and_says_when_it_is_ready() {
 
 #[test]
 fn the_memory_setting_may_change_across_a_crash() {
-    let (small, value) = ("spool.memory.bytes=136MiB", "x".repeat(40_000));
+    let (small, value) = ("spool.memory.bytes=200MiB", "x".repeat(40_000));
     let mut broker = Broker::start_with(&["spool.memory.bytes=2GiB"]);
     broker.connect().create_topic("orders", 1);
     // Each round is more than the small journal holds.

@@ -47,9 +47,18 @@ pub enum Field {
 
 /// Walks the structure at the start of `bytes` and returns its size.
 pub fn check(fields: &[Field], bytes: &[u8], version: i16, flexible: bool) -> Result<usize, WireError> {
+    walk(fields, bytes, version, flexible).map(|walk| bytes.len() - walk.reader.0.len())
+}
+
+/// Like [`check`], but returns what the structure counts for against [`MAX_REQUEST_ELEMENTS`].
+pub fn elements(fields: &[Field], bytes: &[u8], version: i16, flexible: bool) -> Result<usize, WireError> {
+    walk(fields, bytes, version, flexible).map(|walk| MAX_REQUEST_ELEMENTS - walk.elements_left)
+}
+
+fn walk<'a>(fields: &[Field], bytes: &'a [u8], version: i16, flexible: bool) -> Result<Walk<'a>, WireError> {
     let mut walk = Walk { reader: Reader(bytes), version, flexible, elements_left: MAX_REQUEST_ELEMENTS };
     walk.structure(fields)?;
-    Ok(bytes.len() - walk.reader.0.len())
+    Ok(walk)
 }
 
 struct Walk<'a> {

@@ -2,6 +2,7 @@
 
 mod encode;
 mod read;
+mod room;
 mod session;
 mod wake;
 
@@ -12,9 +13,10 @@ use kafka_protocol::ResponseError;
 use kafka_protocol::messages::FetchRequest;
 
 use self::read::Reader;
+use self::session::Room;
 pub(super) use self::session::Session;
 pub(super) use self::wake::Fetches;
-use super::Context;
+use super::{Client, Context};
 use crate::broker::{Piece, sleep_or};
 
 pub(super) const VERSIONS: RangeInclusive<i16> = 4..=18;
@@ -25,8 +27,12 @@ const FIRST_WITH_TOPIC_IDS: i16 = 13;
 const START_SESSION: i32 = 0;
 const NO_SESSION: i32 = -1;
 
+/// While memory for sessions is short, no fetch without a lasting one waits longer.
+const SHORT_WAIT: Duration = Duration::from_millis(250);
+
 /// A connection keeps at most one session. A client that reconnects is told to start a new one, as it expects.
-pub(super) async fn handle(cx: &Context, kept: &mut Option<Session>, request: FetchRequest) -> Vec<Piece> {
+pub(super) async fn handle(cx: &Context, client: &mut Client, request: FetchRequest) -> Vec<Piece> {
+    let Client { fetch_session: kept, account, claims, .. } = client;
     let reader = Reader::of(&request);
     if reader.is_follower() && cx.listener().name != cx.settings().inter_broker_listener {
         return encode::refusal(cx, ResponseError::ClusterAuthorizationFailed);
@@ -58,22 +64,37 @@ pub(super) async fn handle(cx: &Context, kept: &mut Option<Session>, request: Fe
     // Whole batches seldom fill a response to the brim, so a minimum near its size could never be met.
     let min_bytes = (request.min_bytes.max(0) as usize).min((max_bytes / 2).max(1));
     let max_wait = Duration::from_millis(request.max_wait_ms.max(0) as u64).min(cx.settings().connections_max_idle);
-    let deadline = Instant::now() + max_wait;
+    claims.frame = None;
     drop(request);
-    loop {
-        let found = session.read(cx, max_bytes).await;
-        if found.bytes >= min_bytes || found.has_error || session.is_empty() {
-            break;
+    let deadline = match session.claim_room(cx, account, is_full) {
+        Room::Plenty => Instant::now() + max_wait,
+        Room::Short => Instant::now() + max_wait.min(SHORT_WAIT),
+        Room::None if is_full => {
+            drop(session);
+            glommio::timer::sleep(max_wait.min(SHORT_WAIT)).await;
+            return encode::response(cx, 0, &[], false);
         }
+        Room::None => return encode::refusal(cx, ResponseError::FetchSessionIdNotFound),
+    };
+    claims.work = loop {
+        let (found, claim) = room::read(cx, account, &mut session, max_bytes).await;
+        if found.bytes >= min_bytes || found.has_error || session.is_empty() || Instant::now() >= deadline {
+            break Some(claim);
+        }
+        // A fetch that waits holds no records. Those it has found are read again.
+        if found.bytes > 0 {
+            session.drop_records();
+        }
+        drop(claim);
         while !session.collect_changes()
             && let Some(left) = deadline.checked_duration_since(Instant::now())
         {
             sleep_or(session.signal(), left).await;
         }
-        if Instant::now() >= deadline {
-            break;
+        if found.bytes == 0 && Instant::now() >= deadline {
+            break None;
         }
-    }
+    };
     let id = if session.is_empty() { 0 } else { session.id() };
     let pieces = encode::response(cx, id, &session.report(is_full), reader == Reader::ReadCommitted);
     if id != 0 {

@@ -3,6 +3,7 @@
 //! Only partitions that the client or a commit has touched are looked at, so idle ones cost nothing.
 
 use std::collections::VecDeque;
+use std::rc::Rc;
 use std::sync::Arc;
 
 use kafka_protocol::ResponseError;
@@ -16,8 +17,9 @@ use super::read::{Batches, Cursor, Fetched, Marks, Read, Reader, read_all};
 use super::wake::Changes;
 use super::{Context, FIRST_WITH_TOPIC_IDS};
 use crate::access::FetchPermits;
-use crate::broker::Job;
+use crate::broker::{Account, Claim, Job, memory_of};
 use crate::metadata::{Image, Topic};
+use crate::settings::{Memory, Use};
 
 /// Partitions that one session may ever name. Past it the client starts afresh.
 const MAX_SLOTS: usize = spool_wire::MAX_REQUEST_ELEMENTS;
@@ -61,14 +63,27 @@ pub(in crate::api) struct Session {
     /// The slots that were read for the current request.
     visited: Vec<u32>,
     changes: Changes,
+    /// The size of the topics' names.
+    name_bytes: usize,
+    claim: Option<Claim>,
 }
 
 pub(super) struct Found {
     pub bytes: usize,
+    /// Those of them that are not in files.
+    pub memory_bytes: usize,
     pub has_error: bool,
 }
 
 pub(super) struct TooLarge;
+
+/// How the shard's memory for sessions stands.
+pub(super) enum Room {
+    Plenty,
+    /// There is enough for this fetch, but the session cannot last.
+    Short,
+    None,
+}
 
 impl Session {
     pub(super) fn new(cx: &Context, reader: Reader, wants_to_last: bool) -> Self {
@@ -91,11 +106,17 @@ impl Session {
             ready: VecDeque::new(),
             visited: Vec::new(),
             changes: Changes::new(&cx.shard),
+            name_bytes: 0,
+            claim: None,
         }
     }
 
     pub(super) fn id(&self) -> i32 {
         self.id
+    }
+
+    pub(super) fn is_follower(&self) -> bool {
+        self.reader.is_follower()
     }
 
     pub(super) fn is_empty(&self) -> bool {
@@ -149,8 +170,32 @@ impl Session {
         Ok(())
     }
 
+    /// Claims memory for what the session has grown to. Lasting sessions leave half of the pool to single fetches, and
+    /// followers are never refused.
+    pub(super) fn claim_room(&mut self, cx: &Context, account: &Rc<Account>, is_new: bool) -> Room {
+        let bytes = (self.slots.len() + self.topics.len()) * Memory::ELEMENT_BYTES + 2 * self.name_bytes;
+        if bytes <= self.claim.as_ref().map_or(Memory::FREE_BYTES, Claim::bytes) {
+            return Room::Plenty;
+        }
+        self.claim = None;
+        let reserve = cx.settings().memory.pool_bytes(Use::Sessions) / 2;
+        if self.is_follower() || account.free_bytes(Use::Sessions) >= bytes + reserve {
+            self.claim = Some(account.overdraw(Use::Sessions, bytes));
+            return Room::Plenty;
+        }
+        self.stop_lasting();
+        self.claim = account.try_claim(Use::Sessions, bytes).filter(|_| is_new);
+        if self.claim.is_some() { Room::Short } else { Room::None }
+    }
+
+    fn stop_lasting(&mut self) {
+        let did_last = std::mem::take(&mut self.id) != 0;
+        self.changes.shard.api.fetches.sessions.update(|count| count - usize::from(did_last));
+    }
+
     fn topic_number(&mut self, key: TopicKey) -> u32 {
         *self.topic_numbers.entry(key).or_insert_with_key(|key| {
+            self.name_bytes += key.name.len();
             self.topics.push((key.clone(), resolve(&self.image, key)));
             self.topics.len() as u32 - 1
         })
@@ -178,6 +223,23 @@ impl Session {
         self.changes.take().map(|token| make_ready(&mut self.slots, &mut self.ready, token)).count() > 0
     }
 
+    /// The most that the reader would take from the partitions that may have records.
+    pub(super) fn most_bytes(&mut self) -> usize {
+        self.collect_changes();
+        let cursors = self.ready.iter().filter_map(|&token| self.slots[token as usize].cursor);
+        cursors.map(|cursor| cursor.max_bytes as usize).sum()
+    }
+
+    /// Lets go of what the last read found, and leaves it to the next.
+    pub(super) fn drop_records(&mut self) {
+        for &token in &self.visited {
+            if self.slots[token as usize].batches.bytes > 0 {
+                self.slots[token as usize].batches = Batches::default();
+                make_ready(&mut self.slots, &mut self.ready, token);
+            }
+        }
+    }
+
     /// Reads every partition that may have records. What it finds replaces the previous read.
     pub(super) async fn read(&mut self, cx: &Context, max_bytes: usize) -> Found {
         self.collect_changes();
@@ -185,7 +247,7 @@ impl Session {
         let (watcher, terms) = (self.changes.watcher(), (self.reader, max_bytes));
         let results = cx.shard.scatter(jobs, move |shard, reads| read_all(shard, reads, terms, watcher)).await;
 
-        let (mut found, mut served) = (Found { bytes: 0, has_error: false }, Vec::new());
+        let (mut found, mut served) = (Found { bytes: 0, memory_bytes: 0, has_error: false }, Vec::new());
         for (token, Fetched { marks, batches, watched }) in tokens.into_iter().zip(results) {
             let slot = &mut self.slots[token as usize];
             // Each shard read as if it were alone, and the limits hold for all together.
@@ -194,6 +256,7 @@ impl Session {
             slot.batches = if found.bytes == 0 || batches.bytes <= room { batches } else { Batches::default() };
             (slot.latest, slot.is_ready) = (marks, !watched);
             found.bytes += slot.batches.bytes;
+            found.memory_bytes += memory_of(slot.batches.pieces());
             found.has_error |= marks.is_err() || slot.batches.mismatch.is_some();
             if !std::mem::replace(&mut slot.is_visited, true) {
                 self.visited.push(token);
@@ -273,7 +336,7 @@ impl Session {
 
 impl Drop for Session {
     fn drop(&mut self) {
-        self.changes.shard.api.fetches.sessions.update(|count| count - usize::from(self.id != 0));
+        self.stop_lasting();
     }
 }
 

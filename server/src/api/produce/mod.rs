@@ -1,6 +1,7 @@
 //! Produce: the connection's shard checks each batch, and the partition's shard appends it.
 
 mod transactional;
+mod unpacking;
 
 use std::ops::RangeInclusive;
 use std::rc::Rc;
@@ -17,7 +18,8 @@ use spool_engine::{AppendError, Appended, Offset, PartitionId};
 use spool_records::{Batch, BatchError, Codec};
 use spool_wire::{encode_response, text};
 
-use super::{Context, MAX_UNPACKED_BYTES, Reply};
+use self::unpacking::Unpacking;
+use super::{Context, Reply};
 use crate::broker::{Acks, HostedTopic, Job, Piece, Refused, Shard, storage_error, unix_ms};
 use crate::metadata::{TopicConfig, is_internal_topic};
 use crate::transactions::admission::Permit;
@@ -97,7 +99,7 @@ impl From<Refused> for Refusal {
 /// Appends the request's batches. Their order is fixed on return, and the reply completes when they are safe.
 pub(super) async fn start(cx: &Context, request: ProduceRequest) -> Reply {
     let (image, hosted, now_ms) = (cx.image(), cx.shard.hosted(), unix_ms());
-    let (mut topics, mut scratch) = (Vec::new(), Vec::new());
+    let (mut topics, mut unpacking) = (Vec::new(), Unpacking::new(cx.settings().memory.unpacked_bytes));
     let mut jobs = Vec::with_capacity(request.topic_data.iter().map(|topic| topic.partition_data.len()).sum());
     let names_transaction = request.transactional_id.is_some();
     for data in request.topic_data {
@@ -117,10 +119,9 @@ pub(super) async fn start(cx: &Context, request: ProduceRequest) -> Reply {
         for partition in data.partition_data {
             let job = topic
                 .map_err(Refusal::from)
-                .and_then(|topic| admit(cx, topic, partition, names_transaction, now_ms, &mut scratch));
+                .and_then(|topic| admit(cx, topic, partition, names_transaction, now_ms, &mut unpacking));
             jobs.push(job.unwrap_or_else(|refusal| Job::Done(Err(refusal))));
-            // Only unpacking can take long, and only that uses the scratch space.
-            if scratch.capacity() > 0 {
+            if std::mem::take(&mut unpacking.has_worked) {
                 crate::broker::yield_if_busy().await;
             }
         }
@@ -161,11 +162,11 @@ fn admit(
     data: PartitionProduceData,
     names_transaction: bool,
     now_ms: i64,
-    scratch: &mut Vec<u8>,
+    unpacking: &mut Unpacking,
 ) -> Result<Job<Write, Result<Stored, Refusal>>, Refusal> {
     let (owner, id) = cx.shard.route(Some(&topic.topic), data.index)?;
     let (mut batch, stamped_by_broker) = (data.records.unwrap_or_default(), topic.config.log_append_time);
-    if let Some(max_timestamp) = check(&batch, &topic.config, cx.version, names_transaction, now_ms, scratch)? {
+    if let Some(max_timestamp) = check(&batch, &topic.config, cx.version, names_transaction, now_ms, unpacking)? {
         let mut copy = batch.to_vec();
         spool_records::set_max_timestamp(&mut copy, max_timestamp, stamped_by_broker);
         batch = copy.into();
@@ -180,7 +181,7 @@ fn check(
     version: i16,
     names_transaction: bool,
     now_ms: i64,
-    scratch: &mut Vec<u8>,
+    unpacking: &mut Unpacking,
 ) -> Result<Option<i64>, Refusal> {
     let refuse = |error, reason: &str| Err(Refusal(error, Some(reason.to_owned())));
     let invalid = |reason| refuse(ResponseError::InvalidRecord, reason);
@@ -197,7 +198,7 @@ fn check(
     } else if bytes.len() as u64 > config.segment_bytes {
         return refuse(ResponseError::RecordListTooLarge, "the batch is larger than segment.bytes");
     }
-    let records = batch.validate(scratch, MAX_UNPACKED_BYTES)?;
+    let records = unpacking.validate(&batch)?;
     if header.base_offset() != 0 {
         invalid("a producer's batch must have base offset 0")
     } else if header.is_control() || header.delete_horizon().is_some() {

@@ -1,0 +1,55 @@
+//! Bounds the memory and the time that checking a request's compressed batches may take.
+
+use std::cell::RefCell;
+
+use spool_records::{Batch, BatchError, Codec, Summary};
+
+/// A request may unpack to twice what one batch may, and this many times its batches' size on top.
+const RATIO: usize = 64;
+/// Scratch space that has been filled further is given back.
+const KEPT_BYTES: usize = 1 << 20;
+
+thread_local! {
+    /// A shard unpacks one batch at a time.
+    static SCRATCH: RefCell<Vec<u8>> = RefCell::default();
+}
+
+/// One request's allowance.
+pub(super) struct Unpacking {
+    batch_bytes: usize,
+    left_bytes: usize,
+    /// Whether anything was unpacked since this was last cleared.
+    pub has_worked: bool,
+}
+
+impl Unpacking {
+    /// Each batch may unpack to `batch_bytes`.
+    pub fn new(batch_bytes: usize) -> Self {
+        Self { batch_bytes, left_bytes: 2 * batch_bytes, has_worked: false }
+    }
+
+    pub fn validate(&mut self, batch: &Batch<'_>) -> Result<Summary, BatchError> {
+        let codec = batch.header().codec();
+        if codec == Codec::None {
+            return batch.validate(&mut Vec::new(), 0);
+        }
+        self.left_bytes += RATIO * batch.bytes().len();
+        self.has_worked = true;
+        let max_bytes = self.batch_bytes.min(self.left_bytes);
+        SCRATCH.with_borrow_mut(|scratch| {
+            // zstd fills whatever room there is before it gives up.
+            if scratch.capacity() > max_bytes {
+                *scratch = Vec::new();
+            }
+            scratch.clear();
+            let outcome = batch.validate(scratch, max_bytes);
+            // When zstd fails, it does not say how far it came.
+            let unpacked = if codec == Codec::Zstd && outcome.is_err() { scratch.capacity() } else { scratch.len() };
+            self.left_bytes = self.left_bytes.saturating_sub(unpacked);
+            if unpacked > KEPT_BYTES {
+                *scratch = Vec::new();
+            }
+            outcome
+        })
+    }
+}
