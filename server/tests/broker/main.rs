@@ -1,6 +1,7 @@
 //! Tests of the `spool` binary as its users see it. They share one test program, so that it is linked once.
 
 mod access;
+mod bounds;
 mod cluster;
 mod commands;
 mod configs;

@@ -21,13 +21,13 @@ const AUTHORIZER: &str = "authorizer.class.name=org.apache.kafka.metadata.author
 const SECRET: &str = "s3cret";
 
 /// A certificate authority, with a folder for the files that it makes.
-struct Authority {
+pub struct Authority {
     issuer: Issuer<'static, KeyPair>,
     folder: TempDir,
 }
 
 impl Authority {
-    fn new(name: &str) -> Self {
+    pub fn new(name: &str) -> Self {
         let (mut params, key) = (named(name, "127.0.0.1"), KeyPair::generate().unwrap());
         params.is_ca = IsCa::Ca(BasicConstraints::Unconstrained);
         let (certificate, key_pem) = (params.self_signed(&key).unwrap().pem(), key.serialize_pem());
@@ -54,12 +54,12 @@ impl Authority {
         format!("ssl.keystore.location={path}")
     }
 
-    fn truststore(&self) -> String {
+    pub fn truststore(&self) -> String {
         format!("ssl.truststore.location={}", self.path("ca.pem"))
     }
 
     /// A broker with one listener, named after its protocol, and a certificate from this authority.
-    fn broker(&self, protocol: &str, overrides: &[&str]) -> Broker {
+    pub fn broker(&self, protocol: &str, overrides: &[&str]) -> Broker {
         let own =
             [format!("listeners={protocol}://127.0.0.1:0"), self.keystore("broker", "127.0.0.1"), self.truststore()];
         Broker::start_with(&[&own.each_ref().map(String::as_str), overrides].concat())
@@ -75,7 +75,7 @@ fn named(name: &str, host: &str) -> CertificateParams {
 }
 
 /// Takes a client's settings as `KEY=VALUE`.
-fn connect(address: &str, settings: &[&str]) -> Result<Connection, ClientError> {
+pub fn connect(address: &str, settings: &[&str]) -> Result<Connection, ClientError> {
     let lookup = |name: &str| settings.iter().find_map(|pair| pair.strip_prefix(name)?.strip_prefix('='));
     let security = ClientSecurity::read(&lookup).unwrap();
     Connection::connect_with(address, &ClientOptions { security, ..ClientOptions::default() })

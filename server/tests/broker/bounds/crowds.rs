@@ -1,0 +1,85 @@
+//! Many connections, at once or one after another.
+
+use std::io::ErrorKind;
+use std::os::fd::AsRawFd;
+
+use kafka_protocol::messages::{ApiVersionsRequest, FetchRequest};
+
+use super::*;
+use crate::support::{Pipeline, WITH_NAMES, eventually, fetch_request};
+
+fn greeted(broker: &Broker) -> Pipeline {
+    let mut client = Pipeline::connect(broker.address());
+    client.send(1, 0, &ApiVersionsRequest::default());
+    assert_eq!(client.receive::<ApiVersionsRequest>(0).1.error_code, 0);
+    client
+}
+
+#[test]
+fn one_record_wakes_thousands_of_waiting_consumers() {
+    let (count, memory_mib) = sized((200, 256), (5000, 1536));
+    let broker = broker_with(memory_mib, 2);
+    broker.connect().create_topic("t", 1);
+    let before_kib = kib(broker.process(), "VmRSS");
+    let mut consumers: Vec<_> = (0..count).map(|_| greeted(&broker)).collect();
+    let poll = fetch_request("t", [(0, 0)]).with_min_bytes(1).with_max_wait_ms(300_000);
+    consumers.iter_mut().for_each(|consumer| consumer.send(2, WITH_NAMES, &poll));
+    serve_a_healthy_client(&broker, "healthy", 100);
+    println!("{count} connections took {} KiB", kib(broker.process(), "VmRSS").saturating_sub(before_kib));
+    broker.connect().produce("t", 0, &["x".repeat(20_000)]);
+    for consumer in &mut consumers {
+        let (_, response) = consumer.receive::<FetchRequest>(WITH_NAMES);
+        assert!(response.responses[0].partitions[0].records.as_ref().unwrap().len() > 20_000);
+    }
+    assert_peak_within(broker.process(), memory_mib);
+}
+
+#[test]
+fn a_client_past_what_the_memory_allows_waits_until_another_leaves() {
+    let broker = broker_with(SMALL_MIB, 1);
+    let mut seated: Vec<_> = (0..512).map(|_| greeted(&broker)).collect();
+    let mut late = Pipeline::connect(broker.address());
+    late.send(1, 0, &ApiVersionsRequest::default());
+    eventually("the limit is logged", || broker.process().log().contains("spool.memory.bytes allow 512").then_some(()));
+    late.0.set_nonblocking(true).unwrap();
+    assert_eq!(late.0.peek(&mut [0]).unwrap_err().kind(), ErrorKind::WouldBlock);
+    late.0.set_nonblocking(false).unwrap();
+    seated.pop();
+    assert_eq!(late.receive::<ApiVersionsRequest>(0).1.error_code, 0);
+    assert_peak_within(broker.process(), SMALL_MIB);
+}
+
+/// A reset leaves no port in TIME_WAIT, of which a million connects would run out.
+fn reset(client: Pipeline) {
+    let linger = libc::linger { l_onoff: 1, l_linger: 0 };
+    let (value, length) = (std::ptr::from_ref(&linger).cast(), size_of_val(&linger) as libc::socklen_t);
+    // SAFETY: the descriptor is open, and the kernel reads just the one structure.
+    assert_eq!(unsafe { libc::setsockopt(client.0.as_raw_fd(), libc::SOL_SOCKET, libc::SO_LINGER, value, length) }, 0);
+}
+
+#[test]
+fn connections_that_come_and_go_leave_no_memory_or_descriptor_behind() {
+    const AT_ONCE: usize = 50;
+    let (broker, count) = (broker_with(256, 2), sized(4000, 1_000_000));
+    broker.connect().create_topic("t", 1);
+    let poll = fetch_request("t", [(0, 0)]).with_session_epoch(0);
+    let churn = |count| {
+        for _ in 0..count / AT_ONCE {
+            let mut clients: Vec<_> = (0..AT_ONCE).map(|_| Pipeline::connect(broker.address())).collect();
+            // Some go without a word, some before their answer, and some after it.
+            clients[10..].iter_mut().for_each(|client| client.send(1, WITH_NAMES, &poll));
+            clients[40..].iter_mut().for_each(|client| drop(client.receive::<FetchRequest>(WITH_NAMES)));
+            clients.into_iter().for_each(reset);
+        }
+    };
+    let descriptors = || std::fs::read_dir(format!("/proc/{}/fd", broker.process().id())).unwrap().count();
+    let open_before = descriptors();
+    churn(1000);
+    let (before_kib, began) = (kib(broker.process(), "VmRSS"), Instant::now());
+    churn(count);
+    eventually("the descriptors are closed", || (descriptors() <= open_before).then_some(()));
+    let after_kib = kib(broker.process(), "VmRSS");
+    println!("{count} connects in {:.1?}: from {before_kib} to {after_kib} KiB", began.elapsed());
+    assert!(after_kib < before_kib + 3072, "memory grew from {before_kib} to {after_kib} KiB");
+    serve_a_healthy_client(&broker, "healthy", 100);
+}
