@@ -17,6 +17,8 @@ pub struct StoreConfig {
     pub write_behind_bytes: u64,
     /// The most bytes kept in memory for readers after they reached their segments.
     pub tail_cache_bytes: u64,
+    /// Once the indexes of the segments that are open for reading take more, those segments are closed.
+    pub index_cache_bytes: usize,
     /// Log bytes between two index entries.
     pub index_interval_bytes: u64,
     /// Segments kept open for writing.
@@ -36,6 +38,7 @@ impl Default for StoreConfig {
             bypass_bytes: 48 * KIB,
             write_behind_bytes: 256 * KIB,
             tail_cache_bytes: 128 * MIB,
+            index_cache_bytes: 64 << 20,
             index_interval_bytes: 64 * KIB,
             open_files: 256,
             separate_syncs: 32,

@@ -91,6 +91,10 @@ impl<D: Disk> Store<D> {
                     index_interval_bytes: self.config.index_interval_bytes,
                 });
                 let mut readers = self.readers.borrow_mut();
+                let entries: usize = readers.values().map(|reader| reader.index.borrow().len()).sum();
+                if entries * size_of::<IndexEntry>() > self.config.index_cache_bytes {
+                    readers.clear();
+                }
                 make_room(&mut readers, (self.config.open_files / 8).clamp(1, 128));
                 readers.insert((log.id, name), reader.clone());
                 reader

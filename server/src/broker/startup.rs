@@ -137,6 +137,7 @@ fn store_config(settings: &Settings) -> StoreConfig {
         journal_bytes,
         checkpoint_journal_bytes: journal_bytes / 3,
         tail_cache_bytes: (settings.memory.tail_cache_bytes / settings.log_dirs.len()) as u64,
+        index_cache_bytes: settings.memory.index_bytes,
         open_files: open_files.clamp(4, 16_384),
         ..StoreConfig::default()
     }

@@ -67,6 +67,8 @@ pub struct Memory {
     /// For each data directory of a shard. What is in a journal and not yet in a segment is in memory too.
     pub journal_bytes: usize,
     pub tail_cache_bytes: usize,
+    /// For each data directory of a shard: the indexes of the segments that readers have open.
+    pub index_bytes: usize,
     /// Whether the allocator must give back what is freed, even though that costs time.
     pub is_tight: bool,
     /// Once this much waits for answers, each connection has one request at a time.
@@ -163,6 +165,7 @@ impl Memory {
             limit_bytes,
             journal_bytes: mib(8, 192),
             tail_cache_bytes: shape.tail_cache_bytes.unwrap_or(mib(2, 128)),
+            index_bytes: mib(1, 64),
             is_tight: step < 50,
             request_bytes: mib(1, 16),
             response_bytes: mib(1, 8),
@@ -195,7 +198,8 @@ impl Memory {
         // A follower has a response from each of two leaders, and their copies.
         let transit = pools(&Use::ALL) + copies + self.request_bytes + 4 * self.response_bytes + self.unpacked_bytes;
         let state = self.group_bytes + self.transaction_bytes;
-        let shard = (self.journal_bytes * shape.directories + transit + state).saturating_add(self.tail_cache_bytes);
+        let stores = (self.journal_bytes + self.index_bytes) * shape.directories;
+        let shard = (stores + transit + state).saturating_add(self.tail_cache_bytes);
         let budgets = shard.saturating_mul(shape.shards).saturating_add(self.key_map_bytes);
         let shares = self.partition_bytes + self.connection_bytes + self.producer_bytes * shape.shards;
         let rest = PROCESS_BYTES + SHARD_BYTES * shape.shards + shares;
@@ -240,7 +244,7 @@ mod tests {
     #[test]
     fn budgets_fit_any_limit_and_grow_with_it() {
         let mut before = Memory::at(0, 0, SHAPE);
-        for limit in (420..6000).step_by(37).map(|mib| mib * MIB) {
+        for limit in (440..6000).step_by(37).map(|mib| mib * MIB) {
             let memory = Memory::divide(limit, SHAPE);
             assert!(memory.fits(SHAPE), "{memory:?}");
             assert!(memory.journal_bytes >= before.journal_bytes && memory.group_bytes >= before.group_bytes);
@@ -258,7 +262,7 @@ mod tests {
     #[test]
     fn a_limit_that_is_too_small_or_no_size_stops_the_start() {
         for (pair, expected) in [
-            ("spool.memory.bytes=32MiB", "is 32 MiB, and this broker needs at least 124 MiB"),
+            ("spool.memory.bytes=32MiB", "is 32 MiB, and this broker needs at least 126 MiB"),
             ("spool.memory.bytes=lots", "cannot read lots"),
             ("spool.tail.cache.bytes=9223372036854775807", "by default, 3/4 of"),
         ] {
