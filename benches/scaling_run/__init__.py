@@ -1,0 +1,1 @@
+"""Measures a broker at a usual size and at ten times that."""

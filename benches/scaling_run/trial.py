@@ -1,0 +1,50 @@
+"""One size of one dimension: its brokers, its load and its figures."""
+
+import os
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass, field
+from pathlib import Path
+
+from comparison.brokers import Server, Topic, spool
+from comparison.figures import Figure
+from comparison.system import BenchError, cpu_seconds, proc_bytes
+from comparison.tools import MIB, loadgen
+
+from .rows import Measure
+
+
+def resident_mib(server: Server, kind: str = "VmRSS") -> float:
+    return proc_bytes(f"/proc/{server.pid}/status", kind) / MIB
+
+
+@dataclass
+class Trial:
+    bin_dir: Path
+    folder: Path
+    figures: dict[Measure, float] = field(default_factory=dict)
+
+    @contextmanager
+    def broker(self) -> Iterator[Server]:
+        """A fresh one with default settings, on one core."""
+        with spool(self.bin_dir / "spool", self.folder / "data", [min(os.sched_getaffinity(0))], {}, None) as server:
+            server.wait_until(server.client.serves, "the broker to start")
+            yield server
+
+    @contextmanager
+    def cpu(self, measure: Measure, server: Server) -> Iterator[None]:
+        """Notes the broker's CPU time within the block."""
+        before = cpu_seconds(server.pid)
+        yield
+        self.figures[measure] = (cpu_seconds(server.pid) - before) * 1000
+
+    def restart(self, measure: Measure, server: Server, is_served: Callable[[], bool]) -> None:
+        server.kill_and_restart()
+        server.wait_until(is_served, "the broker to recover", interval=0.1)
+        self.figures[measure] = cpu_seconds(server.pid) * 1000
+
+    def load(self, topic: Topic, seconds: float, *flags: str) -> None:
+        cores = [max(os.sched_getaffinity(0))]
+        run = loadgen(self.bin_dir / "loadgen", cores, topic, ["--duration", f"{seconds:.3f}", *flags], seconds)
+        if failed := run.figures[Figure.FAILED_RECORDS]:
+            raise BenchError(f"{failed:.0f} records were lost, repeated or not acknowledged")
