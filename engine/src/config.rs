@@ -27,6 +27,8 @@ pub struct StoreConfig {
     pub separate_syncs: usize,
     /// Appends are refused when less than this would remain after everything owed to the disk is written.
     pub reserve_bytes: u64,
+    /// Producers remembered over all logs. Newcomers are refused from three quarters of this.
+    pub max_producers: usize,
 }
 
 impl Default for StoreConfig {
@@ -43,6 +45,7 @@ impl Default for StoreConfig {
             open_files: 256,
             separate_syncs: 32,
             reserve_bytes: 64 * MIB,
+            max_producers: 1 << 20,
         }
     }
 }
@@ -62,6 +65,8 @@ pub struct LogPolicy {
     pub retention_bytes: Option<u64>,
     pub retention_ms: Option<i64>,
     pub producer_expiry_ms: i64,
+    /// Takes its place while the store has nearly too many producers.
+    pub crowded_producer_expiry_ms: i64,
     pub compaction: Option<CompactionPolicy>,
 }
 
@@ -87,6 +92,7 @@ impl Default for LogPolicy {
             retention_bytes: None,
             retention_ms: None,
             producer_expiry_ms: i64::MAX,
+            crowded_producer_expiry_ms: i64::MAX,
             compaction: None,
         }
     }

@@ -64,6 +64,11 @@ pub enum AppendError {
     InvalidMarker,
     #[error("the batch starts at offset {found}, before the log's end at {end}")]
     OffsetBeforeEnd { end: i64, found: i64 },
+    #[error(
+        "the partition's core remembers {count} producers, its limit for new ones; reuse producers or raise \
+         spool.memory.bytes"
+    )]
+    TooManyProducers { count: usize },
     #[error("the disk is nearly full")]
     DiskFull,
     #[error("the log is being truncated")]

@@ -9,10 +9,10 @@ use super::producer::{Producer, ProducerSummary, SeenBatch};
 use crate::error::AppendError;
 use crate::ids::Offset;
 
-/// Past this many producers in one log, the half that has been silent longest is forgotten.
-const MAX_PRODUCERS: usize = 50_000;
 /// A truncation that reaches back over more batches than this has to read the log.
 const MAX_UNDO: usize = 4096;
+/// The room for them that a log keeps once its replicas have caught up.
+const IDLE_UNDO: usize = 8;
 
 /// A producer as it was before the batch that ends at `end`.
 #[derive(Debug)]
@@ -29,6 +29,8 @@ pub(crate) struct Producers {
     undo: VecDeque<Undo>,
     /// `undo` has every producer's batch that ends after this.
     undo_from: Offset,
+    /// No producer has been silent for longer, which spares most expiries a visit to each.
+    all_seen_since_ms: i64,
 }
 
 impl Producers {
@@ -53,10 +55,6 @@ impl Producers {
     /// Accounts for a producer's batch. Returns the first offset of its open transaction before and after.
     pub fn apply(&mut self, batch: &Batch<'_>, base: Offset, now_ms: i64, undoable: bool) -> [Option<Offset>; 2] {
         let id = batch.header().producer_id();
-        let count = self.known.len();
-        if count >= MAX_PRODUCERS && count.is_multiple_of(MAX_PRODUCERS / 2) && !self.known.contains_key(&id) {
-            self.forget_quieter_half();
-        }
         let mut is_new = false;
         let producer = self.known.entry(id).or_insert_with(|| {
             is_new = true;
@@ -76,14 +74,20 @@ impl Producers {
         transactions
     }
 
-    fn forget_quieter_half(&mut self) {
-        let mut ends: Vec<_> = self.known.values().map(|producer| producer.end).collect();
-        let middle = *ends.select_nth_unstable(self.known.len() / 2).1;
-        self.known.retain(|_, producer| producer.end >= middle || producer.open_transaction.is_some());
+    pub fn knows(&self, id: i64) -> bool {
+        self.known.contains_key(&id)
     }
 
+    pub fn len(&self) -> usize {
+        self.known.len()
+    }
+
+    /// Forgets the producers that were last seen before then and have no open transaction.
     pub fn expire(&mut self, seen_before_ms: i64) {
-        self.known.retain(|_, producer| producer.seen_ms >= seen_before_ms || producer.open_transaction.is_some());
+        if self.all_seen_since_ms < seen_before_ms {
+            self.known.retain(|_, producer| producer.seen_ms >= seen_before_ms || producer.open_transaction.is_some());
+            self.all_seen_since_ms = self.known.values().map(|producer| producer.seen_ms).min().unwrap_or(0);
+        }
     }
 
     /// Gives up the means to undo what lies below the watermark.
@@ -91,6 +95,9 @@ impl Producers {
         while let Some(end) = self.undo.front().map(|undo| undo.end).filter(|&end| end <= watermark) {
             self.undo_from = self.undo_from.max(end);
             self.undo.pop_front();
+        }
+        if self.undo.is_empty() {
+            self.undo.shrink_to(IDLE_UNDO);
         }
     }
 
@@ -117,7 +124,7 @@ impl Producers {
                 known.entry(id).or_insert_with(|| Box::new(remains));
             }
         }
-        self.known = known;
+        (self.known, self.all_seen_since_ms) = (known, 0);
         self.undo_from = self.undo_from.min(end);
     }
 

@@ -31,6 +31,7 @@ impl<D: Disk> Store<D> {
     ///
     /// A transactional batch whose sequence number is -1 is taken for a coordinator's, and only its epoch is checked.
     pub fn append(&self, log: &Rc<Log>, batch: &Batch<'_>, append: Append) -> Result<Appended, AppendError> {
+        self.make_room_for_producer(log, &batch.header(), append.now_ms, true)?;
         let mut inner = log.inner.borrow_mut();
         self.check_writable(&inner)?;
         if let Some(seen) = inner.state.producers.check(batch)? {
@@ -43,6 +44,7 @@ impl<D: Disk> Store<D> {
     /// Appends a batch at the offset and epoch in its own header, as a copy of another log does. Gaps are allowed,
     /// and so are batches that compaction has thinned or emptied. The caller has verified the checksum.
     pub fn append_copy(&self, log: &Rc<Log>, batch: &Batch<'_>, now_ms: i64) -> Result<Appended, AppendError> {
+        self.make_room_for_producer(log, &batch.header(), now_ms, false)?;
         let mut inner = log.inner.borrow_mut();
         self.check_writable(&inner)?;
         let place = Placement::of(&batch.header());

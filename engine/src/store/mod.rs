@@ -7,6 +7,7 @@ mod compact;
 mod counters;
 mod cut;
 mod life_cycle;
+mod producer_room;
 mod read;
 mod seek;
 mod space;
@@ -46,6 +47,7 @@ pub struct Store<D: Disk> {
     checkpoints: checkpointer::Checkpoints,
     readers: RefCell<seek::Readers<D>>,
     space: space::Space,
+    producer_room: producer_room::ProducerRoom,
     counters: RefCell<Counters>,
     /// Notified when bytes become durable, a checkpoint ends or something fails.
     progress: Signal,
@@ -77,6 +79,7 @@ impl<D: Disk> Store<D> {
             logs: RefCell::new(logs.into_iter().map(|log| (log.id(), Rc::new(Log::new(log)))).collect()),
             readers: RefCell::default(),
             space: space::Space::new(debt),
+            producer_room: producer_room::ProducerRoom::default(),
             counters: RefCell::default(),
             progress: Signal::new(),
             released: Signal::new(),

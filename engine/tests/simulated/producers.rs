@@ -1,7 +1,7 @@
 //! Idempotent producers: their retries, gaps and epochs, before and after a restart.
 
-use spool_engine::{AppendError, Offset};
-use spool_records::{BatchBuilder, Codec, Producer};
+use spool_engine::{Append, AppendError, Offset};
+use spool_records::{Batch, BatchBuilder, Codec, Producer};
 
 use crate::world::{Rig, batch, partition};
 
@@ -108,4 +108,32 @@ fn a_producer_whose_remembered_batches_were_all_cut_is_judged_as_before_them() {
         assert_expects(send(&rig, 1, 4), 3);
         assert_eq!([0, 2, 3].map(|sequence| send(&rig, 1, sequence).unwrap()), [0, 2, 3]);
     }
+}
+
+#[test]
+fn a_crowd_of_producers_is_refused_before_a_recent_one_is_forgotten() {
+    let mut rig = after_sending(1);
+    (rig.config.max_producers, rig.policy.crowded_producer_expiry_ms) = (16, 60_000);
+    rig.crash();
+    let arrive = |id: i64, number, later_ms| {
+        let (mut bytes, (store, log)) = (batch(1, 10), rig.log(partition(number)));
+        spool_records::set_producer(&mut bytes, id, 0, 0);
+        let append = Append { leader_epoch: 0, now_ms: rig.scheduler.now_ms() + later_ms };
+        store.append(&log, &Batch::parse(&bytes).unwrap(), append).map(|appended| appended.base.0)
+    };
+    assert_eq!((100..200).take_while(|&id| arrive(id, 0, 0).is_ok()).count(), 11);
+    assert!(matches!(arrive(200, 0, 30_000), Err(AppendError::TooManyProducers { count: 12 })));
+    assert_eq!((arrive(7, 0, 30_000).unwrap(), arrive(100, 0, 30_000).unwrap()), (0, 1), "retries are still known");
+    assert_eq!(arrive(200, 1, 30_000).unwrap(), 0, "another log has its own share");
+
+    let (store, log) = rig.log(partition(0));
+    let (now_ms, mut copy) = (rig.scheduler.now_ms() + 30_000, batch(1, 10));
+    let marker = spool_records::marker(300, 0, 0, false, now_ms);
+    store.append(&log, &Batch::parse(&marker).unwrap(), Append { leader_epoch: 0, now_ms }).unwrap();
+    spool_records::set_producer(&mut copy, 301, 0, 0);
+    spool_records::set_base_offset(&mut copy, 13);
+    store.append_copy(&log, &Batch::parse(&copy).unwrap(), now_ms).unwrap();
+
+    assert_eq!(arrive(200, 0, 70_000).unwrap(), 14);
+    assert!(log.producers().iter().map(|producer| producer.id).eq([200, 300, 301]));
 }

@@ -26,10 +26,7 @@ pub(super) async fn handle(cx: &Context, request: AlterClientQuotasRequest) -> A
         }
         Ok((entity, edits(&entry.ops)?))
     });
-    let alter = |draft: &mut Draft, (entity, edits): (QuotaEntity, Edits)| {
-        draft.alter_quotas(entity, &edits);
-        Ok(())
-    };
+    let alter = |draft: &mut Draft, (entity, edits): (QuotaEntity, Edits)| draft.alter_quotas(entity, &edits);
     let outcomes = cx.controller().change_each(changes.collect(), request.validate_only, alter).await;
     let entries = request.entries.iter().zip(&outcomes).map(|(entry, outcome)| quota_outcome(entry, status(outcome)));
     AlterClientQuotasResponse::default().with_entries(entries.collect())

@@ -2,20 +2,23 @@
 
 use std::ops::RangeInclusive;
 
+use futures::StreamExt;
 use kafka_protocol::messages::delete_groups_response::DeletableGroupResult;
-use kafka_protocol::messages::{DeleteGroupsRequest, DeleteGroupsResponse};
+use kafka_protocol::messages::{DeleteGroupsRequest, DeleteGroupsResponse, GroupId};
 
 use super::{Context, code_of};
 use crate::groups;
 
 pub(super) const VERSIONS: RangeInclusive<i16> = 0..=2;
+/// Deletions that are under way together share their commits.
+const AT_ONCE: usize = 256;
 
 pub(super) async fn handle(cx: &Context, request: DeleteGroupsRequest) -> DeleteGroupsResponse {
-    let mut results = Vec::new();
-    for group_id in groups::without_repeats(request.groups_names, |id| id) {
+    let delete = |group_id: GroupId| async move {
         let id = group_id.clone();
         let outcome = groups::run(&cx.shard, &group_id, move |groups, turn| groups.delete(turn, &id)).await;
-        results.push(DeletableGroupResult::default().with_group_id(group_id).with_error_code(code_of(&outcome)));
-    }
-    DeleteGroupsResponse::default().with_results(results)
+        DeletableGroupResult::default().with_group_id(group_id).with_error_code(code_of(&outcome))
+    };
+    let deletions = futures::stream::iter(groups::without_repeats(request.groups_names, |id| id)).map(delete);
+    DeleteGroupsResponse::default().with_results(deletions.buffered(AT_ONCE).collect().await)
 }

@@ -2,6 +2,7 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::ops::RangeInclusive;
+use std::sync::LazyLock;
 
 use kafka_protocol::ResponseError;
 use kafka_protocol::messages::metadata_request::MetadataRequestTopic;
@@ -15,7 +16,7 @@ use uuid::Uuid;
 use super::Context;
 use super::admin::{CLUSTER_OPERATIONS, TOPIC_OPERATIONS, broker_ids, no_such_topic, operations_if};
 use super::roster::Roster;
-use crate::control::ensure_topic;
+use crate::control::{Complaint, ensure_topic};
 use crate::metadata::{NO_LEADER, NewTopic, Refusal, Topic, check_topic_name, is_internal_topic};
 use crate::settings::MAX_NEW_PARTITIONS;
 
@@ -23,6 +24,9 @@ pub(super) const VERSIONS: RangeInclusive<i16> = 0..=13;
 /// Versions 10 and 11 have the field for a topic id, but Kafka never served it in them.
 const FIRST_VERSION_WITH_IDS: i16 = 12;
 const FIRST_VERSION_WITH_LISTENER_ERROR: i16 = 6;
+
+/// The response has no room for a message, so the log names the limit.
+static AT_LIMIT: LazyLock<Complaint> = LazyLock::new(Complaint::at_once);
 
 pub(super) async fn handle(cx: &Context, request: MetadataRequest) -> MetadataResponse {
     // Version 0 has no null, and asks for every topic with an empty list.
@@ -97,6 +101,10 @@ async fn create_missing<'a>(cx: &Context, names: &[&'a str]) -> BTreeMap<&'a str
     let missing: Vec<&str> = missing.take(MAX_NEW_PARTITIONS / cx.settings().num_partitions as usize).collect();
     let topics = missing.iter().map(|name| Ok(NewTopic::with_defaults(name))).collect();
     let outcomes = cx.controller().change_each(topics, false, ensure_topic).await;
+    let mut refusals = outcomes.iter().filter_map(|outcome| outcome.as_ref().err());
+    if let Some(refusal) = refusals.find(|refusal| refusal.error == ResponseError::PolicyViolation) {
+        AT_LIMIT.make(format_args!("cannot create a topic that a client asks for: {refusal}"));
+    }
     missing.into_iter().zip(outcomes).filter_map(|(name, outcome)| Some((name, outcome.err()?))).collect()
 }
 

@@ -4,14 +4,13 @@ use std::rc::Rc;
 use std::sync::Arc;
 
 use kafka_protocol::ResponseError;
-use rustc_hash::FxHashMap;
 use spool_engine::{CompactionPolicy, LogPolicy, PartitionId, Store, UringDisk};
 use uuid::Uuid;
 
 use super::Partition;
 use super::mailbox::ShardId;
 use super::owners::Owners;
-use crate::metadata::{self, Image, Topic, TopicConfig};
+use crate::metadata::{self, ConfigOwner, Image, SharedMap, Topic, TopicConfig};
 use crate::settings::Settings;
 
 pub struct HostedTopic {
@@ -52,13 +51,13 @@ impl HostedTopic {
 
 /// Replaced as a whole when the metadata changes, so a task may hold it while it waits.
 pub struct Hosted {
-    topics: FxHashMap<Uuid, Rc<HostedTopic>>,
+    topics: SharedMap<Uuid, Rc<HostedTopic>>,
     pub(super) owners: Owners,
 }
 
 impl Hosted {
     pub(super) fn new(shards: usize) -> Self {
-        Self { topics: FxHashMap::default(), owners: Owners::new(shards) }
+        Self { topics: SharedMap::new(), owners: Owners::new(shards) }
     }
 
     pub fn topic(&self, id: Uuid) -> Option<&Rc<HostedTopic>> {
@@ -81,16 +80,17 @@ impl Hosted {
         partition.check_epoch(believed_epoch)?.as_leader(|_| partition)
     }
 
-    /// Gives every log its role in `image`, and returns the view that goes with it. Topics that have not changed are
-    /// shared with this one.
+    /// Gives every log its role in `image`, and returns the view that goes with it. Topics that have not changed since
+    /// `before`, the image of this view, are shared with it.
     pub(super) fn updated(
         &self,
+        before: &Image,
         image: &Image,
         settings: &Settings,
         shard: ShardId,
         stores: &[Rc<Store<UringDisk>>],
     ) -> Self {
-        let (owners, node_id) = (self.owners.updated(image, settings.node_id), settings.node_id);
+        let (owners, node_id) = (self.owners.updated(before, image, settings.node_id), settings.node_id);
         let open = |id, about: &metadata::Partition| {
             // A log stays on the disk where it is.
             let fresh = about.replicas.contains(&node_id).then(|| &stores[owners.disk(id, stores.len())]);
@@ -120,7 +120,16 @@ impl Hosted {
             hosted.is_replicated = is_replicated;
             Rc::new(hosted)
         };
-        Self { topics: image.topics().map(|topic| (topic.id, host(topic))).collect(), owners }
+        let mut topics = self.topics.clone();
+        image.topics_gone_since(before).for_each(|topic| drop(topics.remove(&topic.id)));
+        let renew = |topic: &Arc<Topic>| drop(topics.insert(topic.id, host(topic)));
+        let defaults = [ConfigOwner::Cluster, ConfigOwner::Broker(node_id)];
+        if defaults.into_iter().all(|owner| image.configs(owner) == before.configs(owner)) {
+            image.topics_changed_since(before).for_each(renew);
+        } else {
+            image.topics().for_each(renew);
+        }
+        Self { topics, owners }
     }
 }
 
@@ -133,6 +142,7 @@ fn policy(config: &TopicConfig, settings: &Settings) -> LogPolicy {
         retention_bytes: config.retention_bytes.filter(|_| config.delete),
         retention_ms: config.retention_ms.filter(|_| config.delete),
         producer_expiry_ms: settings.producer_id_expiration.as_millis().try_into().unwrap_or(i64::MAX),
+        crowded_producer_expiry_ms: settings.limits.crowded_producer_expiry_ms,
         compaction: config.compact.then_some(CompactionPolicy {
             delete_retention_ms: config.delete_retention_ms,
             min_lag_ms: config.min_compaction_lag_ms,

@@ -3,42 +3,45 @@
 
 use std::rc::Rc;
 
-use rustc_hash::FxHashMap;
 use spool_engine::PartitionId;
 use uuid::Uuid;
 
 use super::mailbox::ShardId;
-use crate::metadata::Image;
+use crate::metadata::{Image, SharedMap};
 
 /// Partitions take the shards in turn. Those that this broker is to lead, to follow and to have no part in are counted
 /// apart: the controller deals them out in turn too, and one count would then give all the leaders to the same shard.
 #[derive(Clone)]
 pub(super) struct Owners {
     shards: usize,
-    turns: FxHashMap<Uuid, Rc<[usize]>>,
+    turns: SharedMap<Uuid, Rc<[usize]>>,
     next_turns: [usize; 3],
 }
 
 impl Owners {
     pub fn new(shards: usize) -> Self {
-        Self { shards, turns: FxHashMap::default(), next_turns: [0; 3] }
+        Self { shards, turns: SharedMap::new(), next_turns: [0; 3] }
     }
 
-    pub fn updated(&self, image: &Image, node_id: i32) -> Self {
-        let mut next_turns = self.next_turns;
-        let turns = image.topics().map(|topic| {
-            let known = self.turns.get(&topic.id).cloned().unwrap_or_default();
-            if known.len() == topic.partitions.len() {
-                return (topic.id, known);
-            }
+    /// As they are at the start.
+    pub fn of(image: &Image, shards: usize, node_id: i32) -> Self {
+        Self::new(shards).updated(&Image::default(), image, node_id)
+    }
+
+    /// `before` is the image that these go with.
+    pub fn updated(&self, before: &Image, image: &Image, node_id: i32) -> Self {
+        let Self { shards, mut turns, mut next_turns } = self.clone();
+        image.topics_gone_since(before).for_each(|topic| drop(turns.remove(&topic.id)));
+        for topic in image.topics_changed_since(before) {
+            let known = turns.get(&topic.id).cloned().unwrap_or_default();
             let added = topic.partitions[known.len()..].iter().map(|about| {
                 let role = about.replicas.iter().position(|&id| id == node_id).map_or(2, |nth| nth.min(1));
                 next_turns[role] += 1;
                 next_turns[role] - 1
             });
-            (topic.id, known.iter().copied().chain(added).collect())
-        });
-        Self { turns: turns.collect(), next_turns, shards: self.shards }
+            turns.insert(topic.id, known.iter().copied().chain(added).collect());
+        }
+        Self { shards, turns, next_turns }
     }
 
     pub fn owner(&self, id: PartitionId) -> Option<ShardId> {
@@ -67,7 +70,7 @@ mod tests {
         let mut draft = Draft::with_brokers(&settings, 3);
         let new = NewTopic { partitions: 18, replication_factor: 3, ..NewTopic::with_defaults("events") };
         let topic = draft.create_topic(Uuid::from_u128(1), new).unwrap();
-        let (owners, mut led) = (Owners::new(3).updated(draft.image(), 1), [0; 3]);
+        let (owners, mut led) = (Owners::of(draft.image(), 3, 1), [0; 3]);
         for (partition, _) in (0..).zip(&topic.partitions).filter(|(_, about)| about.leader == 1) {
             led[owners.owner(PartitionId { topic: topic.id, partition }).unwrap().0] += 1;
         }

@@ -112,9 +112,10 @@ impl Shard {
     }
 
     pub(super) fn apply_image(self: &Rc<Self>, image: Arc<Image>) {
-        let before = self.hosted();
-        self.hosted.replace(Rc::new(before.updated(&image, &self.settings, self.id, &self.stores)));
-        let deleted = before.topics().filter(|hosted| image.deleted_topics().contains(&hosted.topic.id));
+        let (before, old) = (self.hosted(), self.image());
+        self.hosted.replace(Rc::new(before.updated(&old, &image, &self.settings, self.id, &self.stores)));
+        let deleted = image.topics_gone_since(&old).filter(|topic| image.is_deleted(topic.id));
+        let deleted = deleted.filter_map(|topic| before.topic(topic.id));
         let deleted: Vec<_> = deleted.flat_map(|hosted| hosted.partitions().cloned()).collect();
         self.image.replace(image);
         self.replication.on_image(self);

@@ -84,7 +84,7 @@ impl Plan {
                 slots: settings.cores.len() as u32,
                 now_ms: unix_ms(),
                 config: &self.config,
-                is_deleted: &|topic| self.image.deleted_topics().contains(&topic),
+                is_deleted: &|topic| self.image.is_deleted(topic),
             };
             let logs = recover(&UringDisk, recovery).await;
             recovered.push((nth, logs.with_context(|| format!("cannot recover {}", root.display()))?));
@@ -111,7 +111,7 @@ impl Plan {
     fn deal(&self, recovered: impl Iterator<Item = Directory>) -> Result<Vec<Logs>> {
         let (shards, directories) = (self.settings.cores.len(), &self.settings.log_dirs);
         let mut shares: Vec<Logs> = (0..shards).map(|_| directories.iter().map(|_| Vec::new()).collect()).collect();
-        let (mut homes, owners) = (HashMap::new(), Owners::new(shards).updated(&self.image, self.settings.node_id));
+        let (mut homes, owners) = (HashMap::new(), Owners::of(&self.image, shards, self.settings.node_id));
         for (directory, log) in recovered.flat_map(|(nth, logs)| logs.into_iter().map(move |log| (nth, log))) {
             let (id, path) = (log.id(), directories[directory].display());
             if let Some(other) = homes.insert(id, directory) {
@@ -139,6 +139,7 @@ fn store_config(settings: &Settings) -> StoreConfig {
         tail_cache_bytes: (settings.memory.tail_cache_bytes / settings.log_dirs.len()) as u64,
         index_cache_bytes: settings.memory.index_bytes,
         open_files: open_files.clamp(4, 16_384),
+        max_producers: settings.limits.producers / settings.log_dirs.len(),
         ..StoreConfig::default()
     }
 }

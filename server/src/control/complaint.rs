@@ -8,7 +8,7 @@ use std::time::{Duration, Instant};
 const GRACE: Duration = Duration::from_secs(2);
 const INTERVAL: Duration = Duration::from_secs(10);
 
-pub(super) struct Complaint {
+pub struct Complaint {
     next: Mutex<Instant>,
 }
 

@@ -24,6 +24,7 @@ mod tests;
 mod types;
 mod uplink;
 
+pub use self::complaint::Complaint;
 pub use self::handle::{Controller, ensure_topic};
 pub use self::messages::{MemberStatus, QuorumStatus, VoterKey};
 pub use self::plan::check_listeners;

@@ -127,7 +127,9 @@ async fn files_of_format_1_are_read() {
 
     let topic = image.topic("kept").unwrap();
     let config = image.topic_config(topic, &settings);
-    assert_eq!((topic.ordinal, topic.partitions.len(), image.deleted_topics().len()), (1, 2, 1));
+    let deletions =
+        image.to_records().into_iter().filter(|record| matches!(record, crate::metadata::Record::DeleteTopic(_)));
+    assert_eq!((topic.ordinal, topic.partitions.len(), deletions.count()), (1, 2, 1));
     assert_eq!((config.retention_ms, config.segment_ms, config.delete_retention_ms), (Some(1), 2, 3));
     assert_eq!((image.cluster_id.as_str(), image.directories(1).len()), ("cluster", 1));
     assert_eq!(Draft::new(image, &settings).allocate_producer_ids().start, 7000);

@@ -13,6 +13,7 @@ use super::Lease;
 use super::codec::{Latest, Record, Unreadable};
 use super::log::{self, Log, Unread};
 use crate::broker::{Shard, sleep_or};
+use crate::control::Complaint;
 use crate::metadata::Image;
 
 /// Loading reads the whole partition, so a full disk must not cause it for every request.
@@ -45,7 +46,7 @@ pub(crate) trait Role: Sized + 'static {
     fn on_time(&self, shard: &Rc<Shard>, lease: Lease);
 
     /// Called before any machine takes a step under a new image.
-    fn on_image(&self, _shard: &Rc<Shard>, _image: &Image) {}
+    fn on_image(&self, _shard: &Rc<Shard>, _before: &Image, _image: &Image) {}
 }
 
 enum Slot<M> {
@@ -61,6 +62,11 @@ pub(crate) struct Host<R: Role> {
     image: RefCell<Arc<Image>>,
     timer: Signal,
     timer_due: Cell<Instant>,
+    /// For all of the role's machines on this shard.
+    budget_bytes: usize,
+    /// What the machines used after the last load, or the least that they have used since.
+    loaded_bytes: Cell<usize>,
+    full: Complaint,
 }
 
 /// The one task that keeps time for all of a role's machines. It also loads partitions that nobody has asked for, so
@@ -84,9 +90,18 @@ pub(crate) async fn keep_time<R: Role>(shard: Rc<Shard>) {
 }
 
 impl<R: Role> Host<R> {
-    pub fn new() -> Self {
-        let (slots, changed, image, timer) = Default::default();
-        Self { slots, changed, image, timer, timer_due: Cell::new(Instant::now()) }
+    pub fn new(budget_bytes: usize) -> Self {
+        let (slots, changed, image, timer, loaded_bytes) = Default::default();
+        Self {
+            slots,
+            changed,
+            image,
+            timer,
+            timer_due: Cell::new(Instant::now()),
+            budget_bytes,
+            loaded_bytes,
+            full: Complaint::at_once(),
+        }
     }
 
     /// Has the timer task look around, as it must when the shard has a new image.
@@ -99,6 +114,14 @@ impl<R: Role> Host<R> {
             self.timer_due.set(deadline);
             self.timer.notify();
         }
+    }
+
+    /// Tells the operator of a refusal for want of memory, since most responses have no room for the reason.
+    pub fn warn_full(&self, what: &str) {
+        let mib = self.budget_bytes >> 20;
+        self.full.make(format_args!(
+            "refusing new {what}: they have {mib} MiB on each core, which is nearly used up; raise spool.memory.bytes"
+        ));
     }
 
     /// The leases whose machines can take a step.
@@ -123,17 +146,16 @@ impl<R: Role> Host<R> {
         }
     }
 
-    /// Runs `event` on a loaded machine, and appends the records that it returns. It is told how much memory all of
-    /// the role's machines use.
+    /// Runs `event` on a loaded machine, and appends the records that it returns. It is told how much of the
+    /// budget is spent.
     pub fn step<T>(
         &self,
         shard: &Rc<Shard>,
         lease: Lease,
         event: impl FnOnce(&mut R::Machine, usize) -> (T, Vec<Record>),
     ) -> (T, Rc<Log>) {
+        let used_bytes = self.charged_bytes();
         let mut slots = self.slots.borrow_mut();
-        let bytes = |slot: &Slot<_>| if let Slot::Ready(machine, _) = slot { R::bytes(machine) } else { 0 };
-        let used_bytes = slots.values().map(bytes).sum();
         let Some(Slot::Ready(machine, log)) = slots.get_mut(&lease) else {
             unreachable!("nothing was awaited since the partition was loaded");
         };
@@ -142,13 +164,26 @@ impl<R: Role> Host<R> {
         (result, log.clone())
     }
 
+    fn used_bytes(&self) -> usize {
+        let bytes = |slot: &Slot<_>| if let Slot::Ready(machine, _) = slot { R::bytes(machine) } else { 0 };
+        self.slots.borrow().values().map(bytes).sum()
+    }
+
+    /// What was loaded counts as no more than the three quarters at which newcomers are refused. So after a failover,
+    /// or a start with less memory, the clients that exist still have room to work.
+    fn charged_bytes(&self) -> usize {
+        let used_bytes = self.used_bytes();
+        self.loaded_bytes.update(|loaded_bytes| loaded_bytes.min(used_bytes));
+        used_bytes - self.loaded_bytes.get().saturating_sub(self.budget_bytes / 4 * 3)
+    }
+
     /// Gives up the machines whose lease has ended, which answers everyone who waits for them.
     fn catch_up(&self, shard: &Rc<Shard>) {
         let image = shard.image();
         if Arc::ptr_eq(&image, &self.image.borrow()) {
             return;
         }
-        self.image.replace(image.clone());
+        let before = self.image.replace(image.clone());
         self.slots.borrow_mut().retain(|lease, slot| {
             let is_held = lease.is_held(shard);
             if let (false, Slot::Ready(_, log)) = (is_held, slot) {
@@ -157,7 +192,7 @@ impl<R: Role> Host<R> {
             is_held
         });
         self.changed.notify();
-        R::of(shard).on_image(shard, &image);
+        R::of(shard).on_image(shard, &before, &image);
     }
 
     /// The partition's log if its machine is ready, `None` while it is being loaded.
@@ -207,6 +242,7 @@ impl<R: Role> Host<R> {
             self.slots.borrow_mut().insert(lease, Slot::Paused { until });
             self.wake_by(until);
         }
+        self.loaded_bytes.set(self.used_bytes());
         self.changed.notify();
     }
 }

@@ -50,9 +50,10 @@ impl Groups {
             offset_metadata_max_bytes: settings.offset_metadata_max_bytes,
             offsets_retention_ms: settings.offsets_retention.as_millis().try_into().unwrap_or(i64::MAX),
             producer_expiry_ms: settings.producer_id_expiration.as_millis().try_into().unwrap_or(i64::MAX),
+            budget_bytes: settings.memory.group_bytes,
         };
         Self {
-            host: Host::new(),
+            host: Host::new(config.budget_bytes),
             config,
             catalog: RefCell::default(),
             rng: RefCell::new(fastrand::Rng::with_seed(Uuid::new_v4().as_u64_pair().0)),
@@ -113,12 +114,16 @@ impl Groups {
                 unix_ms: unix_ms(),
                 config: &self.config,
                 catalog: &catalog,
-                room_bytes: shard.settings.memory.group_bytes.saturating_sub(used_bytes),
+                room_bytes: self.config.budget_bytes.saturating_sub(used_bytes),
+                is_full: false,
                 rng: self.rng.borrow_mut().fork(),
                 records: Vec::new(),
                 replies: Vec::new(),
             };
             let result = event(hosted, &mut turn);
+            if turn.is_full {
+                self.host.warn_full("groups, members and offsets");
+            }
             for (ticket, reply) in turn.replies {
                 let waiter = hosted.waiting.remove(&ticket).expect("a ticket is answered once");
                 waiter.send(reply).ok();
@@ -165,17 +170,26 @@ impl Role for Groups {
         });
     }
 
-    fn on_image(&self, shard: &Rc<Shard>, image: &Image) {
+    fn on_image(&self, shard: &Rc<Shard>, before: &Image, image: &Image) {
         // A broker without groups does not pay for a list of its topics.
-        let topics = image.topics().take_while(|_| image.topic(OFFSETS_TOPIC).is_some());
-        let topics =
-            topics.map(|topic| (&topic.name, Topic { id: topic.id, partitions: topic.partitions.len() as i32 }));
-        let catalog: Catalog = topics.map(|(name, topic)| (name.clone(), topic)).collect();
-        if catalog != *self.catalog.borrow() {
-            self.catalog.replace(catalog);
-            for lease in self.host.loaded() {
-                self.turn(shard, lease, |hosted, turn| hosted.coordinator.on_topics_changed(turn));
+        if image.topic(OFFSETS_TOPIC).is_none() {
+            return;
+        }
+        let (blank, mut catalog, mut changed) = (Image::default(), self.catalog.borrow_mut(), Vec::new());
+        let before = if catalog.is_empty() { &blank } else { before };
+        for topic in image.topics_gone_since(before) {
+            catalog.remove(&topic.name);
+            changed.push(topic.name.as_str());
+        }
+        for topic in image.topics_changed_since(before) {
+            let entry = Topic { id: topic.id, partitions: topic.partitions.len() as i32 };
+            if catalog.insert(topic.name.clone(), entry) != Some(entry) {
+                changed.push(&topic.name);
             }
+        }
+        drop(catalog);
+        for lease in self.host.loaded().into_iter().filter(|_| !changed.is_empty()) {
+            self.turn(shard, lease, |hosted, turn| hosted.coordinator.on_topics_changed(turn, &changed));
         }
     }
 }

@@ -33,7 +33,7 @@ impl Group {
 
     /// What a group costs before it has members or offsets. Its parts each keep a copy of the id.
     pub fn base_bytes(id: &str) -> usize {
-        4 * (ENTRY_BYTES + id.len())
+        6 * (ENTRY_BYTES + id.len())
     }
 
     pub fn bytes(&self, id: &str) -> usize {

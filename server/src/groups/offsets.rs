@@ -6,7 +6,7 @@ use kafka_protocol::ResponseError;
 use uuid::Uuid;
 
 use super::record::Key;
-use super::turn::{ENTRY_BYTES, Turn};
+use super::turn::{ENTRY_BYTES, MAP_BYTES, Turn};
 use crate::coordination::codec::{MAX_STRING_BYTES, Value, stored_as};
 
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -103,7 +103,8 @@ impl Offsets {
     ) -> Result<(), ResponseError> {
         // The group's id is counted because each record repeats it.
         let old_bytes = self.get(topic, partition).map_or(0, |old| old.bytes() + self.group.len());
-        if !turn.reserve(old_bytes, committed.bytes() + self.group.len()) {
+        let map_bytes = if self.topics.contains_key(topic) { 0 } else { MAP_BYTES + topic.len() };
+        if !turn.reserve(old_bytes, map_bytes + committed.bytes() + self.group.len()) {
             return Err(ResponseError::InvalidCommitOffsetSize);
         }
         self.store(turn, topic, partition, committed);
@@ -139,7 +140,10 @@ impl Offsets {
         let cost = |committed: Option<&Committed>| committed.map_or(0, |entry| entry.bytes() + self.group.len());
         self.used = true;
         self.bytes += cost(committed.as_ref());
-        let partitions = self.topics.entry(topic.to_owned()).or_default();
+        let partitions = self.topics.entry(topic.to_owned()).or_insert_with(|| {
+            self.bytes += MAP_BYTES + topic.len();
+            BTreeMap::new()
+        });
         let old = match committed {
             Some(committed) => partitions.insert(partition, committed),
             None => partitions.remove(&partition),
@@ -147,6 +151,7 @@ impl Offsets {
         self.bytes -= cost(old.as_ref());
         if partitions.is_empty() {
             self.topics.remove(topic);
+            self.bytes -= MAP_BYTES + topic.len();
         }
     }
 

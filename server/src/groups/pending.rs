@@ -6,7 +6,7 @@ use kafka_protocol::ResponseError;
 
 use super::offsets::{Committed, Offsets};
 use super::record::Key;
-use super::turn::Turn;
+use super::turn::{ENTRY_BYTES, MAP_BYTES, Turn};
 use crate::coordination::codec::{Value, stored_as};
 
 /// A topic, a partition and a producer's id.
@@ -114,8 +114,9 @@ impl Pending {
         self.apply(place, None);
     }
 
+    /// No less than the offset costs once it is committed, since a marker cannot be refused.
     fn cost(&self, staged: Option<&Staged>) -> usize {
-        staged.map_or(0, |staged| staged.offset.bytes() + self.group.len())
+        staged.map_or(0, |staged| MAP_BYTES + ENTRY_BYTES + staged.offset.bytes() + self.group.len())
     }
 
     fn key(&self, (topic, partition, producer_id): &Place) -> Key {

@@ -17,6 +17,10 @@ use crate::coordination::codec::{self, Record, Value};
 pub(super) const MAX_MEMBERS: usize = 10_000;
 /// What a group, a member or an offset is taken to cost in memory, beyond its own strings.
 pub(super) const ENTRY_BYTES: usize = 256;
+/// An ordered map takes room for eleven entries with its first. This is for a map of offsets.
+pub(super) const MAP_BYTES: usize = 1024;
+/// And this for the maps of a group that has members.
+pub(super) const MEMBERSHIP_BYTES: usize = 4096;
 
 /// The broker settings that groups obey.
 #[derive(Clone, Debug)]
@@ -30,6 +34,8 @@ pub(super) struct Config {
     pub offset_metadata_max_bytes: usize,
     pub offsets_retention_ms: i64,
     pub producer_expiry_ms: i64,
+    /// For all of a shard's coordinators. New groups get three quarters, so that those that exist can still grow.
+    pub budget_bytes: usize,
 }
 
 /// All that groups need to know of a topic.
@@ -98,6 +104,8 @@ pub(crate) struct Turn<'a> {
     pub(super) catalog: &'a Catalog,
     /// What is left of the shard's memory budget for groups.
     pub(super) room_bytes: usize,
+    /// Whether the event was refused something for want of room.
+    pub(super) is_full: bool,
     pub(super) rng: fastrand::Rng,
     pub(super) records: Vec<Record>,
     pub(super) replies: Vec<(Ticket, Reply)>,
@@ -114,9 +122,15 @@ impl Turn<'_> {
 
     /// Takes the growth from `old_bytes` to `new_bytes` out of the memory budget, if it fits.
     pub(super) fn reserve(&mut self, old_bytes: usize, new_bytes: usize) -> bool {
-        let left = self.room_bytes.checked_sub(new_bytes.saturating_sub(old_bytes));
-        self.room_bytes = left.unwrap_or(self.room_bytes);
-        left.is_some()
+        let growth = new_bytes.saturating_sub(old_bytes);
+        let fits = self.has_room(growth);
+        self.room_bytes -= if fits { growth } else { 0 };
+        fits
+    }
+
+    pub(super) fn has_room(&mut self, bytes: usize) -> bool {
+        self.is_full |= bytes > self.room_bytes;
+        bytes <= self.room_bytes
     }
 
     pub(super) fn random_id(&mut self) -> Uuid {
@@ -142,7 +156,8 @@ impl Refusal {
     }
 
     pub(super) fn memory_full() -> Self {
-        Self::new(ResponseError::GroupMaxSizeReached, "The broker's memory for groups is full. Delete unused groups.")
+        let message = "The broker's memory for groups is full. Delete unused groups or raise spool.memory.bytes.";
+        Self::new(ResponseError::GroupMaxSizeReached, message)
     }
 }
 

@@ -2,12 +2,11 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::net::IpAddr;
-use std::ops::Bound;
 
 use kafka_protocol::ResponseError;
 use serde::{Deserialize, Serialize};
 
-use super::{Draft, Record, Refusal};
+use super::{Draft, Record, Refusal, SharedMap};
 
 /// The name of the one resource of type `Cluster`.
 pub const CLUSTER_NAME: &str = "kafka-cluster";
@@ -140,7 +139,7 @@ impl AclFilter {
 
 /// The ACLs of one pattern, by principal. Never empty.
 pub type Grants = BTreeMap<String, BTreeSet<Acl>>;
-type ByName = BTreeMap<String, Grants>;
+type ByName = SharedMap<String, Grants>;
 
 /// Indexed so that a decision reads only the ACLs of its own resource and principal.
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
@@ -149,7 +148,7 @@ pub struct Acls(BTreeMap<(ResourceType, Pattern), ByName>);
 impl Acls {
     /// In order, so those of one pattern come together.
     pub fn iter(&self) -> impl Iterator<Item = &Acl> {
-        self.0.values().flat_map(BTreeMap::values).flat_map(BTreeMap::values).flatten()
+        self.0.values().flat_map(ByName::values).flat_map(BTreeMap::values).flatten()
     }
 
     pub fn matching<'a>(&'a self, filter: &'a AclFilter) -> impl Iterator<Item = &'a Acl> {
@@ -163,43 +162,45 @@ impl Acls {
 
     /// The prefixed patterns that `name` starts with, longest first.
     pub fn prefixes_of<'a>(&'a self, resource_type: ResourceType, name: &'a str) -> impl Iterator<Item = &'a Grants> {
-        let (prefixed, mut end) = (self.patterns(resource_type, Pattern::Prefixed), Bound::Included(name));
+        let (prefixed, mut end) = (self.patterns(resource_type, Pattern::Prefixed), (name, true));
         std::iter::from_fn(move || {
             loop {
-                let (nearest, grants) = prefixed.range::<str, _>((Bound::Unbounded, end)).next_back()?;
+                let (nearest, grants) = prefixed.last_until(end.0, end.1)?;
                 if name.starts_with(nearest) {
-                    end = Bound::Excluded(nearest.as_str());
+                    end = (nearest.as_str(), false);
                     return Some(grants);
                 }
                 // A prefix of `name` that sorts before `nearest` is a prefix of both.
                 let shared = name.chars().zip(nearest.chars()).take_while(|(a, b)| a == b);
-                end = Bound::Included(&name[..shared.map(|(c, _)| c.len_utf8()).sum()]);
+                end = (&name[..shared.map(|(c, _)| c.len_utf8()).sum()], true);
             }
         })
     }
 
-    fn contains(&self, acl: &Acl) -> bool {
+    pub(super) fn contains(&self, acl: &Acl) -> bool {
         let grants = self.patterns(acl.resource_type, acl.pattern).get(&acl.name);
         grants.and_then(|grants| grants.get(&acl.principal)).is_some_and(|own| own.contains(acl))
     }
 
     pub fn insert(&mut self, acl: Acl) {
-        let grants = self.0.entry((acl.resource_type, acl.pattern)).or_default().entry(acl.name.clone()).or_default();
+        let (names, name) = (self.0.entry((acl.resource_type, acl.pattern)).or_default(), acl.name.clone());
+        let mut grants = names.remove(&name).unwrap_or_default();
         grants.entry(acl.principal.clone()).or_default().insert(acl);
+        names.insert(name, grants);
     }
 
     /// Leaves no empty map behind: a pattern that is present counts as having ACLs.
     pub fn remove(&mut self, acl: &Acl) {
         let kind = (acl.resource_type, acl.pattern);
         let names = self.0.entry(kind).or_default();
-        let grants = names.entry(acl.name.clone()).or_default();
+        let mut grants = names.remove(&acl.name).unwrap_or_default();
         let own = grants.entry(acl.principal.clone()).or_default();
         own.remove(acl);
         if own.is_empty() {
             grants.remove(&acl.principal);
         }
-        if grants.is_empty() {
-            names.remove(&acl.name);
+        if !grants.is_empty() {
+            names.insert(acl.name.clone(), grants);
         }
         if names.is_empty() {
             self.0.remove(&kind);
@@ -212,7 +213,7 @@ impl Draft<'_> {
     pub fn create_acl(&mut self, acl: Acl) -> Result<(), Refusal> {
         acl.check()?;
         if !self.image().acls.contains(&acl) {
-            self.push(Record::CreateAcl(acl));
+            self.push_if_room(Record::CreateAcl(acl))?;
         }
         Ok(())
     }

@@ -60,7 +60,7 @@ impl Draft<'_> {
         if configs != *self.image().configs(owner) {
             let differs = |name| configs.get(name) != self.image().configs(owner).get(name);
             let bears_on_leaders = differs(MIN_ISR) || differs(UNCLEAN_ELECTION);
-            self.push(Record::SetConfigs { owner, configs });
+            self.push_if_room(Record::SetConfigs { owner, configs })?;
             if bears_on_leaders {
                 self.revise_for_settings(owner);
             }

@@ -1,22 +1,18 @@
 //! The users of SCRAM. The metadata holds keys derived from their passwords, never the passwords.
 
-use std::collections::BTreeMap;
 use std::fmt;
-use std::sync::Arc;
 
 use base64::prelude::{BASE64_STANDARD as BASE64, Engine};
 use kafka_protocol::ResponseError;
 use serde::{Deserialize, Serialize};
 use spool_wire::security::{Scram, ScramKeys, Secret};
 
-use super::{Draft, Record, Refusal};
-
-const MAX_USERS: usize = 100_000;
+use super::{Draft, Record, Refusal, SharedMap};
 
 /// Copies share their users.
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
 pub struct Credentials {
-    users: Arc<BTreeMap<String, Vec<Credential>>>,
+    users: SharedMap<String, Vec<Credential>>,
     decoy_key: Option<Key>,
 }
 
@@ -85,11 +81,9 @@ impl Credentials {
     pub(super) fn apply(&mut self, record: CredentialRecord) {
         match record {
             CredentialRecord::User { name, credentials } if credentials.is_empty() => {
-                Arc::make_mut(&mut self.users).remove(&name);
+                self.users.remove(&name);
             }
-            CredentialRecord::User { name, credentials } => {
-                drop(Arc::make_mut(&mut self.users).insert(name, credentials))
-            }
+            CredentialRecord::User { name, credentials } => drop(self.users.insert(name, credentials)),
             CredentialRecord::DecoyKey(key) => self.decoy_key = Some(key),
         }
     }
@@ -113,7 +107,6 @@ impl Draft<'_> {
     ) -> Result<(), Refusal> {
         let stored = self.image().credentials();
         let mut credentials = stored.of(&name).to_vec();
-        let is_one_too_many = credentials.is_empty() && stored.users.len() >= MAX_USERS;
         for (scram, new) in changes {
             if new.is_none() && !credentials.iter().any(|old| old.is_for(scram)) {
                 let message = format!("The user has no {} credential to delete.", scram.name());
@@ -122,16 +115,11 @@ impl Draft<'_> {
             credentials.retain(|old| !old.is_for(scram));
             credentials.extend(new);
         }
-        if is_one_too_many {
-            let message = format!("The cluster has {MAX_USERS} users, which is its limit.");
-            return Err(Refusal::new(ResponseError::PolicyViolation, message));
-        }
         if stored.decoy_key.is_none() {
             self.push(Record::Credential(CredentialRecord::DecoyKey(Key(random.into()))));
         }
         credentials.sort_by_key(|credential| credential.mechanism);
-        self.push(Record::Credential(CredentialRecord::User { name, credentials }));
-        Ok(())
+        self.push_if_room(Record::Credential(CredentialRecord::User { name, credentials }))
     }
 }
 

@@ -114,7 +114,7 @@ impl<'a> Draft<'a> {
         let partitions = self.first_partitions(&new)?;
         let configs = self.checked_topic_configs(new.configs)?;
         let topic = Arc::new(Topic { id, name: new.name, ordinal: self.image.next_ordinal(), partitions, configs });
-        self.push(Record::CreateTopic(topic.clone()));
+        self.push_if_room(Record::CreateTopic(topic.clone()))?;
         Ok(topic)
     }
 
@@ -144,8 +144,8 @@ impl<'a> Draft<'a> {
         let added = added.map_err(|message| Refusal::new(ResponseError::InvalidPartitions, message))?;
         let factor = topic.partitions[0].target().len();
         let partitions = match assignments {
-            None => self.placed(added, factor, &topic.partitions)?,
-            Some(assignments) if assignments.len() == added => self.assigned(assignments, Some(factor))?,
+            None => self.placed(name, added, factor, &topic.partitions)?,
+            Some(assignments) if assignments.len() == added => self.assigned(name, assignments, Some(factor))?,
             Some(assignments) => {
                 return Err(bad_assignment(format!(
                     "Attempted to add {added} additional partition(s), but only {} assignment(s) were specified.",

@@ -1,11 +1,9 @@
 //! The cluster's metadata at one point of the metadata log.
 
-use std::collections::{BTreeMap, BTreeSet};
-use std::ops::Bound;
+use std::collections::BTreeMap;
 use std::path::PathBuf;
 use std::sync::Arc;
 
-use rustc_hash::FxHashMap;
 use serde::{Deserialize, Serialize};
 use spool_engine::PartitionId;
 use uuid::Uuid;
@@ -17,6 +15,8 @@ use super::partition::Partition;
 use super::placement::Load;
 use super::quotas::Quotas;
 use super::record::{ConfigOwner, Record};
+use super::room;
+use super::shared_map::SharedMap;
 
 /// Settings by name, each valid for its key.
 pub type Configs = BTreeMap<String, String>;
@@ -46,9 +46,11 @@ pub struct Directory {
     pub path: PathBuf,
 }
 
+pub(super) const INTERNAL_TOPICS: [&str; 3] = ["__consumer_offsets", "__transaction_state", "__share_group_state"];
+
 /// Whether the broker itself writes the topic.
 pub fn is_internal_topic(name: &str) -> bool {
-    matches!(name, "__consumer_offsets" | "__transaction_state" | "__share_group_state")
+    INTERNAL_TOPICS.contains(&name)
 }
 
 /// Shared between threads behind an `Arc`. A change makes a copy, which shares the topics that it leaves alone.
@@ -57,9 +59,10 @@ pub struct Image {
     pub cluster_id: String,
     pub acls: Arc<Acls>,
     pub quotas: Arc<Quotas>,
-    by_name: BTreeMap<Arc<str>, Arc<Topic>>,
-    by_id: FxHashMap<Uuid, Arc<Topic>>,
-    deleted_topics: Arc<BTreeSet<Uuid>>,
+    by_name: SharedMap<Arc<str>, Arc<Topic>>,
+    by_id: SharedMap<Uuid, Arc<Topic>>,
+    deleted_topics: SharedMap<Uuid, ()>,
+    rule_bytes: usize,
     partition_count: usize,
     next_ordinal: u64,
     next_producer_id: i64,
@@ -88,7 +91,17 @@ impl Image {
 
     /// In order of name, from `first` on.
     pub fn topics_from(&self, first: &str) -> impl Iterator<Item = &Arc<Topic>> + use<'_> {
-        self.by_name.range::<str, _>((Bound::Included(first), Bound::Unbounded)).map(|(_, topic)| topic)
+        self.by_name.values_from(first)
+    }
+
+    /// The topics that are new since `before` or may have changed, in order of name.
+    pub fn topics_changed_since<'a>(&'a self, before: &'a Self) -> impl Iterator<Item = &'a Arc<Topic>> {
+        let is_same = |topic: &Arc<Topic>| before.topic_by_id(topic.id).is_some_and(|old| Arc::ptr_eq(old, topic));
+        self.by_name.values_apart_from(&before.by_name).filter(move |topic| !is_same(topic))
+    }
+
+    pub fn topics_gone_since<'a>(&'a self, before: &'a Self) -> impl Iterator<Item = &'a Arc<Topic>> {
+        before.by_id.values_apart_from(&self.by_id).filter(|topic| self.topic_by_id(topic.id).is_none())
     }
 
     pub fn partition(&self, id: PartitionId) -> Option<&Partition> {
@@ -122,9 +135,9 @@ impl Image {
         starts.iter().find_map(|spelling| self.topic(spelling))
     }
 
-    /// The topics whose deletion was committed. Data is removed for these alone, never because a topic is unknown.
-    pub fn deleted_topics(&self) -> &BTreeSet<Uuid> {
-        &self.deleted_topics
+    /// Whether the topic's deletion was committed. Data is removed only then, never because a topic is unknown.
+    pub fn is_deleted(&self, topic: Uuid) -> bool {
+        self.deleted_topics.get(&topic).is_some()
     }
 
     /// A broker's data directories, oldest first.
@@ -158,6 +171,11 @@ impl Image {
         self.partition_count
     }
 
+    /// An estimate of the memory that ACLs, quotas, users and settings take.
+    pub(super) fn rule_bytes(&self) -> usize {
+        self.rule_bytes
+    }
+
     pub(super) fn next_ordinal(&self) -> u64 {
         self.next_ordinal
     }
@@ -168,6 +186,7 @@ impl Image {
 
     /// The one way in which an image changes, whether live, in a draft or in recovery.
     pub fn apply(&mut self, record: Record) {
+        self.rule_bytes = room::rule_bytes_after(self, &record);
         match record {
             Record::ClusterId(id) => self.cluster_id = id,
             Record::Directories { node_id, directories } => drop(self.directories.insert(node_id, directories)),
@@ -200,7 +219,7 @@ impl Image {
                 if let Some(topic) = self.remove(id) {
                     topic.partitions.iter().for_each(|partition| self.count(partition, -1));
                 }
-                Arc::make_mut(&mut self.deleted_topics).insert(id);
+                self.deleted_topics.insert(id, ());
             }
             Record::SetConfigs { owner, configs } => match owner {
                 ConfigOwner::Topic(id) => self.edit(id, |topic| topic.configs = configs),
@@ -227,7 +246,7 @@ impl Image {
         records.extend(self.acls.iter().cloned().map(Record::CreateAcl));
         records.extend(self.quotas.to_records());
         records.extend(self.credentials.to_records());
-        records.extend(self.deleted_topics.iter().copied().map(Record::DeleteTopic));
+        records.extend(self.deleted_topics.iter().map(|(&id, ())| Record::DeleteTopic(id)));
         records.extend(self.topics().cloned().map(Record::CreateTopic));
         for owner in self.broker_configs.keys().copied().map(ConfigOwner::Broker).chain([ConfigOwner::Cluster]) {
             records.push(Record::SetConfigs { owner, configs: self.configs(owner).clone() });

@@ -15,8 +15,10 @@ mod placement;
 mod quotas;
 mod reassignment;
 mod record;
+mod room;
 #[cfg(test)]
 mod samples;
+mod shared_map;
 #[cfg(test)]
 mod tests;
 mod topic_config;
@@ -33,4 +35,5 @@ pub use self::leadership::Election;
 pub use self::partition::{IsrChange, NO_LEADER, Partition};
 pub use self::quotas::{CLIENT_ENTITY, QuotaEntity, QuotaKey, Quotas, Rates, USER_ENTITY};
 pub use self::record::{ConfigOwner, Record};
+pub use self::shared_map::SharedMap;
 pub use self::topic_config::{ConfigLayer, ConfigSource, TopicConfig};

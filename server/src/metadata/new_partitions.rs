@@ -7,7 +7,6 @@ use kafka_protocol::ResponseError;
 use super::draft::{Draft, NewTopic, Refusal, bad_assignment};
 use super::partition::Partition;
 use super::placement::Placer;
-use crate::settings::MAX_NEW_PARTITIONS;
 
 /// For an internal topic whose factor is not set, in a cluster that is large enough.
 const INTERNAL_COPIES: usize = 3;
@@ -15,7 +14,7 @@ const INTERNAL_COPIES: usize = 3;
 impl Draft<'_> {
     pub(super) fn first_partitions(&self, new: &NewTopic) -> Result<Vec<Partition>, Refusal> {
         if !new.assignments.is_empty() {
-            return self.assigned(in_order(new)?, None);
+            return self.assigned(&new.name, in_order(new)?, None);
         }
         let factor = match new.replication_factor {
             -1 => self.default_factor(&new.name),
@@ -30,12 +29,13 @@ impl Draft<'_> {
                 return Err(Refusal::new(ResponseError::InvalidPartitions, message));
             }
         };
-        self.placed(count, factor, &[])
+        self.placed(&new.name, count, factor, &[])
     }
 
     /// `count` partitions to follow `existing`.
     pub(super) fn placed(
         &self,
+        topic: &str,
         count: usize,
         factor: usize,
         existing: &[Partition],
@@ -52,15 +52,20 @@ impl Draft<'_> {
         if !image.brokers().any(|broker| broker.is_active()) {
             return Err(unable("All brokers are currently fenced or stopping"));
         }
-        self.check_room(count)?;
+        self.check_room(topic, count)?;
         let brokers = image.brokers().map(|broker| (broker, image.load(broker.id)));
         let mut placer = Placer::new(brokers, existing.iter().map(Partition::target));
         Ok((0..count).map(|_| self.new_partition(placer.place(factor))).collect())
     }
 
     /// All must have the same number of replicas, which is `factor` if the topic has one already.
-    pub(super) fn assigned(&self, all: Vec<Vec<i32>>, factor: Option<usize>) -> Result<Vec<Partition>, Refusal> {
-        self.check_room(all.len())?;
+    pub(super) fn assigned(
+        &self,
+        topic: &str,
+        all: Vec<Vec<i32>>,
+        factor: Option<usize>,
+    ) -> Result<Vec<Partition>, Refusal> {
+        self.check_room(topic, all.len())?;
         let factor = factor.or(all.first().map(Vec::len)).unwrap_or_default();
         let partition = |replicas: Vec<i32>| {
             self.check_replicas(&replicas)?;
@@ -114,21 +119,6 @@ impl Draft<'_> {
         let is_unseen = |id| image.broker(id).is_none() && image.directories(id).is_empty();
         let awaited = cluster.voters.iter().filter(|voter| cluster.is_controller && is_unseen(voter.id));
         image.brokers().count() + awaited.count()
-    }
-
-    fn check_room(&self, count: usize) -> Result<(), Refusal> {
-        if count > MAX_NEW_PARTITIONS {
-            return Err(Refusal::too_many_new_partitions());
-        }
-        let (existing, limit) = (self.image().partition_count(), self.settings.max_partitions);
-        if existing + count > limit {
-            let message = format!(
-                "The cluster has {existing} partitions, and {count} more would pass its limit of {limit}. \
-                 Delete topics or raise spool.max.partitions."
-            );
-            return Err(Refusal::new(ResponseError::PolicyViolation, message));
-        }
-        Ok(())
     }
 }
 

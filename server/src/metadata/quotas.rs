@@ -5,7 +5,7 @@ use std::collections::BTreeMap;
 use serde::{Deserialize, Serialize};
 
 use super::acls::{MAX_TEXT_BYTES, invalid};
-use super::{Draft, Record, Refusal};
+use super::{Draft, Record, Refusal, SharedMap};
 
 pub const USER_ENTITY: &str = "user";
 pub const CLIENT_ENTITY: &str = "client-id";
@@ -89,7 +89,7 @@ pub struct Quota<'a> {
 }
 
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
-pub struct Quotas(BTreeMap<QuotaEntity, Rates>);
+pub struct Quotas(SharedMap<QuotaEntity, Rates>);
 
 impl Quotas {
     pub fn is_empty(&self) -> bool {
@@ -98,6 +98,10 @@ impl Quotas {
 
     pub fn iter(&self) -> impl Iterator<Item = (&QuotaEntity, &Rates)> {
         self.0.iter()
+    }
+
+    pub(super) fn of(&self, entity: &QuotaEntity) -> Option<&Rates> {
+        self.0.get(entity)
     }
 
     /// The most specific quota, in Kafka's order: the user counts before the client id, and a name before a default.
@@ -114,7 +118,7 @@ impl Quotas {
     }
 
     pub(super) fn to_records(&self) -> impl Iterator<Item = Record> {
-        self.0.clone().into_iter().map(|(entity, rates)| Record::SetQuotas { entity, rates })
+        self.iter().map(|(entity, rates)| Record::SetQuotas { entity: entity.clone(), rates: rates.clone() })
     }
 
     pub fn set(&mut self, entity: QuotaEntity, rates: Rates) {
@@ -128,13 +132,15 @@ impl Quotas {
 
 impl Draft<'_> {
     /// `None` removes a quota.
-    pub fn alter_quotas(&mut self, entity: QuotaEntity, edits: &BTreeMap<QuotaKey, Option<u64>>) {
-        let before = self.image().quotas.0.get(&entity).cloned().unwrap_or_default();
+    pub fn alter_quotas(
+        &mut self,
+        entity: QuotaEntity,
+        edits: &BTreeMap<QuotaKey, Option<u64>>,
+    ) -> Result<(), Refusal> {
+        let before = self.image().quotas.of(&entity).cloned().unwrap_or_default();
         let rate = |key| Some((key, *edits.get(&key).unwrap_or(&before.get(&key).copied()).as_ref()?));
         let rates: Rates = QuotaKey::ALL.into_iter().filter_map(rate).collect();
-        if rates != before {
-            self.push(Record::SetQuotas { entity, rates });
-        }
+        if rates == before { Ok(()) } else { self.push_if_room(Record::SetQuotas { entity, rates }) }
     }
 }
 

@@ -41,7 +41,7 @@ fn the_log_and_a_snapshot_both_rebuild_the_image() {
 
     let image = draft.image().clone();
     assert_eq!((first.ordinal, second.ordinal), (0, 5));
-    assert!(image.deleted_topics().iter().eq([&first.id]));
+    assert!(image.is_deleted(first.id));
     assert_eq!(Image::from_iter(draft.into_records()), image);
     assert_eq!(Image::from_iter(image.to_records()), image);
 }

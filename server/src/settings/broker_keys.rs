@@ -28,6 +28,7 @@ const TABLES: &[&[BrokerKey]] = &[
     KEYS, //
     super::access::KEYS,
     super::cluster::KEYS,
+    super::limits::KEYS,
     super::security::KEYS,
     super::transactions::KEYS,
 ];
@@ -79,7 +80,6 @@ const KEYS: &[BrokerKey] = &[
     optional("spool.cores", List),
     optional("spool.http", Text),
     optional("spool.lost.log.dirs", List),
-    key("spool.max.partitions", POSITIVE, "100000"),
     optional("spool.memory.bytes", Text),
     optional("spool.tail.cache.bytes", Long(1 << 20)),
 ];

@@ -8,6 +8,7 @@ mod environment;
 mod foreign;
 mod given;
 mod kind;
+mod limits;
 mod listeners;
 mod memory;
 mod security;
@@ -29,6 +30,7 @@ pub use self::cores::allowed_cores;
 pub use self::foreign::nearest;
 use self::given::{CENTURY, Given};
 pub use self::kind::{Kind, list_items};
+use self::limits::Limits;
 pub use self::listeners::Listener;
 pub use self::memory::{Memory, Use};
 pub use self::security::SecuritySettings;
@@ -51,6 +53,7 @@ pub struct Settings {
     /// One shard runs on each. A core may appear twice.
     pub cores: Vec<usize>,
     pub memory: Memory,
+    pub limits: Limits,
     /// Where to serve metrics and health checks.
     pub http: Option<String>,
 
@@ -76,8 +79,6 @@ pub struct Settings {
     pub auto_create_topics: bool,
     pub delete_topics: bool,
     pub num_partitions: i32,
-    /// Over all topics.
-    pub max_partitions: usize,
     pub producer_id_expiration: Duration,
     pub log_retention_check_interval: Duration,
     pub log_cleaner_backoff: Duration,
@@ -112,11 +113,13 @@ impl Settings {
         let idle_ms = given.if_positive("connections.max.idle.ms");
         let listeners = listeners::resolve(&given)?;
         let security = SecuritySettings::resolve(&given, &listeners, &cluster)?;
+        let memory = Memory::resolve(&given, shards, log_dirs.len())?;
         let settings = Self {
             node_id,
             cluster,
             rack: given.get("broker.rack").filter(|rack| !rack.is_empty()).map(str::to_owned),
-            memory: Memory::resolve(&given, shards, log_dirs.len())?,
+            limits: Limits::resolve(&given, &memory, shards),
+            memory,
             log_dirs,
             lost_log_dirs: paths("spool.lost.log.dirs"),
             cores,
@@ -138,7 +141,6 @@ impl Settings {
             auto_create_topics: given.parsed("auto.create.topics.enable"),
             delete_topics: given.parsed("delete.topic.enable"),
             num_partitions: given.parsed("num.partitions"),
-            max_partitions: given.parsed("spool.max.partitions"),
             producer_id_expiration: given.millis("producer.id.expiration.ms"),
             log_retention_check_interval: given.millis("log.retention.check.interval.ms"),
             log_cleaner_backoff: given.millis("log.cleaner.backoff.ms"),

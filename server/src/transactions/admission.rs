@@ -57,12 +57,8 @@ impl Permit {
         if partition.leader_epoch != self.leader_epoch {
             return Err(ResponseError::NotLeaderOrFollower.into());
         }
-        // A marker in between may be the last transaction's, so the client is to send again for a new check.
-        let admitted = standing_in(partition, self.producer.id).admit(self.checked, self.producer.epoch);
-        admitted.map_err(|error| match error {
-            ResponseError::InvalidTxnState => ResponseError::NotEnoughReplicas,
-            other => other,
-        })?;
+        let standing = standing_in(partition, self.producer.id);
+        standing.admit(self.checked, self.producer.epoch, ResponseError::NotEnoughReplicas)?;
         let appended = append()?;
         if self.checked == Standing::default() {
             owner.transactions.first_batches.forget(self.newcomer(partition));
@@ -132,7 +128,7 @@ fn look_up(
     let hosted = owner.hosted();
     let partition = hosted.partition(id)?;
     let checked = standing_in(partition, producer.id);
-    checked.admit(checked, producer.epoch)?;
+    checked.admit(checked, producer.epoch, protocol.try_again)?;
     let permit = Permit { producer, checked, leader_epoch: partition.leader_epoch };
     let is_in_order = match (checked == Standing::default(), protocol.adds_implicitly) {
         // The log checks the sequence numbers of the producers that it knows.

@@ -15,8 +15,8 @@ use crate::coordination::codec::{self, Field, Latest, MAX_STRING_BYTES, Record, 
 const TRANSACTION_KEY: i16 = 1000;
 /// What an id is taken to cost in memory, beyond its strings; and a topic and a partition in its transaction.
 const ID_BYTES: usize = 512;
-const TOPIC_BYTES: usize = 128;
-const PARTITION_BYTES: usize = 8;
+const TOPIC_BYTES: usize = 640;
+const PARTITION_BYTES: usize = 16;
 
 /// The limits that transactions obey.
 #[derive(Clone, Copy, Debug)]

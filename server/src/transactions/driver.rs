@@ -47,7 +47,7 @@ impl Transactions {
             budget_bytes: settings.memory.transaction_bytes,
         };
         let (spare_ids, asking_for_ids, first_batches) = Default::default();
-        Self { host: Host::new(), config, spare_ids, asking_for_ids, first_batches }
+        Self { host: Host::new(config.budget_bytes), config, spare_ids, asking_for_ids, first_batches }
     }
 
     /// To be called when the shard has a new image.
@@ -91,6 +91,10 @@ impl Transactions {
                 (Err(ResponseError::CoordinatorLoadInProgress), _) if !has_stocked_up => {
                     self.stock_up(shard).await;
                     has_stocked_up = true;
+                }
+                (Err(ResponseError::PolicyViolation), _) => {
+                    self.host.warn_full("transactional ids and transactions");
+                    return result;
                 }
                 _ => return log.barrier().await.and(result),
             }

@@ -64,11 +64,12 @@ impl Standing {
     /// Decides on a write that was found to be part of a transaction when the standing was `checked`.
     ///
     /// If that transaction's marker has come in between, the write would open one that nobody ever ends (KIP-890).
-    pub fn admit(self, checked: Self, epoch: i16) -> Result<(), ResponseError> {
+    /// But the marker may be the last transaction's, so the answer is `try_again`, which brings a new check.
+    pub fn admit(self, checked: Self, epoch: i16, try_again: ResponseError) -> Result<(), ResponseError> {
         if epoch < self.epoch {
             Err(ResponseError::InvalidProducerEpoch)
         } else if self.last_marker != checked.last_marker {
-            Err(ResponseError::InvalidTxnState)
+            Err(try_again)
         } else {
             Ok(())
         }

@@ -37,7 +37,7 @@ pub fn states(connection: &mut Connection) -> Vec<String> {
     listed.groups.iter().map(|group| group.group_state.to_string()).collect()
 }
 
-fn join_request(group: &str) -> JoinGroupRequest {
+pub fn join_request(group: &str) -> JoinGroupRequest {
     let protocol = JoinGroupRequestProtocol::default().with_name(text("plain")).with_metadata(Bytes::from("wishes"));
     JoinGroupRequest::default()
         .with_group_id(text(group))

@@ -11,7 +11,7 @@ use crate::groups::{coordinator, eventually, states};
 use crate::support::{Broker, Requests};
 
 /// Commits `offset` for these partitions of `orders`.
-fn commit_request(
+pub fn commit_request(
     group: &str,
     partitions: impl IntoIterator<Item = i32>,
     offset: i64,
@@ -24,12 +24,12 @@ fn commit_request(
     OffsetCommitRequest::default().with_group_id(text(group)).with_topics(vec![topic])
 }
 
-fn commit(connection: &mut Connection, request: &OffsetCommitRequest, version: i16) -> Vec<i16> {
+pub fn commit(connection: &mut Connection, request: &OffsetCommitRequest, version: i16) -> Vec<i16> {
     let response = connection.send_version(request, version).unwrap();
     response.topics[0].partitions.iter().map(|partition| partition.error_code).collect()
 }
 
-fn all_offsets(connection: &mut Connection, group: &str) -> Vec<i64> {
+pub fn all_offsets(connection: &mut Connection, group: &str) -> Vec<i64> {
     let group = OffsetFetchRequestGroup::default().with_group_id(text(group)).with_topics(None);
     let fetched = connection.send(&OffsetFetchRequest::default().with_groups(vec![group])).unwrap().groups.remove(0);
     assert_eq!(fetched.error_code, 0);

@@ -8,6 +8,7 @@ mod configs;
 mod connections;
 mod directories;
 mod fetch;
+mod floods;
 mod groups;
 mod groups_offsets;
 mod leadership;

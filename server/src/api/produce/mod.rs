@@ -75,6 +75,7 @@ impl From<AppendError> for Refusal {
             AppendError::TransactionOpen => ResponseError::InvalidTxnState,
             AppendError::StaleCoordinatorEpoch { .. } => ResponseError::TransactionCoordinatorFenced,
             AppendError::OffsetBeforeEnd { .. } | AppendError::InvalidMarker => ResponseError::InvalidRecord,
+            AppendError::TooManyProducers { .. } => ResponseError::PolicyViolation,
             AppendError::DiskFull => ResponseError::KafkaStorageError,
             AppendError::Truncating => ResponseError::NotLeaderOrFollower,
             // The cause names our paths, which are for the operator's log.

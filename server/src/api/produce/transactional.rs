@@ -59,7 +59,7 @@ fn explain(error: ResponseError) -> Refusal {
         ResponseError::InvalidTxnState | ResponseError::TransactionAbortable => {
             "the partition is in no open transaction of this producer"
         }
-        ResponseError::PolicyViolation => "the coordinator's memory for transactions is full",
+        ResponseError::PolicyViolation => "the coordinator's memory for transactions is full; raise spool.memory.bytes",
         _ => return error.into(),
     };
     Refusal(error, Some(reason.to_owned()))

@@ -141,7 +141,7 @@ impl Node {
 
     fn inspect(&self) -> impl Iterator<Item = Result<Inspection>> {
         let image = self.control.image.as_ref();
-        let is_deleted = move |topic| image.is_some_and(|image| image.deleted_topics().contains(&topic));
+        let is_deleted = move |topic| image.is_some_and(|image| image.is_deleted(topic));
         self.paths.iter().map(move |path| Ok(Inspection::open(path, &is_deleted)?))
     }
 

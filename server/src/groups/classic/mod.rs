@@ -17,7 +17,7 @@ use spool_wire::text;
 
 use self::member::{Member, Profile};
 use super::record::Key;
-use super::turn::{ENTRY_BYTES, Identity, Turn};
+use super::turn::{ENTRY_BYTES, Identity, MEMBERSHIP_BYTES, Turn};
 use crate::coordination::codec::{self, Value, stored_as};
 
 /// Metadata and assignments of all members together, since a group is stored as one record.
@@ -152,7 +152,8 @@ impl ClassicGroup {
     pub fn bytes(&self) -> usize {
         let members = self.members.iter().map(|(id, member)| id.len() + member.profile.bytes());
         let invited = self.invited.keys().map(|id| id.len() + ENTRY_BYTES);
-        members.chain(invited).sum::<usize>() + self.protocol_type.len()
+        let maps = if self.members.is_empty() && self.invited.is_empty() { 0 } else { MEMBERSHIP_BYTES };
+        maps + members.chain(invited).sum::<usize>() + self.protocol_type.len()
     }
 
     /// Whether a part of the group may grow from `old_bytes` to `new_bytes`.

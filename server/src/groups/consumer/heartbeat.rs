@@ -7,11 +7,11 @@ use kafka_protocol::messages::consumer_group_heartbeat_response::{Assignment, To
 use kafka_protocol::messages::{ConsumerGroupHeartbeatRequest as Request, ConsumerGroupHeartbeatResponse as Response};
 use spool_wire::text;
 
-use super::ConsumerGroup;
 use super::assignor::Assignor;
 use super::member::{AWAY_EPOCH, MemberState, Partition, by_topic};
+use super::{ConsumerGroup, MEMBER_BYTES};
 use crate::coordination::codec::MAX_STRING_BYTES;
-use crate::groups::turn::{Client, ENTRY_BYTES, Identity, MAX_MEMBERS, Refusal, Turn};
+use crate::groups::turn::{Client, Identity, MAX_MEMBERS, Refusal, Turn};
 
 const JOIN_EPOCH: i32 = 0;
 const LEAVE_EPOCH: i32 = -1;
@@ -175,8 +175,11 @@ impl ConsumerGroup {
             return Ok(());
         }
         let resubscribed = old.is_none_or(|old| old.subscription != state.subscription);
-        let fixed_bytes = ENTRY_BYTES + member_id.len();
-        if !turn.reserve(old.map_or(0, |old| fixed_bytes + old.chosen_bytes()), fixed_bytes + state.chosen_bytes()) {
+        let fixed_bytes = MEMBER_BYTES + member_id.len();
+        // What a new subscription will cost is known only once its topics are, so any room at all must do.
+        if resubscribed && !turn.has_room(1)
+            || !turn.reserve(old.map_or(0, |old| fixed_bytes + old.chosen_bytes()), fixed_bytes + state.chosen_bytes())
+        {
             return Err(Refusal::memory_full());
         }
         if let Some(pattern) = &state.subscription.pattern {

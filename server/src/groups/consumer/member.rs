@@ -9,6 +9,8 @@ use crate::coordination::codec::{Value, stored_as};
 
 /// The epoch of a static member that has left and means to return.
 pub(super) const AWAY_EPOCH: i32 = -2;
+/// What a name in a set is taken to cost, beyond its text.
+pub(super) const NAME_BYTES: usize = 64;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
 pub(in crate::groups) struct Partition {
@@ -80,7 +82,7 @@ impl MemberState {
     pub(super) fn chosen_bytes(&self) -> usize {
         let optional = [&self.instance_id, &self.rack_id, &self.subscription.pattern].into_iter().flatten();
         let names = optional.chain(&self.subscription.topics).chain([&self.client_id]);
-        names.map(|name| size_of::<String>() + name.len()).sum()
+        names.map(|name| NAME_BYTES + name.len()).sum()
     }
 
     /// Takes the next step towards `target`: first give up what must go, then enter `target_epoch`, then take

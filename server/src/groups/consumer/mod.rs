@@ -24,11 +24,13 @@ use self::member::{Member, MemberState, by_topic};
 use self::patterns::Patterns;
 pub(crate) use self::patterns::whole_name_pattern;
 use super::record::Key;
-use super::turn::{Catalog, ENTRY_BYTES, Identity, Turn};
+use super::turn::{Catalog, ENTRY_BYTES, Identity, MEMBERSHIP_BYTES, Turn};
 use crate::coordination::codec::{Unreadable, Value, stored_as};
 
 /// What a partition is taken to cost in memory, as held and as a target.
-const PARTITION_BYTES: usize = 96;
+const PARTITION_BYTES: usize = 128;
+/// And a member, with the first nodes of its sets.
+const MEMBER_BYTES: usize = 1536;
 pub(super) const FIRST_COMMIT_VERSION_WITH_EPOCH: i16 = 9;
 /// ConsumerGroupDescribe's mark for a member that speaks this protocol.
 const CONSUMER_MEMBER_TYPE: i8 = 1;
@@ -104,7 +106,7 @@ impl ConsumerGroup {
             session_end: turn.now + turn.config.consumer_session_timeout,
             revoke_deadline: (!state.revoking.is_empty())
                 .then(|| running.unwrap_or(turn.after_ms(state.rebalance_timeout_ms))),
-            bytes: ENTRY_BYTES + member_id.len() + state.chosen_bytes() + state.held().count() * PARTITION_BYTES,
+            bytes: MEMBER_BYTES + member_id.len() + state.chosen_bytes(),
             state,
         };
         self.members.insert(member_id.to_owned(), member);
@@ -146,7 +148,13 @@ impl ConsumerGroup {
     }
 
     pub fn bytes(&self) -> usize {
-        self.members.values().map(|member| member.bytes).sum::<usize>() + self.patterns.bytes()
+        // Partitions count from when they are subscribed to, since nothing can be refused when they are assigned.
+        let topics = self
+            .topics
+            .iter()
+            .map(|(name, topic)| ENTRY_BYTES + name.len() + topic.partitions as usize * PARTITION_BYTES);
+        let members = self.members.values().map(|member| member.bytes);
+        MEMBERSHIP_BYTES + topics.chain(members).sum::<usize>() + self.patterns.bytes()
     }
 
     pub fn state(&self) -> &'static str {

@@ -5,6 +5,7 @@ use std::collections::{BTreeMap, BTreeSet};
 use kafka_protocol::ResponseError;
 use regex_lite::{Regex, RegexBuilder};
 
+use super::member::NAME_BYTES;
 use crate::groups::turn::{Catalog, Refusal};
 
 /// Both limits bound the time that a change of topics takes on the shard.
@@ -13,7 +14,7 @@ const MAX_COMPILED_BYTES: usize = 128 << 10;
 
 /// The topics that match each of a group's patterns. Members mostly share one, so it is matched once.
 #[derive(Default)]
-pub(super) struct Patterns(BTreeMap<String, Vec<String>>);
+pub(super) struct Patterns(BTreeMap<String, BTreeSet<String>>);
 
 impl Patterns {
     pub fn add(&mut self, pattern: &str, catalog: &Catalog) -> Result<(), Refusal> {
@@ -32,16 +33,30 @@ impl Patterns {
         Ok(())
     }
 
+    /// Looks again at the topics with these names only.
+    pub fn rematch(&mut self, changed: &[&str], catalog: &Catalog) {
+        for (pattern, matches) in &mut self.0 {
+            let regex = whole_name_pattern(pattern).expect("it compiled when it was added");
+            for &name in changed {
+                if catalog.contains_key(name) && regex.is_match(name) {
+                    matches.insert(name.to_owned());
+                } else {
+                    matches.remove(name);
+                }
+            }
+        }
+    }
+
     pub fn keep_only(&mut self, used: &BTreeSet<&str>) {
         self.0.retain(|pattern, _| used.contains(pattern.as_str()));
     }
 
-    pub fn matches(&self, pattern: &str) -> &[String] {
-        self.0.get(pattern).map_or(&[], Vec::as_slice)
+    pub fn matches(&self, pattern: &str) -> impl Iterator<Item = &String> + use<'_> {
+        self.0.get(pattern).into_iter().flatten()
     }
 
     pub fn bytes(&self) -> usize {
-        self.0.values().flatten().map(|name| size_of::<String>() + name.len()).sum()
+        self.0.values().flatten().map(|name| NAME_BYTES + name.len()).sum()
     }
 }
 

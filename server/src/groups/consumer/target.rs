@@ -6,7 +6,6 @@ use std::collections::{BTreeMap, BTreeSet};
 use super::ConsumerGroup;
 use super::assignor::{Assignor, Subscriber};
 use super::member::Partition;
-use super::patterns::Patterns;
 use crate::groups::turn::{Catalog, Turn};
 
 impl ConsumerGroup {
@@ -19,15 +18,14 @@ impl ConsumerGroup {
         }
     }
 
-    pub fn on_topics_changed(&mut self, turn: &mut Turn) {
-        self.match_patterns(turn);
+    pub fn on_topics_changed(&mut self, turn: &mut Turn, changed: &[&str]) {
+        self.patterns.rematch(changed, turn.catalog);
         if self.existing_topics(turn.catalog) != self.topics {
             self.raise_epoch(turn);
         }
     }
 
     fn match_patterns(&mut self, turn: &Turn) {
-        self.patterns = Patterns::default();
         for pattern in self.members.values().filter_map(|member| member.state.subscription.pattern.as_ref()) {
             if let Err(refusal) = self.patterns.add(pattern, turn.catalog) {
                 tracing::warn!(group = ?self.id, reason = ?refusal.message, "a stored pattern matches nothing");

@@ -88,7 +88,9 @@ impl Coordinator {
     pub(super) fn check_commit_size(&self, turn: &mut Turn, id: &str, offsets: usize) -> Result<(), ResponseError> {
         if id.len() > MAX_STRING_BYTES {
             Err(ResponseError::InvalidGroupId)
-        } else if offsets * (ENTRY_BYTES + id.len()) > MAX_COMMIT_BYTES || !self.admits(turn, id) {
+        } else if offsets * (ENTRY_BYTES + id.len()) > MAX_COMMIT_BYTES.min(turn.config.budget_bytes)
+            || !self.admits(turn, id)
+        {
             Err(ResponseError::InvalidCommitOffsetSize)
         } else {
             Ok(())

@@ -85,11 +85,12 @@ impl Coordinator {
         }
     }
 
-    pub(super) fn on_topics_changed(&mut self, turn: &mut Turn) {
+    /// `changed` names the topics that were created, grown or deleted.
+    pub(super) fn on_topics_changed(&mut self, turn: &mut Turn, changed: &[&str]) {
         self.change_all(|_, group| {
             group.drop_offsets_of_deleted_topics(turn);
             if let Membership::Consumer(group) = &mut group.membership {
-                group.on_topics_changed(turn);
+                group.on_topics_changed(turn, changed);
             }
         });
     }
@@ -102,7 +103,8 @@ impl Coordinator {
 
     /// Whether the group exists, or there is room to make it.
     fn admits(&self, turn: &mut Turn, id: &str) -> bool {
-        self.groups.contains_key(id) || turn.reserve(0, Group::base_bytes(id))
+        let bytes = Group::base_bytes(id);
+        self.groups.contains_key(id) || turn.has_room(bytes + turn.config.budget_bytes / 4) && turn.reserve(0, bytes)
     }
 
     /// Makes it blank if it is absent. The caller settles it.

@@ -54,11 +54,7 @@ impl Coordinator {
     ) -> Vec<Result<(), ResponseError>> {
         let (id, producer_id) = (request.group_id.as_str(), request.producer_id.0);
         let standing = self.standing(producer_id);
-        // A marker in between may be the last transaction's, so the client is to send again for a new check.
-        let admitted = standing.admit(checked, request.producer_epoch).map_err(|error| match error {
-            ResponseError::InvalidTxnState => ResponseError::CoordinatorLoadInProgress,
-            other => other,
-        });
+        let admitted = standing.admit(checked, request.producer_epoch, ResponseError::CoordinatorLoadInProgress);
         let allowed = admitted.and_then(|()| self.check_sender(turn, request));
         if allowed.is_ok() {
             if !standing.is_open_for(request.producer_epoch) {

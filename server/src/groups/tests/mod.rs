@@ -32,7 +32,6 @@ struct World {
     coordinator: Coordinator,
     config: Config,
     catalog: Catalog,
-    budget_bytes: usize,
     start: Instant,
     elapsed: Duration,
     rng: fastrand::Rng,
@@ -56,9 +55,9 @@ impl World {
                 offset_metadata_max_bytes: 16,
                 offsets_retention_ms: 7 * DAY_SECONDS as i64 * 1000,
                 producer_expiry_ms: DAY_SECONDS as i64 * 1000,
+                budget_bytes: 1 << 30,
             },
             catalog: Catalog::new(),
-            budget_bytes: 1 << 30,
             start: Instant::now(),
             elapsed: Duration::ZERO,
             rng: fastrand::Rng::with_seed(1),
@@ -76,7 +75,8 @@ impl World {
             unix_ms: self.elapsed.as_millis() as i64,
             config: &self.config,
             catalog: &self.catalog,
-            room_bytes: self.budget_bytes.saturating_sub(self.coordinator.bytes()),
+            room_bytes: self.config.budget_bytes.saturating_sub(self.coordinator.bytes()),
+            is_full: false,
             rng: self.rng.fork(),
             records: Vec::new(),
             replies: Vec::new(),
@@ -115,12 +115,12 @@ impl World {
     fn set_topic(&mut self, name: &str, partitions: i32) {
         let id = Uuid::from_u128(self.rng.u128(..));
         self.catalog.entry(name.to_owned()).or_insert(Topic { id, partitions }).partitions = partitions;
-        self.turn(Coordinator::on_topics_changed);
+        self.turn(|coordinator, turn| coordinator.on_topics_changed(turn, &[name]));
     }
 
     fn delete_topic(&mut self, name: &str) {
         self.catalog.remove(name);
-        self.turn(Coordinator::on_topics_changed);
+        self.turn(|coordinator, turn| coordinator.on_topics_changed(turn, &[name]));
     }
 
     /// The state of the only group, or "Dead".

@@ -127,12 +127,14 @@ fn bad_commits_store_nothing() {
 #[test]
 fn when_memory_is_spent_existing_members_and_offsets_still_work() {
     let (mut world, mut reader) = World::with_reader();
-    world.budget_bytes = world.coordinator.bytes();
+    world.config.budget_bytes = world.coordinator.bytes();
     let epoch = reader.request.member_epoch;
     assert_eq!(world.commit_as("a", epoch, 0), Ok(()));
     assert_eq!(reader.beat(&mut world), Ok(()));
     assert_eq!(world.commit_as("a", epoch, 1), Err(InvalidCommitOffsetSize));
     assert_eq!(Consumer::new("b", &["orders"]).beat(&mut world), Err(GroupMaxSizeReached));
+    reader.request.subscribed_topic_names = Some(vec![text("wider")]);
+    assert_eq!(reader.beat(&mut world), Err(GroupMaxSizeReached));
     let ticket = world.send_join(3, &join_request("", &["range"]).with_group_id(text("other")));
     assert_eq!(world.joined(ticket).error_code, GroupMaxSizeReached.code());
 }

@@ -10,14 +10,17 @@ const PRODUCER: Producer = Producer { id: 7, epoch: 3 };
 #[test]
 fn a_marker_between_the_check_and_the_append_refuses_the_write() {
     let checked = Standing::default();
-    assert_eq!(checked.admit(checked, PRODUCER.epoch), Ok(()));
-    assert_eq!(checked.opened(PRODUCER.epoch).admit(checked, PRODUCER.epoch), Ok(()));
+    assert_eq!(checked.admit(checked, PRODUCER.epoch, NotEnoughReplicas), Ok(()));
+    assert_eq!(checked.opened(PRODUCER.epoch).admit(checked, PRODUCER.epoch, NotEnoughReplicas), Ok(()));
 
     let aborted = checked.marked(&marker(PRODUCER, ABORT, false));
-    assert_eq!(aborted.admit(checked, PRODUCER.epoch), Err(InvalidTxnState));
-    assert_eq!(aborted.opened(PRODUCER.epoch).admit(checked, PRODUCER.epoch), Err(InvalidTxnState));
+    assert_eq!(aborted.admit(checked, PRODUCER.epoch, NotEnoughReplicas), Err(NotEnoughReplicas));
+    assert_eq!(
+        aborted.opened(PRODUCER.epoch).admit(checked, PRODUCER.epoch, NotEnoughReplicas),
+        Err(NotEnoughReplicas)
+    );
     let fenced = checked.marked(&marker(next(PRODUCER), ABORT, true));
-    assert_eq!(fenced.admit(fenced, PRODUCER.epoch), Err(InvalidProducerEpoch));
+    assert_eq!(fenced.admit(fenced, PRODUCER.epoch, NotEnoughReplicas), Err(InvalidProducerEpoch));
 }
 
 #[test]

@@ -1,11 +1,11 @@
 //! Transactions over the wire, in both versions of the protocol.
 
 mod admin;
-mod client;
+pub mod client;
 mod failover;
 mod fixture;
 mod offsets;
-mod producer;
+pub mod producer;
 mod records;
 
 use self::client::Client;

@@ -29,7 +29,7 @@ impl Records {
     /// Returns whether the write is new.
     pub fn append(&mut self, write: &Write, checked: Standing) -> Result<bool, ResponseError> {
         let (standing, open) = self.producers.entry(write.producer.id).or_default();
-        standing.admit(checked, write.producer.epoch)?;
+        standing.admit(checked, write.producer.epoch, ResponseError::InvalidTxnState)?;
         let is_new = self.appended.insert(write.transaction);
         if is_new {
             *standing = standing.opened(write.producer.epoch);
