@@ -35,7 +35,7 @@ use spool_engine::Signal;
 pub use self::budget::{Account, Claim};
 pub use self::hosted::HostedTopic;
 pub use self::intake::Claims;
-pub use self::mailbox::{Job, Mailbox};
+pub use self::mailbox::{Job, Mailbox, ShardId};
 pub use self::partition::{Acks, Partition, Refused, storage_error};
 pub use self::peer::{HangUp, Peer};
 pub use self::shard::Shard;

@@ -117,6 +117,39 @@ fn a_session_hears_only_of_partitions_with_news() {
 }
 
 #[test]
+fn a_session_at_the_tail_of_either_shard_gets_what_it_asks_for_as_soon_as_it_is_acknowledged() {
+    let broker = Broker::start();
+    let (mut producer, mut consumer) = (broker.connect(), Pipeline::connect(broker.address()));
+    producer.create_topic("t", 2);
+    consumer.send(0, WITH_NAMES, &fetch_request("t", [(0, 0), (1, 0)]).with_session_epoch(0));
+    let session = consumer.receive::<FetchRequest>(WITH_NAMES).1.session_id;
+    let (mut random, mut ends, mut epochs) = (fastrand::Rng::with_seed(1), [0, 0], 1..);
+    let mut ask = |consumer: &mut Pipeline, request: FetchRequest| {
+        consumer.send(0, WITH_NAMES, &request.with_session_id(session).with_session_epoch(epochs.next().unwrap()));
+    };
+    for round in 0..200 {
+        let (partition, waits, repeats) = (random.i32(0..2), random.bool(), random.bool());
+        let at_ends = fetch_request("t", (0..).zip(ends));
+        // Some batches are too large to be read ahead.
+        let value = vec![0; if random.u8(0..10) == 0 { 300_000 } else { 10 }];
+        if waits {
+            ask(&mut consumer, waiting(at_ends, 1));
+            producer.produce("t", partition, &[value]);
+        } else {
+            producer.produce("t", partition, &[value]);
+            ask(&mut consumer, at_ends);
+        }
+        let expected = [(partition, vec![ends[partition as usize]])];
+        assert_eq!(contents(&consumer.receive::<FetchRequest>(WITH_NAMES).1), expected, "round {round}");
+        if repeats {
+            ask(&mut consumer, FetchRequest::default());
+            assert_eq!(contents(&consumer.receive::<FetchRequest>(WITH_NAMES).1), expected, "round {round}, again");
+        }
+        ends[partition as usize] += 1;
+    }
+}
+
+#[test]
 fn old_records_reach_a_slow_reader_whole_while_the_log_grows() {
     let broker = Broker::start_with(&["spool.tail.cache.bytes=1048576", "socket.send.buffer.bytes=8192"]);
     let mut client = broker.connect();

@@ -1,6 +1,7 @@
 //! Fetch: reads from the partitions' shards, and waits for records if there are too few.
 
 mod encode;
+mod lookout;
 mod read;
 mod room;
 mod session;
@@ -17,7 +18,7 @@ use self::session::Room;
 pub(super) use self::session::Session;
 pub(super) use self::wake::Fetches;
 use super::{Client, Context};
-use crate::broker::{Piece, sleep_or};
+use crate::broker::Piece;
 
 pub(super) const VERSIONS: RangeInclusive<i16> = 4..=18;
 
@@ -86,11 +87,7 @@ pub(super) async fn handle(cx: &Context, client: &mut Client, request: FetchRequ
             session.drop_records();
         }
         drop(claim);
-        while !session.collect_changes()
-            && let Some(left) = deadline.checked_duration_since(Instant::now())
-        {
-            sleep_or(session.signal(), left).await;
-        }
+        session.wait_for_change(deadline).await;
         if found.bytes == 0 && Instant::now() >= deadline {
             break None;
         }

@@ -9,6 +9,8 @@ use kafka_protocol::ResponseError;
 use kafka_protocol::messages::FetchRequest;
 use spool_engine::{AbortedTransaction, Horizon, Offset, PartitionId, ReadError, ReadLimit, Records, Watcher};
 
+use super::lookout::Lookout;
+use super::wake::Bell;
 use crate::broker::{Partition, Piece, Shard, storage_error};
 use crate::replication::{Mismatch, Progress, mismatch};
 
@@ -64,6 +66,7 @@ pub(super) struct Cursor {
     pub is_resumed: bool,
 }
 
+#[derive(Clone, Copy)]
 pub(super) struct Read {
     pub id: PartitionId,
     pub cursor: Cursor,
@@ -90,13 +93,15 @@ impl Batches {
 pub(super) struct Fetched {
     pub marks: Result<Marks, ResponseError>,
     pub batches: Batches,
-    /// The reader has everything, and the log will tell its watcher when that changes.
-    pub watched: bool,
+    /// The log has nothing from this offset on, and will tell its watcher when that changes.
+    pub drained_at: Option<Offset>,
+    /// That watcher, unless it is the fetch's own bell.
+    pub lookout: Option<Arc<Lookout>>,
 }
 
 impl Fetched {
     pub fn failed(error: ResponseError) -> Self {
-        Self { marks: Err(error), batches: Batches::default(), watched: false }
+        Self { marks: Err(error), batches: Batches::default(), drained_at: None, lookout: None }
     }
 }
 
@@ -105,17 +110,19 @@ pub(super) async fn read_all(
     shard: Rc<Shard>,
     reads: Vec<Read>,
     (reader, max_bytes): (Reader, usize),
-    watcher: Arc<dyn Watcher>,
+    bell: Arc<Bell>,
 ) -> Vec<Fetched> {
     let (hosted, horizon, now) = (shard.hosted(), reader.horizon(), Instant::now());
     let (mut results, mut records, mut total) = (Vec::with_capacity(reads.len()), Records::default(), 0);
-    for Read { id, cursor, token } in reads {
+    let watcher: Arc<dyn Watcher> = bell.clone();
+    let wants_lookout = bell.home != shard.id && !reader.is_follower();
+    for read @ Read { id, cursor, token } in reads {
         let fetch = async {
             let partition = hosted.partition_in_epoch(id, cursor.leader_epoch)?;
             let (log, left) = (&partition.log, max_bytes.saturating_sub(total));
             let mismatch = check_position(&shard, partition, reader, cursor, now)?;
             let limit = ReadLimit { max_bytes: left.min(cursor.max_bytes as usize), at_least_one: total == 0, horizon };
-            let read =
+            let found =
                 match mismatch.map_or_else(|| log.read_cached(cursor.offset, limit, &mut records), |_| Ok(Some(0))) {
                     // A nearly full response is not worth a trip to the disk for each remaining partition.
                     Ok(None) if left < (cursor.max_bytes as usize).min(max_bytes / 4) => Ok(0),
@@ -123,7 +130,7 @@ pub(super) async fn read_all(
                     cached => cached.map(Option::unwrap_or_default),
                 };
             let (end, mut pieces) = (records.end, records.pieces.drain(..));
-            let bytes = read.map_err(|error| match error {
+            let bytes = found.map_err(|error| match error {
                 ReadError::OutOfRange => ResponseError::OffsetOutOfRange,
                 ReadError::Storage(error) => {
                     tracing::warn!("cannot read partition {id}: {error}");
@@ -135,12 +142,19 @@ pub(super) async fn read_all(
             let has_aborts = reader == Reader::ReadCommitted && bytes > 0;
             let aborted = if has_aborts { log.aborted(cursor.offset..end) } else { Vec::new() };
             total += bytes;
+            let reached = if bytes > 0 { end } else { cursor.offset };
+            let drained_at = (mismatch.is_none() && reached >= bounds.visible(horizon)).then_some(reached);
+            let lookout = drained_at.filter(|_| wants_lookout).map(|at| Lookout::new(&shard, &bell, reader, read, at));
             // Also when records were found: a fetch that wants more waits for the next change.
-            log.watch(&watcher, token, horizon);
+            match lookout.clone() {
+                Some(lookout) => log.watch(&(lookout as Arc<dyn Watcher>), token, horizon),
+                None => log.watch(&watcher, token, horizon),
+            }
             Ok(Fetched {
                 marks: Ok(Marks { start: bounds.start, stable: bounds.stable, watermark: bounds.end }),
                 batches: Batches { bytes, first: pieces.next(), rest: pieces.collect(), aborted, mismatch },
-                watched: mismatch.is_none() && cursor.offset >= bounds.visible(horizon),
+                drained_at,
+                lookout,
             })
         };
         results.push(fetch.await.unwrap_or_else(Fetched::failed));

@@ -5,16 +5,18 @@
 use std::collections::VecDeque;
 use std::rc::Rc;
 use std::sync::Arc;
+use std::time::Instant;
 
 use kafka_protocol::ResponseError;
 use kafka_protocol::messages::FetchRequest;
 use rustc_hash::FxHashMap;
-use spool_engine::{Offset, Signal};
+use spool_engine::Offset;
 use uuid::Uuid;
 
 use super::encode::Answer;
+use super::lookout::{Ahead, Lookout};
 use super::read::{Batches, Cursor, Fetched, Marks, Read, Reader, read_all};
-use super::wake::Changes;
+use super::wake::{Changes, News};
 use super::{Context, FIRST_WITH_TOPIC_IDS};
 use crate::access::FetchPermits;
 use crate::broker::{Account, Claim, Job, memory_of};
@@ -39,6 +41,11 @@ struct Slot {
     cursor: Option<Cursor>,
     is_ready: bool,
     is_visited: bool,
+    /// A consumer that asks for this offset need not wake the log's shard to hear that there is nothing.
+    drained_at: Option<Offset>,
+    /// The log holds it only weakly.
+    lookout: Option<Arc<Lookout>>,
+    ahead: Option<Box<Ahead>>,
     latest: Result<Marks, ResponseError>,
     reported: Option<Marks>,
     batches: Batches,
@@ -123,10 +130,6 @@ impl Session {
         self.followed == 0
     }
 
-    pub(super) fn signal(&self) -> &Signal {
-        &self.changes.signal
-    }
-
     /// Admits the session's next request.
     pub(super) fn advance(&mut self, cx: &Context, reader: Reader, epoch: i32) -> Result<(), ResponseError> {
         if reader != self.reader {
@@ -154,8 +157,13 @@ impl Session {
                     log_start: Offset(wanted.log_start_offset),
                     is_resumed: self.slots[token as usize].cursor.is_none_or(|old| old.offset.0 == wanted.fetch_offset),
                 };
-                self.followed += usize::from(self.slots[token as usize].cursor.replace(cursor).is_none());
+                let slot = &mut self.slots[token as usize];
+                let old = slot.cursor.replace(cursor);
+                self.followed += usize::from(old.is_none());
+                let same_epoch = old.is_some_and(|old| old.leader_epoch == cursor.leader_epoch);
+                let drained_at = slot.drained_at.filter(|_| same_epoch);
                 make_ready(&mut self.slots, &mut self.ready, token);
+                self.slots[token as usize].drained_at = drained_at;
             }
         }
         for topic in &request.forgotten_topics_data {
@@ -209,6 +217,9 @@ impl Session {
                 cursor: None,
                 is_ready: false,
                 is_visited: false,
+                drained_at: None,
+                lookout: None,
+                ahead: None,
                 latest: Err(ResponseError::UnknownServerError),
                 reported: None,
                 batches: Batches::default(),
@@ -219,8 +230,20 @@ impl Session {
     }
 
     /// Takes note of the partitions that have changed, and returns whether there were any.
-    pub(super) fn collect_changes(&mut self) -> bool {
-        self.changes.take().map(|token| make_ready(&mut self.slots, &mut self.ready, token)).count() > 0
+    fn collect_changes(&mut self) -> bool {
+        let note = |News { token, ahead }| {
+            make_ready(&mut self.slots, &mut self.ready, token);
+            self.slots[token as usize].ahead = ahead;
+        };
+        self.changes.take().map(note).count() > 0
+    }
+
+    pub(super) async fn wait_for_change(&mut self, deadline: Instant) {
+        while !self.collect_changes()
+            && let Some(left) = deadline.checked_duration_since(Instant::now())
+        {
+            self.changes.wait(left).await;
+        }
     }
 
     /// The most that the reader would take from the partitions that may have records.
@@ -243,18 +266,21 @@ impl Session {
     /// Reads every partition that may have records. What it finds replaces the previous read.
     pub(super) async fn read(&mut self, cx: &Context, max_bytes: usize) -> Found {
         self.collect_changes();
-        let (tokens, jobs) = self.plan(cx);
-        let (watcher, terms) = (self.changes.watcher(), (self.reader, max_bytes));
-        let results = cx.shard.scatter(jobs, move |shard, reads| read_all(shard, reads, terms, watcher)).await;
+        let (tokens, jobs) = self.plan(cx, max_bytes);
+        let (bell, terms) = (self.changes.bell(), (self.reader, max_bytes));
+        let results = cx.shard.scatter(jobs, move |shard, reads| read_all(shard, reads, terms, bell)).await;
 
         let (mut found, mut served) = (Found { bytes: 0, memory_bytes: 0, has_error: false }, Vec::new());
-        for (token, Fetched { marks, batches, watched }) in tokens.into_iter().zip(results) {
+        for (token, Fetched { marks, batches, drained_at, lookout }) in tokens.into_iter().zip(results) {
             let slot = &mut self.slots[token as usize];
             // Each shard read as if it were alone, and the limits hold for all together.
             let room =
                 max_bytes.saturating_sub(found.bytes).min(slot.cursor.map_or(0, |cursor| cursor.max_bytes as usize));
             slot.batches = if found.bytes == 0 || batches.bytes <= room { batches } else { Batches::default() };
-            (slot.latest, slot.is_ready) = (marks, !watched);
+            (slot.latest, slot.is_ready) = (marks, drained_at != slot.cursor.map(|cursor| cursor.offset));
+            // A follower's next fetch is its acknowledgement, which the log's shard must see.
+            slot.drained_at = drained_at.filter(|_| !self.reader.is_follower());
+            slot.lookout = lookout;
             found.bytes += slot.batches.bytes;
             found.memory_bytes += memory_of(slot.batches.pieces());
             found.has_error |= marks.is_err() || slot.batches.mismatch.is_some();
@@ -271,7 +297,7 @@ impl Session {
         found
     }
 
-    fn plan(&mut self, cx: &Context) -> (Vec<u32>, Vec<Job<Read, Fetched>>) {
+    fn plan(&mut self, cx: &Context, max_bytes: usize) -> (Vec<u32>, Vec<Job<Read, Fetched>>) {
         let image = cx.image();
         if !Arc::ptr_eq(&image, &self.image) {
             let renew = |(key, topic): &mut (TopicKey, Option<Arc<Topic>>)| {
@@ -291,7 +317,8 @@ impl Session {
         for token in self.ready.drain(..) {
             let slot = &mut self.slots[token as usize];
             slot.is_ready = false;
-            let Some(cursor) = slot.cursor else { continue };
+            let ahead = slot.ahead.take();
+            let Some(cursor) = slot.cursor.filter(|cursor| slot.drained_at != Some(cursor.offset)) else { continue };
             let topic = self.topics[slot.topic as usize].1.as_ref();
             let asked_name = (!self.uses_topic_ids).then_some(&*self.topics[slot.topic as usize].0.name);
             let name = topic.map(|topic| topic.name.as_str()).or(asked_name);
@@ -303,7 +330,10 @@ impl Session {
                 {
                     Job::Done(Fetched::failed(ResponseError::TopicAuthorizationFailed))
                 }
-                Ok((owner, id)) => Job::At(owner, Read { id, cursor, token }),
+                Ok((owner, id)) => match ahead.and_then(|ahead| ahead.answer(cursor, max_bytes)) {
+                    Some(fetched) => Job::Done(fetched),
+                    None => Job::At(owner, Read { id, cursor, token }),
+                },
                 Err(_) if topic.is_none() && self.uses_topic_ids => {
                     Job::Done(Fetched::failed(ResponseError::UnknownTopicId))
                 }
@@ -341,7 +371,9 @@ impl Drop for Session {
 }
 
 fn make_ready(slots: &mut [Slot], ready: &mut VecDeque<u32>, token: u32) {
-    if !std::mem::replace(&mut slots[token as usize].is_ready, true) {
+    let slot = &mut slots[token as usize];
+    (slot.drained_at, slot.ahead) = (None, None);
+    if !std::mem::replace(&mut slot.is_ready, true) {
         ready.push_back(token);
     }
 }
