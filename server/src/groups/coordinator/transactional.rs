@@ -12,7 +12,7 @@ use crate::groups::consumer::{FIRST_COMMIT_VERSION_WITH_EPOCH, Partition};
 use crate::groups::group::Membership;
 use crate::groups::offsets::Committed;
 use crate::groups::record::Key;
-use crate::groups::turn::{Identity, Turn};
+use crate::groups::turn::{ENTRY_BYTES, Identity, Turn};
 use crate::transactions::{Marker, Standing};
 
 #[derive(Default)]
@@ -82,6 +82,9 @@ impl Coordinator {
     fn check_sender(&mut self, turn: &mut Turn, request: &TxnOffsetCommitRequest) -> Result<(), ResponseError> {
         let (id, generation) = (request.group_id.as_str(), request.generation_id);
         self.check_commit_size(turn, id, request.topics.iter().map(|topic| topic.partitions.len()).sum())?;
+        if !self.admits_producer(turn, request.producer_id.0) {
+            return Err(ResponseError::InvalidCommitOffsetSize);
+        }
         let sender = Identity::new(&request.member_id, &request.group_instance_id);
         if generation < 0 && sender.member_id.is_empty() && sender.instance_id.is_none() {
             // Older clients name no member, and count on one transactional id for each input partition.
@@ -110,6 +113,9 @@ impl Coordinator {
         let standing = self.standing(producer_id);
         if !standing.takes(marker)? {
             return Ok(());
+        } else if !self.admits_producer(turn, producer_id) {
+            // It has no offsets here, so only its own next transaction waits while the marker is sent again.
+            return Err(ResponseError::PolicyViolation);
         }
         for id in std::mem::take(&mut self.producers.entry(producer_id).or_default().groups) {
             self.change(&id, |group| group.pending.end(turn, producer_id, marker.commit.then_some(&mut group.offsets)));
@@ -128,6 +134,10 @@ impl Coordinator {
             }
             stays
         });
+    }
+
+    fn admits_producer(&self, turn: &mut Turn, producer_id: i64) -> bool {
+        self.producers.contains_key(&producer_id) || turn.reserve(0, ENTRY_BYTES)
     }
 
     fn set_standing(&mut self, turn: &mut Turn, producer_id: i64, standing: Standing) {

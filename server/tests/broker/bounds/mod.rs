@@ -34,7 +34,7 @@ fn kib(process: &Process, name: &str) -> usize {
 }
 
 #[track_caller]
-fn assert_peak_within(process: &Process, memory_mib: usize) {
+pub fn assert_peak_within(process: &Process, memory_mib: usize) {
     let peak_mib = kib(process, "VmHWM").div_ceil(1024);
     println!("peak: {peak_mib} of {memory_mib} MiB");
     assert!(peak_mib <= memory_mib, "the broker took {peak_mib} MiB with a setting of {memory_mib}");

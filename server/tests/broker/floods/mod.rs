@@ -6,6 +6,7 @@ mod producers;
 
 use kafka_protocol::protocol::Request;
 
+use crate::bounds::assert_peak_within;
 use crate::support::{Broker, Pipeline, cores};
 
 const MEMORY_MIB: usize = 256;
@@ -42,11 +43,7 @@ fn flood<R: Request>(
 
 #[track_caller]
 fn assert_inside_memory(broker: &Broker) {
-    let status = std::fs::read_to_string(format!("/proc/{}/status", broker.process().id())).unwrap();
-    let peak = status.lines().find_map(|line| line.strip_prefix("VmHWM:")?.trim().strip_suffix(" kB")).unwrap();
-    let peak_mib = peak.parse::<usize>().unwrap() >> 10;
-    println!("peak resident memory: {peak_mib} MiB");
-    assert!(peak_mib < MEMORY_MIB, "the broker has used {peak_mib} MiB");
+    assert_peak_within(broker.process(), MEMORY_MIB);
 }
 
 /// Checks the peak so far, and then starts again after `kill -9` with lower limits.

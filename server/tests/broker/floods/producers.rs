@@ -2,11 +2,12 @@
 
 use bytes::Bytes;
 use kafka_protocol::ResponseError::PolicyViolation;
+use kafka_protocol::messages::write_txn_markers_request::{WritableTxnMarker, WritableTxnMarkerTopic};
 use kafka_protocol::messages::*;
 use spool_wire::text;
 
 use super::{assert_inside_memory, assert_names, crash_into_less_memory, flood, start};
-use crate::groups::eventually;
+use crate::groups::{coordinator, eventually};
 use crate::support::{Broker, Requests, WITH_NAMES, batch_of, produce_request};
 use crate::transactions::client::{Client, TOPIC};
 use crate::transactions::producer::{Producer, Protocol};
@@ -74,5 +75,24 @@ fn a_flood_of_transactional_ids_is_refused_and_those_that_exist_carry_on_in_less
     producer.send(&mut client, 0, "c=next");
     let listed = broker.connect().send(&ListTransactionsRequest::default()).unwrap();
     assert_eq!(listed.transaction_states.len(), accepted + 1);
+    assert_inside_memory(&broker);
+}
+
+#[test]
+fn a_flood_of_markers_for_producers_that_never_wrote_is_refused() {
+    let (broker, mut client, mut producer) = start_with_a_transaction();
+    coordinator(&broker).create_topic("flooded", PARTITIONS);
+    for (topic, partitions) in [("__consumer_offsets", 3), ("flooded", PARTITIONS)] {
+        let topic = WritableTxnMarkerTopic::default().with_name(text(topic));
+        let marker =
+            WritableTxnMarker::default().with_topics(vec![topic.with_partition_indexes((0..partitions).collect())]);
+        let request = |nth| {
+            let marker = marker.clone().with_producer_id((1_000_000 + nth as i64).into());
+            WriteTxnMarkersRequest::default().with_markers(vec![marker])
+        };
+        flood(&broker, 1, request, |response| response.markers[0].topics[0].partitions[0].error_code != 0);
+    }
+    producer.send(&mut client, 0, "b=during");
+    producer.end(&mut client, true).unwrap();
     assert_inside_memory(&broker);
 }
