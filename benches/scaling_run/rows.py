@@ -30,7 +30,7 @@ class Row:
 
 
 def memory(title: str, work: int) -> Measure:
-    return Measure(title, work, "MiB", floor=2)
+    return Measure(title, work, "MiB", floor=4)
 
 
 def table(sizes: tuple[str, str], rows: Sequence[Row]) -> str:

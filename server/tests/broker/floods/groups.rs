@@ -50,8 +50,10 @@ fn a_flood_of_groups_with_offsets_is_refused_and_all_that_were_accepted_load_int
         assert_eq!(commit(&mut connection, &commit_request("new", [0], 1, ""), 9), [InvalidCommitOffsetSize.code()]);
         assert_inside_memory(&broker);
 
-        let names = listed.into_iter().map(|group| group.group_id);
-        connection.send(&DeleteGroupsRequest::default().with_groups_names(names.collect())).unwrap();
+        for some in listed.chunks(1000) {
+            let names = some.iter().map(|group| group.group_id.clone());
+            connection.send(&DeleteGroupsRequest::default().with_groups_names(names.collect())).unwrap();
+        }
         assert_eq!(commit(&mut connection, &commit_request("new", [0], 1, ""), 9), [0]);
     }
 }
