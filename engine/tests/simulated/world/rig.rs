@@ -70,7 +70,7 @@ impl Rig {
                 open_files: 4,
                 separate_syncs: 4,
                 reserve_bytes: 256 * KIB,
-                max_producers: 1 << 20,
+                ..StoreConfig::default()
             },
             slots: 1,
             deleted: BTreeSet::new(),
