@@ -57,7 +57,8 @@ impl Checkpoint {
         let (crc, body_bytes) = (header.get_u32(), header.get_u64() as usize);
         match header.get(..body_bytes) {
             Some(body) if crc32c::crc32c(body) == crc => Self::decode(bytes.slice_ref(body))
-                .map_err(|error| StorageError::damaged(path, HEADER_BYTES as u64, error)),
+                .map_err(|error| StorageError::damaged(path, HEADER_BYTES as u64, error))
+                .and_then(|it| crate::plausible::checkpoint(it).map_err(|why| StorageError::damaged(path, 0, why))),
             _ => Err(StorageError::damaged(path, HEADER_BYTES as u64, "the checksum does not match")),
         }
     }

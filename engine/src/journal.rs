@@ -9,6 +9,7 @@ use crate::disk::{BLOCK_BYTES, Disk, OpenFile, align_up};
 use crate::error::StorageError;
 use crate::ids::{PartitionId, SegmentName};
 use crate::layout::Stamp;
+use crate::plausible::take_size;
 use crate::recovery::Era;
 
 const STAMP: Stamp = Stamp(b"SPOOLJNL");
@@ -50,7 +51,7 @@ impl Entry {
     }
 
     pub fn decode(input: &mut Bytes) -> Result<Self, TryGetError> {
-        let (log, segment, at) = (PartitionId::decode(input)?, SegmentName::decode(input)?, input.try_get_u64()?);
+        let (log, segment, at) = (PartitionId::decode(input)?, SegmentName::decode(input)?, take_size(input)?);
         Ok(Self { log, segment, at, bytes: take_sized(input)? })
     }
 

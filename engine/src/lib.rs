@@ -13,6 +13,7 @@ mod journal;
 mod layout;
 mod log;
 mod offline;
+mod plausible;
 mod recovery;
 mod signal;
 mod store;

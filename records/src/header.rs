@@ -5,6 +5,9 @@ use crate::{BatchError, Codec};
 /// The size of a batch with no records.
 pub const HEADER_BYTES: usize = 61;
 
+/// The highest offset at which a batch may start. It leaves room to add to offsets without overflow.
+pub const MAX_OFFSET: i64 = i64::MAX - (1 << 40);
+
 // Where each field starts. All are big-endian.
 const BASE_OFFSET: usize = 0;
 const LENGTH: usize = 8;
@@ -43,7 +46,7 @@ impl Producer {
     pub const NONE: Self = Self { id: -1, epoch: -1, base_sequence: -1 };
 }
 
-/// A batch's header, with a known format version and codec and a plausible length.
+/// A batch's header, with a known format version and codec and a plausible length and range of offsets.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct Header {
     bytes: [u8; HEADER_BYTES],
@@ -63,6 +66,9 @@ impl Header {
         let header = Self { bytes, codec: Codec::from_id(bytes[FLAGS] & CODEC_MASK)? };
         if header.length() < (HEADER_BYTES - LEADER_EPOCH) as i32 {
             return Err(BatchError::Truncated);
+        }
+        if header.last_offset_delta() < 0 || header.base_offset() > MAX_OFFSET {
+            return Err(BatchError::InvalidRecords("its range of offsets is empty or too high"));
         }
         Ok(header)
     }
@@ -135,7 +141,7 @@ impl Header {
     /// The offset that follows the batch, counting records that compaction has removed.
     #[inline]
     pub fn next_offset(&self) -> i64 {
-        self.base_offset().wrapping_add(i64::from(self.last_offset_delta()) + 1)
+        self.base_offset() + i64::from(self.last_offset_delta()) + 1
     }
 
     #[inline]
@@ -239,7 +245,7 @@ pub(crate) fn checksum(batch: &[u8]) -> u32 {
 }
 
 fn update_crc(batch: &mut [u8]) {
-    let end = Header::parse(batch).expect("only a parsed batch is edited").total_bytes();
+    let end = LEADER_EPOCH + u32::from_be_bytes(*batch[LENGTH..].first_chunk().expect("a batch has a header")) as usize;
     put(batch, CRC, checksum(&batch[..end]).to_be_bytes());
 }
 

@@ -30,7 +30,9 @@ pub use batch::{Batch, Records, Summary, batches};
 pub use builder::BatchBuilder;
 pub use codec::Codec;
 pub use error::BatchError;
-pub use header::{HEADER_BYTES, Header, Producer, set_base_offset, set_leader_epoch, set_max_timestamp, set_producer};
+pub use header::{
+    HEADER_BYTES, Header, MAX_OFFSET, Producer, set_base_offset, set_leader_epoch, set_max_timestamp, set_producer,
+};
 pub use marker::{Marker, marker};
 pub use partitioner::partition_for_key;
 pub use record::{Record, RecordHeader, RecordHeaders};

@@ -165,6 +165,18 @@ fn each_fault_in_a_header_has_its_own_error() {
 }
 
 #[test]
+fn a_header_whose_offsets_run_backwards_or_could_overflow_is_refused() {
+    let (mut backwards, mut highest) = (numbered(Codec::None, 3), numbered(Codec::None, 3));
+    backwards[23] = 0x80;
+    set_base_offset(&mut highest, MAX_OFFSET);
+    assert_eq!(Header::parse(&highest).unwrap().next_offset(), MAX_OFFSET + 3);
+    set_base_offset(&mut highest, MAX_OFFSET + 1);
+    for batch in [backwards, highest, BatchBuilder::new(Codec::None).finish()] {
+        assert!(matches!(Header::parse(&batch), Err(BatchError::InvalidRecords(_))));
+    }
+}
+
+#[test]
 fn records_must_be_exactly_what_the_header_announces() {
     let reason = |edit: fn(&mut Vec<u8>)| {
         let mut batch = numbered(Codec::None, 3);

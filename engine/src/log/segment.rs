@@ -103,7 +103,7 @@ impl Segment {
     pub fn decode(input: &mut impl Buf, start: Position) -> Result<Self, TryGetError> {
         let name = SegmentName::decode(input)?;
         Ok(Self {
-            len: input.try_get_u64()?,
+            len: crate::plausible::take_size(input)?,
             first_timestamp: input.try_get_i64()?,
             max_timestamp: input.try_get_i64()?,
             touched_ms: input.try_get_i64()?,

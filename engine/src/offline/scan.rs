@@ -74,7 +74,7 @@ impl Part {
             let limit = self.known_end.filter(|_| position < known).or(self.next);
             let Some(batch) = contents.batch_at(position, stop, end, limit)? else {
                 has_junk |= contents.get(position, 1)? != [0];
-                position += 1;
+                position = crate::plausible::next_stored(position, contents.file_bytes, &self.entries);
                 continue;
             };
             let header = batch.header();

@@ -70,10 +70,10 @@ impl<D: Disk> Store<D> {
             let Piece::Memory(part) = piece else { unreachable!("a copying read yields no file ranges") };
             bytes.extend_from_slice(part);
         }
-        let mut at = offset;
+        let (mut at, mut check) = (offset, crate::plausible::rising_from(offset));
         for batch in spool_records::batches(&bytes) {
             at = batch.as_ref().map_or(at, |batch| at.max(Offset(batch.header().base_offset())));
-            if let Err(error) = batch.and_then(|batch| batch.check_crc()) {
+            if let Err(error) = batch.and_then(&mut check) {
                 let (name, error) = (Place::of(&log.inner.borrow(), at).name, self.damaged_near(log, at, error));
                 log.note_damage(name, &error);
                 return Err(error.into());

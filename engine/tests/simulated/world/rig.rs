@@ -139,7 +139,7 @@ impl Rig {
     }
 
     fn slot(&self, id: PartitionId) -> usize {
-        (id.topic.as_u128() as usize + id.partition as usize) % self.slots as usize
+        (id.topic.as_u128() as usize).wrapping_add(id.partition as usize) % self.slots as usize
     }
 
     pub fn log(&self, id: PartitionId) -> (Rc<Store<FakeDisk>>, Rc<Log>) {
