@@ -1,28 +1,34 @@
 //! An open-loop load generator and capacity planner for Kafka-protocol brokers.
 
 mod analysis;
-pub mod args;
+mod args;
 mod cli;
 mod client;
 mod clock;
 mod cluster;
 mod disk;
+#[doc(hidden)]
+pub mod fuzzing;
 mod local;
 mod measure;
 mod openmessaging;
 mod progress;
-pub mod result;
+mod result;
 mod run;
 mod site;
 mod stage;
 mod summary;
 mod traffic;
-pub mod units;
+mod units;
 mod verdict;
-pub mod workload;
+mod workload;
 
-pub use args::RunArgs;
+// For this package's tests.
+#[doc(hidden)]
+pub use args::CoreList;
+use args::RunArgs;
 pub use cli::main;
-pub use progress::Progress;
+use progress::Progress;
+#[doc(hidden)]
 pub use result::RunResult;
-pub use run::run;
+use run::run;

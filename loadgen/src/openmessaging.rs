@@ -7,13 +7,15 @@ use std::path::Path;
 use anyhow::{Context, ensure};
 use serde::Deserialize;
 use serde::de::IgnoredAny;
+use spool_wire::text_file;
 
 use crate::RunArgs;
 use crate::progress::say;
 use crate::workload::MAX_CLIENTS;
 
 const FLAG: &str = "--workload";
-const MAX_FILE_BYTES: u64 = 1 << 20;
+/// The YAML parser's time grows with the square of the nesting, and a workload needs none.
+const MAX_BRACKETS: usize = 1000;
 /// How many keys the benchmark's key distributors have.
 const KEY_COUNT: u32 = 10_000;
 
@@ -68,18 +70,21 @@ pub fn expand(mut arguments: Vec<OsString>) -> anyhow::Result<Vec<OsString>> {
 }
 
 fn read(path: &Path) -> anyhow::Result<Vec<String>> {
-    let file = std::io::Read::take(std::fs::File::open(path)?, MAX_FILE_BYTES);
-    let text = std::io::read_to_string(file)?;
-    ensure!((text.len() as u64) < MAX_FILE_BYTES, "it is larger than 1 MiB");
-    let (flags, warnings) = translate(&text)?;
+    let (flags, warnings) = translate(&text_file::read(path)?)?;
     warnings.iter().for_each(|warning| say(format_args!("warning: {}: {warning}", path.display())));
     Ok(flags)
 }
 
 /// Returns the flags, and a warning for each way in which they depart from the file.
-fn translate(text: &str) -> anyhow::Result<(Vec<String>, Vec<String>)> {
-    let file: Option<File> = serde_yaml_ng::from_str(text.trim_start_matches('\u{feff}'))?;
+pub fn translate(text: &str) -> anyhow::Result<(Vec<String>, Vec<String>)> {
+    ensure!(
+        text.matches(['[', '{']).count() <= MAX_BRACKETS,
+        "it has over {MAX_BRACKETS} brackets, so it is no workload"
+    );
+    let file: Option<File> = serde_yaml_ng::from_str(text)?;
     let file = file.context("it is empty")?;
+    let is_garbled = file.name.as_ref().is_some_and(|name| name.contains(char::REPLACEMENT_CHARACTER));
+    ensure!(!is_garbled, "its name is not UTF-8 text; save the file as UTF-8");
     let mut warnings = Vec::new();
     let mut over_all_topics = |each: u32, what: &str| {
         let total = each.saturating_mul(file.topics.unwrap_or(1));
@@ -135,9 +140,9 @@ mod tests {
         randomizedPayloadPoolSize: 1000\nsubscriptionsPerTopic: 3\nconsumerPerSubscription: 2\nproducersPerTopic: 4\n\
         producerRate: 0\nconsumerBacklogSizeGB: 2\ntestDurationMinutes: 5\n";
 
-    fn parse(text: &str, flags_before: &[&str]) -> anyhow::Result<RunArgs> {
+    fn parse(text: impl AsRef<[u8]>, flags_before: &[&str]) -> anyhow::Result<RunArgs> {
         let mut file = tempfile::NamedTempFile::new()?;
-        file.write_all(text.as_bytes())?;
+        file.write_all(text.as_ref())?;
         RunArgs::from_flags(flags_before.iter().chain(&[FLAG, file.path().to_str().unwrap()]))
     }
 
@@ -147,7 +152,9 @@ mod tests {
             "--topics 2 --partitions 3 --keys round-robin --key-count 10k --size 1KiB --entropy 0.5 --readers 3 \
              --consumers 4 --producers 8 --rate max --backlog 2GiB --duration 5m --warmup 1m",
         );
-        for text in [WORKLOAD.to_owned(), format!("\u{feff}{}", WORKLOAD.replace('\n', " \r\n"))] {
+        let marked = format!("\u{feff}{}", WORKLOAD.replace('\n', " \r\n"));
+        let utf16 = marked.encode_utf16().flat_map(u16::to_le_bytes).collect();
+        for text in [WORKLOAD.into(), marked.into(), utf16, [b"# Gr\xfc\xdfe\n", WORKLOAD.as_bytes()].concat()] {
             let args = parse(&text, &[]).unwrap();
             assert_eq!((&args.workload, args.label.as_deref()), (&expected, Some("2 topics / 1 KiB")));
         }
@@ -160,8 +167,14 @@ mod tests {
 
     #[test]
     fn mistakes_are_named() {
-        let cases =
-            [("producerRat: 5", "producerRat"), ("topics: many", "topics"), ("topics: 0", "topics"), ("", "empty")];
+        let cases: [(&[u8], _); 6] = [
+            (b"producerRat: 5", "producerRat"),
+            (b"topics: many", "topics"),
+            (b"topics: 0", "topics"),
+            (b"", "empty"),
+            (b"name: Z\xfcrich", "UTF-8"),
+            (&[b'['; 100_000], "brackets"),
+        ];
         for (text, named) in cases {
             let error = format!("{:#}", parse(text, &[]).unwrap_err());
             assert!(error.contains(named), "{error}");

@@ -1,9 +1,8 @@
 //! What a run measured: the contents of `--json FILE`.
 
 use std::collections::BTreeMap;
-use std::path::Path;
 
-use anyhow::{Context, bail};
+use anyhow::Context;
 use base64::prelude::{BASE64_STANDARD, Engine};
 use hdrhistogram::Histogram;
 use hdrhistogram::serialization::{Deserializer, Serializer, V2DeflateSerializer};
@@ -76,19 +75,6 @@ impl RunResult {
     /// Whether the run deserves exit status 0.
     pub fn passed(&self) -> bool {
         self.intact() && self.rate_held && !self.interrupted
-    }
-
-    /// Reads a file that `--json` wrote.
-    pub fn load(path: &Path) -> anyhow::Result<Self> {
-        let text = std::fs::read_to_string(path).with_context(|| format!("cannot read {}", path.display()))?;
-        let not_a_result = || format!("{} is not a loadgen result", path.display());
-        let json: serde_json::Value =
-            serde_json::from_str(text.trim_start_matches('\u{feff}')).with_context(not_a_result)?;
-        let version = json["format_version"].as_u64().with_context(not_a_result)?;
-        if version != u64::from(FORMAT_VERSION) {
-            bail!("{} has format version {version}, but this loadgen reads version {FORMAT_VERSION}", path.display());
-        }
-        serde_json::from_value(json).with_context(not_a_result)
     }
 }
 

@@ -28,3 +28,5 @@ mod transactions;
 
 #[doc(hidden)]
 pub use cli::run;
+#[doc(hidden)]
+pub use settings::fuzzing;

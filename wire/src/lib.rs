@@ -7,11 +7,14 @@ mod connection;
 mod consumer_protocol;
 mod error;
 mod frame;
+#[doc(hidden)]
+pub mod fuzzing;
 mod member;
 mod offsets;
 mod reader;
 pub mod security;
 mod shape;
+pub mod text_file;
 mod topics;
 mod wary;
 

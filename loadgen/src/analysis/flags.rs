@@ -8,6 +8,7 @@ use clap::parser::ValueSource;
 use clap::{Arg, ArgMatches, Args, Command, CommandFactory, FromArgMatches};
 
 use crate::RunArgs;
+use crate::local::Placement;
 
 /// Flags that take `KEY=VALUE`, and that add to each other when repeated.
 const SETTING_FLAGS: [&str; 2] = ["topic-config", "broker-set"];
@@ -61,6 +62,7 @@ impl RunFlags {
     pub fn trial(&self, number: usize, name: &str) -> anyhow::Result<RunArgs> {
         let mut args = self.parse()?;
         args.validate()?;
+        Placement::choose(&args)?;
         args.json = None;
         args.label = Some(args.label.map_or_else(|| name.to_owned(), |label| format!("{label} {name}")));
         args.hdr_log = args.hdr_log.map(|path| numbered(path, number));
@@ -132,5 +134,11 @@ mod tests {
         assert_eq!((after.workload.size, after.workload.cold), (1024, false));
         assert_eq!(after.topic_config, [("x".into(), "1".into()), ("y".into(), "2".into())]);
         assert_eq!(after.hdr_log, Some("run.7.hlog".into()));
+    }
+
+    #[test]
+    fn a_core_that_is_not_there_is_refused_before_any_trial_runs() {
+        let flags: RunFlags = parse(&["--cores", "60000"]);
+        assert!(flags.trial(1, "first").unwrap_err().to_string().contains("core 60000"));
     }
 }

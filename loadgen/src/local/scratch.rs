@@ -84,7 +84,7 @@ impl Folder {
     }
 
     pub fn free_bytes(&self) -> Option<u64> {
-        sys::free_bytes(self.temporary.path()).ok()
+        spool_engine::UringDisk::space(self.temporary.path()).ok().map(|space| space.free_bytes)
     }
 }
 

@@ -1,12 +1,9 @@
 //! System calls that the standard library lacks.
 
-use std::ffi::CString;
 use std::fs::File;
 use std::io;
 use std::mem::{size_of, zeroed};
 use std::os::fd::AsRawFd;
-use std::os::unix::ffi::OsStrExt;
-use std::path::Path;
 use std::time::Duration;
 
 use bytes::BytesMut;
@@ -77,18 +74,6 @@ pub fn cpu_time(pid: u32) -> io::Result<Duration> {
         check(libc::clock_gettime(clock, &mut time))?;
     }
     Ok(Duration::new(time.tv_sec as u64, time.tv_nsec as u32))
-}
-
-/// The bytes that an ordinary user may still write to the file system that holds `path`.
-pub fn free_bytes(path: &Path) -> io::Result<u64> {
-    let path = CString::new(path.as_os_str().as_bytes())?;
-    // SAFETY: the structure is plain numbers, and `path` is terminated.
-    let status = unsafe {
-        let mut status: libc::statvfs = zeroed();
-        check(libc::statvfs(path.as_ptr(), &mut status))?;
-        status
-    };
-    Ok(status.f_bavail * status.f_frsize)
 }
 
 /// Drops a file's clean pages from the page cache.

@@ -97,8 +97,8 @@ pub fn run(flags: &str) -> Finished {
 
 impl Finished {
     pub fn result(&self) -> RunResult {
-        let result = RunResult::load(&self.folder.path().join("result.json"));
-        result.unwrap_or_else(|error| panic!("{error:#}\n{}", self.stderr))
+        let json = std::fs::read(self.folder.path().join("result.json"));
+        serde_json::from_slice(&json.unwrap_or_else(|error| panic!("{error}\n{}", self.stderr))).unwrap()
     }
 
     /// The result of a run in which every record reached every reader. The rate may have been missed.
@@ -195,5 +195,5 @@ impl Drop for Broker {
 pub fn allowed_cores() -> Vec<usize> {
     let status = std::fs::read_to_string("/proc/self/status").unwrap();
     let list = status.lines().find_map(|line| line.strip_prefix("Cpus_allowed_list:")).unwrap();
-    list.parse::<spool_loadgen::args::CoreList>().unwrap().0
+    list.parse::<spool_loadgen::CoreList>().unwrap().0
 }

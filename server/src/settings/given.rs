@@ -31,6 +31,13 @@ impl Given {
                     if support == Support::Hint {
                         ignored.push(name.as_str());
                     }
+                    if (value.contains(" #") || value.contains("\t#"))
+                        && !broker_key(name).is_some_and(|key| key.kind.is_secret())
+                    {
+                        warnings.push(format!(
+                            "{place}: the # and what follows it are part of {name}; give a comment its own line"
+                        ));
+                    }
                     given.insert(name.clone(), value);
                 }
                 Some(Err(reason)) => errors.push(format!("{place}: {reason}")),

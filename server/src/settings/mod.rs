@@ -6,6 +6,7 @@ mod cluster;
 mod cores;
 mod environment;
 mod foreign;
+pub mod fuzzing;
 mod given;
 mod kind;
 mod limits;
@@ -18,6 +19,7 @@ mod tests;
 mod topic_keys;
 mod transactions;
 
+use std::collections::BTreeMap;
 use std::path::PathBuf;
 use std::time::Duration;
 
@@ -35,6 +37,7 @@ pub use self::listeners::Listener;
 pub use self::memory::{Memory, Use};
 pub use self::security::SecuritySettings;
 pub use self::sources::Sources;
+use self::sources::Written;
 pub use self::topic_keys::{TOPIC_KEYS, TopicKey};
 use self::transactions::TransactionSettings;
 
@@ -103,7 +106,11 @@ pub struct Settings {
 impl Settings {
     /// Reads and checks the settings. Also returns warnings for the operator.
     pub fn load(sources: &Sources) -> Result<(Self, Vec<String>)> {
-        let (given, warnings) = Given::check(&sources.gather()?)?;
+        Self::resolve(&sources.gather()?)
+    }
+
+    fn resolve(written: &BTreeMap<String, Written>) -> Result<(Self, Vec<String>)> {
+        let (given, warnings) = Given::check(written)?;
         let node_id = node_id(&given)?;
         let cluster = ClusterSettings::resolve(&given, node_id)?;
         let paths = |name| given.list(name).into_iter().map(PathBuf::from).collect();

@@ -2,16 +2,12 @@
 
 use std::collections::BTreeMap;
 use std::ffi::OsString;
-use std::fs::File;
-use std::io::Read;
 use std::path::{Path, PathBuf};
 
-use anyhow::{Context, Result, anyhow, ensure};
-use java_properties::{LineContent, PropertiesIter};
+use anyhow::{Context, Result, anyhow};
+use spool_wire::text_file::{self, Property};
 
 use super::environment::{self, Variable};
-
-const MAX_FILE_BYTES: u64 = 1 << 20;
 
 /// Where a broker's settings come from. Flags win over `--override`, then come `SPOOL_*` variables, then the file.
 #[derive(Default, clap::Args)]
@@ -94,22 +90,13 @@ impl Sources {
     }
 }
 
+/// The settings in the text of the file at `path`.
+pub(super) fn in_file(text: &str, path: &Path) -> Result<BTreeMap<String, Written>> {
+    let written =
+        |Property { line, name, value }| (name, Written { value, place: format!("{}:{line}", path.display()) });
+    Ok(text_file::properties(text)?.into_iter().map(written).collect())
+}
+
 fn read(path: &Path) -> Result<BTreeMap<String, Written>> {
-    let mut bytes = Vec::new();
-    File::open(path)?.take(MAX_FILE_BYTES + 1).read_to_end(&mut bytes)?;
-    ensure!(bytes.len() as u64 <= MAX_FILE_BYTES, "it is larger than 1 MiB, so it is not a server.properties file");
-    // The decoder follows a byte order mark, if there is one, and removes it.
-    let (text, ..) = encoding_rs::UTF_8.decode(&bytes);
-    let mut all = BTreeMap::new();
-    for line in PropertiesIter::new_with_encoding(text.as_bytes(), encoding_rs::UTF_8) {
-        let line = line?;
-        let number = line.line_number();
-        if let LineContent::KVPair(name, value) = line.consume_content() {
-            let is_text = !name.chars().chain(value.chars()).any(|c| c == '\0' || c == char::REPLACEMENT_CHARACTER);
-            ensure!(is_text, "line {number} is not UTF-8 text; save the file as UTF-8");
-            let place = format!("{}:{number}", path.display());
-            all.insert(name.trim().to_owned(), Written { value: value.trim().to_owned(), place });
-        }
-    }
-    Ok(all)
+    in_file(&text_file::read(path)?, path)
 }

@@ -63,6 +63,13 @@ fn a_file_may_be_saved_and_spaced_in_any_usual_way() {
 }
 
 #[test]
+fn a_comment_behind_a_value_is_pointed_out() {
+    let (settings, warnings) = load("log.dirs=/data # the fast disk\nssl.keystore.key=a #b");
+    assert_eq!(settings.log_dirs, [PathBuf::from("/data # the fast disk")]);
+    assert!(warnings.len() == 1 && warnings[0].contains(":1: the # and what follows"), "{warnings:?}");
+}
+
+#[test]
 fn flags_win_over_overrides_which_win_over_the_file() {
     let flags = Sources {
         overrides: vec!["num.partitions=3".into(), "log.dirs=/override".into()],

@@ -3,9 +3,8 @@
 use std::collections::BTreeMap;
 use std::path::{Path, PathBuf};
 
-use java_properties::PropertiesIter;
-
 use super::{ClientSecurity, Mechanism, SecurityProtocol, SettingsError, read_text, unusable};
+use crate::text_file;
 
 /// There is no flag for the password, since every user of a machine can read a command line.
 const PASSWORD_VARIABLE: &str = "SPOOL_PASSWORD";
@@ -109,14 +108,8 @@ impl SecurityFlags {
 }
 
 fn read_properties(path: &Path) -> Result<Properties, SettingsError> {
-    let (text, mut all) = (read_text(path)?, Properties::new());
-    if text.contains(['\0', char::REPLACEMENT_CHARACTER]) {
-        return Err(unusable!("{} is not UTF-8 text, so it is not a client properties file", path.display()));
-    }
-    let read = PropertiesIter::new_with_encoding(text.as_bytes(), encoding_rs::UTF_8)
-        .read_into(|name, value| drop(all.insert(name.trim().to_owned(), value.trim().to_owned())));
-    // The parser's own message may quote the line, and with it a password.
-    read.map_err(|error| unusable!("{}:{} has a bad escape", path.display(), error.line_number().unwrap_or(1)))?;
+    let lines = text_file::properties(&read_text(path)?).map_err(|cause| unusable!("{}: {cause}", path.display()))?;
+    let all: Properties = lines.into_iter().map(|line| (line.name, line.value)).collect();
     if !all.contains_key("security.protocol")
         && all.keys().any(|key| key.starts_with("ssl.") || key.starts_with("sasl."))
     {

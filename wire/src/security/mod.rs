@@ -35,16 +35,6 @@ macro_rules! unusable {
 }
 use unusable;
 
-/// Reads a file of keys or settings, which is never large, as text.
 fn read_text(path: &std::path::Path) -> Result<String, SettingsError> {
-    use std::io::Read;
-    const MAX_BYTES: u64 = 4 << 20;
-    let mut bytes = Vec::new();
-    (std::fs::File::open(path).and_then(|file| file.take(MAX_BYTES + 1).read_to_end(&mut bytes)))
-        .map_err(|cause| unusable!("cannot read {}: {cause}", path.display()))?;
-    if bytes.len() as u64 > MAX_BYTES {
-        return Err(unusable!("{} is larger than 4 MiB, so it holds neither keys nor settings", path.display()));
-    }
-    // The decoder follows a byte order mark, if there is one, and removes it.
-    Ok(encoding_rs::UTF_8.decode(&bytes).0.into_owned())
+    crate::text_file::read(path).map_err(|cause| unusable!("cannot read {}: {cause}", path.display()))
 }

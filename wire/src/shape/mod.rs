@@ -4,10 +4,12 @@
 //! check is sound only if it walks a message exactly as the decoder will, which the tests establish for every
 //! version of every shape.
 
+mod sample;
 mod table;
 #[cfg(test)]
 mod tests;
 
+pub use sample::sample;
 pub use table::{ASSIGNMENT, SUBSCRIPTION, of_request};
 
 use crate::WireError;
