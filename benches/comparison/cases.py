@@ -71,7 +71,7 @@ _CASES = (
     Case(
         "disk",
         "The disk, by fio",
-        (Figure.DISK_NEW_MIB_PER_SECOND, Figure.DISK_OLD_MIB_PER_SECOND, Figure.DISK_COMMIT_MS),
+        tuple(figure for figure in Figure if figure.name.startswith("DISK")),
         Method.DISK,
         warmup_seconds=0,
     ),

@@ -35,6 +35,7 @@ class Figure(Enum):
     DISK_NEW_MIB_PER_SECOND = Unit("Durable writes into new blocks", " MiB/s", 0, higher_is_better=True)
     DISK_OLD_MIB_PER_SECOND = Unit("Durable writes over old blocks", " MiB/s", 0, higher_is_better=True)
     DISK_COMMIT_MS = Unit("One durable 4 KiB overwrite, mean", " ms", 2)
+    DISK_STALL_MS = Unit("The slowest sync of 56 KiB appends at 1,000 a second", " ms", 1)
     PREDICTED_CPU_PERCENT = Unit("Predicted share of a core", "%", 1)
     MEASURED_CPU_PERCENT = Unit("Measured share of a core", "%", 1)
     PREDICTED_WRITES_MIB_PER_SECOND = Unit("Predicted disk writes", " MiB/s", 0)

@@ -5,7 +5,7 @@ from enum import Enum
 
 from .cases import CASES, KAFKA, KAFKA_FSYNC, SPOOL
 from .figures import Figure, Mark
-from .store import Store
+from .store import Store, Summary
 
 
 class Rule(Enum):
@@ -34,9 +34,12 @@ class Cell:
     broker: str
     figure: Figure
 
-    def median(self, store: Store) -> float | None:
+    def summary(self, store: Store) -> Summary | None:
         row = store.rows.get((self.case, self.broker))
-        summary = row.summary(self.figure) if row else None
+        return row.summary(self.figure) if row else None
+
+    def median(self, store: Store) -> float | None:
+        summary = self.summary(store)
         return summary.median if summary else None
 
 
@@ -64,7 +67,14 @@ class Target:
         # A rival that waited for the generator could have done better than its figure says.
         if any(Mark.GENERATOR_LIMITED in row.marks for row in theirs):
             return Verdict.UNDECIDED
-        return Verdict.MET
+        return Verdict.UNDECIDED if self._is_flattered(store, value) else Verdict.MET
+
+    def _is_flattered(self, store: Store, value: float) -> bool:
+        """Whether it holds only because the disk stalled in the runs of Spool's own baseline."""
+        if self.against is None or (self.against.broker, self.against.figure) != (SPOOL, Figure.ACK_P99_MS):
+            return False
+        baseline = self.against.summary(store)
+        return baseline is not None and not self._holds(value, baseline.low)
 
     def _holds(self, value: float, other: float) -> bool:
         match self.rule:

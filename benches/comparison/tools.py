@@ -83,21 +83,28 @@ def plan(binary: Path, rate: int, replicas: int, measured: Sequence[Path], check
 
 
 def fio(parent: Path, core: int, seconds: float) -> Run:
-    """Direct writes, each followed by fdatasync: four writers of 4 MiB pieces, then one of 4 KiB."""
+    """Direct writes, each followed by fdatasync: four writers of 4 MiB pieces, one of 4 KiB, then paced appends."""
     with tempfile.TemporaryDirectory(dir=parent) as folder:
 
         def write(*options: str) -> Json:
             command = ["fio", "--name=ceiling", "--rw=write", "--direct=1", "--fdatasync=1", "--ioengine=psync"]
             command += [f"--size={max(round(seconds * 16), 1) * 4}M", "--group_reporting", "--output-format=json"]
             text = output_of(pinned([core], [*command, *options]), 120 + seconds * 10, cwd=Path(folder))
-            return dict(json.loads(text[text.index("{") :])["jobs"][0]["write"])
+            return dict(json.loads(text[text.index("{") :])["jobs"][0])
 
         # The second pass finds the files of the first, so that its blocks have been written before.
-        new, old = (write("--bs=4M", "--numjobs=4")["bw_bytes"] / MIB for _ in range(2))
-        commit_ms = 1000 / write("--bs=4k", "--runtime=1")["iops"]
+        new, old = (write("--bs=4M", "--numjobs=4")["write"]["bw_bytes"] / MIB for _ in range(2))
+        commit_ms = 1000 / write("--bs=4k", "--runtime=1")["write"]["iops"]
+        # What 500,000 records a second ask of the disk.
+        paced = write("--bs=56k", "--rate_iops=1000", "--filename=appended", "--fallocate=none")
     os.sync()
     return Run(
-        {Figure.DISK_NEW_MIB_PER_SECOND: new, Figure.DISK_OLD_MIB_PER_SECOND: old, Figure.DISK_COMMIT_MS: commit_ms}
+        {
+            Figure.DISK_NEW_MIB_PER_SECOND: new,
+            Figure.DISK_OLD_MIB_PER_SECOND: old,
+            Figure.DISK_COMMIT_MS: commit_ms,
+            Figure.DISK_STALL_MS: paced["sync"]["lat_ns"]["max"] / 1e6,
+        }
     )
 
 

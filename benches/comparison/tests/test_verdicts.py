@@ -8,7 +8,7 @@ from .. import page, plots, quick
 from ..cases import KAFKA, SPOOL
 from ..figures import Figure, Mark
 from ..store import Row, Run
-from ..targets import AGAINST_KAFKA, Verdict
+from ..targets import AGAINST_KAFKA, BY_ITSELF, Verdict
 from ..tools import from_java_producer
 from .samples import SETTING, empty_store, row
 
@@ -39,6 +39,13 @@ class TargetTest(unittest.TestCase):
         self.assertEqual(self.verdict("peak", row(RATE, 9), limited), Verdict.UNDECIDED)
         self.assertEqual(self.verdict("peak", row(RATE, 9), scaled), Verdict.SCALED)
         self.assertEqual(self.verdict("peak", row(RATE, 9), row(RATE)), Verdict.UNMEASURED)
+
+    def test_a_stalled_baseline_wins_nothing(self) -> None:
+        store, target = empty_store(self), next(target for target in BY_ITSELF if target.cell.case == "backlog")
+        store.rows["p99", SPOOL] = row(Figure.ACK_P99_MS, 3, 20, 30)
+        for draining, expected in ((6, Verdict.MET), (10, Verdict.UNDECIDED), (41, Verdict.MISSED)):
+            store.rows["backlog", SPOOL] = row(Figure.DRAIN_ACK_P99_MS, draining)
+            self.assertEqual(target.verdict(store), expected)
 
 
 class SlipTest(unittest.TestCase):
