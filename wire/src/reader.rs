@@ -39,6 +39,10 @@ impl<'a> Reader<'a> {
     /// One tagged field's tag and content.
     pub fn tagged_field(&mut self) -> Result<(u32, &'a [u8]), WireError> {
         let tag = self.unsigned_varint()?;
+        // `kafka-protocol` would keep it as a negative tag, which it counts but leaves out when it encodes.
+        if i32::try_from(tag).is_err() {
+            return Err(WireError::Malformed(format!("a field has the tag {tag}")));
+        }
         let length = self.unsigned_varint()?;
         Ok((tag, self.take(length as usize)?))
     }
