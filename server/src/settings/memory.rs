@@ -21,6 +21,8 @@ const TLS_CONNECTION_BYTES: usize = 64 << 10;
 /// Budgets that speed depends on are full at step 100. Those that only make room for more or larger requests at once
 /// grow more slowly, up to this step.
 const LAST_STEP: usize = 400;
+/// From here on, the budgets that a load leaves unspent outweigh what the allocator keeps.
+const FIRST_ROOMY_STEP: usize = 24;
 
 /// What a pool of a shard's memory for requests and responses is for.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -166,7 +168,7 @@ impl Memory {
             journal_bytes: mib(8, 192),
             tail_cache_bytes: shape.tail_cache_bytes.unwrap_or(mib(2, 128)),
             index_bytes: mib(1, 64),
-            is_tight: step < 50,
+            is_tight: step < FIRST_ROOMY_STEP,
             request_bytes: mib(1, 16),
             response_bytes: mib(1, 8),
             pool_unit_bytes: slowly(MIB / 2, 32),

@@ -102,6 +102,12 @@ fn two_shards_with_large_batches() {
 }
 
 #[test]
+fn with_the_least_memory_at_which_the_allocator_keeps_what_is_freed() {
+    let broker = broker_with(512, 1);
+    overload_alone(&broker, &|| broker.connect(), sized(16, 512), 512);
+}
+
+#[test]
 fn over_tls() {
     let authority = Authority::new("ca");
     let broker = authority.broker("SSL", &limits(SMALL_MIB, 1).each_ref().map(String::as_str));
