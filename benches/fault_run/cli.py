@@ -10,6 +10,7 @@ import tempfile
 import time
 from collections.abc import Sequence
 from contextlib import closing
+from dataclasses import replace
 from pathlib import Path
 
 from comparison import build, load
@@ -19,7 +20,7 @@ from comparison.cluster import IDS, Cluster, node_settings
 from comparison.system import BenchError, require, say
 from comparison.tools import FAULTS
 
-from . import faults, replicas, trend
+from . import faults, replicas, report, trend
 from .network import Network, host
 from .trend import Sample
 
@@ -61,7 +62,10 @@ def parse(arguments: Sequence[str] | None) -> argparse.Namespace:
     add("--seed", type=int, default=1, help="chooses the faults and their victims (default: 1)")
     add("--data-dir", type=Path, default=build.TARGET, metavar="DIR", help="on a disk (default: target/)")
     add("--bin-dir", type=Path, metavar="DIR", help="use the spool and loadgen there instead of building them")
+    add("--report", type=Path, metavar="FILE", help="also write the verdict and the figures there, as Markdown")
     options = parser.parse_args(arguments)
+    if options.report and (options.report.is_dir() or not os.access(options.report.parent, os.W_OK)):
+        parser.error(f"--report: cannot write {options.report}")
     options.hold = options.hold or (15 if options.minutes else 5)
     options.rate = math.ceil(options.rate or (20_000 if options.minutes else 2_000))
     return options
@@ -97,6 +101,7 @@ def torment(
         victim = controller if hits_controller else chance.choice([node for node in IDS if node != controller])
         role = ", the controller," if hits_controller else ""
         say(f"[{time.monotonic() - started:4.0f} s] Broker {victim}{role} {fault.value}")
+        samples[-1] = replace(samples[-1], fault=f"Broker {victim}{role} {fault.value}")
         fault.inflict(victim, cluster, network)
         time.sleep(options.hold)
         fault.lift(victim, cluster, network)
@@ -104,8 +109,15 @@ def torment(
     return samples
 
 
-def run(options: argparse.Namespace, bin_dir: Path, cluster: Cluster, network: Network, folder: Path) -> list[str]:
-    """Returns what went wrong."""
+def run(
+    options: argparse.Namespace, bin_dir: Path, cluster: Cluster, network: Network, folder: Path, findings: list[str]
+) -> list[str]:
+    """Returns what went wrong. The figures are printed and added to `findings`, which outlasts an error."""
+
+    def tell(finding: str) -> None:
+        print(finding, end="\n\n")
+        findings.append(finding)
+
     retained = max(options.rate * 150 * RETAINED_SECONDS // PARTITIONS, 4 << 20)
     retention = {"retention.bytes": str(retained), "segment.bytes": str(retained // 4)}
     cluster.wait_until_whole()
@@ -119,9 +131,9 @@ def run(options: argparse.Namespace, bin_dir: Path, cluster: Cluster, network: N
 
     if options.minutes:
         samples = [sample.with_latency(result, options.interval / 3) for sample in samples]
-        print(trend.describe(samples), end="\n\n")
+        tell(trend.describe(samples))
     counts = ", ".join(f"{result[count]:,} {count}" for count in ("acked", *FAULTS))
-    print(f"Records: {counts}. Writers paused for at most {result['longest_pause_us'] / 1e6:.1f} s.")
+    tell(f"Records: {counts}. Writers paused for at most {result['longest_pause_us'] / 1e6:.1f} s.")
     problems = [f"{result[count]:,} records were {count}" for count in FAULTS if result[count]]
     problems += [note for note in result["notes"] if "gave up" in note or "could not be checked a" in note]
     if not result["acked"] or result["interrupted"]:
@@ -130,7 +142,7 @@ def run(options: argparse.Namespace, bin_dir: Path, cluster: Cluster, network: N
         problems.append(f"the group's offsets ended {result['group']['final_lag']:,} records behind")
     cluster.wait_until_whole(topic, RECOVERY_SECONDS)
     batches, differences = replicas.compare(cluster, topic)
-    print(f"Replicas: {batches:,} batches read from the three brokers, {len(differences)} partitions differ.")
+    tell(f"Replicas: {batches:,} batches read from the three brokers, {len(differences)} partitions differ.")
     cluster.check_alive()
     return problems + differences + (trend.growth(samples) if options.minutes else [])
 
@@ -139,6 +151,7 @@ def main(arguments: Sequence[str] | None = None) -> int:
     options = parse(arguments)
     signal.signal(signal.SIGTERM, signal.default_int_handler)
     os.environ["PATH"] += ":/usr/sbin:/sbin"
+    findings: list[str] = []
     try:
         require({"nft": "nftables", "ip": "iproute2", "nsenter": "util-linux", "setpriv": "util-linux"})
         bin_dir = binaries(options)
@@ -147,9 +160,11 @@ def main(arguments: Sequence[str] | None = None) -> int:
             folder = Path(tempfile.mkdtemp(prefix="faults-", dir=options.data_dir.resolve()))
             with closing(start(options, bin_dir / "spool", network, folder)) as cluster:
                 try:
-                    problems = run(options, bin_dir, cluster, network, folder)
+                    problems = run(options, bin_dir, cluster, network, folder, findings)
                 except (BenchError, OSError) as error:
                     problems = [str(error)]
+        if options.report:
+            options.report.write_text(report.render(options, bin_dir, findings, problems))
     except (BenchError, OSError) as error:
         say(f"error: {error}")
         return 2

@@ -24,6 +24,7 @@ class Sample:
     memory_mib: float
     descriptors: int
     p99_ms: float = 0
+    fault: str = ""
 
     @classmethod
     def of(cls, cluster: Cluster) -> "Sample":
@@ -61,6 +62,7 @@ def growth(samples: Sequence[Sample]) -> list[str]:
 def describe(samples: Sequence[Sample]) -> str:
     def row(sample: Sample) -> list[str]:
         minute = (sample.unix_seconds - samples[0].unix_seconds) / 60
-        return [f"{minute:.1f}", f"{sample.memory_mib:.0f} MiB", str(sample.descriptors), f"{sample.p99_ms:.2f} ms"]
+        figures = [f"{sample.memory_mib:.0f} MiB", str(sample.descriptors), f"{sample.p99_ms:.2f} ms"]
+        return [f"{minute:.1f}", *figures, sample.fault]
 
-    return table(["Minute", "Memory", "Descriptors", "Ack p99"], map(row, samples))
+    return table(["Minute", "Memory", "Descriptors", "Ack p99", "Then"], map(row, samples))
