@@ -57,5 +57,6 @@ def each_once(chance: random.Random) -> Iterator[Step]:
 
 
 def endless(chance: random.Random) -> Iterator[Step]:
+    """Each kind comes once before any comes again."""
     while True:
-        yield chance.choice(list(Fault)), chance.random() < 0.5
+        yield from ((fault, chance.random() < 0.5) for fault in chance.sample(list(Fault), len(Fault)))

@@ -34,7 +34,7 @@ pub fn executor() -> LocalExecutor {
 /// Recovers the folder and opens a store on it, as a starting broker does.
 pub async fn open_store(root: &Path, config: &StoreConfig) -> Store<UringDisk> {
     let era = Era::new(fastrand::u64(..));
-    let recovery = Recovery { root, era, slots: 1, now_ms: 0, config, is_deleted: &|_| false };
+    let recovery = Recovery { root, era, slots: 1, now_ms: 0, config, is_deleted: &|_| false, replicas: &Vec::new };
     let logs = recover(&UringDisk, recovery).await.unwrap();
     Store::open(UringDisk, root, (era, 0), logs, config.clone(), DiskDebt::default()).await.unwrap()
 }

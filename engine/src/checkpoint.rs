@@ -45,10 +45,6 @@ impl Checkpoint {
         sync_folder(disk, path.parent().expect("a checkpoint lies in a folder")).await
     }
 
-    pub async fn load<D: Disk>(disk: &D, path: &Path, file_bytes: u64) -> Result<Self, StorageError> {
-        Self::parse(OpenFile::open(disk, path.to_owned()).await?.read(disk, 0..file_bytes).await?.into(), path)
-    }
-
     pub fn parse(bytes: Bytes, path: &Path) -> Result<Self, StorageError> {
         let mut header = &bytes[..];
         if !STAMP.strip(&mut header, path)? || bytes.len() < HEADER_BYTES {

@@ -34,7 +34,8 @@ fn run(root: &Path, era: u64, job: impl AsyncFnOnce(&Store<UringDisk>)) {
     let executor = glommio::LocalExecutorBuilder::default().io_memory(0).make().unwrap();
     executor.run(async {
         let era = Era::new(era);
-        let recovery = Recovery { root, era, slots: 1, now_ms: 0, config: &config, is_deleted: &|_| false };
+        let recovery =
+            Recovery { root, era, slots: 1, now_ms: 0, config: &config, is_deleted: &|_| false, replicas: &Vec::new };
         let logs = recover(&UringDisk, recovery).await.unwrap();
         let store = Store::open(UringDisk, root, (era, 0), logs, config.clone(), DiskDebt::default()).await.unwrap();
         if let Either::Right((outcome, _)) = select(pin!(job(&store)), pin!(store.run())).await {

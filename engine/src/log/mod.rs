@@ -104,7 +104,7 @@ pub(crate) struct LogInner {
 }
 
 impl Log {
-    pub(crate) fn new(Recovered { state, saved, fault }: Recovered) -> Self {
+    pub(crate) fn new(Recovered { state, saved, fault, .. }: Recovered) -> Self {
         let end = Boundary { offset: state.end, position: state.active().end() };
         let inner = LogInner {
             policy: LogPolicy::default(),

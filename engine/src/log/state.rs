@@ -7,6 +7,7 @@ use super::producers::Producers;
 use super::segment::Segment;
 use super::transactions::Transactions;
 use crate::ids::{Offset, PartitionId, Position, SegmentName};
+use crate::recovery::Doubt;
 
 /// Where a batch was put, which its own header may not say yet.
 #[derive(Clone, Copy, Debug)]
@@ -43,6 +44,7 @@ pub(crate) struct LogState {
     pub epochs: Vec<(i32, Offset)>,
     pub producers: Producers,
     pub transactions: Transactions,
+    pub doubt: Option<Doubt>,
 }
 
 impl LogState {
@@ -61,7 +63,13 @@ impl LogState {
             epochs: Vec::new(),
             producers: Producers::default(),
             transactions: Transactions::default(),
+            doubt: None,
         }
+    }
+
+    /// Whether it tells of nothing but a doubt.
+    pub fn is_presumed(&self) -> bool {
+        self.doubt.is_some() && self.end == Offset(0)
     }
 
     pub fn active(&self) -> &Segment {
@@ -174,6 +182,7 @@ impl LogState {
         }
         self.producers.encode(&mut out);
         self.transactions.encode(&mut out);
+        self.doubt.iter().for_each(|doubt| doubt.encode(&mut out));
         out.into()
     }
 
@@ -209,6 +218,7 @@ impl LogState {
             epochs,
             producers,
             transactions,
+            doubt: (!input.is_empty()).then(|| Doubt::decode(input)).transpose()?,
         })
     }
 }

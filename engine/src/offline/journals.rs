@@ -1,20 +1,18 @@
-//! Takes from `journal/` all that is intact, where recovery would stop at the first damage.
+//! Takes from `journal/` all that is intact, and says what is not.
 
 use std::collections::BTreeMap;
 use std::fs;
 use std::path::Path;
 
-use bytes::Bytes;
-
 use super::logs::StoredLog;
 use super::{Cost, Damage, list, unless_missing};
 use crate::checkpoint::{Checkpoint, SavedLog};
-use crate::disk::{BLOCK_BYTES, align_up};
 use crate::error::StorageError;
 use crate::ids::PartitionId;
-use crate::journal::{Entry, Mark, Owner};
+use crate::journal::{Mark, Owner};
 use crate::layout::Layout;
 use crate::log::LogState;
+use crate::recovery::{Doubt, Lost, salvage};
 
 type Logs = BTreeMap<PartitionId, StoredLog>;
 
@@ -49,11 +47,31 @@ pub(super) fn read(layout: &Layout, logs: &mut Logs) -> Result<Vec<Damage>, Stor
         };
         let owner = era.map(|era| Owner { era, slot }).or_else(|| Owner::of_first_commit(&bytes));
         if let Some(owner) = owner {
-            salvage(&path, bytes.into(), owner, mark, logs, &mut damage)?;
+            let found = salvage(&path, &bytes.into(), owner, mark)?;
+            damage.extend(found.flaws.into_iter().map(|(at, reason)| Damage::new(&path, at, reason, Cost::Commits)));
+            found.entries.into_iter().for_each(|entry| logs.entry(entry.log).or_default().entries.push(entry));
         }
     }
     logs.values_mut().for_each(|log| log.is_rebuilt = !is_whole && !log.is_state_current);
+    damage.extend(lift_doubts(layout, logs));
     Ok(damage)
+}
+
+/// Treats the damage that an earlier start found as if it had been found now.
+fn lift_doubts(layout: &Layout, logs: &mut Logs) -> Vec<Damage> {
+    let mut damage = Vec::new();
+    logs.retain(|&id, log| {
+        let Some(state) = &mut log.state else { return true };
+        let is_presumed = state.is_presumed() && log.files.is_empty() && log.entries.is_empty();
+        if let Some(doubt) = state.doubt.take() {
+            log.is_rebuilt |= doubt.lost != Lost::Commits;
+            let cost = if doubt.lost == Lost::Commits { Cost::Commits } else { Cost::Checkpoint };
+            let found = Damage::new(&doubt.path(layout), doubt.position, Doubt::REASON, cost);
+            damage.push(Damage { partition: Some(id), ..found });
+        }
+        !is_presumed
+    });
+    damage
 }
 
 fn load(path: &Path, damage: &mut Vec<Damage>) -> Result<Option<Checkpoint>, StorageError> {
@@ -74,46 +92,6 @@ fn take(saved: Vec<SavedLog>, is_current: bool, path: &Path, logs: &mut Logs) ->
         (log.state, log.is_state_current) = (Some(state), is_current);
         log.entries.splice(..log.stranded, stranded.iter().cloned());
         log.stranded = stranded.len();
-    }
-    Ok(())
-}
-
-/// Without a mark, takes every commit of the owner's that the ring still holds.
-fn salvage(
-    path: &Path,
-    bytes: Bytes,
-    owner: Owner,
-    mark: Option<Mark>,
-    logs: &mut Logs,
-    damage: &mut Vec<Damage>,
-) -> Result<(), StorageError> {
-    let (mut commits, mut position) = (BTreeMap::new(), 0);
-    while position < bytes.len() as u64 {
-        let (rest, mut step) = (bytes.slice(position as usize..), BLOCK_BYTES);
-        if let Some((sequence, len)) = owner.recognise(&rest) {
-            let entries = Entry::all_in(rest, len, path)?;
-            step = entries.as_ref().map_or(step, |_| align_up(len));
-            if entries.is_some() || !commits.contains_key(&sequence) {
-                commits.insert(sequence, (position, position + align_up(len), entries));
-            }
-        }
-        position += step;
-    }
-    let mut next = mark.unwrap_or_default();
-    if (bytes.len() as u64) < next.position {
-        damage.push(Damage::new(path, bytes.len() as u64, "it ends before its checkpoint's place", Cost::Commits));
-    }
-    for (sequence, (position, end, entries)) in commits.split_off(&next.sequence) {
-        if mark.is_some() && sequence > next.sequence {
-            let reason = format!("commit {} is unreadable, though later ones were made", next.sequence);
-            damage.push(Damage::new(path, next.position, reason, Cost::Commits));
-        }
-        if mark.is_some() && entries.is_none() {
-            let reason = format!("commit {sequence} is cut short or fails its checksum");
-            damage.push(Damage::new(path, position, reason, Cost::Commits));
-        }
-        entries.into_iter().flatten().for_each(|entry| logs.entry(entry.log).or_default().entries.push(entry));
-        next = Mark { sequence: sequence.saturating_add(1), position: end };
     }
     Ok(())
 }

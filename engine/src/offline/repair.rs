@@ -1,7 +1,7 @@
 //! Writes damaged segments anew without their bad bytes, and a base checkpoint that needs nothing else in `journal/`.
 //!
 //! That checkpoint is the one step that makes the repair happen. Until then the new files are strays, and the repair
-//! can be run again.
+//! can be run again. Without a checkpoint that run believes the files, so each segment appears whole and in order.
 
 use std::collections::BTreeSet;
 use std::fs::{self, File};
@@ -104,7 +104,8 @@ fn mend(
             }
             out.as_mut().map_or(Ok(()), |out| out.write_all(batch.bytes())).context("write", &new_path)
         })?;
-        out.map_or_else(|| write_entries(&path, id, part), |mut out| out.flush()).context("write", &new_path)?;
+        let written = out.map_or_else(|| write_entries(&path, id, part), |out| finish_segment(out, &new_path));
+        written.context("write", &new_path)?;
         state.segments.pop_if(|segment| segment.len == 0);
     }
 
@@ -126,9 +127,19 @@ fn mend(
 }
 
 fn begin_segment(path: &Path, id: PartitionId, name: SegmentName) -> io::Result<BufWriter<File>> {
-    let mut out = BufWriter::with_capacity(1 << 20, File::create_new(path)?);
+    let mut out = BufWriter::with_capacity(1 << 20, File::create(path.with_extension("new"))?);
     out.write_all(&segment_header(id, name))?;
     Ok(out)
+}
+
+fn finish_segment(out: BufWriter<File>, path: &Path) -> io::Result<()> {
+    out.into_inner()?.sync_data()?;
+    fs::rename(path.with_extension("new"), path)?;
+    sync_name(path)
+}
+
+fn sync_name(path: &Path) -> io::Result<()> {
+    File::open(path.parent().expect("it lies in the data directory"))?.sync_all()
 }
 
 /// What recovery would have written.
@@ -138,7 +149,8 @@ fn write_entries(path: &Path, id: PartitionId, part: &Part) -> io::Result<()> {
     }
     let file = File::options().write(true).create(true).truncate(false).open(path)?;
     file.write_all_at(&segment_header(id, part.name), 0)?;
-    part.entries.iter().try_for_each(|entry| file.write_all_at(&entry.bytes, SEGMENT_HEADER_BYTES + entry.at))
+    part.entries.iter().try_for_each(|entry| file.write_all_at(&entry.bytes, SEGMENT_HEADER_BYTES + entry.at))?;
+    sync_name(path)
 }
 
 fn create_parent(path: &Path) -> Result<(), StorageError> {

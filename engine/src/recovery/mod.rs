@@ -1,23 +1,27 @@
 //! Brings a data directory from whatever a stop or a crash left to a state that needs no journal.
 
+mod doubt;
 mod replay;
+mod salvage;
+mod survey;
 
 use std::collections::BTreeMap;
-use std::io::ErrorKind;
 use std::path::{Path, PathBuf};
 
 use futures::{StreamExt, stream};
-use rustc_hash::FxHashMap;
 use uuid::Uuid;
 
+pub(crate) use self::doubt::{Doubt, Lost};
+use self::replay::Replay;
 pub(crate) use self::replay::overlay;
-use self::replay::{Found, Replay};
+pub(crate) use self::salvage::salvage;
+use self::survey::{Logs, Survey};
 use crate::checkpoint::{Checkpoint, SavedLog};
 use crate::config::StoreConfig;
 use crate::disk::{Disk, OpenFile, sync_everything, sync_folder};
 use crate::error::{IoContext, StorageError};
 use crate::ids::PartitionId;
-use crate::journal::{Mark, Owner, Reader};
+use crate::journal::Mark;
 use crate::layout::Layout;
 use crate::log::LogState;
 
@@ -40,11 +44,12 @@ pub struct Recovered {
     pub(crate) state: LogState,
     pub(crate) saved: SavedLog,
     pub(crate) fault: Option<StorageError>,
+    pub(crate) is_presumed: bool,
 }
 
 impl Recovered {
     pub(crate) fn online(state: LogState) -> Self {
-        Self { saved: SavedLog { state: state.encode(), stranded: Vec::new() }, state, fault: None }
+        Self { saved: SavedLog { state: state.encode(), stranded: Vec::new() }, state, fault: None, is_presumed: false }
     }
 
     pub fn id(&self) -> PartitionId {
@@ -54,6 +59,12 @@ impl Recovered {
     /// Why the log stays offline, if it does. Its files and its part of the journal are kept.
     pub fn fault(&self) -> Option<&StorageError> {
         self.fault.as_ref()
+    }
+
+    /// Whether there is no trace of the log, and it is offline only because a damaged file may have held it. If another
+    /// directory has the log, this one never did.
+    pub fn is_presumed(&self) -> bool {
+        self.is_presumed
     }
 }
 
@@ -66,42 +77,41 @@ pub struct Recovery<'a> {
     pub config: &'a StoreConfig,
     /// Whether the topic's deletion was committed. Nothing else makes recovery delete a log.
     pub is_deleted: &'a dyn Fn(Uuid) -> bool,
+    /// Every log that may have been written here. Asked for only if a journal or a checkpoint is damaged.
+    pub replicas: &'a dyn Fn() -> Vec<PartitionId>,
 }
 
 /// Replays every journal of the last era, syncs the result and begins a new one. An interrupted recovery can be run
-/// again. Trouble with one log takes only that log offline; an error here means that nothing can be served.
+/// again. Damage takes offline only the logs that it may have hit; an error means that nothing can be served.
 pub async fn recover<D: Disk>(disk: &D, recovery: Recovery<'_>) -> Result<Vec<Recovered>, StorageError> {
     let layout = &Layout { root: recovery.root.to_owned() };
     let journals = list(disk, &layout.journals()).await?;
-    let mut found = BTreeMap::<PartitionId, Found>::new();
+    let mut found = Logs::new();
     for (path, bytes) in list(disk, &layout.topics()).await? {
         if let Some((id, file)) = layout.identify(&path) {
             found.entry(id).or_default().files.insert(file, bytes);
         }
     }
-    let marks = load_checkpoints(disk, layout, &journals, &mut found).await?;
+    let mut survey = Survey::begin(disk, layout, &journals, found).await?;
     note_attempt(disk, layout, &journals).await?;
 
     let replay = Replay::new(disk, layout, &recovery);
-    let mut logs = Vec::new();
+    let mut logs = BTreeMap::new();
     // A log belongs to one journal per era, so memory holds one journal at a time.
-    for (owner, mark) in marks {
-        let mut entries = FxHashMap::<PartitionId, Vec<_>>::default();
-        let file = OpenFile::open(disk, layout.journal(owner.slot)).await?;
-        let mut journal = Reader::new(disk, &file, owner, mark);
-        while journal.read_commit(|entry| entries.entry(entry.log).or_default().push(entry)).await? {}
-        journal.check_end().await?;
-        let journalled = entries.into_iter().map(|(id, entries)| {
-            let mut log = found.remove(&id).unwrap_or_default();
-            log.entries.extend(entries);
-            (id, log)
-        });
-        logs.extend(replay_all(&replay, journalled.collect()).await?);
+    for slot in 0..survey.slots() {
+        replay_all(&replay, survey.read_journal(slot).await?, &mut logs).await?;
     }
-    logs.extend(replay_all(&replay, found).await?);
-    logs.sort_unstable_by_key(Recovered::id);
+    let (old_slots, doubts) = (survey.slots(), survey.doubts());
+    survey.keep_damaged(recovery.era).await;
+    let others = survey.finish(recovery.replicas, |id| logs.contains_key(&id));
+    replay_all(&replay, others, &mut logs).await?;
     replay.sync().await?;
-    begin_era(disk, layout, &recovery, &logs, journals).await?;
+    let logs = Vec::from_iter(logs.into_values());
+    begin_era(disk, layout, &recovery, &logs, old_slots, journals).await?;
+    // Any sooner, and after a crash the slot would pass for one that took no checkpoint.
+    for doubt in doubts.iter().filter(|doubt| doubt.lost == Lost::SlotCheckpoint && doubt.slot < recovery.slots) {
+        store_empty_checkpoint(disk, recovery.era, &doubt.path(layout)).await?;
+    }
     Ok(logs)
 }
 
@@ -121,53 +131,20 @@ async fn note_attempt<D: Disk>(disk: &D, layout: &Layout, files: &BTreeMap<PathB
     }
 }
 
-/// Notes each log's newest saved state in `found`, and returns where each journal starts.
-async fn load_checkpoints<D: Disk>(
-    disk: &D,
-    layout: &Layout,
-    files: &BTreeMap<PathBuf, u64>,
-    found: &mut BTreeMap<PartitionId, Found>,
-) -> Result<Vec<(Owner, Mark)>, StorageError> {
-    let path = layout.base_checkpoint();
-    let unused = found.is_empty() && (0..).map_while(|slot| files.get(&layout.journal(slot))).all(|&len| len == 0);
-    if unused && !files.contains_key(&path) {
-        return Ok(Vec::new());
-    }
-    let load = async |path: &Path| {
-        let bytes = files.get(path).ok_or(ErrorKind::NotFound.into()).context("read", path)?;
-        Checkpoint::load(disk, path, *bytes).await
-    };
-    // The last run may have died between renaming a checkpoint and syncing the folder. We are about to rely on it.
-    sync_folder(disk, &layout.journals()).await?;
-    let mut take = |logs: Vec<SavedLog>, path: &Path| {
-        for SavedLog { state: encoded, stranded } in logs {
-            let state = LogState::decode(&encoded).map_err(|error| StorageError::damaged(path, 0, error))?;
-            let log = found.entry(state.id).or_default();
-            (log.state, log.entries) = (Some(state), stranded);
-        }
-        Ok::<_, StorageError>(())
-    };
-    let base = load(&path).await?;
-    take(base.logs, &path)?;
-    let mut marks = Vec::new();
-    for slot in 0..base.slots {
-        let (path, mut mark) = (layout.checkpoint(slot), Mark::default());
-        let checkpoint = load(&path).await?;
-        if checkpoint.era == base.era {
-            mark = checkpoint.mark;
-            take(checkpoint.logs, &path)?;
-        }
-        marks.push((Owner { era: base.era, slot }, mark));
-    }
-    Ok(marks)
-}
-
 async fn replay_all<D: Disk>(
     replay: &Replay<'_, D>,
-    logs: BTreeMap<PartitionId, Found>,
-) -> Result<Vec<Recovered>, StorageError> {
-    let logs = stream::iter(logs).map(|(id, found)| replay.log(id, found)).buffer_unordered(CONCURRENT_LOGS);
-    logs.collect::<Vec<_>>().await.into_iter().filter_map(Result::transpose).collect()
+    found: Logs,
+    recovered: &mut BTreeMap<PartitionId, Recovered>,
+) -> Result<(), StorageError> {
+    let logs = stream::iter(found).map(|(id, found)| replay.log(id, found)).buffer_unordered(CONCURRENT_LOGS);
+    for log in logs.collect::<Vec<_>>().await {
+        recovered.extend(log?.map(|log| (log.id(), log)));
+    }
+    Ok(())
+}
+
+async fn store_empty_checkpoint<D: Disk>(disk: &D, era: Era, path: &Path) -> Result<(), StorageError> {
+    Checkpoint { era, slots: 0, mark: Mark::default(), logs: Vec::new() }.store(disk, path).await
 }
 
 /// Replacing the base checkpoint is the one step that retires the old journals and checkpoints.
@@ -176,17 +153,14 @@ async fn begin_era<D: Disk>(
     layout: &Layout,
     recovery: &Recovery<'_>,
     logs: &[Recovered],
+    old_slots: u32,
     old_files: BTreeMap<PathBuf, u64>,
 ) -> Result<(), StorageError> {
-    for slot in 0..recovery.slots {
-        let (journal, checkpoint) = (layout.journal(slot), layout.checkpoint(slot));
-        if !(old_files.contains_key(&journal) && old_files.contains_key(&checkpoint)) {
-            OpenFile::create(disk, journal).await?.sync(disk).await?;
-            // Every slot has a checkpoint from the start, so that a lost one cannot pass for one that was never
-            // taken. Storing it also syncs the journal's name.
-            let empty = Checkpoint { era: recovery.era, slots: 0, mark: Mark::default(), logs: Vec::new() };
-            empty.store(disk, &checkpoint).await?;
-        }
+    for slot in old_slots..recovery.slots {
+        OpenFile::create(disk, layout.journal(slot)).await?.sync(disk).await?;
+        // Every slot has a checkpoint from the start, so that a lost one cannot pass for one that was never taken.
+        // Storing it also syncs the journal's name.
+        store_empty_checkpoint(disk, recovery.era, &layout.checkpoint(slot)).await?;
     }
     sync_folder(disk, &layout.root).await?;
     if !old_files.contains_key(&layout.base_checkpoint()) {

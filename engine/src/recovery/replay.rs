@@ -24,6 +24,8 @@ pub(super) struct Found {
     /// In the order of their commits.
     pub entries: Vec<Entry>,
     pub files: BTreeMap<LogFile, u64>,
+    /// Its slot in the last era, if that one's checkpoint or journal names it.
+    pub slot: Option<u32>,
 }
 
 pub(super) struct Replay<'a, D: Disk> {
@@ -61,12 +63,16 @@ impl<'a, D: Disk> Replay<'a, D> {
                 let state = LogState::decode(&checkpointed).expect("it was just encoded");
                 let saved =
                     SavedLog { state: checkpointed, stranded: found.entries.iter().map(Entry::detached).collect() };
-                Ok(Some(Recovered { state, saved, fault: Some(fault) }))
+                let is_presumed = state.is_presumed() && found.files.is_empty() && found.entries.is_empty();
+                Ok(Some(Recovered { state, saved, fault: Some(fault), is_presumed }))
             }
         }
     }
 
     async fn advance(&self, state: &mut LogState, found: &Found) -> Result<(), StorageError> {
+        if let Some(doubt) = state.doubt {
+            return Err(doubt.fault(self.layout));
+        }
         let file_bytes = |name| found.files.get(&LogFile::Segment(name)).copied();
         for segment in &mut state.segments {
             segment.index_file_bytes = align_up(found.files.get(&LogFile::Index(segment.name)).copied().unwrap_or(0));

@@ -1,6 +1,7 @@
 //! Compaction: what it keeps, when it runs, and what happens when it is disturbed.
 
 mod crashes;
+mod random;
 mod rules;
 mod transactions;
 mod troubles;
@@ -53,6 +54,12 @@ fn contents_of(batches: &[Vec<u8>]) -> Contents {
         }
     }
     all
+}
+
+/// What a reader ends up with, who applies every record in order.
+fn table(contents: &Contents) -> BTreeMap<&str, &str> {
+    let latest: BTreeMap<_, _> = contents.values().map(|(key, value)| (key.as_str(), value.as_deref())).collect();
+    latest.into_iter().filter_map(|(key, value)| Some((key, value?))).collect()
 }
 
 /// The log's records, each as `offset:key=value`.

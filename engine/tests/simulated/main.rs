@@ -3,6 +3,7 @@
 mod basics;
 mod compaction;
 mod damage;
+mod doubts;
 mod faults;
 mod producers;
 mod random;

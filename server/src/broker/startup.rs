@@ -85,6 +85,7 @@ impl Plan {
                 now_ms: unix_ms(),
                 config: &self.config,
                 is_deleted: &|topic| self.image.is_deleted(topic),
+                replicas: &|| self.image.replicas_of(settings.node_id).collect(),
             };
             let logs = recover(&UringDisk, recovery).await;
             recovered.push((nth, logs.with_context(|| format!("cannot recover {}", root.display()))?));
@@ -112,8 +113,14 @@ impl Plan {
         let (shards, directories) = (self.settings.cores.len(), &self.settings.log_dirs);
         let mut shares: Vec<Logs> = (0..shards).map(|_| directories.iter().map(|_| Vec::new()).collect()).collect();
         let (mut homes, owners) = (HashMap::new(), Owners::of(&self.image, shards, self.settings.node_id));
-        for (directory, log) in recovered.flat_map(|(nth, logs)| logs.into_iter().map(move |log| (nth, log))) {
+        let mut logs: Vec<_> = recovered.flat_map(|(nth, logs)| logs.into_iter().map(move |log| (nth, log))).collect();
+        logs.sort_by_key(|(directory, log)| (log.is_presumed(), *directory));
+        crate::commands::log::Advice::new(&self.settings).give_on(logs.iter().filter_map(|(_, log)| log.fault()));
+        for (directory, log) in logs {
             let (id, path) = (log.id(), directories[directory].display());
+            if log.is_presumed() && homes.contains_key(&id) {
+                continue;
+            }
             if let Some(other) = homes.insert(id, directory) {
                 bail!("partition {id} is in both {} and {path}; remove one of them", directories[other].display());
             }

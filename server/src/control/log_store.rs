@@ -1,7 +1,6 @@
 //! Raft's log and vote: held in memory, with every change appended to one file.
 
 use std::collections::BTreeMap;
-use std::fs::File;
 use std::io;
 use std::ops::RangeBounds;
 use std::path::Path;
@@ -12,11 +11,10 @@ use openraft::type_config::alias::{EntryOf, LogIdOf, VoteOf};
 use openraft::{LogIdOptionExt, LogState, RaftLogReader};
 use serde::{Deserialize, Serialize};
 
-use super::log_writer::{self, LogWriter};
-use super::stored;
+use super::disk::Disk;
+use super::log_file::LogFile;
+use super::log_writer::LogWriter;
 use super::types::Types;
-
-pub(super) const KIND: &str = "metadata-log";
 
 /// A line of the file is a list of these, which take effect together or not at all.
 #[derive(Clone, Serialize, Deserialize)]
@@ -75,20 +73,14 @@ impl LogReader {
 }
 
 impl LogStore {
-    pub fn open(directory: &Path) -> io::Result<Self> {
-        let path = directory.join("log");
-        let mut log = Log::default();
-        let file = match stored::read::<Vec<Change>>(&path, KIND)? {
-            None => log_writer::create(&path, &log.to_changes())?,
-            Some(contents) => {
-                if contents.values.is_empty() {
-                    return Err(stored::naming(&path)(io::Error::other("it is damaged; restore it from a backup")));
-                }
-                contents.values.into_iter().flatten().for_each(|change| log.apply(change));
-                reopen(&path, contents.torn_bytes as u64).map_err(stored::naming(&path))?
-            }
+    pub fn open(disk: Arc<dyn Disk>, directory: &Path) -> io::Result<Self> {
+        let (path, mut log) = (directory.join("log"), Log::default());
+        let (file, changes) = match LogFile::open(disk.clone(), path.clone())? {
+            Some(found) => found,
+            None => (LogFile::create(disk, path, &log.to_changes())?, Vec::new()),
         };
-        Ok(Self { writer: LogWriter::start(path, file)?, reader: LogReader(Arc::new(Mutex::new(log))) })
+        changes.into_iter().for_each(|change| log.apply(change));
+        Ok(Self { writer: LogWriter::start(file)?, reader: LogReader(Arc::new(Mutex::new(log))) })
     }
 
     pub fn writer(&self) -> LogWriter {
@@ -101,17 +93,6 @@ impl LogStore {
         changes.iter().cloned().for_each(|change| log.apply(change));
         self.writer.append(changes);
     }
-}
-
-fn reopen(path: &Path, torn_bytes: u64) -> io::Result<File> {
-    let file = File::options().append(true).open(path)?;
-    if torn_bytes > 0 {
-        tracing::warn!("{}: dropping the last {torn_bytes} bytes, a write that never finished", path.display());
-        file.set_len(file.metadata()?.len() - torn_bytes)?;
-    }
-    // A killed process may have left a whole line that is not yet durable.
-    file.sync_all()?;
-    Ok(file)
 }
 
 impl RaftLogReader<Types> for LogReader {
@@ -170,8 +151,11 @@ impl RaftLogStorage<Types> for LogStore {
 
     async fn purge(&mut self, last: LogIdOf<Types>) -> io::Result<()> {
         let mut log = self.reader.log();
-        log.apply(Change::Purge(last));
-        self.writer.replace(log.to_changes());
+        // So no two files start with the same line.
+        if log.purged < Some(last) {
+            log.apply(Change::Purge(last));
+            self.writer.replace(log.to_changes());
+        }
         Ok(())
     }
 }

@@ -1,18 +1,12 @@
 //! Writes the metadata log's file on a thread of its own, so that heartbeats do not wait for the disk.
 
-use std::fs::File;
-use std::io::{self, Write};
-use std::os::fd::AsRawFd;
-use std::path::{Path, PathBuf};
+use std::io;
 use std::sync::mpsc;
 
-use tokio::sync::oneshot;
+use tokio::sync::{oneshot, watch};
 
-use super::log_store::{Change, KIND};
-use super::stored;
-
-/// Space kept ahead of the file's end, so that a topic can still be deleted when the disk is full.
-const RESERVE_BYTES: i64 = 1 << 20;
+use super::log_file::LogFile;
+use super::log_store::Change;
 
 type Done = Box<dyn FnOnce(io::Result<()>) + Send>;
 
@@ -26,15 +20,17 @@ enum Job {
 #[derive(Clone)]
 pub(super) struct LogWriter {
     jobs: mpsc::Sender<Job>,
+    pub file_bytes: watch::Receiver<u64>,
 }
 
 impl LogWriter {
-    /// `file` is positioned at its end. The thread ends with the last copy of the writer.
-    pub fn start(path: PathBuf, file: File) -> io::Result<Self> {
+    /// The thread ends with the last copy of the writer.
+    pub fn start(file: LogFile) -> io::Result<Self> {
         let (jobs, queue) = mpsc::channel();
-        let output = Output { path, file, line: Vec::new(), reports: Vec::new(), outcome: Ok(()) };
+        let (size, file_bytes) = watch::channel(file.bytes());
+        let output = Output { file, size, line: Vec::new(), reports: Vec::new(), outcome: Ok(()) };
         std::thread::Builder::new().name("metadata-log".into()).spawn(move || output.run(&queue))?;
-        Ok(Self { jobs })
+        Ok(Self { jobs, file_bytes })
     }
 
     pub fn append(&self, changes: Vec<Change>) {
@@ -59,8 +55,8 @@ impl LogWriter {
 }
 
 struct Output {
-    path: PathBuf,
-    file: File,
+    file: LogFile,
+    size: watch::Sender<u64>,
     /// The changes that will share the next line, and who waits for it.
     line: Vec<Change>,
     reports: Vec<Done>,
@@ -77,7 +73,7 @@ impl Output {
                     Job::Replace(changes) => {
                         self.line.clear();
                         if self.outcome.is_ok() {
-                            self.outcome = create(&self.path, &changes).map(|file| self.file = file);
+                            self.outcome = self.file.replace(&changes);
                         }
                     }
                 }
@@ -86,36 +82,14 @@ impl Output {
         }
     }
 
-    /// Each line is synced before the next is written, so only the last can be torn.
     fn finish_line(&mut self) {
         let line = std::mem::take(&mut self.line);
         if self.outcome.is_ok() && !line.is_empty() {
-            self.outcome = append_line(&mut self.file, &self.path, &line);
+            self.outcome = self.file.append(&line);
         }
+        self.size.send_replace(self.file.bytes());
         for done in self.reports.drain(..) {
             done(self.outcome.as_ref().copied().map_err(|error| io::Error::new(error.kind(), error.to_string())));
         }
     }
-}
-
-/// Writes a new file that holds only `changes`, and returns it positioned at its end.
-pub(super) fn create(path: &Path, changes: &[Change]) -> io::Result<File> {
-    let mut file = stored::replace(path, KIND, &changes)?;
-    // With a line after it, damage to the line above cannot pass for a torn write.
-    append_line(&mut file, path, &[])?;
-    Ok(file)
-}
-
-fn append_line(file: &mut File, path: &Path, changes: &[Change]) -> io::Result<()> {
-    let line = stored::encode(&changes)?;
-    file.write_all(line.as_bytes()).and_then(|()| file.sync_data()).map_err(stored::naming(path))?;
-    reserve(file);
-    Ok(())
-}
-
-/// Best effort: without the reserve, only a full disk behaves worse.
-fn reserve(file: &File) {
-    let end = file.metadata().map_or(0, |metadata| metadata.len() as i64);
-    // SAFETY: the descriptor is open for the length of the call, which touches no memory of ours.
-    unsafe { libc::fallocate(file.as_raw_fd(), libc::FALLOC_FL_KEEP_SIZE, end, RESERVE_BYTES) };
 }

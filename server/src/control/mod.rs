@@ -2,9 +2,13 @@
 
 mod active;
 mod complaint;
+#[cfg(test)]
+mod crashes;
+mod disk;
 mod formation;
 mod handle;
 mod inbox;
+mod log_file;
 mod log_store;
 mod log_writer;
 mod members;
@@ -21,10 +25,12 @@ mod state_machine;
 pub mod stored;
 #[cfg(test)]
 mod tests;
+mod trim;
 mod types;
 mod uplink;
 
 pub use self::complaint::Complaint;
+pub use self::disk::RealDisk;
 pub use self::handle::{Controller, ensure_topic};
 pub use self::messages::{MemberStatus, QuorumStatus, VoterKey};
 pub use self::plan::check_listeners;

@@ -1,16 +1,19 @@
 //! Examines and repairs the control plane's files in a data directory that no broker is using.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 use std::fs;
 use std::io::{self, ErrorKind};
 use std::path::{Path, PathBuf};
 
-use openraft::{EntryPayload, LogIdOptionExt};
+use openraft::{EntryPayload, LogIdOptionExt, Membership};
 use serde::de::DeserializeOwned;
+use uuid::Uuid;
 
+use super::disk::RealDisk;
 use super::log_store::{self, Change};
 use super::state_machine::{self, SnapshotFile};
-use super::stored;
+use super::types::{Member, RaftId};
+use super::{log_file, stored};
 use crate::metadata::Image;
 
 /// The reflected polynomial of CRC-32C.
@@ -41,6 +44,9 @@ pub struct Examination {
     pub image: Option<Image>,
     /// The metadata log has had other members.
     pub is_shared: bool,
+    /// The directories of the last voters that the log tells of, and this node's.
+    voters: BTreeSet<Uuid>,
+    directories: BTreeSet<Uuid>,
     /// What each flawed file should hold.
     mended: BTreeMap<PathBuf, Vec<u8>>,
 }
@@ -54,10 +60,23 @@ struct Values<T> {
 impl Examination {
     pub fn add(&mut self, directory: &Path) -> io::Result<()> {
         let (identity, metadata) = (directory.join("identity"), directory.join("metadata"));
-        if self.read::<serde_json::Value>(&identity, "identity", Remedy::None)?.is_none() {
-            self.note(&identity, 0, "it is missing", Remedy::None);
+        match self.read::<serde_json::Value>(&identity, "identity", Remedy::None)? {
+            Some(values) => {
+                let id = |value: &serde_json::Value| value["directory_id"].as_str()?.parse::<Uuid>().ok();
+                self.directories.extend(values.kept.first().and_then(id));
+            }
+            None => self.note(&identity, 0, "it is missing", Remedy::None),
         }
         if metadata.is_dir() { self.read_metadata(&metadata) } else { Ok(()) }
+    }
+
+    /// Whether no other node is known to have a say in the metadata.
+    pub fn is_only_voter(&self) -> bool {
+        self.voters.len() == 1 && (!self.is_shared || self.voters.is_subset(&self.directories))
+    }
+
+    pub fn needs(&self, remedy: Remedy) -> bool {
+        self.flaws.iter().any(|flaw| flaw.remedy == remedy)
     }
 
     /// Replaces each flawed file in one step, and keeps the old one in `keep`.
@@ -70,7 +89,11 @@ impl Examination {
                 .and_then(|()| fs::hard_link(path, &kept))
                 .and_then(|()| fs::File::open(folder)?.sync_all())
                 .map_err(stored::naming(&kept))?;
-            stored::replace_bytes(path, bytes)?;
+            if log_file::has_lost_its_end(&RealDisk, path, bytes) {
+                let note = log_file::note_path(path);
+                fs::remove_file(&note).map_err(stored::naming(&note))?;
+            }
+            stored::replace_bytes(&RealDisk, path, bytes)?;
         }
         Ok(())
     }
@@ -80,18 +103,21 @@ impl Examination {
         let snapshot = self.read::<SnapshotFile>(&snapshot_path, state_machine::KIND, Remedy::None)?;
         let (mut image, mut version, mut applied) = (Image::default(), 0, 0);
         if let Some(SnapshotFile { applied: position, contents }) = snapshot.and_then(|mut all| all.kept.pop()) {
-            self.is_shared |= position.last_membership.nodes().count() > 1;
+            self.note_members(position.last_membership.membership());
             (version, applied) = (contents.version, position.last_log_id.next_index());
             image = contents.records.into_iter().collect();
         }
-        let Some(Values { kept, cut }) = self.read::<Vec<Change>>(&log_path, log_store::KIND, Remedy::Cut)? else {
+        let Some(Values { kept, cut }) = self.read::<Vec<Change>>(&log_path, log_file::KIND, Remedy::Cut)? else {
             self.note(&log_path, 0, "it is missing", Remedy::None);
             return Ok(());
         };
-        self.is_shared |= kept.iter().chain(&cut).flatten().any(|change| {
-            let Change::Append(entry) = change else { return false };
-            matches!(&entry.payload, EntryPayload::Membership(members) if members.nodes().count() > 1)
-        });
+        for change in kept.iter().chain(&cut).flatten() {
+            if let Change::Append(entry) = change
+                && let EntryPayload::Membership(members) = &entry.payload
+            {
+                self.note_members(members);
+            }
+        }
         let mut log = log_store::Log::default();
         kept.into_iter().flatten().for_each(|change| log.apply(change));
         if log.purged.next_index() > applied && !snapshot_path.exists() {
@@ -117,6 +143,11 @@ impl Examination {
         Ok(())
     }
 
+    fn note_members(&mut self, members: &Membership<RaftId, Member>) {
+        self.is_shared |= members.nodes().count() > 1;
+        self.voters = members.voter_ids().filter_map(|id| Some(members.get_node(&id)?.directory_id)).collect();
+    }
+
     /// `last_resort` is the remedy for more than a flipped bit.
     fn read<T: DeserializeOwned>(
         &mut self,
@@ -124,10 +155,7 @@ impl Examination {
         kind: &str,
         last_resort: Remedy,
     ) -> io::Result<Option<Values<T>>> {
-        let mut bytes = match fs::read(path) {
-            Err(error) if error.kind() == ErrorKind::NotFound => return Ok(None),
-            bytes => bytes.map_err(stored::naming(path))?,
-        };
+        let Some(mut bytes) = stored::read_bytes(&RealDisk, path)? else { return Ok(None) };
         let (flaws, mut values) = (self.flaws.len(), Values { kept: Vec::new(), cut: Vec::new() });
         let heading = bytes.split_inclusive(|&byte| byte == b'\n').next().unwrap_or_default();
         match stored::check_heading(heading, kind) {
@@ -158,6 +186,8 @@ impl Examination {
         }
         if values.kept.is_empty() && cut_at.is_none() {
             self.note(path, position, "it holds nothing but its heading", Remedy::None);
+        } else if cut_at.is_none() && log_file::has_lost_its_end(&RealDisk, path, &bytes) {
+            self.note(path, position, "it has lost its end", last_resort);
         }
         if self.flaws.len() > flaws {
             bytes.truncate(cut_at.unwrap_or(position));
@@ -171,13 +201,20 @@ impl Examination {
     }
 }
 
-/// Flips the one bit of a line's JSON that makes its checksum match, if there is one, and returns its byte's place.
+/// Flips the one bit of a line that makes its checksum match, if there is one, and returns its byte's place.
 ///
 /// A CRC is linear, so a flipped bit changes it by an amount that depends only on the bit's distance from the end.
 fn flip_back(line: &mut [u8]) -> Option<usize> {
     let (prefix, rest) = line.split_at_mut_checked(9)?;
-    let expected = u32::from_str_radix(str::from_utf8(&prefix[..8]).ok()?, 16).ok()?;
     let json = rest.split_last_mut()?.1;
+    let fitting = format!("{:08x} ", crc32c::crc32c(json)).into_bytes();
+    let wrong_bits = || prefix.iter().zip(&fitting).map(|(found, fitting)| (found ^ fitting).count_ones());
+    if wrong_bits().sum::<u32>() == 1 {
+        let place = wrong_bits().position(|count| count == 1);
+        prefix.copy_from_slice(&fitting);
+        return place;
+    }
+    let expected = u32::from_str_radix(str::from_utf8(&prefix[..8]).ok()?, 16).ok()?;
     let (difference, mut change) = (crc32c::crc32c(json) ^ expected, 1_u32);
     let bit = (0..json.len() * 8).rev().find(|_| {
         change = (change >> 1) ^ if change & 1 == 1 { POLYNOMIAL } else { 0 };

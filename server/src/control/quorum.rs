@@ -16,6 +16,7 @@ use tokio::net::TcpListener;
 use tokio::sync::{mpsc, watch};
 use tokio::task::JoinHandle;
 
+use super::disk::RealDisk;
 use super::log_store::LogStore;
 use super::log_writer::LogWriter;
 use super::messages::{Answer, Ask, Declined, Outcome};
@@ -25,7 +26,7 @@ use super::standing::Standing;
 use super::state_machine::{Applied, StateMachine};
 use super::types::{Types, Version};
 use super::uplink::Route;
-use super::{active, stored};
+use super::{active, stored, trim};
 use crate::metadata::Image;
 use crate::settings::Settings;
 
@@ -64,8 +65,8 @@ impl Quorum {
         }
         let has = |name| directory.join(name).exists();
         ensure!(has("log") || !has("snapshot"), "{} has a snapshot but no log; restore it", directory.display());
-        let store = LogStore::open(directory)?;
-        let (log, machine) = (store.writer(), StateMachine::open(directory, store.writer())?);
+        let store = LogStore::open(Arc::new(RealDisk), directory)?;
+        let (log, machine) = (store.writer(), StateMachine::open(Arc::new(RealDisk), directory, store.writer())?);
         let (plan, applied) = (Arc::new(Plan::new(settings, directory_id)), machine.subscribe());
         let (peers, requests) = Peers::new(plan.clone());
         let raft = Raft::new(plan.id, Arc::new(config(&plan).validate()?), Network(peers.clone()), store, machine);
@@ -89,6 +90,7 @@ impl Quorum {
         }
         quorum.spawn(quorum.clone().serve(requests));
         quorum.spawn(active::run(quorum.clone(), queue));
+        quorum.spawn(trim::run(quorum.clone(), quorum.log.file_bytes.clone()));
         quorum.spawn(quorum.clone().watch_raft());
         Ok(quorum)
     }

@@ -13,6 +13,7 @@ use serde::{Deserialize, Serialize};
 use tokio::sync::watch;
 use tokio::task::spawn_blocking;
 
+use super::disk::Disk;
 use super::log_writer::LogWriter;
 use super::stored;
 use super::types::{Contents, Proposal, RaftId, Types, Version};
@@ -42,17 +43,22 @@ impl From<SnapshotFile> for SnapshotOf<Types, Contents> {
 }
 
 struct SnapshotStore {
+    disk: Arc<dyn Disk>,
     path: PathBuf,
     /// The last entry in the file. A snapshot being built can be overtaken by one from the leader.
     saved: Mutex<Option<LogIdOf<Types>>>,
 }
 
 impl SnapshotStore {
+    fn read(&self) -> io::Result<Option<SnapshotFile>> {
+        stored::read_one(&*self.disk, &self.path, KIND)
+    }
+
     async fn save(self: Arc<Self>, file: SnapshotFile) -> io::Result<SnapshotFile> {
         let save = move || {
             let mut saved = self.saved.lock().expect("no panic while a snapshot is saved");
             if *saved <= file.applied.last_log_id {
-                stored::replace(&self.path, KIND, &file)?;
+                stored::replace(&*self.disk, &self.path, KIND, &file)?;
                 *saved = file.applied.last_log_id;
             }
             Ok(file)
@@ -70,10 +76,10 @@ pub(super) struct StateMachine {
 }
 
 impl StateMachine {
-    pub fn open(directory: &Path, log: LogWriter) -> io::Result<Self> {
-        let snapshots = Arc::new(SnapshotStore { path: directory.join("snapshot"), saved: Mutex::default() });
+    pub fn open(disk: Arc<dyn Disk>, directory: &Path, log: LogWriter) -> io::Result<Self> {
+        let snapshots = Arc::new(SnapshotStore { disk, path: directory.join("snapshot"), saved: Mutex::default() });
         let mut machine = Self { snapshots, log, position: Default::default(), applied: Default::default() };
-        if let Some(file) = stored::read_one(&machine.snapshots.path, KIND)? {
+        if let Some(file) = machine.snapshots.read()? {
             machine.load(file);
         }
         Ok(machine)
@@ -146,8 +152,8 @@ impl RaftStateMachine<Types> for StateMachine {
     }
 
     async fn get_current_snapshot(&mut self) -> io::Result<Option<SnapshotOf<Types, Contents>>> {
-        let path = self.snapshots.path.clone();
-        Ok(spawn_blocking(move || stored::read_one::<SnapshotFile>(&path, KIND)).await??.map(Snapshot::from))
+        let snapshots = self.snapshots.clone();
+        Ok(spawn_blocking(move || snapshots.read()).await??.map(Snapshot::from))
     }
 }
 

@@ -1,58 +1,64 @@
 //! The file format of the control plane: a versioned heading, then one checksummed JSON value to a line.
 
-use std::fs::{self, File};
-use std::io::{self, Write};
-use std::os::unix::fs::OpenOptionsExt;
 use std::path::Path;
+use std::{fs, io};
 
 use serde::Serialize;
 use serde::de::DeserializeOwned;
 
+use super::disk::{Disk, OpenFile, RealDisk};
+
 const VERSION: u32 = 1;
 
 /// What a file holds, up to a torn last write.
-pub struct Contents<T> {
+pub(super) struct Contents<T> {
     pub values: Vec<T>,
     /// How many bytes follow the last whole value.
     pub torn_bytes: usize,
 }
 
 /// The empty line in front keeps one damaged newline from joining two values into what looks like a torn tail.
-pub fn encode(value: &impl Serialize) -> io::Result<String> {
+pub(super) fn encode(value: &impl Serialize) -> io::Result<String> {
     let json = serde_json::to_string(value)?;
     Ok(format!("\n{:08x} {json}\n", crc32c::crc32c(json.as_bytes())))
 }
 
-/// Reads the file, or returns `None` if there is none. A bad line before a good one is damage, and an error.
-pub fn read<T: DeserializeOwned>(path: &Path, kind: &str) -> io::Result<Option<Contents<T>>> {
-    match fs::read(path) {
+pub(super) fn heading(kind: &str) -> String {
+    format!("spool {kind} {VERSION}\n")
+}
+
+/// `None` if there is no such file.
+pub(super) fn read_bytes(disk: &dyn Disk, path: &Path) -> io::Result<Option<Vec<u8>>> {
+    match disk.read(path) {
         Err(error) if error.kind() == io::ErrorKind::NotFound => Ok(None),
-        bytes => bytes.and_then(|bytes| decode(&bytes, kind)).map(Some).map_err(naming(path)),
+        bytes => bytes.map(Some).map_err(naming(path)),
     }
 }
 
-/// Reads a file that `replace` wrote with one value.
-pub fn read_one<T: DeserializeOwned>(path: &Path, kind: &str) -> io::Result<Option<T>> {
-    let Some(Contents { mut values, torn_bytes }) = read(path, kind)? else { return Ok(None) };
+/// Reads a file that `replace` wrote.
+pub fn read_one<T: DeserializeOwned>(disk: &dyn Disk, path: &Path, kind: &str) -> io::Result<Option<T>> {
+    let Some(bytes) = read_bytes(disk, path)? else { return Ok(None) };
+    let Contents { mut values, torn_bytes } = decode(&bytes, kind).map_err(naming(path))?;
     if values.len() != 1 || torn_bytes > 0 {
-        return Err(naming(path)(invalid("it is damaged; restore it from a backup".into())));
+        return Err(naming(path)(damaged_at(bytes.len() - torn_bytes)));
     }
     Ok(values.pop())
 }
 
 /// Durably replaces the file with one that holds `value`. A crash leaves the old file or the new.
-pub fn replace(path: &Path, kind: &str, value: &impl Serialize) -> io::Result<File> {
-    replace_bytes(path, format!("spool {kind} {VERSION}\n{}", encode(value)?).as_bytes())
+pub fn replace(disk: &dyn Disk, path: &Path, kind: &str, value: &impl Serialize) -> io::Result<()> {
+    replace_bytes(disk, path, (heading(kind) + &encode(value)?).as_bytes()).map(drop)
 }
 
-pub(super) fn replace_bytes(path: &Path, bytes: &[u8]) -> io::Result<File> {
+pub(super) fn replace_bytes(disk: &dyn Disk, path: &Path, bytes: &[u8]) -> io::Result<Box<dyn OpenFile>> {
     let draft = path.with_extension("new");
     let write = || {
-        let mut file = File::options().write(true).create(true).truncate(true).mode(0o600).open(&draft)?;
-        file.write_all(bytes)?;
-        file.sync_all()?;
-        fs::rename(&draft, path)?;
-        sync_parent(path)?;
+        let file = disk.open(&draft)?;
+        file.shorten(0)?;
+        file.write(bytes, 0)?;
+        file.sync()?;
+        disk.rename(&draft, path)?;
+        disk.sync_parent(path)?;
         Ok(file)
     };
     write().map_err(naming(path))
@@ -63,7 +69,7 @@ pub fn create_directory(path: &Path) -> io::Result<()> {
     let missing: Vec<&Path> =
         path.ancestors().take_while(|path| path.file_name().is_some() && !path.exists()).collect();
     fs::create_dir_all(path)?;
-    missing.into_iter().try_for_each(sync_parent)
+    missing.into_iter().try_for_each(|folder| RealDisk.sync_parent(folder))
 }
 
 /// Adds the file's path to an error.
@@ -71,12 +77,8 @@ pub fn naming(path: &Path) -> impl Fn(io::Error) -> io::Error {
     move |error| io::Error::new(error.kind(), format!("{}: {error}", path.display()))
 }
 
-fn sync_parent(path: &Path) -> io::Result<()> {
-    let parent = path.parent().filter(|parent| !parent.as_os_str().is_empty());
-    File::open(parent.unwrap_or(Path::new(".")))?.sync_all()
-}
-
-fn decode<T: DeserializeOwned>(bytes: &[u8], kind: &str) -> io::Result<Contents<T>> {
+/// A bad line before a good one is damage, and an error.
+pub(super) fn decode<T: DeserializeOwned>(bytes: &[u8], kind: &str) -> io::Result<Contents<T>> {
     let mut lines = bytes.split_inclusive(|&byte| byte == b'\n');
     let heading = lines.next().unwrap_or_default();
     check_heading(heading, kind)?;
@@ -84,11 +86,7 @@ fn decode<T: DeserializeOwned>(bytes: &[u8], kind: &str) -> io::Result<Contents<
     let mut values = Vec::new();
     for line in lines {
         match (checked_json(line), first_bad) {
-            (Some(_), Some(bad)) => {
-                return Err(invalid(format!(
-                    "it is damaged at byte {bad}; restore it from a backup, or see `spool log repair`"
-                )));
-            }
+            (Some(_), Some(bad)) => return Err(damaged_at(bad)),
             (Some(json), None) => {
                 values.push(serde_json::from_str(json)?);
                 good_end = position + line.len();
@@ -112,7 +110,10 @@ pub(super) fn check_heading(line: &[u8], kind: &str) -> io::Result<()> {
                 "it has format version {other}, and this Spool reads version {VERSION}; run the release that wrote it"
             ),
         )),
-        None => Err(invalid(format!("it is damaged, or is not a Spool {kind} file"))),
+        None => Err(io::Error::new(
+            io::ErrorKind::InvalidData,
+            format!("it is damaged at byte 0, or is not a Spool {kind} file"),
+        )),
     }
 }
 
@@ -121,8 +122,9 @@ pub(super) fn checked_json(line: &[u8]) -> Option<&str> {
     (checksum == format!("{:08x}", crc32c::crc32c(json.as_bytes()))).then_some(json)
 }
 
-fn invalid(message: String) -> io::Error {
-    io::Error::new(io::ErrorKind::InvalidData, message)
+/// Damage is `InvalidData`.
+pub(super) fn damaged_at(position: usize) -> io::Error {
+    io::Error::new(io::ErrorKind::InvalidData, format!("it is damaged at byte {position}"))
 }
 
 #[cfg(test)]

@@ -1,6 +1,5 @@
 use std::path::Path;
-use std::sync::Arc;
-use std::sync::atomic::{AtomicUsize, Ordering};
+use std::sync::{Arc, Mutex};
 use std::time::Duration;
 
 use openraft::StorageError;
@@ -22,8 +21,8 @@ struct FreshStores;
 impl StoreBuilder<Types, LogStore, StateMachine, TempDir> for FreshStores {
     async fn build(&self) -> Result<(TempDir, LogStore, StateMachine), StorageError<Types>> {
         let directory = tempfile::tempdir().unwrap();
-        let log = LogStore::open(directory.path()).unwrap();
-        let machine = StateMachine::open(directory.path(), log.writer()).unwrap();
+        let log = LogStore::open(Arc::new(RealDisk), directory.path()).unwrap();
+        let machine = StateMachine::open(Arc::new(RealDisk), directory.path(), log.writer()).unwrap();
         Ok((directory, log, machine))
     }
 }
@@ -92,6 +91,25 @@ async fn a_snapshot_shortens_the_log_and_loses_nothing() {
 }
 
 #[tokio::test]
+async fn a_log_of_few_but_large_entries_is_shortened_too() {
+    let (directory, mut settings) = (tempfile::tempdir().unwrap(), Settings::with_overrides(&[]));
+    settings.memory.partition_bytes = 400_000;
+    let quorum = Quorum::open(directory.path(), Uuid::max(), &settings, None).await.unwrap();
+    quorum.enter(&quorum.find_cluster().await.unwrap()).await.unwrap();
+    for digit in 0..10 {
+        commit(&quorum, vec![Record::ClusterId(digit.to_string().repeat(50_000))]).await;
+    }
+    let is_shortened = async {
+        while directory.path().join("log").metadata().unwrap().len() > 100_000 {
+            tokio::time::sleep(Duration::from_millis(20)).await;
+        }
+    };
+    tokio::time::timeout(Duration::from_secs(60), is_shortened).await.unwrap();
+    quorum.close().await.unwrap();
+    assert!(open(directory.path()).await.image().cluster_id == "9".repeat(50_000));
+}
+
+#[tokio::test]
 async fn a_crash_after_any_write_leaves_a_log_that_starts_and_keeps_what_was_acknowledged() {
     let directory = tempfile::tempdir().unwrap();
     let path = directory.path().join("log");
@@ -105,6 +123,7 @@ async fn a_crash_after_any_write_leaves_a_log_that_starts_and_keeps_what_was_ack
     let line_ends = (0..whole.len()).filter(|&end| whole[..=end].ends_with(b"]\n"));
     for length in line_ends.flat_map(|end| [end + 1, whole.len().min(end + 20)]) {
         std::fs::write(&path, &whole[..length]).unwrap();
+        std::fs::remove_file(log_file::note_path(&path)).unwrap();
         let quorum = open(directory.path()).await;
         create(&quorum, "later").await;
         let survivors = names(&quorum);
@@ -114,6 +133,22 @@ async fn a_crash_after_any_write_leaves_a_log_that_starts_and_keeps_what_was_ack
         let quorum = open(directory.path()).await;
         assert_eq!(names(&quorum), survivors, "cut at {length}");
         quorum.close().await.unwrap();
+    }
+}
+
+#[tokio::test]
+async fn a_log_that_has_lost_its_end_is_refused() {
+    let directory = tempfile::tempdir().unwrap();
+    let (quorum, path) = (open(directory.path()).await, directory.path().join("log"));
+    create(&quorum, "first").await;
+    quorum.close().await.unwrap();
+    let whole = std::fs::read(&path).unwrap();
+    let mut flipped = whole.clone();
+    flipped[whole.len() - 5] ^= 1;
+    for bytes in (0..whole.len()).map(|length| &whole[..length]).chain([&flipped[..]]) {
+        std::fs::write(&path, bytes).unwrap();
+        let error = LogStore::open(Arc::new(RealDisk), directory.path()).err().unwrap();
+        assert!(error.to_string().contains("log: it is damaged at byte "), "{error}");
     }
 }
 
@@ -129,7 +164,7 @@ async fn files_of_format_1_are_read() {
     let config = image.topic_config(topic, &settings);
     let deletions =
         image.to_records().into_iter().filter(|record| matches!(record, crate::metadata::Record::DeleteTopic(_)));
-    assert_eq!((topic.ordinal, topic.partitions.len(), deletions.count()), (1, 2, 1));
+    assert_eq!((topic.partitions.len(), deletions.count()), (2, 1));
     assert_eq!((config.retention_ms, config.segment_ms, config.delete_retention_ms), (Some(1), 2, 3));
     assert_eq!((image.cluster_id.as_str(), image.directories(1).len()), ("cluster", 1));
     assert_eq!(Draft::new(image, &settings).allocate_producer_ids().start, 7000);
@@ -151,14 +186,14 @@ async fn a_shard_is_answered_only_after_the_image_is_published() {
     let settings = Settings::with_overrides(&[]);
     commit(&quorum, Draft::with_brokers(&settings, 1).into_records()).await;
     let (controller, inbox) = Controller::new(&quorum);
-    let published = Arc::new(AtomicUsize::new(0));
+    let published = Arc::new(Mutex::new(quorum.image()));
     let seen = published.clone();
     let shard = shard().spawn(async move || {
         let tasks = (0..TASKS).map(|number| {
-            let (controller, seen) = (controller.clone(), seen.clone());
+            let (controller, seen, name) = (controller.clone(), seen.clone(), format!("t{number}"));
             glommio::spawn_local(async move {
-                let topic = controller.ensure_topic(&format!("t{number}"), 1, [("retention.ms", "1")]).await.unwrap();
-                assert!(seen.load(Ordering::SeqCst) as u64 > topic.ordinal);
+                controller.ensure_topic(&name, 1, [("retention.ms", "1")]).await.unwrap();
+                assert!(seen.lock().unwrap().topic(&name).is_some());
                 controller.allocate_producer_ids().await.unwrap().start
             })
         });
@@ -166,7 +201,7 @@ async fn a_shard_is_answered_only_after_the_image_is_published() {
     });
     let publish = async |image: Arc<Image>| {
         tokio::time::sleep(Duration::from_millis(5)).await;
-        published.store(image.topics().count(), Ordering::SeqCst);
+        *published.lock().unwrap() = image;
     };
     inbox.serve(&quorum, quorum.image(), publish).await;
 

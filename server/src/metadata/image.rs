@@ -25,8 +25,6 @@ pub type Configs = BTreeMap<String, String>;
 pub struct Topic {
     pub id: Uuid,
     pub name: String,
-    /// How many partitions the cluster had created before this topic. It spreads partitions over shards.
-    pub ordinal: u64,
     pub partitions: Vec<Partition>,
     /// Only what was set on the topic itself.
     pub configs: Configs,
@@ -64,7 +62,6 @@ pub struct Image {
     deleted_topics: SharedMap<Uuid, ()>,
     rule_bytes: usize,
     partition_count: usize,
-    next_ordinal: u64,
     next_producer_id: i64,
     credentials: Credentials,
     cluster_configs: Configs,
@@ -163,6 +160,14 @@ impl Image {
         self.loads.get(&node_id).copied().unwrap_or_default()
     }
 
+    /// The partitions of which a broker has a replica.
+    pub fn replicas_of(&self, node_id: i32) -> impl Iterator<Item = PartitionId> {
+        self.topics().flat_map(move |topic| {
+            let own = (0..).zip(&topic.partitions).filter(move |(_, about)| about.replicas.contains(&node_id));
+            own.map(|(partition, _)| PartitionId { topic: topic.id, partition })
+        })
+    }
+
     pub(super) fn last_broker_epoch(&self) -> i64 {
         self.last_broker_epoch
     }
@@ -174,10 +179,6 @@ impl Image {
     /// An estimate of the memory that ACLs, quotas, users and settings take.
     pub(super) fn rule_bytes(&self) -> usize {
         self.rule_bytes
-    }
-
-    pub(super) fn next_ordinal(&self) -> u64 {
-        self.next_ordinal
     }
 
     pub(super) fn next_producer_id(&self) -> i64 {
@@ -198,11 +199,9 @@ impl Image {
             Record::LastBrokerEpoch(epoch) => self.last_broker_epoch = epoch,
             Record::CreateTopic(topic) => {
                 topic.partitions.iter().for_each(|partition| self.count(partition, 1));
-                self.next_ordinal += topic.partitions.len() as u64;
                 self.insert(topic);
             }
             Record::AddPartitions { topic, partitions } => {
-                self.next_ordinal += partitions.len() as u64;
                 partitions.iter().for_each(|partition| self.count(partition, 1));
                 self.edit(topic, |topic| topic.partitions.extend(partitions));
             }
@@ -230,7 +229,6 @@ impl Image {
             Record::DeleteAcl(acl) => Arc::make_mut(&mut self.acls).remove(&acl),
             Record::SetQuotas { entity, rates } => Arc::make_mut(&mut self.quotas).set(entity, rates),
             Record::Credential(record) => self.credentials.apply(record),
-            Record::NextOrdinal(ordinal) => self.next_ordinal = ordinal,
             Record::NextProducerId(id) => self.next_producer_id = id,
         }
     }
@@ -251,7 +249,7 @@ impl Image {
         for owner in self.broker_configs.keys().copied().map(ConfigOwner::Broker).chain([ConfigOwner::Cluster]) {
             records.push(Record::SetConfigs { owner, configs: self.configs(owner).clone() });
         }
-        records.extend([Record::NextOrdinal(self.next_ordinal), Record::NextProducerId(self.next_producer_id)]);
+        records.push(Record::NextProducerId(self.next_producer_id));
         records
     }
 

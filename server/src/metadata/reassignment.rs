@@ -36,10 +36,17 @@ impl Draft<'_> {
             let message = "No partition reassignment is in progress.";
             return Err(Refusal::new(ResponseError::NoReassignmentInProgress, message));
         }
-        if old.holders().next().is_some() && old.holders().all(|holder| old.adding.contains(&holder)) {
-            return Err(bad_assignment(
-                "Unable to revert the partition assignment, because only the new replicas have all of its records.",
-            ));
+        let topic = self.image().topic_by_id(id.topic).ok_or_else(Refusal::unknown_topic)?;
+        let staying: Vec<i32> = old.replicas.iter().copied().filter(|id| !old.adding.contains(id)).collect();
+        let kept = old.holders().filter(|holder| staying.contains(holder)).count();
+        let needed = self.image().least_min_isr(topic, &staying);
+        // Kafka refuses only if none is left. But the records were acknowledged on the promise of the minimum.
+        if kept < needed && kept < old.holders().count() {
+            return Err(bad_assignment(format!(
+                "Unable to revert the partition assignment, because only {kept} of the old replicas would have all of \
+                 its records, and min.insync.replicas asks for {needed}. Wait until they catch up, or reassign the \
+                 partition to them."
+            )));
         }
         self.revise(id, |partition| {
             partition.drop_replicas(&partition.adding.clone());

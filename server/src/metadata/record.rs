@@ -47,7 +47,6 @@ pub enum Record {
         rates: Rates,
     },
     Credential(super::credentials::CredentialRecord),
-    NextOrdinal(u64),
     /// Every id below this one may have been given to a producer.
     NextProducerId(i64),
 }

@@ -40,7 +40,6 @@ fn the_log_and_a_snapshot_both_rebuild_the_image() {
     assert_eq!([draft.allocate_producer_ids(), draft.allocate_producer_ids()], [0..1000, 1000..2000]);
 
     let image = draft.image().clone();
-    assert_eq!((first.ordinal, second.ordinal), (0, 5));
     assert!(image.is_deleted(first.id));
     assert_eq!(Image::from_iter(draft.into_records()), image);
     assert_eq!(Image::from_iter(image.to_records()), image);

@@ -46,9 +46,9 @@ impl Replication {
         self.topics.replace(shard.hosted().topics().filter(|topic| topic.is_replicated).cloned().collect());
         let (node_id, mut wanted) = (shard.settings.node_id, BTreeMap::<i32, BTreeMap<_, _>>::new());
         for topic in self.topics.borrow().iter() {
-            for partition in topic.partitions() {
+            for partition in topic.replicas(node_id) {
                 let about = topic.about(partition);
-                if ![node_id, NO_LEADER].contains(&about.leader) && about.replicas.contains(&node_id) {
+                if ![node_id, NO_LEADER].contains(&about.leader) {
                     wanted.entry(about.leader).or_default().insert(partition.log.id(), partition.clone());
                 }
             }
@@ -76,14 +76,16 @@ impl Replication {
         progress: Progress,
         now: Instant,
     ) -> Result<(), ResponseError> {
-        let (bounds, image) = (partition.bounds()?, shard.image());
-        let note = |leader: &mut super::Leader| {
-            leader.on_fetch(progress, &bounds, &image, now).then(|| leader.is_outside_isr(progress.follower))
-        };
-        if partition.lead(note)?.ok_or(ResponseError::NotLeaderOrFollower)? {
-            self.review(shard, partition, &image, now);
-        }
-        Ok(())
+        let bounds = partition.bounds()?;
+        shard.with_image(|image| {
+            let note = |leader: &mut super::Leader| {
+                leader.on_fetch(progress, &bounds, image, now).then(|| leader.is_outside_isr(progress.follower))
+            };
+            if partition.lead(note)?.ok_or(ResponseError::NotLeaderOrFollower)? {
+                self.review(shard, partition, image, now);
+            }
+            Ok(())
+        })
     }
 
     fn review(&self, shard: &Shard, partition: &Partition, image: &Image, now: Instant) {

@@ -38,7 +38,8 @@ pub fn run(sources: &Sources) -> Result<()> {
     check_listeners(&settings)?;
     preflight::prepare(&settings.cores)?;
     let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build()?;
-    let served = runtime.block_on(serve(settings));
+    let advice = crate::commands::log::Advice::new(&settings);
+    let served = runtime.block_on(serve(settings)).map_err(|error| advice.add_to(error));
     // A name that is still being looked up must not hold up the exit.
     runtime.shutdown_background();
     served

@@ -162,12 +162,10 @@ impl Chaos {
     fn administer(&mut self, id: PartitionId) {
         let (target, min_isr, choice) = (self.some_replicas(), self.some_min_isr(), self.world.net.rng.u32(..6));
         let edits = vec![("min.insync.replicas".into(), ConfigEdit::Set(min_isr.to_string()))];
-        // Cancelling may leave one sound replica, whatever the minimum.
-        let may_cancel = self.disks != Disks::OneAtATime;
         let _refusal = self.world.change(|draft| match choice {
             0..=2 => draft.reassign(id, target, true),
-            3 if may_cancel => draft.cancel_reassignment(id),
-            3 | 4 => draft.elect(id, Election::Preferred),
+            3 => draft.cancel_reassignment(id),
+            4 => draft.elect(id, Election::Preferred),
             _ => draft.alter_configs(ConfigOwner::Topic(id.topic), ConfigChange { replace_all: false, edits }),
         });
     }
@@ -230,10 +228,6 @@ fn sound_holders(world: &World, id: PartitionId) -> impl Iterator<Item = i32> {
     holders.filter(move |node| is_sound(world, node, id)).map(|node| node.id)
 }
 
-fn seeds() -> Range<u64> {
-    seeds_or(DEFAULT_SEEDS)
-}
-
 pub fn seeds_or(default: Range<u64>) -> Range<u64> {
     let Ok(text) = std::env::var("SPOOL_SEEDS") else { return default };
     let (first, end) = text.split_once("..").unwrap_or(("0", &text));
@@ -243,16 +237,16 @@ pub fn seeds_or(default: Range<u64>) -> Range<u64> {
 
 #[test]
 fn every_acknowledged_record_is_there_once_and_in_order_on_identical_replicas() {
-    let mut total = Tally::default();
-    for seed in seeds() {
+    let (seeds, mut total) = (seeds_or(DEFAULT_SEEDS), Tally::default());
+    for seed in seeds.clone() {
         let outcome = std::panic::catch_unwind(|| Chaos::new(seed).run());
         let tally = outcome.unwrap_or_else(|_| panic!("run it again with SPOOL_SEEDS={seed}..{}", seed + 1));
         total.committed += tally.committed;
         total.leader_epochs += tally.leader_epochs;
         total.cuts += tally.cuts;
     }
-    println!("seeds {:?}: {total:?}", seeds());
-    if seeds().count() >= DEFAULT_SEEDS.count() {
+    println!("seeds {seeds:?}: {total:?}");
+    if seeds.count() >= DEFAULT_SEEDS.count() {
         assert!(total.committed > 30_000 && total.leader_epochs > 500 && total.cuts > 100, "{total:?}");
     }
 }

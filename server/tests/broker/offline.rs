@@ -2,10 +2,13 @@
 
 use std::collections::BTreeMap;
 use std::fs;
+use std::os::unix::process::ExitStatusExt;
 use std::path::{Path, PathBuf};
 use std::process::Command;
 
-use crate::support::{Broker, Nodes, Requests, files_below};
+use kafka_protocol::ResponseError;
+
+use crate::support::{Broker, Nodes, Requests, WITH_NAMES, fetch_request, files_below};
 
 const RECORDS: i64 = 12;
 const VALUE_BYTES: usize = 30_000;
@@ -74,13 +77,18 @@ fn repaired(broker: &mut Broker, ending: &str, how: Harm, position: usize, cost:
         assert!(said.contains(&format!("gives up {cost}")), "{said}");
         assert!(contents(&directory) == before, "{action} changed something");
     }
-    for (action, options) in [("repair", &["--yes"][..]), ("verify", &[])] {
-        let (is_done, said) = log(action, &directory, options);
-        assert!(is_done, "{said}");
-    }
+    let offsets = served_after_repair(broker);
     let is_kept = |(other, kept): (PathBuf, Vec<u8>)| other.to_str().unwrap().contains("/damaged-") && kept == bytes;
     assert!(contents(&directory).into_iter().any(is_kept));
+    offsets
+}
 
+#[track_caller]
+fn served_after_repair(broker: &mut Broker) -> Vec<i64> {
+    for (action, options) in [("repair", &["--yes"][..]), ("verify", &[])] {
+        let (is_done, said) = log(action, &broker.data_dir(), options);
+        assert!(is_done, "{said}");
+    }
     broker.restart();
     let last = broker.connect().produce("events", 0, &["after the repair"]);
     broker.restart();
@@ -165,11 +173,92 @@ fn a_flipped_bit_in_the_metadata_is_flipped_back_and_a_shortened_log_loses_its_l
         assert_eq!(repaired(&mut broker, ending, Harm::Flip(at), at, "nothing"), all_but(0..0));
         assert_eq!(broker.connect().topics().len(), 2);
     }
+    let in_checksum = "spool identity 1\n\n".len() + 3;
+    let offsets = repaired(&mut filled(Broker::stop), "identity", Harm::Flip(in_checksum), in_checksum, "nothing");
+    assert_eq!(offsets, all_but(0..0));
     let mut broker = filled(Broker::stop);
     let at = place_in(&broker, "metadata/log", "later");
     let line = fs::read_to_string(broker.data_dir().join("metadata/log")).unwrap()[..at].rfind('\n').unwrap() + 1;
     assert_eq!(repaired(&mut broker, "metadata/log", Harm::Shorten(at), line, "every change"), all_but(0..0));
     assert_eq!(broker.connect().topics().len(), 1);
+}
+
+#[test]
+fn partitions_that_a_start_took_offline_are_repaired_later() {
+    for (ending, at, lost) in
+        [("0.journal", 10 * 32_768 + 500, 10..11), ("/0.checkpoint", 30, 0..0), ("base.checkpoint", 30, 0..0)]
+    {
+        let mut broker = filled(Broker::kill);
+        harm(&find(&broker.data_dir(), ending), Harm::Flip(at));
+        broker.restart();
+        assert!(broker.process().log().contains(&format!("run `spool log repair {}`", broker.data_dir().display())));
+        let response = broker.connect().send_up_to(&fetch_request("events", [(0, 0)]), WITH_NAMES).unwrap();
+        assert_eq!(response.responses[0].partitions[0].error_code, ResponseError::KafkaStorageError.code());
+        broker.connect().create_topic("healthy", 1);
+        assert_eq!(broker.connect().produce("healthy", 0, &["served"]), 0);
+        broker.stop();
+        assert_eq!(served_after_repair(&mut broker), all_but(lost), "{ending}");
+        assert_eq!(broker.connect().produce("later", 0, &["served"]), 0);
+    }
+}
+
+#[test]
+fn a_partition_on_another_disk_is_not_taken_offline() {
+    let root = crate::support::scratch();
+    let [first, second] = ["a", "b"].map(|name| root.path().join(name));
+    let directories = format!("log.dirs={},{}", first.display(), second.display());
+    let mut broker = Broker::start_with(&[&crate::support::cores(1), &directories]);
+    broker.connect().create_topic("events", 2);
+    (0..2).for_each(|partition| _ = broker.connect().produce("events", partition, &["value"]));
+    broker.stop();
+    harm(&first.join("journal/0.checkpoint"), Harm::Flip(30));
+    broker.restart();
+    assert_eq!(broker.connect().produce("events", 1, &["served"]), 1);
+    broker.stop();
+    assert!(log("repair", &first, &[second.to_str().unwrap(), "--yes"]).0);
+    broker.restart();
+    assert_eq!([0, 1].map(|partition| broker.connect().fetch("events", partition, 0).len()), [1, 2]);
+}
+
+#[test]
+fn an_interrupted_repair_can_be_run_again() {
+    // The kernel ends the process when a file that it writes reaches the limit, in blocks of 512 bytes.
+    let script = r#"ulimit -c 0 && ulimit -f "$1" && exec "$0" log repair "$2" --yes"#;
+    for (end, harms, lost) in [
+        (Broker::stop as fn(&mut Broker), &[(".0.log", 64 + 3 * BATCH_BYTES + 500)][..], 3..4),
+        (Broker::kill, &[("0.journal", 10 * 32_768 + 500), ("/0.checkpoint", 30)], 10..11),
+    ] {
+        let mut broker = filled(end);
+        let directory = broker.data_dir();
+        harms.iter().for_each(|&(ending, at)| drop(harm(&find(&directory, ending), Harm::Flip(at))));
+        for blocks in ["0", "100", "500"] {
+            let mut command = Command::new("sh");
+            let output = command.args(["-c", script, env!("CARGO_BIN_EXE_spool"), blocks]).arg(&directory).output();
+            assert_eq!(output.unwrap().status.signal(), Some(libc::SIGXFSZ));
+        }
+
+        // After the step that makes it happen, a repair only removes files.
+        let before = contents(&directory);
+        assert!(log("repair", &directory, &["--yes"]).0);
+        before.iter().filter(|(path, _)| !path.exists()).for_each(|(path, bytes)| fs::write(path, bytes).unwrap());
+        broker.restart();
+        broker.kill();
+        assert!(log("verify", &directory, &[]).0);
+        assert_eq!(served_after_repair(&mut broker), all_but(lost));
+    }
+}
+
+#[test]
+fn a_node_alone_is_told_how_to_mend_its_metadata_and_never_sets_it_aside() {
+    let mut broker = filled(Broker::stop);
+    let (directory, path) = (broker.data_dir(), broker.data_dir().join("metadata/log"));
+    let text = fs::read_to_string(&path).unwrap();
+    harm(&path, Harm::Shorten(text[..text.find("later").unwrap()].rfind("\n\n").unwrap() + 1));
+    let said = crate::support::refusal_of(crate::support::serve(&directory, crate::support::DEFAULTS));
+    assert!(said.contains(&format!("run `spool log repair {} --yes`", directory.display())), "{said}");
+    let (is_done, said) = log("repair", &directory, &["--copy-again", "--yes"]);
+    assert!(!is_done && said.contains("it has lost its end") && said.contains("the only voter"), "{said}");
+    assert_eq!(served_after_repair(&mut broker), all_but(0..0));
 }
 
 #[test]

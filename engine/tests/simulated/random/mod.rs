@@ -1,4 +1,4 @@
-//! Random work, crashes and faults, checked against a model. `SPOOL_SEEDS=5000` or `SPOOL_SEEDS=41..42` picks seeds.
+//! Random work, crashes and faults, checked against a model.
 
 mod client;
 mod model;
@@ -6,7 +6,6 @@ mod transactions;
 
 use std::cell::RefCell;
 use std::future::pending;
-use std::ops::Range;
 use std::rc::Rc;
 use std::time::Duration;
 
@@ -15,23 +14,13 @@ use spool_engine::{Horizon, LogPolicy, Offset, PartitionId, StorageError};
 
 use self::client::Client;
 use self::model::Model;
-use crate::world::{Effect, Op, Rig, batch, partition};
+use crate::world::{Effect, Op, Rig, batch, partition, run_seeds};
 
 const ROUNDS: usize = 10;
 
 #[test]
-fn no_acknowledged_record_is_lost_and_no_other_appears() {
-    let number = |text: &str| text.trim().parse().expect("SPOOL_SEEDS is a count, or a range such as 41..42");
-    let seeds: Range<u64> = match std::env::var("SPOOL_SEEDS") {
-        Ok(text) => text.split_once("..").map_or_else(|| 0..number(&text), |(from, to)| number(from)..number(to)),
-        Err(_) => 0..80,
-    };
-    let mut crashes = 0;
-    for seed in seeds.clone() {
-        println!("seed {seed}");
-        crashes += Trial::new(Rig::new(seed)).run();
-    }
-    println!("{crashes} crash points in seeds {seeds:?}");
+fn no_acknowledged_record_is_lost_and_no_other_appears_at_random_crash_points() {
+    run_seeds("logs", 0..80, |seed| Trial::new(Rig::new(seed)).run());
 }
 
 #[test]

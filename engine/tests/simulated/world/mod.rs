@@ -4,10 +4,12 @@ mod disk;
 mod file;
 mod rig;
 mod scheduler;
+mod seeds;
 mod transactions;
 mod tree;
 
 pub use disk::{Effect, FakeDisk, Op};
 pub use rig::{Rig, batch, partition, placed};
 pub use scheduler::Scheduler;
+pub use seeds::run_seeds;
 pub use transactions::{abort, commit, consumed, transactional};

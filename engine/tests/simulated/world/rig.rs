@@ -19,10 +19,11 @@ const KIB: u64 = 1 << 10;
 pub struct Rig {
     pub scheduler: Rc<Scheduler>,
     pub disk: FakeDisk,
-    /// These three take effect at the next start.
+    /// These four take effect at the next start.
     pub config: StoreConfig,
     pub slots: u32,
     pub deleted: BTreeSet<Uuid>,
+    pub replicas: Vec<PartitionId>,
     /// Given to each log that [`Self::log`] returns.
     pub policy: LogPolicy,
     pub stores: Vec<Rc<Store<FakeDisk>>>,
@@ -74,6 +75,7 @@ impl Rig {
             },
             slots: 1,
             deleted: BTreeSet::new(),
+            replicas: Vec::new(),
             policy: LogPolicy::default(),
             stores: Vec::new(),
             recovering: Rc::default(),
@@ -97,8 +99,9 @@ impl Rig {
         let (root, era) = (Path::new(Self::ROOT), Era::new(self.scheduler.rng().u64(..)));
         let (slots, now_ms, config) = (self.slots, self.scheduler.now_ms(), &self.config);
         let is_deleted = &|topic| self.deleted.contains(&topic);
+        let replicas = &|| self.replicas.clone();
         self.recovering.set(true);
-        let mut logs = recover(&self.disk, Recovery { root, era, slots, now_ms, config, is_deleted }).await?;
+        let mut logs = recover(&self.disk, Recovery { root, era, slots, now_ms, config, is_deleted, replicas }).await?;
         self.recovering.set(false);
         let debt = DiskDebt::default();
         for slot in 0..slots {

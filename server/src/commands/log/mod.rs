@@ -1,20 +1,22 @@
 //! `spool log`: reads and repairs the data directories of a stopped node.
 
+mod advice;
 mod dump;
+mod repair;
 mod report;
 
-use std::fs::{DirBuilder, File};
-use std::os::unix::fs::DirBuilderExt;
+use std::fs::File;
 use std::path::PathBuf;
 
 use anyhow::{Context, Result, ensure};
 use clap::{Args, Subcommand};
-use spool_engine::{Era, Inspection, PartitionId, Verdict};
+use spool_engine::{Inspection, PartitionId, Verdict};
 use uuid::Uuid;
 
+pub use self::advice::Advice;
 use self::report::Report;
-use super::output::{Output, note, printable};
-use crate::control::offline::{Examination, Remedy};
+use super::output::{Output, printable};
+use crate::control::offline::Examination;
 use crate::serve::lock;
 
 #[derive(Debug, Args)]
@@ -48,12 +50,8 @@ enum Action {
     Repair {
         #[command(flatten)]
         directories: Directories,
-        /// Make the repair
-        #[arg(long)]
-        yes: bool,
-        /// Repair a member of a cluster, whose other replicas may then be cut to match it
-        #[arg(long)]
-        last_copy: bool,
+        #[command(flatten)]
+        consent: repair::Consent,
     },
 }
 
@@ -81,47 +79,8 @@ pub fn run(arguments: Arguments) -> Result<()> {
             Ok(())
         }
         Action::Dump { directories, choice } => dump::run(&Node::open(directories)?, &choice),
-        Action::Repair { directories, yes, last_copy } => repair(&Node::open(directories)?, yes, last_copy),
+        Action::Repair { directories, consent } => repair::run(&Node::open(directories)?, &consent),
     }
-}
-
-fn repair(node: &Node, yes: bool, last_copy: bool) -> Result<()> {
-    let verdicts = node.verify()?;
-    let report = Report::new(node, &verdicts);
-    Output::Text.print(&report, &report)?;
-    if report.is_clean() {
-        return Ok(());
-    }
-    let needs = |remedy| node.control.flaws.iter().any(|flaw| flaw.remedy == remedy);
-    let copy_instead = "Empty the node's directories and start it, and it copies everything from the others";
-    ensure!(
-        !node.control.is_shared || !(needs(Remedy::None) || needs(Remedy::Cut)),
-        "nothing was changed: a member of a cluster must not forget a part of its metadata. {copy_instead}"
-    );
-    ensure!(!needs(Remedy::None), "nothing was changed: restore the files that are beyond repair from a backup first");
-    ensure!(node.control.image.is_some(), "nothing was changed: list all of the node's data directories");
-    ensure!(
-        !node.control.is_shared || last_copy || !report.costs_records(),
-        "nothing was changed: this node is a member of a cluster, which would trust the repaired logs. {copy_instead}. \
-         If no other broker has these records, add --last-copy"
-    );
-    ensure!(yes, "nothing was changed. Add --yes to make the repair");
-
-    let now = chrono::Utc::now();
-    for (directory, verdict) in node.paths.iter().zip(verdicts) {
-        let has_damage = verdict.damage().next().is_some();
-        if has_damage || node.control.flaws.iter().any(|flaw| flaw.path.starts_with(directory)) {
-            let keep = directory.join(now.format("damaged-%Y%m%dT%H%M%S%.3fZ").to_string());
-            // The metadata holds users' credentials.
-            DirBuilder::new().mode(0o700).create(&keep).with_context(|| format!("cannot create {}", keep.display()))?;
-            node.control.repair(directory, &keep)?;
-            if has_damage {
-                verdict.repair(&keep, Era::new(Uuid::new_v4().as_u64_pair().1), now.timestamp_millis())?;
-            }
-            note(format_args!("Repaired {}. The old files are in {}", directory.display(), keep.display()));
-        }
-    }
-    Ok(())
 }
 
 impl Node {
@@ -129,7 +88,7 @@ impl Node {
         let (mut control, mut locks) = (Examination::default(), Vec::new());
         for path in &paths {
             ensure!(
-                ["identity", "journal"].iter().any(|name| path.join(name).exists()),
+                ["identity", "journal", "lock"].iter().any(|name| path.join(name).exists()),
                 "{} is not a Spool data directory",
                 path.display()
             );

@@ -54,10 +54,12 @@ impl Finding {
             Cost::Commits => Some("the records there that had not reached their segments".to_owned()),
             Cost::Checkpoint => Some("the checkpoint, and rebuilds its logs. Removed records may come back".to_owned()),
         };
+        let is_of_many = matches!(damage.cost, Cost::Commits | Cost::Checkpoint);
+        let which = damage.partition.filter(|_| is_of_many).map(|_| format!(" ({partition})")).unwrap_or_default();
         Self {
             file: damage.path.display().to_string(),
             position: damage.position,
-            reason: damage.reason.clone(),
+            reason: damage.reason.clone() + &which,
             repair: format!("gives up {}", loss.as_deref().unwrap_or("nothing")),
             costs_records: loss.is_some(),
         }
@@ -89,6 +91,10 @@ impl fmt::Display for Finding {
 impl fmt::Display for Report {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         self.damage.iter().try_for_each(|finding| writeln!(f, "{finding}"))?;
-        write!(f, "Damage in {}. Intact batches: {}.", counted(self.damage.len(), "place"), self.intact_batches)
+        match self.damage.len() {
+            0 => write!(f, "No damage.")?,
+            places => write!(f, "Damage in {}.", counted(places, "place"))?,
+        }
+        write!(f, " Intact batches: {}.", self.intact_batches)
     }
 }

@@ -79,6 +79,20 @@ fn a_move_is_not_cancelled_when_only_a_new_replica_has_the_records() {
 }
 
 #[test]
+fn a_move_is_cancelled_only_if_that_costs_no_copy_that_the_minimum_needs() {
+    for (has_caught_up, outcome) in [(false, Ok(())), (true, Err(InvalidReplicaAssignment))] {
+        let mut cluster = Cluster::of(4, &[]);
+        cluster.create_chat(&[1, 2], &[("min.insync.replicas", "2")]);
+        cluster.change(|draft| draft.replica_failed(2, CHAT));
+        cluster.reassign(&[3, 4]).unwrap();
+        if has_caught_up {
+            cluster.propose(&[1, 3]).unwrap();
+        }
+        assert_eq!(cluster.cancel(), outcome);
+    }
+}
+
+#[test]
 fn an_only_replica_that_is_down_is_waited_for() {
     let mut cluster = Cluster::of(2, &[]);
     cluster.create_chat(&[1], &[]);

@@ -87,3 +87,20 @@ fn without_a_quorum_writes_go_on_for_as_long_as_the_isr_is_whole() {
     assert_eq!(story.answer(write), None);
     story.expect_recovery_with(3);
 }
+
+#[test]
+fn a_cancelled_move_does_not_leave_the_records_with_one_log_that_has_failed() {
+    let mut story = Story::new(&[1, 2], 2);
+    let id = story.id;
+    story.kill(2);
+    story.change(|draft| draft.reassign(id, vec![3, 2], true)).unwrap();
+    story.until("the new replica is in sync", |world| world.about(id).isr.contains(&3));
+    story.run(MOMENT);
+    assert_eq!(story.write_and_wait(1), Some(Ok(Offset(1))));
+
+    // The controller does not know of this yet.
+    story.node(1).replicas.entry(id).and_modify(|replica| replica.log.failed = true);
+    let cancelled = story.change(|draft| draft.cancel_reassignment(id));
+    story.expect_recovery_with(2);
+    assert_eq!(cancelled.unwrap_err().error, InvalidReplicaAssignment);
+}

@@ -2,6 +2,7 @@
 
 mod admin;
 mod commands;
+mod damage;
 mod disks;
 mod failover;
 mod repair;

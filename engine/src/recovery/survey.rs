@@ -1,0 +1,206 @@
+//! Reads the last era's checkpoints and journals, and works out which logs any damage to them may have hit.
+
+use std::collections::BTreeMap;
+use std::io::ErrorKind;
+use std::path::{Path, PathBuf};
+
+use bytes::Bytes;
+
+use super::Era;
+use super::doubt::{Doubt, Lost};
+use super::replay::Found;
+use super::salvage::{CUT_SHORT, salvage};
+use crate::checkpoint::{Checkpoint, SavedLog};
+use crate::disk::{Disk, OpenFile, sync_folder};
+use crate::error::{IoContext, StorageError};
+use crate::ids::PartitionId;
+use crate::journal::{Entry, MAX_COMMIT_BYTES, Mark, Owner, Reader};
+use crate::layout::Layout;
+use crate::log::LogState;
+
+pub(super) type Logs = BTreeMap<PartitionId, Found>;
+
+#[derive(Default)]
+struct Slot {
+    /// Where its journal starts. `None` if a checkpoint that would say is damaged.
+    mark: Option<Mark>,
+    /// It took a checkpoint in this era, which lists all the logs that it was given at the start.
+    has_listed: bool,
+    doubt: Option<Doubt>,
+}
+
+/// A missing file is an error and not a doubt, since it may yet be put back.
+pub(super) struct Survey<'a, D: Disk> {
+    disk: &'a D,
+    layout: &'a Layout,
+    /// Those in `journal/`, with their sizes.
+    files: &'a BTreeMap<PathBuf, u64>,
+    /// The logs that have not been replayed yet.
+    logs: Logs,
+    era: Option<Era>,
+    base_doubt: Option<Doubt>,
+    slots: Vec<Slot>,
+}
+
+impl<'a, D: Disk> Survey<'a, D> {
+    /// Gives each log its newest saved state.
+    pub async fn begin(
+        disk: &'a D,
+        layout: &'a Layout,
+        files: &'a BTreeMap<PathBuf, u64>,
+        logs: Logs,
+    ) -> Result<Self, StorageError> {
+        let mut survey = Self { disk, layout, files, logs, era: None, base_doubt: None, slots: Vec::new() };
+        let (path, journals) = (layout.base_checkpoint(), (0..).map_while(|slot| files.get(&layout.journal(slot))));
+        if survey.logs.is_empty() && journals.clone().all(|&len| len == 0) && !files.contains_key(&path) {
+            return Ok(survey);
+        }
+        // The last run may have died between renaming a checkpoint and syncing the folder. We are about to rely on it.
+        sync_folder(disk, &layout.journals()).await?;
+        let mut slots = journals.count() as u32;
+        match survey.load(&path).await {
+            Ok(base) => {
+                (survey.era, slots) = (Some(base.era), base.slots);
+                survey.take(base.logs, None, &path)?;
+            }
+            Err(error) => survey.base_doubt = Some(doubt(error, Lost::BaseCheckpoint, 0)?),
+        }
+        for number in 0..slots {
+            let (path, mut slot) = (layout.checkpoint(number), Slot::default());
+            match survey.load(&path).await {
+                Ok(checkpoint) if survey.era.is_none_or(|era| era == checkpoint.era) => {
+                    (slot.mark, slot.has_listed) = (survey.era.and(Some(checkpoint.mark)), !checkpoint.logs.is_empty());
+                    survey.take(checkpoint.logs, Some(number), &path)?;
+                }
+                Ok(_of_an_earlier_era) => slot.mark = Some(Mark::default()),
+                Err(error) => slot.doubt = Some(doubt(error, Lost::SlotCheckpoint, number)?),
+            }
+            survey.slots.push(slot);
+        }
+        Ok(survey)
+    }
+
+    pub fn slots(&self) -> u32 {
+        self.slots.len() as u32
+    }
+
+    pub fn doubts(&self) -> Vec<Doubt> {
+        self.slots.iter().filter_map(|slot| slot.doubt).chain(self.base_doubt).collect()
+    }
+
+    /// Reads a slot's journal, and hands over the logs of which it shows the end.
+    pub async fn read_journal(&mut self, slot: u32) -> Result<Logs, StorageError> {
+        let (path, mark) = (self.layout.journal(slot), self.slots[slot as usize].mark);
+        let owner = self.era.map(|era| Owner { era, slot });
+        if let Some((owner, mark)) = owner.zip(mark) {
+            match self.read_commits(&path, owner, mark).await {
+                Ok(entries) => return Ok(self.add_entries(slot, entries, 0)),
+                Err(error) => self.slots[slot as usize].doubt = Some(doubt(error, Lost::Commits, slot)?),
+            }
+        }
+        let bytes = self.read_whole(&path).await?;
+        let Some(owner) = owner.or_else(|| Owner::of_first_commit(&bytes)) else { return Ok(Logs::new()) };
+        let found = salvage(&path, &bytes, owner, mark)?;
+        Ok(self.add_entries(slot, found.entries, found.unbroken_from))
+    }
+
+    /// Hands over the other logs, with a doubt on each that is not known to lie in an intact slot. A lost file may have
+    /// been a log's only trace, so that includes any of the `replicas` that were not `replayed`.
+    pub fn finish(mut self, replicas: &dyn Fn() -> Vec<PartitionId>, replayed: impl Fn(PartitionId) -> bool) -> Logs {
+        if self.doubts().is_empty() {
+            return self.logs;
+        }
+        for id in replicas().into_iter().filter(|&id| !replayed(id)) {
+            self.logs.entry(id).or_default();
+        }
+        for (&id, log) in &mut self.logs {
+            let may_hold = |number: u32, slot: &Slot| match log.slot {
+                Some(own) => own == number,
+                None => !(slot.has_listed && log.state.is_some()),
+            };
+            let doubts = (0..).zip(&self.slots).filter_map(|(nth, slot)| slot.doubt.filter(|_| may_hold(nth, slot)));
+            if let Some(worst) = doubts.chain(self.base_doubt).max() {
+                let state = log.state.get_or_insert_with(|| LogState::new(id));
+                state.doubt = state.doubt.max(Some(worst));
+            }
+        }
+        self.logs
+    }
+
+    /// Copies the damaged files, which the next era will write over. The start does not depend on that.
+    pub async fn keep_damaged(&self, next: Era) {
+        for path in self.doubts().into_iter().map(|doubt| doubt.path(self.layout)) {
+            let mut name = path.clone().into_os_string();
+            name.push(format!(".{:016x}.damaged", next.0));
+            let copy = async {
+                let (bytes, file) = (self.read_whole(&path).await?, OpenFile::create(self.disk, (&name).into()).await?);
+                for (nth, piece) in (0..).zip(bytes.chunks(MAX_COMMIT_BYTES as usize)) {
+                    file.write_padded(self.disk, piece, nth * MAX_COMMIT_BYTES).await?;
+                }
+                file.sync(self.disk).await
+            };
+            if let Err(error) = copy.await {
+                tracing::warn!("no copy of the damaged file is kept: {error}");
+                self.disk.remove(name.as_ref()).await.ok();
+            }
+        }
+    }
+
+    fn size(&self, path: &Path) -> Result<u64, StorageError> {
+        self.files.get(path).copied().ok_or(ErrorKind::NotFound.into()).context("read", path)
+    }
+
+    async fn read_whole(&self, path: &Path) -> Result<Bytes, StorageError> {
+        let (size, file) = (self.size(path)?, OpenFile::open(self.disk, path.to_owned()).await?);
+        let mut bytes = Vec::with_capacity(size as usize);
+        for start in (0..size).step_by(MAX_COMMIT_BYTES as usize) {
+            bytes.extend(file.read(self.disk, start..size.min(start + MAX_COMMIT_BYTES)).await?);
+        }
+        Ok(bytes.into())
+    }
+
+    async fn load(&self, path: &Path) -> Result<Checkpoint, StorageError> {
+        Checkpoint::parse(self.read_whole(path).await?, path)
+    }
+
+    fn take(&mut self, saved: Vec<SavedLog>, slot: Option<u32>, path: &Path) -> Result<(), StorageError> {
+        for SavedLog { state, stranded } in saved {
+            let state = LogState::decode(&state).map_err(|error| StorageError::damaged(path, 0, error))?;
+            let log = self.logs.entry(state.id).or_default();
+            (log.state, log.entries, log.slot) = (Some(state), stranded, slot);
+        }
+        Ok(())
+    }
+
+    async fn read_commits(&self, path: &Path, owner: Owner, mark: Mark) -> Result<Vec<Entry>, StorageError> {
+        let size = self.size(path)?;
+        if size < mark.position {
+            return Err(StorageError::damaged(path, size, CUT_SHORT));
+        }
+        let (file, mut entries) = (OpenFile::open(self.disk, path.to_owned()).await?, Vec::new());
+        let mut journal = Reader::new(self.disk, &file, owner, mark);
+        while journal.read_commit(|entry| entries.push(entry)).await? {}
+        journal.check_end().await.map(|()| entries)
+    }
+
+    /// An entry starts where its log's durable bytes ended. So replay notices anything that is missing before it.
+    fn add_entries(&mut self, slot: u32, entries: Vec<Entry>, unbroken_from: usize) -> Logs {
+        let mut known = Logs::new();
+        for (nth, entry) in entries.into_iter().enumerate() {
+            let log = match nth < unbroken_from {
+                true => self.logs.entry(entry.log).or_default(),
+                false => known.entry(entry.log).or_insert_with(|| self.logs.remove(&entry.log).unwrap_or_default()),
+            };
+            log.slot = Some(slot);
+            log.entries.push(entry);
+        }
+        known
+    }
+}
+
+/// Any other error may pass, and so stops the start.
+fn doubt(error: StorageError, lost: Lost, slot: u32) -> Result<Doubt, StorageError> {
+    let StorageError::Damaged { position, .. } = error else { return Err(error) };
+    tracing::error!("{error}");
+    Ok(Doubt { lost, slot, position })
+}

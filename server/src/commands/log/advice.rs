@@ -1,0 +1,70 @@
+//! Gives the operator of a damaged node the command that mends it.
+
+use std::io::{self, ErrorKind};
+use std::path::Path;
+
+use anyhow::anyhow;
+use spool_engine::StorageError;
+
+use crate::commands::output::counted;
+use crate::settings::Settings;
+
+pub struct Advice {
+    /// With the node's directories, and no option.
+    command: String,
+    has_other_voters: bool,
+}
+
+impl Advice {
+    pub fn new(settings: &Settings) -> Self {
+        let (cluster, paths) = (&settings.cluster, settings.log_dirs.iter().map(|path| quoted(path)));
+        let lists_others = cluster.voters.iter().any(|voter| voter.id != settings.node_id);
+        Self {
+            command: format!("spool log repair {}", paths.collect::<Vec<_>>().join(" ")),
+            has_other_voters: lists_others || !cluster.bootstrap_servers.is_empty(),
+        }
+    }
+
+    /// For an error that has stopped the node. One that does not tell of damage stays as it is.
+    pub fn add_to(&self, error: anyhow::Error) -> anyhow::Error {
+        let is_damage = error.chain().any(|cause| {
+            cause.downcast_ref().is_some_and(is_damage)
+                || cause.downcast_ref::<io::Error>().is_some_and(|error| error.kind() == ErrorKind::InvalidData)
+        });
+        let (option, effect) = match self.has_other_voters {
+            true => (" --copy-again", "If a repair would lose anything, the node then copies all from its cluster"),
+            false => ("", "Without --yes, that only says what it would give up"),
+        };
+        match is_damage {
+            true => anyhow!("{error:#}. To mend it, run `{}{option} --yes`. {effect}", self.command),
+            false => error,
+        }
+    }
+
+    /// For the faults of the logs that a start has left offline.
+    pub fn give_on<'a>(&self, faults: impl Iterator<Item = &'a StorageError>) {
+        let count = faults.filter(|fault| is_damage(fault)).count();
+        if count > 0 {
+            tracing::error!(
+                "damage has taken {} offline. Any with another in-sync replica is copied again. For the rest, stop \
+                 this node and run `{}`",
+                counted(count, "partition"),
+                self.command
+            );
+        }
+    }
+}
+
+fn is_damage(error: &StorageError) -> bool {
+    match error {
+        StorageError::Io { cause, .. } => cause.kind() == ErrorKind::NotFound,
+        other => matches!(other, StorageError::Damaged { .. }),
+    }
+}
+
+/// As a shell needs it.
+fn quoted(path: &Path) -> String {
+    let text = std::path::absolute(path).as_deref().unwrap_or(path).display().to_string();
+    let is_plain = text.chars().all(|letter| letter.is_alphanumeric() || "/._-".contains(letter));
+    if is_plain { text } else { format!("'{}'", text.replace('\'', r"'\''")) }
+}
