@@ -16,8 +16,8 @@ def render(options: argparse.Namespace, bin_dir: Path, findings: Sequence[str], 
     parts = [
         "# Soak" if options.minutes else "# Fault run",
         f"`benches/faults {' '.join(flags)} --report FILE` wrote this page. `docs/faults.md` says what it checks.",
-        f"- Machine: {literal(describe_machine(options.data_dir))}, shared by three brokers and loadgen\n"
-        f"- Commit: {build.commit_of(bin_dir)}",
+        f"- Machine: {literal(describe_machine(options.data_dir))}, shared by three brokers and loadgen"
+        + (f"\n- Commit: {commit}" if (commit := build.commit_of(bin_dir)) else ""),
         f"**Failed.**\n\n{failures}" if problems else "**Passed.**",
         *findings,
     ]

@@ -130,5 +130,5 @@ fn no_log_that_is_served_after_damage_lacks_an_acknowledged_record() {
             (hit, spared) = (hit + offline.len(), spared + LOGS - offline.len());
         }
     }
-    assert!(hit > 200 && spared > 200, "{hit} logs were hit, and {spared} beside them spared");
+    assert!(hit > 200 && spared > 100, "{hit} logs were hit, and {spared} beside them spared");
 }

@@ -172,6 +172,6 @@ fn work_until_mid_round(rig: &Rig, model: &mut Model, random: &mut Rng, now_ms: 
     let mut both = select(work, clean);
     rig.scheduler.run(polls, PATIENCE, &mut both);
     while !is_compacting.get() {
-        rig.scheduler.run(polls % 30 + 1, PATIENCE, &mut both);
+        rig.scheduler.run(polls % 30 + 5, PATIENCE, &mut both);
     }
 }
