@@ -20,7 +20,9 @@ pub static SAMPLE: LazyLock<Files> = LazyLock::new(|| {
         rig.commit(partition(0), batch);
     }
     rig.close();
-    // The next era's commits start at the journal's first byte.
+    // After an era with no commit, the journal may be emptied. The next era's commits start at its first byte.
+    rig.start().unwrap();
+    rig.close();
     for path in rig.disk.paths(".journal") {
         rig.disk.tamper(&path, Some(Vec::new()));
     }
