@@ -38,13 +38,9 @@ impl StoredLog {
     pub fn parts(&self) -> Vec<Part> {
         let mut entries = BTreeMap::<SegmentName, Vec<Entry>>::new();
         self.entries.iter().for_each(|entry| entries.entry(entry.segment).or_default().push(entry.clone()));
-        let files = self.files.iter().filter_map(|file| match file {
-            LogFile::Segment(name) => Some(*name),
-            LogFile::Index(_) => None,
-        });
-        let (mut parts, mut files): (Vec<Part>, BTreeSet<_>) = (Vec::new(), files.collect());
+        let (mut parts, mut files) = (Vec::<Part>::new(), self.segment_files());
         if self.is_rebuilt {
-            parts.extend(likely_chain(files, entries.keys().copied()).into_iter().map(Part::new));
+            parts.extend(likely_chain(files, &Vec::from_iter(entries.keys().copied())).into_iter().map(Part::new));
         } else {
             let (segments, end) = self.state.as_ref().map_or((&[][..], Offset(0)), |it| (&it.segments[..], it.end));
             let active = segments.last().map_or(SegmentName { base: end, generation: 0 }, |segment| segment.name);
@@ -68,6 +64,30 @@ impl StoredLog {
             part.entries.sort_by_key(|entry| entry.at);
         }
         parts
+    }
+
+    fn segment_files(&self) -> BTreeSet<SegmentName> {
+        let name = |file: &LogFile| match file {
+            LogFile::Segment(name) => Some(*name),
+            LogFile::Index(_) => None,
+        };
+        self.files.iter().filter_map(name).collect()
+    }
+
+    /// For a log that is rebuilt. The journal may still hold parts of the segments that its last file has replaced.
+    /// They would pass for later segments, and that file would end where they begin.
+    pub fn forget_replaced_entries(&mut self, layout: &Layout, id: PartitionId) -> Result<(), StorageError> {
+        let Some(last) = likely_chain(self.segment_files(), &[]).pop() else { return Ok(()) };
+        let is_suspect = |entry: &Entry| entry.segment.base > last.base && entry.segment.generation < last.generation;
+        if self.entries.iter().any(is_suspect) {
+            let mut end = last.base;
+            Part::new(last).scan(id, &layout.segment(id, last), |_, batch| {
+                end = Offset(batch.header().next_offset());
+                Ok::<_, StorageError>(())
+            })?;
+            self.entries.retain(|entry| !is_suspect(entry) || entry.segment.base >= end);
+        }
+        Ok(())
     }
 
     pub fn verify(&self, layout: &Layout, id: PartitionId) -> Result<Findings, StorageError> {
@@ -96,13 +116,12 @@ impl StoredLog {
 /// A file that is no part of its log is soon removed, so the files are believed. Of two with one base, the later is
 /// taken for the unfinished output of a compaction. The journal adds the segments that have no file yet, but for those
 /// that a truncation has dropped.
-fn likely_chain(files: BTreeSet<SegmentName>, journalled: impl Iterator<Item = SegmentName>) -> Vec<SegmentName> {
+fn likely_chain(files: BTreeSet<SegmentName>, journalled: &[SegmentName]) -> Vec<SegmentName> {
     let mut chain = Vec::from_iter(files);
     chain.dedup_by_key(|name| name.base);
     let last = chain.last().map(|name| name.base);
-    let newer: Vec<_> = journalled.filter(|name| Some(name.base) > last).collect();
     let is_dropped =
-        |old: &SegmentName| newer.iter().any(|new| new.generation > old.generation && new.base <= old.base);
-    chain.extend(newer.iter().filter(|name| !is_dropped(name)));
+        |old: &SegmentName| journalled.iter().any(|new| new.generation > old.generation && new.base <= old.base);
+    chain.extend(journalled.iter().filter(|name| Some(name.base) > last && !is_dropped(name)));
     chain
 }

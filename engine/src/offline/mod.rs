@@ -70,6 +70,9 @@ impl Inspection {
         }
         let damage = journals::read(&layout, &mut logs)?;
         logs.retain(|id, _| !is_deleted(id.topic));
+        for (&id, log) in logs.iter_mut().filter(|(_, log)| log.is_rebuilt) {
+            log.forget_replaced_entries(&layout, id)?;
+        }
         Ok(Self { layout, logs, damage })
     }
 
