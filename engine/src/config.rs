@@ -17,7 +17,7 @@ pub struct StoreConfig {
     pub write_behind_bytes: u64,
     /// The most bytes kept in memory for readers after they reached their segments.
     pub tail_cache_bytes: u64,
-    /// Once the indexes of the segments that are open for reading take more, those segments are closed.
+    /// If the indexes of the segments that are open for reading take more, those are closed before another is opened.
     pub index_cache_bytes: usize,
     /// Log bytes between two index entries.
     pub index_interval_bytes: u64,

@@ -7,6 +7,7 @@ mod doubts;
 mod faults;
 mod producers;
 mod random;
+mod readers;
 mod rebuilding;
 mod replication;
 mod syncs;
