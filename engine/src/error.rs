@@ -26,9 +26,10 @@ impl StorageError {
 
     /// Whether stored bytes are wrong or gone, so that trying again will not help.
     pub(crate) fn is_damage(&self) -> bool {
-        const EIO: i32 = 5;
         match self {
-            Self::Io { cause, .. } => cause.kind() == io::ErrorKind::NotFound || cause.raw_os_error() == Some(EIO),
+            Self::Io { cause, .. } => {
+                cause.kind() == io::ErrorKind::NotFound || cause.raw_os_error() == Some(libc::EIO)
+            }
             other => matches!(other, Self::Damaged { .. }),
         }
     }

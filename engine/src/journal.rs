@@ -28,6 +28,13 @@ pub(crate) struct Mark {
     pub position: u64,
 }
 
+impl Mark {
+    /// What is wrong if no intact commit lies here, and a later one exists.
+    pub fn describe_loss(self) -> String {
+        format!("commit {} is unreadable, though later ones were made", self.sequence)
+    }
+}
+
 /// Whole batches, and the place in a segment where they belong.
 #[derive(Clone, Debug)]
 pub(crate) struct Entry {
@@ -228,8 +235,7 @@ impl<'a, D: Disk> Reader<'a, D> {
     }
 
     pub fn lost_commit(&self) -> StorageError {
-        let reason = format!("commit {} is unreadable, though later ones were made", self.next.sequence);
-        StorageError::damaged(&self.file.path, self.next.position, reason)
+        StorageError::damaged(&self.file.path, self.next.position, self.next.describe_loss())
     }
 
     async fn intact_at(&mut self, position: u64) -> Result<Option<(u64, Bytes)>, StorageError> {

@@ -6,8 +6,7 @@ use spool_records::{Batch, BatchError, MAX_OFFSET};
 
 use crate::checkpoint::Checkpoint;
 use crate::ids::Offset;
-use crate::journal::Entry;
-use crate::log::{LogState, SEGMENT_HEADER_BYTES};
+use crate::log::LogState;
 
 /// Far beyond any segment or journal.
 const MAX_FILE_BYTES: u64 = 1 << 40;
@@ -52,11 +51,4 @@ pub(crate) fn rising_from(offset: Offset) -> impl FnMut(Batch<'_>) -> Result<(),
         end = header.next_offset();
         if follows { Ok(()) } else { Err(BatchError::InvalidRecords("its offset does not fit its place")) }
     }
-}
-
-/// The first position after `position` that the segment's file or one of its sorted journal entries holds.
-pub(crate) fn next_stored(position: u64, file_bytes: u64, entries: &[Entry]) -> u64 {
-    let next = position + 1;
-    let entry = || entries.iter().find(|entry| SEGMENT_HEADER_BYTES + entry.end() > next);
-    if next < file_bytes { next } else { entry().map_or(next, |entry| next.max(SEGMENT_HEADER_BYTES + entry.at)) }
 }

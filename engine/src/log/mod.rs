@@ -80,7 +80,7 @@ pub(crate) struct LogInner {
     pub folder_synced: bool,
     /// One task at a time writes or syncs the log's segments: the one with the first of these.
     pub tickets: Vec<u64>,
-    /// Readers that are opening a file. Nothing is unlinked meanwhile, which glommio would not survive.
+    /// Tasks that are opening a file. Nothing is unlinked meanwhile, which glommio would not survive.
     pub opening: u32,
     pub bypassing: bool,
     pub truncating: bool,
@@ -200,7 +200,7 @@ impl Log {
 
     /// Batch bytes in the segments that are still readable.
     pub fn size_bytes(&self) -> u64 {
-        self.inner.borrow().state.live_segments().iter().map(|segment| segment.len).sum()
+        self.inner.borrow().state.live_bytes()
     }
 
     pub fn producers(&self) -> Vec<ProducerSummary> {

@@ -115,6 +115,10 @@ impl LogState {
         &self.segments[self.segment_holding(self.start)..]
     }
 
+    pub fn live_bytes(&self) -> u64 {
+        self.live_segments().iter().map(|segment| segment.len).sum()
+    }
+
     /// The name of the segment that would follow the active one. It repeats the log's end, which lets recovery tell
     /// whether the earlier segment is whole.
     pub fn next_name(&self) -> SegmentName {

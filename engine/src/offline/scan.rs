@@ -74,7 +74,7 @@ impl Part {
             let limit = self.known_end.filter(|_| position < known).or(self.next);
             let Some(batch) = contents.batch_at(position, stop, end, limit)? else {
                 has_junk |= contents.get(position, 1)? != [0];
-                position = crate::plausible::next_stored(position, contents.file_bytes, &self.entries);
+                position = contents.next_stored(position);
                 continue;
             };
             let header = batch.header();
@@ -121,6 +121,16 @@ impl<'a> Contents<'a> {
             overlay(&mut self.window, position, &self.entries);
         }
         Ok(&self.window[(position - self.window_at) as usize..][..bytes as usize])
+    }
+
+    /// The first position after `position` that the file or a journal entry holds.
+    fn next_stored(&self, position: u64) -> u64 {
+        let next = position + 1;
+        if next < self.file_bytes {
+            return next;
+        }
+        let entry = self.entries.iter().find(|entry| SEGMENT_HEADER_BYTES + entry.end() > next);
+        entry.map_or(next, |entry| next.max(SEGMENT_HEADER_BYTES + entry.at))
     }
 
     /// The checksum does not cover a batch's offsets, so they must lie between `first` and `limit`.

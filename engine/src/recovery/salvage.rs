@@ -40,8 +40,7 @@ pub(crate) fn salvage(path: &Path, bytes: &Bytes, owner: Owner, mark: Option<Mar
     found.flaws.extend(is_short.then(|| (file_bytes, CUT_SHORT.to_owned())));
     for (sequence, (position, end, entries)) in commits.split_off(&next.sequence) {
         if sequence > next.sequence {
-            let reason = format!("commit {} is unreadable, though later ones were made", next.sequence);
-            found.flaws.push((next.position, reason));
+            found.flaws.push((next.position, next.describe_loss()));
         }
         if entries.is_none() {
             found.flaws.push((position, format!("commit {sequence} is cut short or fails its checksum")));

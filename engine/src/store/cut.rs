@@ -5,7 +5,8 @@
 
 use std::rc::Rc;
 
-use super::{Store, Turn};
+use super::Store;
+use super::guards::Turn;
 use crate::disk::Disk;
 use crate::error::{IoContext, ReadError, StorageError};
 use crate::ids::{Offset, SegmentName};

@@ -92,7 +92,7 @@ impl<D: Disk> Store<D> {
 /// Where the log starts once its oldest segments have gone by age or by size.
 fn retained_start(inner: &LogInner, now_ms: i64) -> Offset {
     let (state, policy) = (&inner.state, &inner.policy);
-    let mut bytes: u64 = state.live_segments().iter().map(|segment| segment.len).sum();
+    let mut bytes = state.live_bytes();
     let mut start = state.start;
     for (nth, segment) in state.segments.iter().enumerate().skip(state.segment_holding(state.start)) {
         let old = policy.retention_ms.is_some_and(|limit| now_ms.saturating_sub(segment.newest_ms()) > limit);

@@ -6,6 +6,7 @@ mod commit;
 mod compact;
 mod counters;
 mod cut;
+mod guards;
 mod life_cycle;
 mod producer_room;
 mod read;
@@ -27,6 +28,7 @@ pub use counters::Counters;
 pub use read::TimedOffset;
 pub use space::DiskDebt;
 
+use self::guards::Turn;
 use crate::config::StoreConfig;
 use crate::disk::Disk;
 use crate::error::StorageError;
@@ -219,33 +221,6 @@ impl<D: Disk> Store<D> {
         self.released.until(|| turn.has_come() || self.ended.borrow().is_some()).await;
         log.inner.borrow().check_online()?;
         job.await.inspect_err(|cause| self.take_offline(log, cause.clone()))
-    }
-}
-
-/// A task's place in the queue for a log's segments.
-struct Turn<'a> {
-    log: &'a Log,
-    ticket: u64,
-    released: &'a Signal,
-}
-
-impl<'a> Turn<'a> {
-    fn take(log: &'a Log, released: &'a Signal) -> Self {
-        let tickets = &mut log.inner.borrow_mut().tickets;
-        let ticket = tickets.last().map_or(0, |last| last + 1);
-        tickets.push(ticket);
-        Self { log, ticket, released }
-    }
-
-    fn has_come(&self) -> bool {
-        self.log.inner.borrow().tickets[0] == self.ticket
-    }
-}
-
-impl Drop for Turn<'_> {
-    fn drop(&mut self) {
-        self.log.inner.borrow_mut().tickets.retain(|&ticket| ticket != self.ticket);
-        self.released.notify();
     }
 }
 

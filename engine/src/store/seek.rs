@@ -6,13 +6,13 @@ use std::rc::Rc;
 use rustc_hash::FxHashMap;
 use spool_records::{HEADER_BYTES, Header};
 
+use super::guards::Opening;
 use super::{Store, make_room};
 use crate::disk::{Disk, OpenFile};
 use crate::error::{IoContext, StorageError};
 use crate::ids::{Offset, PartitionId, SegmentName};
 use crate::index::{self, IndexEntry};
 use crate::log::{Log, SEGMENT_HEADER_BYTES, check_segment_header};
-use crate::signal::Signal;
 
 const WALK_WINDOW_BYTES: u64 = 64 << 10;
 
@@ -27,26 +27,6 @@ pub(super) struct SegmentReader<D: Disk> {
 }
 
 pub(super) type Readers<D> = FxHashMap<(PartitionId, SegmentName), Rc<SegmentReader<D>>>;
-
-/// Keeps a log's files from being unlinked. It also lets go when a read is dropped halfway, as checkpoints wait for it.
-struct Opening<'a> {
-    log: &'a Log,
-    released: &'a Signal,
-}
-
-impl<'a> Opening<'a> {
-    fn begin(log: &'a Log, released: &'a Signal) -> Self {
-        log.inner.borrow_mut().opening += 1;
-        Self { log, released }
-    }
-}
-
-impl Drop for Opening<'_> {
-    fn drop(&mut self) {
-        self.log.inner.borrow_mut().opening -= 1;
-        self.released.notify();
-    }
-}
 
 impl<D: Disk> Store<D> {
     /// Opens a segment, and says how many of its bytes are written and durable. `None` if it has left the log.

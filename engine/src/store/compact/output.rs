@@ -10,6 +10,7 @@ use crate::error::{IoContext, StorageError};
 use crate::ids::{Offset, Position, SegmentName};
 use crate::log::{Log, Segment, segment_header};
 use crate::store::Store;
+use crate::store::guards::Opening;
 
 const WRITE_BYTES: usize = 256 << 10;
 
@@ -84,10 +85,7 @@ impl<'a, D: Disk> Output<'a, D> {
     /// Keeps a deletion of the log away while `job` opens something in its folder.
     async fn opening<T>(&self, job: impl Future<Output = Result<T, StorageError>>) -> Result<T, StorageError> {
         self.log.inner.borrow().check_online()?;
-        self.log.inner.borrow_mut().opening += 1;
-        let outcome = job.await;
-        self.log.inner.borrow_mut().opening -= 1;
-        self.store.released.notify();
-        outcome
+        let _opening = Opening::begin(self.log, &self.store.released);
+        job.await
     }
 }

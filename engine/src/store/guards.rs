@@ -1,0 +1,51 @@
+//! The claims that tasks hold on a log's files. Each notifies `released` when it ends.
+
+use crate::log::Log;
+use crate::signal::Signal;
+
+/// A task's place in the queue for a log's segments.
+pub(super) struct Turn<'a> {
+    log: &'a Log,
+    ticket: u64,
+    released: &'a Signal,
+}
+
+impl<'a> Turn<'a> {
+    pub fn take(log: &'a Log, released: &'a Signal) -> Self {
+        let tickets = &mut log.inner.borrow_mut().tickets;
+        let ticket = tickets.last().map_or(0, |last| last + 1);
+        tickets.push(ticket);
+        Self { log, ticket, released }
+    }
+
+    pub fn has_come(&self) -> bool {
+        self.log.inner.borrow().tickets[0] == self.ticket
+    }
+}
+
+impl Drop for Turn<'_> {
+    fn drop(&mut self) {
+        self.log.inner.borrow_mut().tickets.retain(|&ticket| ticket != self.ticket);
+        self.released.notify();
+    }
+}
+
+/// Keeps a log's files from being unlinked. It also lets go when a read is dropped halfway, as checkpoints wait for it.
+pub(super) struct Opening<'a> {
+    log: &'a Log,
+    released: &'a Signal,
+}
+
+impl<'a> Opening<'a> {
+    pub fn begin(log: &'a Log, released: &'a Signal) -> Self {
+        log.inner.borrow_mut().opening += 1;
+        Self { log, released }
+    }
+}
+
+impl Drop for Opening<'_> {
+    fn drop(&mut self) {
+        self.log.inner.borrow_mut().opening -= 1;
+        self.released.notify();
+    }
+}
