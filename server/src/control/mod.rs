@@ -33,6 +33,6 @@ pub use self::complaint::Complaint;
 pub use self::disk::RealDisk;
 pub use self::handle::{Controller, ensure_topic};
 pub use self::messages::{MemberStatus, QuorumStatus, VoterKey};
-pub use self::plan::check_listeners;
+pub use self::plan::{check_listeners, has_peers};
 pub use self::quorum::Quorum;
 pub use self::session::Session;

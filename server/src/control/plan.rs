@@ -25,13 +25,17 @@ pub(super) struct Plan {
     is_listed: AtomicBool,
 }
 
+/// Whether the settings name a controller that may be another node.
+pub fn has_peers(settings: &Settings) -> bool {
+    let cluster = &settings.cluster;
+    cluster.voters.iter().any(|voter| voter.id != settings.node_id) || !cluster.bootstrap_servers.is_empty()
+}
+
 /// Refuses listeners that do not fit the node's roles.
 pub fn check_listeners(settings: &Settings) -> Result<()> {
     let (cluster, listener) = (&settings.cluster, settings.controller_listener.as_ref());
-    let has_peers =
-        cluster.voters.iter().any(|voter| voter.id != settings.node_id) || !cluster.bootstrap_servers.is_empty();
     ensure!(
-        !cluster.is_controller || listener.is_some() || (cluster.is_broker && !has_peers),
+        !cluster.is_controller || listener.is_some() || (cluster.is_broker && !has_peers(settings)),
         "this controller has no listener for the metadata quorum. Add one such as CONTROLLER://:9093 to listeners, and \
          set controller.listener.names=CONTROLLER"
     );

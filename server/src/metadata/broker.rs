@@ -4,6 +4,7 @@ use serde::{Deserialize, Serialize};
 use uuid::Uuid;
 
 use super::image::Directory;
+use super::topic_config::MIN_ISR;
 use crate::settings::Settings;
 
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
@@ -77,7 +78,7 @@ impl Registration {
             host: listener.advertised_host.clone(),
             port: listener.advertised_port,
         });
-        let min_insync_replicas = settings.given("min.insync.replicas").and_then(|value| value.parse().ok());
+        let min_insync_replicas = settings.given(MIN_ISR).and_then(|value| value.parse().ok());
         Self {
             cluster_id: cluster_id.to_owned(),
             node_id: settings.node_id,

@@ -4,16 +4,19 @@ use kafka_protocol::ResponseError;
 
 use super::broker::Registration;
 use super::draft::Refusal;
-use super::image::Image;
+use super::image::{Directory, Image};
 
 const MOST_NAMED: usize = 20;
 
 impl Image {
+    /// Those that the node is known to have had, and has come without.
+    pub(super) fn missing_directories(&self, node: &Registration) -> impl Iterator<Item = &Directory> {
+        self.directories(node.node_id).iter().filter(|old| node.directories.iter().all(|new| new.id != old.id))
+    }
+
     /// The controller makes this check, since two holders that start empty at once would each count on the other.
     pub(super) fn check_last_copies(&self, node: &Registration) -> Result<(), Refusal> {
-        let known = self.directories(node.node_id).iter();
-        let missing = known.filter(|old| node.directories.iter().all(|new| new.id != old.id));
-        let missing: Vec<String> = missing.map(|directory| directory.path.display().to_string()).collect();
+        let missing: Vec<String> = self.missing_directories(node).map(|old| old.path.display().to_string()).collect();
         if missing.is_empty() || !node.guards_last_copies {
             return Ok(());
         }

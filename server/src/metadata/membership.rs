@@ -34,7 +34,7 @@ impl Draft<'_> {
         self.image().check_last_copies(&node)?;
         self.name_cluster(&node.cluster_id);
         let (node_id, known) = (node.node_id, self.image().directories(node.node_id));
-        let lost_disk = known.iter().any(|old| node.directories.iter().all(|new| new.id != old.id));
+        let lost_disk = self.image().missing_directories(&node).next().is_some();
         if known != node.directories {
             self.push(Record::Directories { node_id, directories: node.directories });
         }

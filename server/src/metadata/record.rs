@@ -7,6 +7,7 @@ use uuid::Uuid;
 
 use super::acls::Acl;
 use super::broker::Broker;
+use super::credentials::CredentialRecord;
 use super::image::{Configs, Directory, Topic};
 use super::partition::Partition;
 use super::quotas::{QuotaEntity, Rates};
@@ -46,7 +47,7 @@ pub enum Record {
         entity: QuotaEntity,
         rates: Rates,
     },
-    Credential(super::credentials::CredentialRecord),
+    Credential(CredentialRecord),
     /// Every id below this one may have been given to a producer.
     NextProducerId(i64),
 }

@@ -19,6 +19,7 @@ use self::directories::{Directories, is_given_up};
 use self::sockets::Port;
 pub use self::sockets::bind_address;
 use crate::broker::Broker;
+use crate::commands::log::Advice;
 use crate::commands::output::listed;
 use crate::control::{Controller, Quorum, Session, check_listeners};
 use crate::http::Monitor;
@@ -38,7 +39,7 @@ pub fn run(sources: &Sources) -> Result<()> {
     check_listeners(&settings)?;
     preflight::prepare(&settings.cores)?;
     let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build()?;
-    let advice = crate::commands::log::Advice::new(&settings);
+    let advice = Advice::new(&settings);
     let served = runtime.block_on(serve(settings)).map_err(|error| advice.add_to(error));
     // A name that is still being looked up must not hold up the exit.
     runtime.shutdown_background();

@@ -7,35 +7,32 @@ use anyhow::anyhow;
 use spool_engine::StorageError;
 
 use crate::commands::output::counted;
+use crate::control::has_peers;
 use crate::settings::Settings;
 
 pub struct Advice {
     /// With the node's directories, and no option.
     command: String,
-    has_other_voters: bool,
+    has_peers: bool,
 }
 
 impl Advice {
     pub fn new(settings: &Settings) -> Self {
-        let (cluster, paths) = (&settings.cluster, settings.log_dirs.iter().map(|path| quoted(path)));
-        let lists_others = cluster.voters.iter().any(|voter| voter.id != settings.node_id);
-        Self {
-            command: format!("spool log repair {}", paths.collect::<Vec<_>>().join(" ")),
-            has_other_voters: lists_others || !cluster.bootstrap_servers.is_empty(),
-        }
+        let paths: Vec<_> = settings.log_dirs.iter().map(|path| quoted(path)).collect();
+        Self { command: format!("spool log repair {}", paths.join(" ")), has_peers: has_peers(settings) }
     }
 
     /// For an error that has stopped the node. One that does not tell of damage stays as it is.
     pub fn add_to(&self, error: anyhow::Error) -> anyhow::Error {
-        let is_damage = error.chain().any(|cause| {
+        let tells_of_damage = error.chain().any(|cause| {
             cause.downcast_ref().is_some_and(is_damage)
                 || cause.downcast_ref::<io::Error>().is_some_and(|error| error.kind() == ErrorKind::InvalidData)
         });
-        let (option, effect) = match self.has_other_voters {
+        let (option, effect) = match self.has_peers {
             true => (" --copy-again", "If a repair would lose anything, the node then copies all from its cluster"),
             false => ("", "Without --yes, that only says what it would give up"),
         };
-        match is_damage {
+        match tells_of_damage {
             true => anyhow!("{error:#}. To mend it, run `{}{option} --yes`. {effect}", self.command),
             false => error,
         }
