@@ -46,7 +46,10 @@ impl ActiveController {
             Request::PortClosed { node_id, epoch } => {
                 // A broker that is starting may not listen yet.
                 if !current(draft.image(), node_id, epoch)?.fenced && self.sessions.end_on_report(node_id) {
-                    tracing::warn!("fencing broker {node_id}: its port refuses connections");
+                    // With this node's own id it is the process before this one, which is no news.
+                    if !self.sessions.is_own(node_id) {
+                        tracing::warn!("fencing broker {node_id}: its port refuses connections");
+                    }
                     draft.fence_broker(node_id);
                 }
             }

@@ -93,6 +93,10 @@ impl Sessions {
         is_believed
     }
 
+    pub fn is_own(&self, node_id: i32) -> bool {
+        node_id == self.own_id
+    }
+
     pub fn is_alive(&self, node_id: i32, now: Instant) -> bool {
         self.by_broker.get(&node_id).is_some_and(|session| match session.life {
             Life::Until(end) => now < end,
