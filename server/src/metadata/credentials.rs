@@ -105,8 +105,7 @@ impl Draft<'_> {
         changes: Vec<(Scram, Option<Credential>)>,
         random: [u8; 32],
     ) -> Result<(), Refusal> {
-        let stored = self.image().credentials();
-        let mut credentials = stored.of(&name).to_vec();
+        let mut credentials = self.image().credentials().of(&name).to_vec();
         for (scram, new) in changes {
             if new.is_none() && !credentials.iter().any(|old| old.is_for(scram)) {
                 let message = format!("The user has no {} credential to delete.", scram.name());
@@ -115,11 +114,12 @@ impl Draft<'_> {
             credentials.retain(|old| !old.is_for(scram));
             credentials.extend(new);
         }
-        if stored.decoy_key.is_none() {
+        credentials.sort_by_key(|credential| credential.mechanism);
+        self.push_if_room(Record::Credential(CredentialRecord::User { name, credentials }))?;
+        if self.image().credentials().decoy_key.is_none() {
             self.push(Record::Credential(CredentialRecord::DecoyKey(Key(random.into()))));
         }
-        credentials.sort_by_key(|credential| credential.mechanism);
-        self.push_if_room(Record::Credential(CredentialRecord::User { name, credentials }))
+        Ok(())
     }
 }
 
