@@ -88,7 +88,7 @@ pub(super) fn decode<T: DeserializeOwned>(bytes: &[u8], kind: &str) -> io::Resul
         match (checked_json(line), first_bad) {
             (Some(_), Some(bad)) => return Err(damaged_at(bad)),
             (Some(json), None) => {
-                values.push(serde_json::from_str(json)?);
+                values.push(parse(json)?);
                 good_end = position + line.len();
             }
             (None, None) if line != b"\n" => first_bad = Some(position),
@@ -120,6 +120,14 @@ pub(super) fn check_heading(line: &[u8], kind: &str) -> io::Result<()> {
 pub(super) fn checked_json(line: &[u8]) -> Option<&str> {
     let (checksum, json) = str::from_utf8(line).ok()?.strip_suffix('\n')?.split_once(' ')?;
     (checksum == format!("{:08x}", crc32c::crc32c(json.as_bytes()))).then_some(json)
+}
+
+/// For JSON whose checksum holds. If that is not understood it is `Unsupported`, so that no repair takes it for damage.
+pub(super) fn parse<T: DeserializeOwned>(json: &str) -> io::Result<T> {
+    serde_json::from_str(json).map_err(|error| {
+        let message = format!("this Spool does not understand an intact line ({error}); run the release that wrote it");
+        io::Error::new(io::ErrorKind::Unsupported, message)
+    })
 }
 
 /// Damage is `InvalidData`.

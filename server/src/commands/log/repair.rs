@@ -99,6 +99,7 @@ fn set_aside(node: &Node, consent: &Consent) -> Result<()> {
 fn create_keep(directory: &Path, now: DateTime<Utc>) -> Result<PathBuf> {
     let keep = directory.join(now.format("damaged-%Y%m%dT%H%M%S%.3fZ").to_string());
     // The metadata holds users' credentials.
-    DirBuilder::new().mode(0o700).create(&keep).with_context(|| format!("cannot create {}", keep.display()))?;
+    let created = DirBuilder::new().mode(0o700).create(&keep).and_then(|()| File::open(directory)?.sync_all());
+    created.with_context(|| format!("cannot create {}", keep.display()))?;
     Ok(keep)
 }

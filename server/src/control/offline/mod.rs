@@ -1,6 +1,8 @@
 //! Examines and repairs the control plane's files in a data directory that no broker is using.
 
 mod flipped_bit;
+#[cfg(test)]
+mod tests;
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::fs;
@@ -106,6 +108,8 @@ impl Examination {
             self.note_members(position.last_membership.membership());
             (version, applied) = (contents.version, position.last_log_id.next_index());
             image = contents.records.into_iter().collect();
+            // A broker that does not vote is dropped from the members while it is down, and keeps its copy of the log.
+            self.is_shared |= image.brokers().any(|broker| !self.voters.contains(&broker.directory_id));
         }
         let Some(Values { kept, cut }) = self.read::<Vec<Change>>(&log_path, log_file::KIND, Remedy::Cut)? else {
             self.note(&log_path, 0, "it is missing", Remedy::None);
@@ -120,8 +124,10 @@ impl Examination {
         }
         let mut log = log_store::Log::default();
         kept.into_iter().flatten().for_each(|change| log.apply(change));
-        if log.purged.next_index() > applied && !snapshot_path.exists() {
-            self.note(&snapshot_path, 0, "it is missing", Remedy::None);
+        let is_unreadable = self.flaws.iter().any(|flaw| flaw.path == snapshot_path && flaw.remedy == Remedy::None);
+        if log.purged.next_index() > applied && !is_unreadable {
+            let reason = if snapshot_path.exists() { "it ends before the log starts" } else { "it is missing" };
+            self.note(&snapshot_path, 0, reason, Remedy::None);
         }
         // A node alone commits at its start whatever it has appended.
         let end = if self.is_shared { log.committed.next_index() } else { u64::MAX };
@@ -168,16 +174,18 @@ impl Examination {
         }
         let (mut position, mut cut_at) = (heading.len(), None);
         for line in bytes[position..].split_inclusive_mut(|&byte| byte == b'\n') {
-            let parse = |line: &[u8]| serde_json::from_str::<T>(stored::checked_json(line)?).ok();
+            let parse = |line: &[u8]| stored::checked_json(line).map(stored::parse::<T>);
             if line != b"\n" {
-                let value = parse(line).or_else(|| {
+                let value = parse(line).transpose().map_err(stored::naming(path))?.or_else(|| {
                     let flipped = flip_back(line)?;
-                    let value = parse(line)?;
+                    let value = parse(line)?.ok()?;
                     self.note(path, position + flipped, "a bit is flipped", Remedy::FlipBack);
                     Some(value)
                 });
                 if value.is_none() {
-                    self.note(path, position, "a line is cut short or fails its checksum", last_resort);
+                    // A log that is cut before its first value does not open.
+                    let remedy = if values.kept.is_empty() { Remedy::None } else { last_resort };
+                    self.note(path, position, "a line is cut short or fails its checksum", remedy);
                     cut_at.get_or_insert(position);
                 }
                 (if cut_at.is_some() { &mut values.cut } else { &mut values.kept }).extend(value);
