@@ -2,11 +2,16 @@
 
 use std::io::{self, ErrorKind};
 use std::net::{IpAddr, Ipv4Addr, Ipv6Addr, SocketAddr, TcpListener, ToSocketAddrs};
+use std::time::{Duration, Instant};
 
 use anyhow::{Result, anyhow};
 use tokio::net::TcpSocket;
 
 use crate::settings::{Listener, Settings};
+
+/// The kernel takes a dead process's rings apart in the background, and until then their accepts hold its ports.
+const RELEASE_TIME: Duration = Duration::from_secs(3);
+const RETRY_PAUSE: Duration = Duration::from_millis(10);
 
 /// A port that is taken but still refuses connections, so that nobody waits on a broker that waits for its quorum.
 pub(super) struct Port {
@@ -28,7 +33,7 @@ impl Port {
         let socket = resolve(&listener.host, listener.port).and_then(|address| {
             let socket = if address.is_ipv6() { TcpSocket::new_v6() } else { TcpSocket::new_v4() }?;
             socket.set_reuseaddr(true)?;
-            socket.bind(address).map(|()| socket)
+            bind_once_free(&socket, address).map(|()| socket)
         });
         let socket = socket.map_err(|error| cannot_listen(&address(&listener.host, listener.port), &error))?;
         listener.port = socket.local_addr()?.port();
@@ -52,6 +57,18 @@ impl Port {
 
 fn cannot_listen(address: &str, error: &io::Error) -> anyhow::Error {
     anyhow!("cannot listen on {address}: {error}. {}", advice(error))
+}
+
+fn bind_once_free(socket: &TcpSocket, address: SocketAddr) -> io::Result<()> {
+    let deadline = Instant::now() + RELEASE_TIME;
+    loop {
+        match socket.bind(address) {
+            Err(error) if error.kind() == ErrorKind::AddrInUse && Instant::now() < deadline => {
+                std::thread::sleep(RETRY_PAUSE);
+            }
+            outcome => return outcome,
+        }
+    }
 }
 
 /// `HOST:PORT` as a client would write it.

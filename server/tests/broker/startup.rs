@@ -7,6 +7,7 @@ use std::os::fd::AsRawFd;
 use std::os::unix::fs::PermissionsExt;
 use std::os::unix::process::CommandExt;
 use std::process::Command;
+use std::time::Duration;
 
 use kafka_protocol::messages::MetadataRequest;
 use spool_wire::Connection;
@@ -104,6 +105,17 @@ fn a_taken_port_is_named_even_when_another_broker_has_it() {
         let said = refusal_of(serve(scratch().path(), &[format!("listeners=PLAINTEXT://{address}")]));
         assert!(said.contains(&format!("cannot listen on {address}")) && said.contains("--listen"), "{said}");
     }
+}
+
+#[test]
+fn a_port_that_a_killed_broker_still_holds_for_a_moment_is_waited_for() {
+    let (directory, address) = (scratch(), own_address());
+    let lingering = TcpListener::bind(&address).unwrap();
+    let mut process = Process::launch(serve(directory.path(), &[format!("listeners=PLAINTEXT://{address}")]));
+    std::thread::sleep(Duration::from_millis(500));
+    drop(lingering);
+    process.wait_until_serving();
+    assert_eq!(process.address(), address);
 }
 
 #[test]
