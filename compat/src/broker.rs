@@ -33,7 +33,8 @@ impl Broker {
     /// Starts `program serve` with two shards, and its data in a new folder below `scratch`.
     pub fn spool(program: &Path, scratch: &Path) -> Result<Self> {
         let mut command = Command::new(program);
-        command.args(["serve", "--listen", "127.0.0.1:0", "--cores", &two_cores()?]).stdout(Stdio::piped());
+        command.args(["serve", "--ignore-environment", "--listen", "127.0.0.1:0", "--cores", &two_cores()?]);
+        command.stdout(Stdio::piped());
         let mut broker = Self::launch(command, scratch)?;
         let line = lines_of(&mut broker.child).recv_timeout(PATIENCE).unwrap_or_default();
         let address = line.split_once("listening on ").and_then(|(_, rest)| rest.split_whitespace().next());

@@ -68,8 +68,10 @@ impl Answer {
             let (field, rest) = line.split_once(": ").filter(|_| first.ends_with('{')).unwrap_or(("", line));
             parts.push((field.to_owned(), Self::parse(rest, lines).masked(field)));
         }
-        if first.ends_with('(') {
+        if first.ends_with('(') && parts.len() == 1 {
             parts.remove(0).1
+        } else if first.ends_with('(') {
+            Self::Parts(parts.into_iter().enumerate().map(|(place, (_, part))| (place.to_string(), part)).collect())
         } else if first.ends_with('[') {
             Self::list(parts.into_iter().map(|(_, element)| element).collect())
         } else {
@@ -158,5 +160,12 @@ mod tests {
         let (ours, theirs) = (answer(&[("a", 1, 0, ""), ("b", 1, 0, ""), ("b", 1, 0, "")]), answer(&[("a", 0, 3, "")]));
         let paths: Vec<_> = Answer::mismatches(Some(&ours), Some(&theirs), "").into_iter().map(|m| m.path).collect();
         assert_eq!(paths, ["/responses/a/error_code", "/responses/a/topic_id", "/responses/b", "/responses/b+"]);
+    }
+
+    #[test]
+    fn every_part_of_a_tuple_counts() {
+        let (ours, theirs) = (Answer::of(&(0, 1, 2), "v1-"), Answer::of(&(0, 2, 1), "v1-"));
+        let paths: Vec<_> = Answer::mismatches(Some(&ours), Some(&theirs), "").into_iter().map(|m| m.path).collect();
+        assert_eq!(paths, ["/1", "/2"]);
     }
 }

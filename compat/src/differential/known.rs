@@ -4,7 +4,7 @@
 pub const KNOWN: &[&str] = &[
     // Spool lacks the newest version of some APIs, and has only one of the features.
     "ApiVersions: valid: /api_keys/*/max_version",
-    "ApiVersions: version from the future: ",
+    "ApiVersions: version from the future: /api_keys/18/max_version",
     "ApiVersions: valid: /*_features*",
     // Kafka gives itself a dynamic default for this key when it is formatted.
     "*/min.insync.replicas/config_source",
@@ -14,6 +14,7 @@ pub const KNOWN: &[&str] = &[
     // There are no settings for groups or loggers.
     "DescribeConfigs: group: *",
     "ListConfigResources: every type: /config_resources/1+",
+    "ListConfigResources: loggers: /config_resources/1",
     // Spool answers once it has created the topic. Kafka lets the client ask again.
     "Metadata: first mention: /topics/new/*",
     // Spool names the cause where Kafka has UNKNOWN_SERVER_ERROR.

@@ -2,11 +2,11 @@
 
 use std::collections::BTreeMap;
 use std::fmt::Debug;
-use std::io::{Read, Write};
+use std::io::{ErrorKind, Read, Write};
 use std::time::{Duration, Instant};
 
 use kafka_protocol::messages::{ApiKey, GroupId, TopicName};
-use kafka_protocol::protocol::Request;
+use kafka_protocol::protocol::{Request, StrBytes};
 use spool_wire::{ClientError, Cluster, Connection, NewTopic, Position, text};
 use uuid::Uuid;
 
@@ -48,7 +48,7 @@ impl<'a> Probe<'a> {
         self.tried.then_some(self.answers)
     }
 
-    pub fn name<T: From<kafka_protocol::protocol::StrBytes>>(&self, name: &str) -> T {
+    pub fn name<T: From<StrBytes>>(&self, name: &str) -> T {
         text(&format!("{}{name}", self.prefix))
     }
 
@@ -91,20 +91,29 @@ impl<'a> Probe<'a> {
         }
     }
 
-    /// Sends bytes after a header without tagged fields, and compares the bytes that come back.
+    /// As [`Self::send_raw`], and compares the bytes that come back.
     pub fn ask_raw(&mut self, label: &str, version: i16, body: &[u8]) {
         self.tried |= version == self.version;
+        match self.send_raw(version, body) {
+            Some(response) => self.note(label, &response.escape_ascii().to_string()),
+            None => self.note(label, &CLOSED),
+        }
+    }
+
+    /// Sends bytes after a header without tagged fields. Returns the response, unless the broker closes the connection.
+    pub fn send_raw(&self, version: i16, body: &[u8]) -> Option<Vec<u8>> {
         let header = [(self.key as i16).to_be_bytes(), version.to_be_bytes(), [0, 0], [0, 1], [0, 0]].concat();
         let length = (header.len() + body.len()) as u32;
         let mut stream = self.broker.connect().unwrap().into_stream();
         stream.write_all(&[&length.to_be_bytes()[..], &header, body].concat()).unwrap();
         let mut length = [0; 4];
-        if stream.read_exact(&mut length).is_err() {
-            return self.note(label, &CLOSED);
+        match stream.read_exact(&mut length) {
+            Err(error) if matches!(error.kind(), ErrorKind::UnexpectedEof | ErrorKind::ConnectionReset) => return None,
+            other => other.unwrap_or_else(|error| panic!("{}: neither answered nor closed: {error}", self.prefix)),
         }
         let mut response = vec![0; u32::from_be_bytes(length) as usize];
         stream.read_exact(&mut response).unwrap();
-        self.note(label, &response.escape_ascii().to_string());
+        Some(response)
     }
 
     /// Sends a request of any API in `version`, outside the comparison.

@@ -2,9 +2,9 @@
 
 use kafka_protocol::messages::describe_topic_partitions_request::{Cursor, TopicRequest};
 use kafka_protocol::messages::elect_leaders_request::TopicPartitions;
-use kafka_protocol::messages::list_partition_reassignments_request::ListPartitionReassignmentsTopics;
 use kafka_protocol::messages::metadata_request::MetadataRequestTopic;
 use kafka_protocol::messages::*;
+use kafka_protocol::protocol::Decodable;
 use spool_wire::text;
 
 use super::{Probe, TIMEOUT_MS};
@@ -18,7 +18,9 @@ pub fn api_versions(probe: &mut Probe) {
     };
     probe.ask_about("valid", from("compat"), only_shared);
     probe.ask_about("bad software name", from("two words"), |response| response.api_keys.clear());
-    probe.ask_raw("version from the future", 999, &[0]);
+    // Behind the correlation id, the refusal comes in version 0.
+    let refusal = probe.send_raw(999, &[0]).expect("an unknown version of ApiVersions gets an answer");
+    probe.note("version from the future", &ApiVersionsResponse::decode(&mut &refusal[4..], 0).unwrap());
 }
 
 pub fn metadata(probe: &mut Probe) {
@@ -97,10 +99,4 @@ pub fn elect_leaders(probe: &mut Probe) {
         probe.ask("unclean", request.clone().with_election_type(1));
         probe.ask("unknown type", request.with_election_type(9));
     }
-}
-
-pub fn list_partition_reassignments(probe: &mut Probe) {
-    probe.ask("all", make!(ListPartitionReassignmentsRequest { topics: None }));
-    let topic = make!(ListPartitionReassignmentsTopics { name: probe.name("missing"), partition_indexes: vec![0] });
-    probe.ask("missing topic", make!(ListPartitionReassignmentsRequest { topics: Some(vec![topic]) }));
 }

@@ -9,6 +9,8 @@ use super::Probe;
 
 const TOPIC: i8 = 2;
 const BROKER: i8 = 4;
+const BROKER_LOGGER: i8 = 8;
+const CLIENT_METRICS: i8 = 16;
 const GROUP: i8 = 32;
 
 const SET: i8 = 0;
@@ -105,10 +107,22 @@ pub fn list_config_resources(probe: &mut Probe) {
     let only_ours = |response: &mut ListConfigResourcesResponse| {
         response.config_resources.retain(|found| found.resource_type != TOPIC || found.resource_name == topic.0);
     };
+    // An empty list means every type, which in version 0 is client metrics alone.
     probe.ask_about("every type", ListConfigResourcesRequest::default(), only_ours);
     if probe.version >= 1 {
-        for (label, kind) in [("topics", TOPIC), ("brokers", BROKER), ("groups", GROUP), ("unknown type", 99)] {
-            probe.ask_about(label, make!(ListConfigResourcesRequest { resource_types: vec![kind] }), only_ours);
+        for (label, resource_types) in [
+            ("topics", vec![TOPIC]),
+            ("brokers", vec![BROKER]),
+            ("loggers", vec![BROKER_LOGGER]),
+            ("client metrics", vec![CLIENT_METRICS]),
+            ("groups", vec![GROUP]),
+            ("several types", vec![GROUP, BROKER, TOPIC]),
+            ("a type twice", vec![TOPIC, TOPIC]),
+            ("type zero", vec![0]),
+            ("unknown type", vec![99]),
+            ("known and unknown types", vec![TOPIC, 99]),
+        ] {
+            probe.ask_about(label, make!(ListConfigResourcesRequest { resource_types }), only_ours);
         }
     }
 }

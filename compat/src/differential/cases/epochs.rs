@@ -56,6 +56,7 @@ fn inspect(probe: &mut Probe, label: &str, topic: &Topic) {
 
 pub fn produce(probe: &mut Probe) {
     let version = probe.version;
+    // The oldest version, and those on either side of the change.
     if ![3, SECOND_PROTOCOL - 1, SECOND_PROTOCOL, SECOND_PROTOCOL + 1].contains(&version) {
         return;
     }

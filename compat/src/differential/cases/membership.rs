@@ -1,6 +1,7 @@
 //! Moving partitions and removing brokers, as far as one broker can show them.
 
 use kafka_protocol::messages::alter_partition_reassignments_request::{ReassignablePartition, ReassignableTopic};
+use kafka_protocol::messages::list_partition_reassignments_request::ListPartitionReassignmentsTopics;
 use kafka_protocol::messages::*;
 
 use super::{Probe, TIMEOUT_MS};
@@ -23,6 +24,12 @@ pub fn alter_partition_reassignments(probe: &mut Probe) {
     if probe.version >= 1 {
         probe.ask("same factor", moving(&topic, 0, Some(vec![own])).with_allow_replication_factor_change(false));
     }
+}
+
+pub fn list_partition_reassignments(probe: &mut Probe) {
+    probe.ask("all", make!(ListPartitionReassignmentsRequest { topics: None }));
+    let topic = make!(ListPartitionReassignmentsTopics { name: probe.name("missing"), partition_indexes: vec![0] });
+    probe.ask("missing topic", make!(ListPartitionReassignmentsRequest { topics: Some(vec![topic]) }));
 }
 
 pub fn unregister_broker(probe: &mut Probe) {

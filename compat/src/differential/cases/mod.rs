@@ -42,7 +42,7 @@ pub const CASES: &[(ApiKey, Case)] = &[
     (ApiKey::DescribeCluster, cluster::describe_cluster),
     (ApiKey::DescribeTopicPartitions, cluster::describe_topic_partitions),
     (ApiKey::ElectLeaders, cluster::elect_leaders),
-    (ApiKey::ListPartitionReassignments, cluster::list_partition_reassignments),
+    (ApiKey::ListPartitionReassignments, membership::list_partition_reassignments),
     (ApiKey::AlterPartitionReassignments, membership::alter_partition_reassignments),
     (ApiKey::UnregisterBroker, membership::unregister_broker),
     (ApiKey::DescribeQuorum, quorum::describe_quorum),

@@ -205,8 +205,6 @@ pub fn list(probe: &mut Probe) {
         requests.extend([("by pattern", matching(".*busy")), ("bad pattern", matching("("))]);
     }
     for (label, request) in requests {
-        probe.ask_about(label, request, |response| {
-            response.transaction_states.sort_by(|a, b| a.transactional_id.cmp(&b.transactional_id));
-        });
+        probe.ask(label, request);
     }
 }
