@@ -28,10 +28,14 @@ once() {
   ) 9>"$cache/$1.lock"
 }
 
-# Sets `classpath`.
-need_kafka() {
+need_java() {
   need_package default-jdk-headless command -v javac
   need_package maven command -v mvn
+}
+
+# Sets `classpath`.
+need_kafka() {
+  need_java
   classpath=$("$here/kafka" classpath)
   export classpath
 }
@@ -42,14 +46,18 @@ fetch_application_jars() {
     dependency:copy-dependencies
 }
 
+need_application_jars() {
+  need_java
+  once application-jars "$here/applications/pom.xml" fetch_application_jars "$cache/application-jars"
+}
+
 # Compiles applications/java into the folder $1 with the flags that follow, and sets CLASSPATH.
-need_applications() {
-  local jars=$cache/application-jars
-  need_package default-jdk-headless command -v javac
-  need_package maven command -v mvn
-  once application-jars "$here/applications/pom.xml" fetch_application_jars "$jars"
-  export CLASSPATH="$1:$here/applications/java:$jars/*"
-  javac -J-XX:TieredStopAtLevel=1 -proc:none "${@:2}" -d "$1" "$here"/applications/java/*.java
+compile_applications() {
+  # javac takes an empty name for the current folder.
+  local classes=${1:?compile_applications takes a folder for the classes}
+  need_application_jars
+  export CLASSPATH="$classes:$here/applications/java:$cache/application-jars/*"
+  javac -J-XX:TieredStopAtLevel=1 -proc:none "${@:2}" -d "$classes" "$here"/applications/java/*.java
 }
 
 need_kcat() {
@@ -86,10 +94,18 @@ make_environment() {
   "$cache/python/bin/pip" install --quiet --disable-pip-version-check --requirement "$1"
 }
 
-# Installs clients/python/$1.txt.
-need_python() {
+# Installs the requirements in the file $2, under the name $1.
+install_python_packages() {
   need_package python3-venv python3 -c 'import ensurepip'
-  once "python-$1" "$clients/python/$1.txt" make_environment "$clients/python/$1.txt"
+  once "python-$1" "$2" make_environment "$2"
+}
+
+need_python_clients() {
+  install_python_packages requirements "$clients/python/requirements.txt"
+}
+
+need_python_linters() {
+  install_python_packages linters "$here/../.ci/requirements.txt"
 }
 
 need_node() {

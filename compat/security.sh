@@ -45,7 +45,7 @@ super.users=User:admin
 group.initial.rebalance.delay.ms=0
 PROPERTIES
   mkfifo announcement
-  "$1" serve server.properties --data-dir data >announcement 2>broker.log &
+  "$1" serve server.properties --ignore-environment --data-dir data >announcement 2>broker.log &
   # shellcheck disable=SC2064 # The id must be taken now.
   trap "kill $! && wait $!; cat broker.log >&2" EXIT
   read -r _ _ _ _ sasl_address _ mutual_address _ <announcement
@@ -139,7 +139,8 @@ check_security() {
   try_kcat_and_franz_go
   try_java
   take_rights_away
-  if grep -e -secret broker.log; then
+  if [[ $(<broker.log) == *-secret* ]]; then
+    echo "The broker's log holds a password" >&2
     return 1
   fi
   echo 'Java, kcat and franz-go over SASL_SSL; users, ACLs and quotas by Kafka'\''s tools'

@@ -97,7 +97,7 @@ class Stage:
                 "transaction.state.log.num.partitions=4",
                 *settings,
             ]
-            flags = [f"--override={override}" for override in overrides]
+            flags = ["--ignore-environment", *(f"--override={override}" for override in overrides)]
             properties = f"{ROOT}/deploy/cluster/broker-{node}.properties"
             self.brokers[node] = self.start(f"broker-{node}", self.spool, "serve", properties, *flags)
         self.wait_for("the brokers", self.is_whole)

@@ -1,15 +1,20 @@
 #!/usr/bin/env bash
-# Has promtool judge a broker's metrics. The arguments are the two programs, and a folder on a real disk.
+# Holds a broker's metrics against promtool, the alerts and the manual. Takes spool, promtool and a folder on a real disk.
 set -euo pipefail
 spool=$1 promtool=$2 work=$3/promtool
-top=$(dirname "$(readlink -f "${BASH_SOURCE[0]}")")/../../..
+top=$(dirname "$(readlink -f "${BASH_SOURCE[0]}")")/..
 mkdir "$work"
+
+fail() {
+  echo "$1" >&2
+  exit 1
+}
 
 exec 3< <(exec "$spool" serve --ignore-environment --listen 127.0.0.1:0 --http 127.0.0.1:0 \
   --data-dir "$work/a \"quoted\" \\ folder" --override group.initial.rebalance.delay.ms=0 2>"$work/log")
 broker=$!
 trap 'kill "$broker" && wait "$broker"' EXIT
-read -r -t 60 -u 3 line || { cat "$work/log" >&2 && exit 1; }
+read -r -t 60 -u 3 line || fail "$(cat "$work/log")"
 line=${line#*listening on }
 
 seq 10 | "$spool" produce orders --brokers "${line%% *}"
@@ -20,13 +25,14 @@ printf 'GET /metrics HTTP/1.0\r\n\r\n' >&4
 sed '1,/^\r$/d' <&4 >"$work/page"
 
 "$promtool" check metrics <"$work/page"
-grep -qxF 'spool_group_lag_records{group="a \"b\"\n\\ é}",topic="orders",partition="0"} 6' "$work/page"
+lag='spool_group_lag_records{group="a \"b\"\n\\ é}",topic="orders",partition="0"} 6'
+grep -qxF "$lag" "$work/page" || fail "the metrics lack the line $lag"
 "$promtool" check rules "$top/deploy/alerts.yaml"
 mapfile -t names < <(awk '$2 == "TYPE" { print $3 }' "$work/page")
 for name in "${names[@]}"; do
-  grep -qF "\`$name\`" "$top/docs/monitoring.md" || { echo "docs/monitoring.md lacks $name" >&2 && exit 1; }
+  grep -qF "\`$name\`" "$top/docs/monitoring.md" || fail "docs/monitoring.md lacks $name"
 done
 grep -ohE '\bspool_[a-z_]+' "$top/deploy/alerts.yaml" "$top/docs/monitoring.md" | while read -r name; do
-  grep -qE "^$name(_count)?[ {]" "$work/page" || { echo "the broker has no metric $name" >&2 && exit 1; }
+  grep -qE "^$name(_count)?[ {]" "$work/page" || fail "the broker has no metric $name"
 done
 echo "${#names[@]} metrics"
