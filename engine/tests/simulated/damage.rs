@@ -2,16 +2,13 @@
 
 use std::path::{Path, PathBuf};
 
-use spool_engine::{Horizon, Offset, ReadError, ReadLimit, StorageError};
+use spool_engine::{Offset, ReadError, StorageError};
+use spool_records::Batch;
 
-use crate::world::{Rig, batch, partition};
+use crate::world::{Rig, batch, partition, placed};
 
-const JOURNAL: &str = "data/journal/0.journal";
-const CHECKPOINTS: [&str; 2] = ["data/journal/base.checkpoint", "data/journal/0.checkpoint"];
 const SMALL: usize = 100;
 const BYPASSED: usize = 9000;
-/// The low byte of the version in a file's stamp.
-const VERSION_AT: usize = 11;
 
 /// Commits a batch of each size to partition 0, and one to partition 1, which must never be affected.
 fn filled(mut rig: Rig, sizes: &[usize]) -> (Rig, Vec<Vec<u8>>) {
@@ -38,6 +35,12 @@ fn closed() -> (Rig, Vec<Vec<u8>>) {
 
 fn first_segment(rig: &Rig) -> PathBuf {
     rig.disk.paths(".log").remove(0)
+}
+
+fn stamp_version_2(rig: &Rig, path: &Path) {
+    let mut bytes = rig.disk.contents(path);
+    bytes[8..12].copy_from_slice(&2_u32.to_be_bytes());
+    rig.disk.tamper(path, Some(bytes));
 }
 
 #[track_caller]
@@ -81,7 +84,7 @@ fn refusal((mut rig, stored): (Rig, Vec<Vec<u8>>), file: &str, damage: impl Fn(&
 #[test]
 fn a_torn_last_commit_is_dropped() {
     let (mut rig, stored) = crashed(&[SMALL; 3]);
-    rig.disk.flip_bit(Path::new(JOURNAL), 2 * 4096 + 100);
+    rig.disk.flip_bit(Path::new(Rig::JOURNAL), 2 * 4096 + 100);
     assert_holds(&mut rig, &stored[..2]);
 }
 
@@ -107,33 +110,60 @@ fn a_segment_past_a_torn_tail_is_set_aside() {
 }
 
 #[test]
+fn a_torn_copy_after_a_large_gap_does_not_come_back_at_a_lower_offset() {
+    let mut rig = Rig::started(0);
+    // The second batch would have all but the last byte of its offset in one sector.
+    let bytes = (0..500).find(|&bytes| (64 + batch(1, bytes).len()) % 512 == 505).unwrap();
+    let stored = [rig.commit(partition(0), batch(1, bytes))];
+    rig.checkpoint();
+    let (store, log) = rig.log(partition(0));
+    let copy = placed(batch(2, 9000), Offset(0x105), 0);
+    let end = store.append_copy(&log, &Batch::parse(&copy).unwrap(), 0).unwrap().end;
+    rig.scheduler.finish(store.durable(&log, end)).unwrap();
+    rig.lose_power();
+    let path = rig.disk.paths(".log").remove(0);
+    let mut torn = rig.disk.contents(&path);
+    torn[505..512].fill(0);
+    rig.disk.tamper(&path, Some(torn));
+    rig.start().unwrap();
+    assert!(rig.read_all(partition(0)) == [&stored[..], &[copy]].concat());
+}
+
+#[test]
 fn the_journal_restores_a_segment_that_lacks_only_a_last_zero() {
     let length = |bytes: &usize| 64 + batch(1, *bytes).len() == 4097;
     let (mut rig, stored) = filled(Rig::new(0), &[(3900..4097).find(length).unwrap()]);
-    let journal = CHECKPOINTS.map(Path::new).map(|path| (path, rig.disk.contents(path)));
+    let old_checkpoints =
+        [Rig::BASE_CHECKPOINT, Rig::CHECKPOINT].map(Path::new).map(|path| (path, rig.disk.contents(path)));
     rig.close();
-    journal.into_iter().for_each(|(path, bytes)| rig.disk.tamper(path, Some(bytes)));
-    rig.disk.tamper(&first_segment(&rig), Some(rig.disk.contents(&first_segment(&rig))[..4096].to_vec()));
+    old_checkpoints.into_iter().for_each(|(path, bytes)| rig.disk.tamper(path, Some(bytes)));
+    rig.disk.cut_short(&first_segment(&rig), 4096);
     assert_holds(&mut rig, &stored);
 }
 
 #[test]
 fn a_missing_journal_or_checkpoint_stops_the_start() {
-    for file in [JOURNAL, CHECKPOINTS[0], CHECKPOINTS[1]] {
+    for file in [Rig::JOURNAL, Rig::BASE_CHECKPOINT, Rig::CHECKPOINT] {
         refusal(crashed(&[SMALL]), file, |rig, path| rig.disk.tamper(path, None));
     }
 }
 
 #[test]
 fn a_newer_format_stops_the_start() {
-    for file in [CHECKPOINTS[0], CHECKPOINTS[1], JOURNAL, ".log"] {
-        let error = refusal(crashed(&[BYPASSED, SMALL]), file, |rig, path| {
-            let mut bytes = rig.disk.contents(path);
-            bytes[VERSION_AT] = 2;
-            rig.disk.tamper(path, Some(bytes));
-        });
+    for file in [Rig::BASE_CHECKPOINT, Rig::CHECKPOINT, Rig::JOURNAL, ".log"] {
+        let error = refusal(crashed(&[BYPASSED, SMALL]), file, stamp_version_2);
         assert!(matches!(error, StorageError::NewerFormat { version: 2, .. }), "{error}");
     }
+}
+
+#[test]
+fn a_newer_format_in_an_old_segment_fails_the_read_that_meets_it() {
+    let (mut rig, stored) = closed();
+    stamp_version_2(&rig, &first_segment(&rig));
+    rig.start().unwrap();
+    let error = rig.read_one(partition(0), Offset(0)).unwrap_err();
+    assert!(matches!(error, ReadError::Storage(StorageError::NewerFormat { version: 2, .. })), "{error}");
+    assert!(rig.read_one(partition(0), Offset(4)).unwrap() == stored[4]);
 }
 
 #[test]
@@ -159,8 +189,7 @@ fn damage_before_the_checkpoint_is_reported_by_the_read_that_meets_it() {
     rig.disk.flip_bit(&segment, 1000);
     rig.start().unwrap();
     let (store, log) = rig.log(partition(0));
-    let limit = ReadLimit { max_bytes: 1, at_least_one: true, horizon: Horizon::Committed };
-    let read = |offset| rig.scheduler.finish(store.read_bytes(&log, Offset(offset), limit));
+    let read = |offset| rig.read_one(partition(0), Offset(offset));
     assert!(log.damage().is_none());
     assert!(matches!(read(0), Err(ReadError::Storage(StorageError::Damaged { path, .. })) if path == segment));
     assert_eq!(read(1).unwrap(), stored[1]);
@@ -179,8 +208,7 @@ fn a_lost_or_damaged_index_costs_no_record() {
     rig.start().unwrap();
     let (store, log) = rig.log(partition(0));
     for (offset, batch) in (0..8).map(Offset).zip(&stored) {
-        let limit = ReadLimit { max_bytes: 1, at_least_one: true, horizon: Horizon::Committed };
-        assert_eq!(rig.scheduler.finish(store.read_bytes(&log, offset, limit)).unwrap(), batch);
+        assert_eq!(&rig.read_one(partition(0), offset).unwrap(), batch);
         let found = rig.scheduler.finish(store.offset_for_time(&log, offset.0 + 1, usize::MAX)).unwrap();
         assert_eq!(found.unwrap().offset, offset);
     }

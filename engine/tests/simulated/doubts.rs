@@ -8,9 +8,6 @@ use spool_engine::{Offset, StorageError};
 
 use crate::world::{Rig, batch, partition};
 
-const JOURNAL: &str = "data/journal/0.journal";
-const CHECKPOINT: &str = "data/journal/0.checkpoint";
-const BASE: &str = "data/journal/base.checkpoint";
 const LOGS: usize = 8;
 
 /// Two slots. Logs 1, 2, 5 and 6 have the first.
@@ -26,17 +23,14 @@ fn write(rig: &Rig, logs: &[usize]) {
     logs.iter().for_each(|&number| drop(rig.commit(partition(number), batch(1, 100))));
 }
 
-fn shorten(rig: &Rig, path: &Path, bytes: usize) {
-    rig.disk.tamper(path, Some(rig.disk.contents(path)[..bytes].to_vec()));
-}
-
 fn offline(rig: &Rig) -> Vec<usize> {
     (0..LOGS).filter(|&number| rig.log(partition(number)).1.bounds().is_err()).collect()
 }
 
-/// They stay offline over crashes and checkpoints, and each comes back by a reset.
+/// They stay offline over crashes and checkpoints, and each comes back by a reset. Returns the position in `file` that
+/// their error names.
 #[track_caller]
-fn assert_offline(mut rig: Rig, file: &str, expected: &[usize]) {
+fn assert_offline(mut rig: Rig, file: &str, expected: &[usize]) -> u64 {
     let damaged = rig.disk.contents(Path::new(file));
     for takes_checkpoint in [false, true, false] {
         rig.crash();
@@ -48,7 +42,8 @@ fn assert_offline(mut rig: Rig, file: &str, expected: &[usize]) {
     let [copy] = &rig.disk.paths(".damaged")[..] else { panic!("not one copy was kept") };
     assert!(rig.disk.contents(copy).starts_with(&damaged));
     let fault = rig.log(partition(*expected.last().unwrap())).1.bounds().unwrap_err();
-    assert!(matches!(&fault, StorageError::Damaged { path, .. } if path == Path::new(file)), "{fault}");
+    let StorageError::Damaged { path, position, .. } = fault else { panic!("{fault}") };
+    assert_eq!(path, Path::new(file));
     for &number in expected {
         let (store, log) = rig.log(partition(number));
         rig.scheduler.finish(store.reset(&log, Offset(0))).unwrap();
@@ -56,6 +51,7 @@ fn assert_offline(mut rig: Rig, file: &str, expected: &[usize]) {
     write(&rig, expected);
     rig.crash();
     assert!(expected.iter().all(|&number| rig.read_all(partition(number)).len() == 1));
+    position
 }
 
 #[test]
@@ -64,9 +60,9 @@ fn a_damaged_commit_takes_offline_the_logs_that_may_have_been_in_it() {
         let mut rig = two_slots(0);
         write(&rig, &[0, 3, 4, 7, 1, 2, 6, 2]);
         rig.lose_power();
-        rig.disk.flip_bit(Path::new(JOURNAL), 2 * 4096 + position);
+        rig.disk.flip_bit(Path::new(Rig::JOURNAL), 2 * 4096 + position);
         // The commit was the only trace of 6, so it may have been of 5 too. A later one shows that 2 lacks nothing.
-        assert_offline(rig, JOURNAL, &[1, 5, 6]);
+        assert_eq!(assert_offline(rig, Rig::JOURNAL, &[1, 5, 6]), 2 * 4096);
     }
 }
 
@@ -77,19 +73,19 @@ fn a_journal_that_ends_before_its_checkpoint_takes_its_logs_offline() {
     rig.checkpoint();
     write(&rig, &[1]);
     rig.lose_power();
-    shorten(&rig, Path::new(JOURNAL), 5000);
-    assert_offline(rig, JOURNAL, &[1, 2, 5, 6]);
+    rig.disk.cut_short(Path::new(Rig::JOURNAL), 5000);
+    assert_offline(rig, Rig::JOURNAL, &[1, 2, 5, 6]);
 }
 
 #[test]
 fn a_damaged_checkpoint_takes_its_slots_logs_offline_and_the_base_checkpoint_all() {
-    for (file, expected) in [(CHECKPOINT, &[1, 2, 5, 6][..]), (BASE, &[0, 1, 2, 3, 4, 5, 6, 7])] {
+    for (file, expected) in [(Rig::CHECKPOINT, &[1, 2, 5, 6][..]), (Rig::BASE_CHECKPOINT, &[0, 1, 2, 3, 4, 5, 6, 7])] {
         for (position, is_cut) in [(0, true), (30, true), (0, false), (14, false), (16, false), (30, false)] {
             let mut rig = two_slots(0);
             write(&rig, &[0, 1, 2, 3, 4, 7]);
             rig.close();
             if is_cut {
-                shorten(&rig, Path::new(file), position)
+                rig.disk.cut_short(Path::new(file), position)
             } else {
                 rig.disk.flip_bit(Path::new(file), position)
             }
@@ -115,7 +111,9 @@ fn no_log_that_is_served_after_damage_lacks_an_acknowledged_record() {
         // Damage to a journal's last commit looks like a torn write, so that one is of a log that is not checked.
         write(&rig, &[9]);
         rig.lose_power();
-        let path = Path::new(random.choice([JOURNAL, JOURNAL, JOURNAL, CHECKPOINT, BASE]).unwrap());
+        let path = Path::new(
+            random.choice([Rig::JOURNAL, Rig::JOURNAL, Rig::JOURNAL, Rig::CHECKPOINT, Rig::BASE_CHECKPOINT]).unwrap(),
+        );
         rig.disk.flip_bit(path, random.usize(..rig.disk.contents(path).len() / 4096) * 4096 + random.usize(12..52));
         while random.bool() {
             rig.scheduler.clone().run(random.u64(..200), Duration::from_secs(60), rig.boot()).transpose().unwrap();

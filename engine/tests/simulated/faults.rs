@@ -1,5 +1,6 @@
 //! What a running store does when its disk fails or fills.
 
+use std::cell::Cell;
 use std::time::Duration;
 
 use spool_engine::{AppendError, Offset, StorageError};
@@ -46,6 +47,24 @@ fn a_failed_journal_or_checkpoint_stops_the_store() {
         rig.disk.heal(Effect::Fail);
         rig.crash();
         assert!(rig.read_all(partition(0)) == stored);
+    }
+}
+
+/// A second try would succeed here, as it does on Linux, where it says nothing of the bytes that the first one lost.
+#[test]
+fn a_write_or_sync_that_fails_once_is_not_retried_into_a_success() {
+    let journalled = [Op::Write, Op::Sync].map(|op| (op, ".journal", 10));
+    let bypassed = [(Op::Write, ".log", 9000), (Op::Sync, ".log", 9000), (Op::SyncFolder, "topics/", 9000)];
+    for (failing, place, bytes) in journalled.into_iter().chain(bypassed) {
+        let (rig, is_due) = (Rig::started(0), Cell::new(true));
+        let (store, log) = rig.log(partition(0));
+        rig.disk.inject(Effect::Fail, move |op, path| op == failing && path.contains(place) && is_due.take());
+        let end = rig.append(partition(0), &batch(1, bytes)).unwrap().end;
+        for _ in 0..2 {
+            assert!(rig.scheduler.finish(store.durable(&log, end)).is_err(), "{failing:?} of {place}");
+            rig.scheduler.pass(Duration::from_secs(120));
+        }
+        assert!(rig.append(partition(0), &batch(2, 10)).is_err(), "{failing:?} of {place}");
     }
 }
 

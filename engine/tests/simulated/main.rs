@@ -1,7 +1,8 @@
 //! The real engine over a fake disk, under a seeded scheduler with virtual time.
 
-mod basics;
+mod appends;
 mod compaction;
+mod counters;
 mod damage;
 mod doubts;
 mod faults;
@@ -9,7 +10,8 @@ mod producers;
 mod random;
 mod readers;
 mod rebuilding;
-mod replication;
+mod removals;
 mod syncs;
 mod transactions;
+mod watermark;
 mod world;

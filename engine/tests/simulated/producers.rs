@@ -70,8 +70,7 @@ fn an_expired_producer_carries_on_and_its_sequence_wraps() {
 #[test]
 fn a_truncated_batch_is_stored_anew_when_it_is_retried() {
     let rig = after_sending(3);
-    let (store, log) = rig.log(partition(0));
-    rig.scheduler.finish(store.truncate(&log, Offset(1))).unwrap();
+    rig.truncate(partition(0), Offset(1));
     rig.commit(partition(0), batch(2, 10));
     assert_expects(send(&rig, 0, 2), 1);
     assert_eq!(send(&rig, 0, 1).unwrap(), 2);
@@ -100,10 +99,8 @@ fn a_producer_whose_remembered_batches_were_all_cut_is_judged_as_before_them() {
         sent.for_each(|(epoch, sequence)| assert!(send(&rig, epoch, sequence).is_ok()));
         let (store, log) = rig.log(partition(0));
         store.advance_start(&log, Offset(start)).unwrap();
-        rig.close();
-        rig.start().unwrap();
-        let (store, log) = rig.log(partition(0));
-        rig.scheduler.finish(store.truncate(&log, Offset(3))).unwrap();
+        rig.restart();
+        rig.truncate(partition(0), Offset(3));
         assert!(matches!(send(&rig, 0, 0), Err(AppendError::StaleProducerEpoch { current: 1, found: 0 })));
         assert_expects(send(&rig, 1, 4), 3);
         assert_eq!([0, 2, 3].map(|sequence| send(&rig, 1, sequence).unwrap()), [0, 2, 3]);

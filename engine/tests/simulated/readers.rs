@@ -1,29 +1,29 @@
-//! The segments that stay open for readers, with their indexes in memory.
+//! What readers hold on to, and for how long: open segments, their indexes, and ranges of files.
 
 use std::cell::RefCell;
 use std::collections::BTreeSet;
 use std::rc::Rc;
 
-use spool_engine::{Horizon, Offset, ReadLimit};
+use futures::FutureExt;
+use spool_engine::{Horizon, Offset, PartitionId, Piece, ReadLimit, Records};
 
-use crate::world::{Op, Rig, batch, partition};
+use crate::world::{ONE_BATCH, Op, Rig, batch, partition};
 
-const ONE_BATCH: ReadLimit = ReadLimit { max_bytes: 1, at_least_one: true, horizon: Horizon::Committed };
+const ID: PartitionId = partition(0);
 
 #[test]
 fn segments_are_closed_once_their_indexes_outgrow_the_cache() {
     // Each of the three segments has 20 entries of 24 bytes.
     for (index_cache_bytes, reopened) in [(3 * 480, 0), (480, 3)] {
-        let (mut rig, id) = (Rig::started(0), partition(0));
+        let mut rig = Rig::started(0);
         rig.policy.segment_bytes = 20 * batch(0, 1000).len() as u64;
-        let stored: Vec<_> = (0..60).map(|mark| rig.commit(id, batch(mark, 1000))).collect();
+        let stored: Vec<_> = (0..60).map(|mark| rig.commit(ID, batch(mark, 1000))).collect();
         rig.close();
         (rig.config.index_cache_bytes, rig.config.open_files) = (index_cache_bytes, 256);
         rig.start().unwrap();
-        let (store, log) = rig.log(id);
         let read_each_segment = || {
             for offset in [10, 30, 50] {
-                let bytes = rig.scheduler.finish(store.read_bytes(&log, Offset(offset), ONE_BATCH)).unwrap();
+                let bytes = rig.read_one(ID, Offset(offset)).unwrap();
                 assert!(bytes == stored[offset as usize], "offset {offset}");
             }
         };
@@ -39,4 +39,36 @@ fn segments_are_closed_once_their_indexes_outgrow_the_cache() {
         read_each_segment();
         assert_eq!(opened.borrow().len(), reopened, "with a cache of {index_cache_bytes} bytes");
     }
+}
+
+#[test]
+fn a_read_that_is_dropped_halfway_does_not_block_checkpoints() {
+    let mut rig = Rig::started(0);
+    rig.commit(ID, batch(1, 10));
+    rig.crash();
+    let (store, log) = rig.log(ID);
+    assert!(store.read_bytes(&log, Offset(0), ONE_BATCH).now_or_never().is_none());
+    store.advance_start(&log, Offset(1)).unwrap();
+    rig.checkpoint();
+    assert!(rig.disk.paths(".log").is_empty());
+}
+
+#[test]
+fn a_range_that_is_being_sent_keeps_its_bytes_through_a_truncation_and_a_reset() {
+    let mut rig = Rig::with_watermark_limit(Offset(8), 8, 9000);
+    rig.crash();
+    let ((store, log), mut records) = (rig.log(ID), Records::default());
+    let limit = ReadLimit { max_bytes: usize::MAX, at_least_one: true, horizon: Horizon::Appended };
+    rig.scheduler.finish(store.read(&log, Offset(0), limit, &mut records)).unwrap();
+    let Piece::File(file, range) = &records.pieces[0] else { panic!("a large read gives a file range") };
+    let read = file.send(range.clone()).unwrap();
+    let counters = store.counters();
+    assert_eq!((counters.cache_misses, counters.file_range_bytes), (1, read.len() as u64));
+
+    rig.scheduler.finish(store.truncate(&log, Offset(1))).unwrap();
+    rig.commit(ID, batch(9, 90_000));
+    assert!(file.send(range.clone()).unwrap() == read);
+    rig.scheduler.finish(store.reset(&log, Offset(0))).unwrap();
+    rig.commit(ID, batch(9, 90_000));
+    assert!(file.send(range.clone()).unwrap() == read);
 }

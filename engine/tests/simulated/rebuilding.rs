@@ -14,7 +14,7 @@ fn assert_rebuilt(mut rig: Rig, batches: usize) {
     let served = rig.read_all(partition(0));
     assert_eq!(served.len(), batches);
     rig.kill();
-    rig.disk.flip_bit(Path::new("data/journal/0.checkpoint"), 30);
+    rig.disk.flip_bit(Path::new(Rig::CHECKPOINT), 30);
     let folder = tempfile::tempdir_in(env!("CARGO_TARGET_TMPDIR")).unwrap();
     for path in rig.disk.paths("") {
         let copy = folder.path().join(&path);
@@ -35,8 +35,7 @@ fn truncated_segments_do_not_take_the_place_of_the_records_that_followed() {
     let (mut rig, id) = (Rig::started(0), partition(0));
     rig.policy.segment_bytes = 2500;
     (0..6).for_each(|mark| drop(rig.commit(id, batch(mark, 1000))));
-    let (store, log) = rig.log(id);
-    rig.scheduler.finish(store.truncate(&log, Offset(1))).unwrap();
+    rig.truncate(id, Offset(1));
     (10..12).for_each(|mark| drop(rig.commit(id, batch(mark, 1000))));
     rig.checkpoint();
     assert_rebuilt(rig, 3);

@@ -71,10 +71,8 @@ fn a_start_that_moves_into_a_transaction_keeps_it_open_and_then_aborted() {
 fn cutting_a_marker_reopens_its_transaction_above_or_below_the_watermark() {
     for (limit, ending) in [Some(1), None].into_iter().flat_map(|limit| [(limit, abort(7, 1)), (limit, commit(7, 1))]) {
         let mut rig = holding(limit, [batch(1, 1), transactional(7, 0, 0), ending, transactional(7, 1, 0)]);
-        rig.close();
-        rig.start().unwrap();
-        let (store, log) = rig.log(partition(0));
-        rig.scheduler.finish(store.truncate(&log, Offset(2))).unwrap();
+        rig.restart();
+        rig.truncate(partition(0), Offset(2));
         rig.crash();
         rig.log(partition(0)).1.limit_commits(None);
         assert_eq!((stable(&rig), aborted(&rig, 0, 2)), (1, vec![]));
@@ -89,8 +87,7 @@ fn a_marker_that_raises_the_epoch_fences_late_records_even_after_retention() {
     let mut rig = holding(None, [transactional(7, 0, 0), abort(7, 1)]);
     let (store, log) = rig.log(partition(0));
     store.advance_start(&log, Offset(2)).unwrap();
-    rig.close();
-    rig.start().unwrap();
+    rig.restart();
     for late in [transactional(7, 0, 0), transactional(7, 0, 1), commit(7, 0)] {
         assert!(matches!(refusal(&rig, late), AppendError::StaleProducerEpoch { current: 1, found: 0 }));
     }

@@ -1,6 +1,6 @@
 //! What an undisturbed compaction keeps, and when it runs.
 
-use spool_engine::{CompactionPolicy, Horizon, Offset, ReadLimit};
+use spool_engine::{CompactionPolicy, Offset};
 use spool_records::{Batch, Codec, Header, Producer};
 
 use super::*;
@@ -180,10 +180,8 @@ fn batches_larger_than_a_read_are_copied_whole_and_found_by_offset() {
     compact(&rig, 2);
     rig.crash();
     assert!(rig.read_all(ID) == stored[3..]);
-    let (store, log) = rig.log(ID);
     for offset in 0..16 {
-        let one = ReadLimit { max_bytes: 1, at_least_one: true, horizon: Horizon::Committed };
-        let bytes = rig.scheduler.finish(store.read_bytes(&log, Offset(offset), one)).unwrap();
+        let bytes = rig.read_one(ID, Offset(offset)).unwrap();
         assert_eq!(Batch::parse(&bytes).unwrap().header().base_offset(), offset.max(3));
     }
 }

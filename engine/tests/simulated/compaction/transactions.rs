@@ -4,7 +4,7 @@ use spool_engine::{Horizon, Offset};
 use spool_records::Producer;
 
 use super::*;
-use crate::world::{abort, commit, consumed, partition};
+use crate::world::{abort, commit, consumed};
 
 fn transact(rig: &Rig, id: i64, records: &str) {
     let known = rig.log(ID).1.producer(id);

@@ -47,8 +47,7 @@ fn appends_reads_and_checkpoints_do_not_wait_for_a_pass() {
 #[test]
 fn a_truncation_of_the_newer_records_saves_the_older_ones() {
     let mut rig = dirty_rig();
-    let (store, log) = rig.log(ID);
-    overtake(&rig, || rig.scheduler.finish(store.truncate(&log, Offset(3))).unwrap());
+    overtake(&rig, || rig.truncate(ID, Offset(3)));
     assert!(rig.disk.paths(OUTPUT).is_empty());
     rig.crash();
     assert_eq!(shown(&rig), "0:a=1 1:b=1 2:a=2");
@@ -58,8 +57,7 @@ fn a_truncation_of_the_newer_records_saves_the_older_ones() {
 fn a_compacted_log_can_be_truncated() {
     let mut rig = dirty_rig();
     compact(&rig, 0);
-    let (store, log) = rig.log(ID);
-    rig.scheduler.finish(store.truncate(&log, Offset(3))).unwrap();
+    rig.truncate(ID, Offset(3));
     rig.policy.segment_bytes = 1;
     write(&rig, 0, &["a=3", "end=2"]);
     compact(&rig, 0);

@@ -172,6 +172,10 @@ impl FakeDisk {
         self.tamper(path, Some(bytes));
     }
 
+    pub fn cut_short(&self, path: &Path, bytes: usize) {
+        self.tamper(path, Some(self.contents(path)[..bytes].to_vec()));
+    }
+
     fn files_below(&self, path: &Path) -> io::Result<Vec<(PathBuf, SharedFile)>> {
         let nodes = self.0.top.folder(path)?.walk(path).into_iter();
         Ok(nodes

@@ -9,7 +9,7 @@ mod transactions;
 mod tree;
 
 pub use disk::{Effect, FakeDisk, Op};
-pub use rig::{Rig, batch, partition, placed};
+pub use rig::{ONE_BATCH, Rig, batch, partition, placed};
 pub use scheduler::Scheduler;
 pub use seeds::run_seeds;
 pub use transactions::{abort, commit, consumed, transactional};

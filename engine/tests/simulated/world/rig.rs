@@ -6,8 +6,8 @@ use std::path::Path;
 use std::rc::Rc;
 
 use spool_engine::{
-    Append, AppendError, Appended, DiskDebt, Era, Horizon, Log, LogPolicy, Offset, PartitionId, ReadLimit, Recovery,
-    StorageError, Store, StoreConfig, recover,
+    Append, AppendError, Appended, DiskDebt, Era, Horizon, Log, LogPolicy, Offset, PartitionId, ReadError, ReadLimit,
+    Recovery, StorageError, Store, StoreConfig, recover,
 };
 use spool_records::{Batch, BatchBuilder, Codec};
 use uuid::Uuid;
@@ -15,6 +15,7 @@ use uuid::Uuid;
 use super::{FakeDisk, Scheduler};
 
 const KIB: u64 = 1 << 10;
+pub const ONE_BATCH: ReadLimit = ReadLimit { max_bytes: 1, at_least_one: true, horizon: Horizon::Committed };
 
 pub struct Rig {
     pub scheduler: Rc<Scheduler>,
@@ -33,7 +34,7 @@ pub struct Rig {
 }
 
 /// Two partitions share each topic.
-pub fn partition(number: usize) -> PartitionId {
+pub const fn partition(number: usize) -> PartitionId {
     PartitionId { topic: Uuid::from_u128(1 + number as u128 / 2), partition: number as i32 % 2 }
 }
 
@@ -53,6 +54,10 @@ pub fn placed(mut batch: Vec<u8>, base: Offset, leader_epoch: i32) -> Vec<u8> {
 
 impl Rig {
     pub const ROOT: &str = "data";
+    /// These two are of the first slot.
+    pub const JOURNAL: &str = "data/journal/0.journal";
+    pub const CHECKPOINT: &str = "data/journal/0.checkpoint";
+    pub const BASE_CHECKPOINT: &str = "data/journal/base.checkpoint";
 
     /// An empty disk, and sizes so small that a few batches reach every limit. A batch of 6 KiB takes the bypass.
     pub fn new(seed: u64) -> Self {
@@ -86,6 +91,14 @@ impl Rig {
     pub fn started(seed: u64) -> Self {
         let mut rig = Self::new(seed);
         rig.start().unwrap();
+        rig
+    }
+
+    /// Partition 0 has so many durable batches of so many bytes, and its watermark may rise as far as `limit`.
+    pub fn with_watermark_limit(limit: Offset, batches: u8, bytes: usize) -> Self {
+        let rig = Self::started(0);
+        rig.log(partition(0)).1.limit_commits(Some(limit));
+        (0..batches).for_each(|mark| drop(rig.commit(partition(0), batch(mark, bytes))));
         rig
     }
 
@@ -141,6 +154,12 @@ impl Rig {
         self.kill();
     }
 
+    /// Stops cleanly, then starts again.
+    pub fn restart(&mut self) {
+        self.close();
+        self.start().unwrap();
+    }
+
     fn slot(&self, id: PartitionId) -> usize {
         (id.topic.as_u128() as usize).wrapping_add(id.partition as usize) % self.slots as usize
     }
@@ -168,6 +187,19 @@ impl Rig {
     #[track_caller]
     pub fn checkpoint(&self) {
         self.stores.iter().for_each(|store| self.scheduler.finish(store.checkpoint()).unwrap());
+    }
+
+    #[track_caller]
+    pub fn truncate(&self, id: PartitionId, end: Offset) {
+        let (store, log) = self.log(id);
+        self.scheduler.finish(store.truncate(&log, end)).unwrap();
+    }
+
+    /// The first committed batch that ends after `offset`.
+    #[track_caller]
+    pub fn read_one(&self, id: PartitionId, offset: Offset) -> Result<Vec<u8>, ReadError> {
+        let (store, log) = self.log(id);
+        self.scheduler.finish(store.read_bytes(&log, offset, ONE_BATCH)).map(Vec::from)
     }
 
     /// Every committed batch, from the one that holds the log's start.

@@ -10,6 +10,7 @@ pub fn run_seeds(what: &str, default: Range<u64>, trial: impl Fn(u64) -> u64 + R
         let (first, end) = text.split_once("..").unwrap_or(("0", &text));
         number(first)..number(end)
     });
+    assert!(!seeds.is_empty(), "SPOOL_SEEDS={seeds:?} holds no seed");
     let run = |seed| {
         catch_unwind(|| trial(seed)).unwrap_or_else(|_| panic!("run it again with SPOOL_SEEDS={seed}..{}", seed + 1))
     };

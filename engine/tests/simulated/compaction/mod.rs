@@ -11,11 +11,10 @@ use std::time::Duration;
 
 use spool_engine::{CompactionPolicy, Compactor, PartitionId};
 use spool_records::{Batch, BatchBuilder, Codec};
-use uuid::Uuid;
 
-use crate::world::Rig;
+use crate::world::{Rig, partition};
 
-const ID: PartitionId = PartitionId { topic: Uuid::from_u128(1), partition: 0 };
+const ID: PartitionId = partition(0);
 const ROOMY: usize = 1 << 20;
 const EAGER: CompactionPolicy =
     CompactionPolicy { delete_retention_ms: 1000, min_lag_ms: 0, max_lag_ms: i64::MAX, min_dirty_ratio: 0.0 };

@@ -1,4 +1,4 @@
-//! Every sync is needed, and is waited for. The first half shows that the tests notice when one is missing.
+//! Each sync in turn is made to do nothing, and some story must then fail. So the simulation would notice its loss.
 
 use std::cell::Cell;
 use std::panic::{AssertUnwindSafe, catch_unwind};
@@ -7,43 +7,11 @@ use std::time::Duration;
 
 use spool_engine::Offset;
 
+use super::{Target, target};
 use crate::random::Trial;
-use crate::world::{Effect, Op, Rig, batch, partition, placed};
+use crate::world::{Effect, Op, Rig, batch, partition};
 
 const SEEDS: u64 = 300;
-
-/// What a sync is of.
-#[derive(Clone, Copy, Debug, PartialEq)]
-enum Target {
-    Journal,
-    Segment,
-    PartitionFolder,
-    TopicFolder,
-    TopicsFolder,
-    Everything,
-    SlotCheckpoint,
-    BaseCheckpoint,
-    JournalFolder,
-    Root,
-    AboveRoot,
-}
-
-fn target(op: Op, path: &str) -> Option<Target> {
-    Some(match (op, &path.split('/').collect::<Vec<_>>()[..]) {
-        (Op::SyncEverything, _) => Target::Everything,
-        (Op::Sync, [_, "topics", ..]) => Target::Segment,
-        (Op::Sync, [.., "base.draft"]) => Target::BaseCheckpoint,
-        (Op::Sync, _) if path.ends_with(".draft") => Target::SlotCheckpoint,
-        (Op::Sync, _) => Target::Journal,
-        (Op::SyncFolder, [".", ..]) => Target::AboveRoot,
-        (Op::SyncFolder, [_]) => Target::Root,
-        (Op::SyncFolder, [_, "journal"]) => Target::JournalFolder,
-        (Op::SyncFolder, [_, _]) => Target::TopicsFolder,
-        (Op::SyncFolder, [_, _, _]) => Target::TopicFolder,
-        (Op::SyncFolder, _) => Target::PartitionFolder,
-        _ => return None,
-    })
-}
 
 /// Where the engine is when it syncs.
 #[derive(Clone, Copy, Debug, PartialEq)]
@@ -92,7 +60,7 @@ fn random_work(rig: Rig) {
 }
 
 #[test]
-fn every_sync_of_a_running_store_is_missed() {
+fn a_running_store_needs_every_sync() {
     use Target::*;
     for chosen in
         [Journal, Segment, PartitionFolder, TopicFolder, TopicsFolder, Everything, SlotCheckpoint, JournalFolder]
@@ -102,7 +70,7 @@ fn every_sync_of_a_running_store_is_missed() {
 }
 
 #[test]
-fn every_sync_of_replayed_logs_is_missed() {
+fn replayed_logs_need_every_sync() {
     use Target::*;
     for chosen in [Segment, PartitionFolder, TopicFolder, TopicsFolder, Everything] {
         assert_needed(chosen, &[Stage::Replaying], |mut rig| {
@@ -117,7 +85,7 @@ fn every_sync_of_replayed_logs_is_missed() {
 }
 
 #[test]
-fn every_sync_that_begins_an_era_is_missed() {
+fn the_start_of_an_era_needs_every_sync() {
     use Target::*;
     for chosen in [Journal, SlotCheckpoint, BaseCheckpoint, Root, AboveRoot] {
         assert_needed(chosen, &[Stage::Listing, Stage::Replaying, Stage::RenamedSlot], random_work);
@@ -182,45 +150,4 @@ fn recovery_syncs_what_a_killed_recovery_erased() {
         rig.crash();
         assert!(rig.read_all(id) == stored, "a batch that had been dropped is back");
     });
-}
-
-#[test]
-fn nothing_is_acknowledged_or_readable_while_its_sync_is_held_back() {
-    use Target::*;
-    for (held, bytes) in
-        [(Journal, 10), (Segment, 9000), (PartitionFolder, 9000), (TopicFolder, 9000), (TopicsFolder, 9000)]
-    {
-        let rig = Rig::started(0);
-        let (store, log) = rig.log(partition(0));
-        rig.disk.inject(Effect::Hold, move |op, path| target(op, path) == Some(held));
-        let first = rig.append(partition(0), &batch(1, bytes)).unwrap();
-        rig.scheduler.pass(Duration::from_millis(50));
-        // A later, small batch must not slip past the gap through the journal.
-        let second = rig.append(partition(0), &batch(2, 10)).unwrap();
-        let early = rig.scheduler.run(u64::MAX, Duration::from_secs(120), store.durable(&log, first.end));
-        assert!(early.is_none() && rig.read_all(partition(0)).is_empty(), "the sync of {held:?} was not awaited");
-        rig.disk.heal(Effect::Hold);
-        rig.scheduler.finish(store.durable(&log, second.end)).unwrap();
-        assert_eq!(rig.read_all(partition(0)).len(), 2);
-    }
-}
-
-#[test]
-fn the_journal_is_not_reused_while_a_checkpoint_is_held_back() {
-    for held in [Target::Segment, Target::PartitionFolder, Target::SlotCheckpoint, Target::JournalFolder] {
-        let mut rig = Rig::started(0);
-        let ((store, log), mut stored) = (rig.log(partition(0)), Vec::new());
-        rig.disk.inject(Effect::Hold, move |op, path| target(op, path) == Some(held));
-        for mark in 0..100 {
-            let appended = rig.append(partition(0), &batch(mark, 10)).unwrap();
-            if rig.scheduler.run(u64::MAX, Duration::from_secs(60), store.durable(&log, appended.end)).is_none() {
-                break;
-            }
-            stored.push(placed(batch(mark, 10), appended.base, 0));
-        }
-        assert!((10..32).contains(&stored.len()), "{} commits fitted 32 blocks", stored.len());
-        rig.disk.heal(Effect::Hold);
-        rig.crash();
-        assert!(rig.read_all(partition(0)).starts_with(&stored));
-    }
 }
