@@ -31,7 +31,7 @@ pub(crate) use self::driver::Groups;
 pub(crate) use self::offsets::Committed;
 pub(crate) use self::progress::{GroupProgress, progress};
 #[cfg(test)]
-pub(crate) use self::tests::transactional::OffsetsPartition;
+pub(crate) use self::tests::offsets_partition::OffsetsPartition;
 pub(crate) use self::turn::{Client, Refusal, Reply};
 use self::turn::{Ticket, Turn};
 use crate::api::Context;

@@ -1,4 +1,4 @@
-//! Random faults under load, then healing. `SPOOL_SEEDS=5000` runs more seeds, and `SPOOL_SEEDS=17..18` one of them.
+//! Random faults under load, then healing.
 
 use std::ops::Range;
 use std::time::{Duration, Instant};
@@ -7,6 +7,7 @@ use spool_engine::PartitionId;
 
 use super::network::{Address, Weather};
 use super::node::Node;
+use super::seeds::run_seeds;
 use super::world::{STEP, World};
 use crate::metadata::{ConfigChange, ConfigEdit, ConfigOwner, Election};
 
@@ -228,23 +229,15 @@ fn sound_holders(world: &World, id: PartitionId) -> impl Iterator<Item = i32> {
     holders.filter(move |node| is_sound(world, node, id)).map(|node| node.id)
 }
 
-pub fn seeds_or(default: Range<u64>) -> Range<u64> {
-    let Ok(text) = std::env::var("SPOOL_SEEDS") else { return default };
-    let (first, end) = text.split_once("..").unwrap_or(("0", &text));
-    let number = |text: &str| text.trim().parse().expect("SPOOL_SEEDS is a count, or a range such as 17..18");
-    number(first)..number(end)
-}
-
 #[test]
 fn every_acknowledged_record_is_there_once_and_in_order_on_identical_replicas() {
-    let (seeds, mut total) = (seeds_or(DEFAULT_SEEDS), Tally::default());
-    for seed in seeds.clone() {
-        let outcome = std::panic::catch_unwind(|| Chaos::new(seed).run());
-        let tally = outcome.unwrap_or_else(|_| panic!("run it again with SPOOL_SEEDS={seed}..{}", seed + 1));
+    let mut total = Tally::default();
+    let seeds = run_seeds(DEFAULT_SEEDS, |seed| {
+        let tally = Chaos::new(seed).run();
         total.committed += tally.committed;
         total.leader_epochs += tally.leader_epochs;
         total.cuts += tally.cuts;
-    }
+    });
     println!("seeds {seeds:?}: {total:?}");
     if seeds.count() >= DEFAULT_SEEDS.count() {
         assert!(total.committed > 30_000 && total.leader_epochs > 500 && total.cuts > 100, "{total:?}");

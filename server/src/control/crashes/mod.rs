@@ -19,7 +19,7 @@ use super::log_store::LogStore;
 use super::state_machine::StateMachine;
 use super::types::{Contents, Proposal, Types, Vote};
 use crate::metadata::Record;
-use crate::simulation::seeds_or;
+use crate::simulation::run_seeds;
 
 const LIVES: u64 = 20;
 
@@ -240,10 +240,7 @@ fn entry(log_id: LogIdOf<Types>, text: String, base: u64) -> EntryOf<Types> {
 
 #[test]
 fn the_metadata_log_keeps_what_was_acknowledged_at_random_crash_points() {
-    let (seeds, runtime) = (seeds_or(0..60), tokio::runtime::Builder::new_current_thread().build().unwrap());
-    for seed in seeds.clone() {
-        let outcome = std::panic::catch_unwind(std::panic::AssertUnwindSafe(|| runtime.block_on(Trial::run(seed))));
-        outcome.unwrap_or_else(|_| panic!("run it again with SPOOL_SEEDS={seed}..{}", seed + 1));
-    }
+    let runtime = tokio::runtime::Builder::new_current_thread().build().unwrap();
+    let seeds = run_seeds(0..60, |seed| runtime.block_on(Trial::run(seed)));
     println!("metadata: {} crash points in seeds {seeds:?}", LIVES * (seeds.end - seeds.start));
 }

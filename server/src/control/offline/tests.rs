@@ -11,8 +11,7 @@ use tempfile::TempDir;
 
 use super::{Examination, Remedy};
 use crate::control::log_store::LogStore;
-use crate::control::messages::Ask;
-use crate::control::types::Proposal;
+use crate::control::tests::{commit, try_open};
 use crate::control::{Quorum, RealDisk, stored};
 use crate::metadata::{Draft, Record, Registration};
 use crate::settings::Settings;
@@ -29,8 +28,7 @@ impl Node {
         let (id, metadata) = (Registration::sample(1, 0, 0).directory_id, directory.path().join("metadata"));
         stored::replace(&RealDisk, &directory.path().join("identity"), "identity", &json!({ "directory_id": id }))
             .unwrap();
-        let quorum = Quorum::open(&metadata, id, &settings, None).await.unwrap();
-        quorum.enter(&quorum.find_cluster().await.unwrap()).await.unwrap();
+        let quorum = try_open(&metadata, id, &settings).await.unwrap();
         commit_and_shorten(&quorum, Draft::with_brokers(&settings, brokers).into_records()).await;
         let older_snapshot = fs::read(metadata.join("snapshot")).unwrap();
         commit_and_shorten(&quorum, vec![Record::NextProducerId(1)]).await;
@@ -53,7 +51,7 @@ impl Node {
 }
 
 async fn commit_and_shorten(quorum: &Arc<Quorum>, records: Vec<Record>) {
-    quorum.ask(Ask::Propose(Proposal { base: quorum.version(), records })).await.unwrap();
+    commit(quorum, records).await;
     let (index, wait) = (quorum.version(), quorum.raft.wait(Some(Duration::from_secs(60))));
     quorum.raft.trigger().snapshot().await.unwrap();
     wait.metrics(|now| now.snapshot.is_some_and(|last| last.index >= index), "a snapshot").await.unwrap();

@@ -9,6 +9,7 @@ fn a_node_of_another_cluster_is_refused_by_name() {
     let refusal = cluster.ask(Request::Register(stranger)).unwrap_err();
     assert_eq!(refusal.error, InconsistentClusterId);
     assert!(refusal.message.starts_with("node 1 belongs to cluster other, but this is cluster cluster"), "{refusal}");
+    // A new node belongs to no cluster yet.
     cluster.start_as(2, |new| new.cluster_id.clear());
 }
 

@@ -61,7 +61,8 @@ impl Cluster {
 
     fn create(&mut self, name: &str, partitions: i32, replication_factor: i16) -> Result<Arc<Topic>, Refusal> {
         let new = NewTopic { partitions, replication_factor, ..NewTopic::with_defaults(name) };
-        self.change(|draft| draft.create_topic(Uuid::new_v4(), new))
+        let id = Uuid::from_u128(self.records as u128);
+        self.change(|draft| draft.create_topic(id, new))
     }
 
     fn commit<T>(&mut self, change: impl FnOnce(&mut ActiveController, &mut Draft) -> T) -> T {

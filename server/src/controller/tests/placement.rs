@@ -57,6 +57,7 @@ fn a_dead_brokers_partitions_are_shared_among_the_others() {
             cluster.kill(dead);
             let after = &cluster.image.topic("wide").unwrap().partitions;
             let most = (1..=brokers).map(|id| after.iter().filter(|partition| partition.leader == id).count()).max();
+            // Each led 12 before, and none is to take much more than half of what the dead one led.
             assert!(most <= Some(12 + 7), "{dead} of {brokers}: {most:?} {:?}", before.partitions);
         }
     }

@@ -1,3 +1,5 @@
+//! Groups whose members join, sync and assign among themselves.
+
 use kafka_protocol::ResponseError::*;
 use kafka_protocol::messages::leave_group_request::MemberIdentity;
 use kafka_protocol::messages::sync_group_request::SyncGroupRequestAssignment;

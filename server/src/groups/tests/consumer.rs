@@ -1,3 +1,5 @@
+//! Groups whose partitions the coordinator assigns (KIP-848).
+
 use kafka_protocol::ResponseError::*;
 
 use super::*;

@@ -2,10 +2,12 @@
 
 mod classic;
 mod consumer;
+mod consumer_client;
 mod offsets;
+pub(super) mod offsets_partition;
 mod ownership;
 mod stored;
-pub(super) mod transactional;
+mod transactional;
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::time::{Duration, Instant};
@@ -18,6 +20,7 @@ use kafka_protocol::messages::*;
 use spool_wire::text;
 use uuid::Uuid;
 
+use self::consumer_client::{Consumer, settle};
 use super::coordinator::Coordinator;
 use super::turn::{Catalog, Client, Config, Refusal, Reply, Ticket, Topic, Turn};
 use crate::coordination::codec::{Field, Latest, Record};
@@ -190,65 +193,4 @@ fn commit_request(topic: &str, partition: i32, offset: i64) -> OffsetCommitReque
         OffsetCommitRequestPartition::default().with_partition_index(partition).with_committed_offset(offset);
     let topic = OffsetCommitRequestTopic::default().with_name(text(topic)).with_partitions(vec![partition]);
     OffsetCommitRequest::default().with_group_id(text(GROUP)).with_topics(vec![topic])
-}
-
-/// A well-behaved client of the consumer protocol.
-#[derive(Clone)]
-struct Consumer {
-    /// What it sends each time. The epoch is kept up to date.
-    request: ConsumerGroupHeartbeatRequest,
-    /// What it reads.
-    owned: BTreeSet<(Uuid, i32)>,
-}
-
-impl Consumer {
-    fn new(member_id: &str, topics: &[&str]) -> Self {
-        let request = ConsumerGroupHeartbeatRequest::default()
-            .with_group_id(text(GROUP))
-            .with_member_id(text(member_id))
-            .with_rebalance_timeout_ms(REBALANCE_SECONDS as i32 * 1000)
-            .with_subscribed_topic_names(Some(topics.iter().map(|name| text(name)).collect()));
-        Self { request, owned: BTreeSet::new() }
-    }
-
-    fn with_instance(mut self, instance_id: &str) -> Self {
-        self.request.instance_id = Some(text(instance_id));
-        self
-    }
-
-    /// Sends a heartbeat, and does not act on the reply.
-    fn send(&self, world: &mut World) -> Result<ConsumerGroupHeartbeatResponse, ResponseError> {
-        let owned = self.owned.iter().map(|&(id, partition)| {
-            consumer_group_heartbeat_request::TopicPartitions::default()
-                .with_topic_id(id)
-                .with_partitions(vec![partition])
-        });
-        world.beat(&self.request.clone().with_topic_partitions(Some(owned.collect()))).map_err(|refusal| refusal.error)
-    }
-
-    fn beat(&mut self, world: &mut World) -> Result<(), ResponseError> {
-        let response = self.send(world)?;
-        self.request.member_epoch = response.member_epoch;
-        let topics = response.assignment.expect("a full request is told the assignment").topic_partitions;
-        self.owned = topics.iter().flat_map(|topic| topic.partitions.iter().map(|&p| (topic.topic_id, p))).collect();
-        Ok(())
-    }
-
-    fn leave(&mut self, world: &mut World, epoch: i32) -> Result<(), ResponseError> {
-        self.owned.clear();
-        self.request.member_epoch = epoch;
-        self.send(world).map(drop)
-    }
-
-    fn partitions(&self) -> Vec<i32> {
-        self.owned.iter().map(|&(_, partition)| partition).collect()
-    }
-}
-
-/// Four rounds are enough: join, be told to let go, confirm it, and pick up what others let go.
-fn settle(world: &mut World, consumers: &mut [Consumer]) {
-    for _ in 0..4 {
-        consumers.iter_mut().for_each(|consumer| consumer.beat(world).unwrap());
-    }
-    assert_eq!(world.state(), "Stable");
 }

@@ -1,3 +1,5 @@
+//! The life of a committed offset.
+
 use kafka_protocol::ResponseError::*;
 use kafka_protocol::messages::offset_delete_request::{OffsetDeleteRequestPartition, OffsetDeleteRequestTopic};
 

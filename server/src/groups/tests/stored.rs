@@ -90,7 +90,7 @@ fn every_prefix_of_a_log_loads() {
     world.wait(SESSION_SECONDS);
     world.form::<1>();
     let whole = world.log.clone();
-    for length in 0..whole.len() {
+    for length in 0..=whole.len() {
         world.log = whole[..length].to_vec();
         assert_eq!(restore(&mut world), Ok(()), "{length} records");
     }

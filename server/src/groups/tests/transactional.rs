@@ -6,13 +6,13 @@ use kafka_protocol::messages::txn_offset_commit_request::{
 };
 
 use super::*;
-use crate::transactions::{Marker, Producer, Standing};
+use crate::transactions::{Marker, Producer};
 
 const FIRST: Producer = Producer { id: 1, epoch: 0 };
 const SECOND: Producer = Producer { id: 2, epoch: 0 };
 
 /// For partitions 0 and 1 of `orders`.
-fn request(producer: Producer, offset: i64) -> TxnOffsetCommitRequest {
+pub fn request(producer: Producer, offset: i64) -> TxnOffsetCommitRequest {
     let partition = TxnOffsetCommitRequestPartition::default().with_committed_offset(offset);
     let partitions = vec![partition.clone(), partition.with_partition_index(1)];
     TxnOffsetCommitRequest::default()
@@ -44,39 +44,6 @@ impl World {
     /// The committed offset, and whether another is pending.
     fn position(&self, partition: i32) -> (Option<i64>, bool) {
         (self.offset("orders", partition), self.coordinator.is_pending(GROUP, "orders", partition))
-    }
-}
-
-/// A coordinator for the simulation of transactions, in which each commits for a partition of its own.
-pub(crate) struct OffsetsPartition(World);
-
-impl OffsetsPartition {
-    pub fn new() -> Self {
-        let mut world = World::new();
-        world.set_topic("orders", 100_000);
-        Self(world)
-    }
-
-    pub fn reload(&mut self) {
-        self.0.restart();
-    }
-
-    pub fn standing(&self, producer_id: i64) -> Standing {
-        self.0.coordinator.standing(producer_id)
-    }
-
-    pub fn commit(&mut self, producer: Producer, partition: i32, checked: Standing) -> Result<(), ResponseError> {
-        let mut request = request(producer, 1);
-        request.topics[0].partitions = vec![TxnOffsetCommitRequestPartition::default().with_partition_index(partition)];
-        self.0.turn(|coordinator, turn| coordinator.commit_in_transaction(turn, &request, checked))[0]
-    }
-
-    pub fn mark(&mut self, marker: &Marker) -> Result<(), ResponseError> {
-        self.0.turn(|coordinator, turn| coordinator.end_transaction(turn, marker))
-    }
-
-    pub fn is_committed(&self, partition: i32) -> bool {
-        self.0.offset("orders", partition).is_some()
     }
 }
 

@@ -2,6 +2,16 @@
 
 use super::*;
 
+/// Broker 2 has left the ISR and caught up again. Its leader's request to take it back has yet to arrive.
+fn with_a_held_proposal() -> Story {
+    let mut story = Story::new(&[1, 2], 1);
+    story.kill(2);
+    story.hold_proposals();
+    story.restart(2);
+    story.until("it is proposed", |world| world.net.held() > 0);
+    story
+}
+
 /// KIP-497.
 #[test]
 fn the_watermark_waits_for_a_follower_until_its_removal_is_committed() {
@@ -23,11 +33,7 @@ fn the_watermark_waits_for_a_follower_until_its_removal_is_committed() {
 /// KIP-497.
 #[test]
 fn the_watermark_waits_for_a_follower_from_the_moment_that_it_is_proposed() {
-    let mut story = Story::new(&[1, 2], 1);
-    story.kill(2);
-    story.hold_proposals();
-    story.restart(2);
-    story.until("it is proposed", |world| world.net.held() > 0);
+    let mut story = with_a_held_proposal();
     story.cut_off(2, 1);
     let write = story.write(1);
     story.run(LONG);
@@ -43,11 +49,7 @@ fn the_watermark_waits_for_a_follower_from_the_moment_that_it_is_proposed() {
 /// KIP-497.
 #[test]
 fn a_proposal_that_is_refused_holds_nothing_up_for_long() {
-    let mut story = Story::new(&[1, 2], 1);
-    story.kill(2);
-    story.hold_proposals();
-    story.restart(2);
-    story.until("it is proposed", |world| world.net.held() > 0);
+    let mut story = with_a_held_proposal();
     story.kill(2);
     let write = story.write(1);
     story.run(MOMENT);
@@ -80,11 +82,7 @@ fn a_fenced_or_stopping_follower_stays_out_of_the_isr_though_it_keeps_up() {
 /// KIP-903.
 #[test]
 fn a_delayed_proposal_does_not_bring_in_a_broker_whose_disk_has_since_been_lost() {
-    let mut story = Story::new(&[1, 2], 1);
-    story.kill(2);
-    story.hold_proposals();
-    story.restart(2);
-    story.until("it is proposed", |world| world.net.held() > 0);
+    let mut story = with_a_held_proposal();
     story.lose_disk(2);
     story.cut_off(2, 1);
     story.restart(2);

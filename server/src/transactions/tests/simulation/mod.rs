@@ -16,7 +16,7 @@ use self::coordinators::Coordinators;
 use self::partitions::Partitions;
 use self::producers::Producers;
 use self::replicated::Cluster;
-use crate::simulation::seeds_or;
+use crate::simulation::run_seeds;
 use crate::transactions::{Enrolment, Marker, Producer, Standing};
 
 const SEEDS: u64 = 60;
@@ -153,43 +153,40 @@ impl Run {
     }
 }
 
-fn check(rules: Rules, is_atomic: bool) {
+/// `trial` returns how many transactions were committed, since a run with none shows nothing.
+fn run_trials(usual_seeds: u64, trial: impl Fn(u64) -> usize) {
     let mut committed = 0;
-    for seed in seeds_or(0..SEEDS) {
-        let Run { partitions, producers, .. } = Run::play(seed, rules);
-        assert!(!partitions.has_open_transaction(), "seed {seed}: a transaction hangs");
-        if is_atomic {
-            producers.check_all_or_nothing(seed, |partition, number| partitions.shows(partition, number));
-        }
-        committed += producers.committed();
-    }
-    check_progress(committed, SEEDS);
-}
-
-/// A run in which nothing is committed shows nothing.
-fn check_progress(committed: usize, usual_seeds: u64) {
-    let seeds = seeds_or(0..usual_seeds);
+    let seeds = run_seeds(0..usual_seeds, |seed| committed += trial(seed));
     println!("seeds {seeds:?}: {committed} transactions committed");
     let count = seeds.count();
     assert!(committed >= 5 * count || count < usual_seeds as usize, "only {committed} transactions got through");
 }
 
+fn check(rules: Rules, is_atomic: bool) {
+    run_trials(SEEDS, |seed| {
+        let Run { partitions, producers, .. } = Run::play(seed, rules);
+        assert!(!partitions.has_open_transaction(), "a transaction hangs");
+        if is_atomic {
+            producers.check_all_or_nothing(|partition, number| partitions.shows(partition, number));
+        }
+        producers.committed()
+    });
+}
+
 #[test]
 fn on_a_failing_cluster_nothing_hangs_and_the_second_protocol_is_atomic() {
-    let mut committed = 0;
-    for seed in seeds_or(0..CLUSTER_SEEDS) {
+    run_trials(CLUSTER_SEEDS, |seed| {
         let rules = Rules { second_protocol: seed % 4 < 3, stragglers: true, guard: true };
-        let cluster = std::panic::catch_unwind(|| Cluster::play(seed, rules)).unwrap_or_else(|_| panic!("seed {seed}"));
+        let cluster = Cluster::play(seed, rules);
         let logs: Vec<_> = (0..partitions::COUNT).map(|partition| cluster.committed(partition)).collect();
-        assert!(!logs.iter().any(|log| log.has_open_transaction()), "seed {seed}: a transaction hangs");
+        assert!(!logs.iter().any(|log| log.has_open_transaction()), "a transaction hangs");
         if rules.second_protocol {
             cluster
                 .producers
-                .check_all_or_nothing(seed, |partition, number| logs[partition as usize].committed.contains(&number));
+                .check_all_or_nothing(|partition, number| logs[partition as usize].committed.contains(&number));
         }
-        committed += cluster.producers.committed();
-    }
-    check_progress(committed, CLUSTER_SEEDS);
+        cluster.producers.committed()
+    });
 }
 
 #[test]

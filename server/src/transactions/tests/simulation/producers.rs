@@ -82,7 +82,7 @@ impl Producers {
     }
 
     /// `shows` tells whether a reader of a partition finds the write of a transaction.
-    pub fn check_all_or_nothing(&self, seed: u64, shows: impl Fn(i32, usize) -> bool) {
+    pub fn check_all_or_nothing(&self, shows: impl Fn(i32, usize) -> bool) {
         for (number, (partitions, fate)) in self.transactions.iter().enumerate() {
             let visible: Vec<_> = (0..partitions::COUNT).filter(|&partition| shows(partition, number)).collect();
             let is_right = match fate {
@@ -90,10 +90,7 @@ impl Producers {
                 Fate::Unknown => visible.is_empty() || visible == *partitions,
                 Fate::Committed => visible == *partitions,
             };
-            assert!(
-                is_right,
-                "seed {seed}: transaction {number} on {partitions:?} is {fate:?}, and shows on {visible:?}"
-            );
+            assert!(is_right, "transaction {number} on {partitions:?} is {fate:?}, and shows on {visible:?}");
         }
     }
 

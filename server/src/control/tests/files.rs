@@ -1,20 +1,16 @@
-use std::path::Path;
-use std::sync::{Arc, Mutex};
-use std::time::Duration;
+//! What the log and the snapshot keep from one start to the next.
 
 use openraft::StorageError;
 use openraft::testing::log::{StoreBuilder, Suite};
 use tempfile::TempDir;
-use uuid::Uuid;
 
-use super::log_store::LogStore;
-use super::messages::{Answer, Ask};
-use super::quorum::ENTRIES_PER_SNAPSHOT;
-use super::state_machine::StateMachine;
-use super::types::{Proposal, Types};
 use super::*;
-use crate::metadata::{Draft, Image, NewTopic, Record};
-use crate::settings::Settings;
+use crate::control::log_store::LogStore;
+use crate::control::quorum::ENTRIES_PER_SNAPSHOT;
+use crate::control::state_machine::StateMachine;
+use crate::control::types::Types;
+use crate::control::{RealDisk, ensure_topic, log_file};
+use crate::metadata::NewTopic;
 
 struct FreshStores;
 
@@ -27,26 +23,6 @@ impl StoreBuilder<Types, LogStore, StateMachine, TempDir> for FreshStores {
     }
 }
 
-/// glommio can miss a wake-up when its preemption timer fires, so this one never does.
-fn shard() -> glommio::LocalExecutorBuilder {
-    glommio::LocalExecutorBuilder::default().io_memory(0).preempt_timer(Duration::from_secs(3600))
-}
-
-async fn try_open(directory: &Path, id: Uuid) -> anyhow::Result<Arc<Quorum>> {
-    let quorum = Quorum::open(directory, id, &Settings::with_overrides(&[]), None).await?;
-    quorum.enter(&quorum.find_cluster().await?).await?;
-    Ok(quorum)
-}
-
-async fn open(directory: &Path) -> Arc<Quorum> {
-    try_open(directory, Uuid::max()).await.unwrap()
-}
-
-async fn commit(quorum: &Arc<Quorum>, records: Vec<Record>) {
-    let answer = quorum.ask(Ask::Propose(Proposal { base: quorum.version(), records })).await;
-    assert!(matches!(answer, Ok(Answer::Done(_))), "{answer:?}");
-}
-
 async fn create(quorum: &Arc<Quorum>, name: &str) {
     let settings = Settings::with_overrides(&[]);
     let mut draft = Draft::new(quorum.image(), &settings);
@@ -57,6 +33,16 @@ async fn create(quorum: &Arc<Quorum>, name: &str) {
 
 fn names(quorum: &Quorum) -> Vec<String> {
     quorum.image().topics().map(|topic| topic.name.clone()).collect()
+}
+
+/// A snapshot is taken, and the log shortened, some time after the commit that makes it due.
+async fn wait_for_log(directory: &Path, is_shortened: impl Fn(&str) -> bool) {
+    let wait = async {
+        while !is_shortened(&String::from_utf8_lossy(&std::fs::read(directory.join("log")).unwrap())) {
+            tokio::time::sleep(Duration::from_millis(20)).await;
+        }
+    };
+    tokio::time::timeout(Duration::from_secs(60), wait).await.expect("the log is shortened");
 }
 
 #[tokio::test]
@@ -73,6 +59,7 @@ async fn a_snapshot_shortens_the_log_and_loses_nothing() {
         commit(&quorum, vec![Record::NextProducerId(id as i64)]).await;
     }
     create(&quorum, "after").await;
+    wait_for_log(directory.path(), |log| !log.contains("before")).await;
     let image = quorum.image();
     quorum.close().await.unwrap();
 
@@ -85,7 +72,8 @@ async fn a_snapshot_shortens_the_log_and_loses_nothing() {
     for name in ["log", "snapshot"] {
         let (path, aside) = (directory.path().join(name), directory.path().join("aside"));
         std::fs::rename(&path, &aside).unwrap();
-        assert!(try_open(directory.path(), Uuid::max()).await.is_err(), "started without the {name}");
+        let outcome = try_open(directory.path(), Uuid::max(), &Settings::with_overrides(&[])).await;
+        assert!(outcome.is_err(), "started without the {name}");
         std::fs::rename(&aside, &path).unwrap();
     }
 }
@@ -94,17 +82,11 @@ async fn a_snapshot_shortens_the_log_and_loses_nothing() {
 async fn a_log_of_few_but_large_entries_is_shortened_too() {
     let (directory, mut settings) = (tempfile::tempdir().unwrap(), Settings::with_overrides(&[]));
     settings.memory.partition_bytes = 400_000;
-    let quorum = Quorum::open(directory.path(), Uuid::max(), &settings, None).await.unwrap();
-    quorum.enter(&quorum.find_cluster().await.unwrap()).await.unwrap();
+    let quorum = try_open(directory.path(), Uuid::max(), &settings).await.unwrap();
     for digit in 0..10 {
         commit(&quorum, vec![Record::ClusterId(digit.to_string().repeat(50_000))]).await;
     }
-    let is_shortened = async {
-        while directory.path().join("log").metadata().unwrap().len() > 100_000 {
-            tokio::time::sleep(Duration::from_millis(20)).await;
-        }
-    };
-    tokio::time::timeout(Duration::from_secs(60), is_shortened).await.unwrap();
+    wait_for_log(directory.path(), |log| log.len() <= 100_000).await;
     quorum.close().await.unwrap();
     assert!(open(directory.path()).await.image().cluster_id == "9".repeat(50_000));
 }
@@ -120,8 +102,9 @@ async fn a_crash_after_any_write_leaves_a_log_that_starts_and_keeps_what_was_ack
     quorum.close().await.unwrap();
 
     let whole = std::fs::read(&path).unwrap();
-    let line_ends = (0..whole.len()).filter(|&end| whole[..=end].ends_with(b"]\n"));
-    for length in line_ends.flat_map(|end| [end + 1, whole.len().min(end + 20)]) {
+    let line_ends: Vec<_> = (0..whole.len()).filter(|&end| whole[..=end].ends_with(b"]\n")).collect();
+    assert_eq!(line_ends.last(), Some(&(whole.len() - 1)));
+    for length in line_ends.into_iter().flat_map(|end| [end + 1, whole.len().min(end + 20)]) {
         std::fs::write(&path, &whole[..length]).unwrap();
         std::fs::remove_file(log_file::note_path(&path)).unwrap();
         let quorum = open(directory.path()).await;
@@ -156,14 +139,13 @@ async fn a_log_that_has_lost_its_end_is_refused() {
 #[tokio::test]
 async fn files_of_format_1_are_read() {
     let directory = tempfile::tempdir().unwrap();
-    std::fs::write(directory.path().join("log"), include_bytes!("fixtures/log-1")).unwrap();
-    std::fs::write(directory.path().join("snapshot"), include_bytes!("fixtures/snapshot-1")).unwrap();
+    std::fs::write(directory.path().join("log"), include_bytes!("../fixtures/log-1")).unwrap();
+    std::fs::write(directory.path().join("snapshot"), include_bytes!("../fixtures/snapshot-1")).unwrap();
     let (image, settings) = (open(directory.path()).await.image(), Settings::with_overrides(&[]));
 
     let topic = image.topic("kept").unwrap();
     let config = image.topic_config(topic, &settings);
-    let deletions =
-        image.to_records().into_iter().filter(|record| matches!(record, crate::metadata::Record::DeleteTopic(_)));
+    let deletions = image.to_records().into_iter().filter(|record| matches!(record, Record::DeleteTopic(_)));
     assert_eq!((topic.partitions.len(), deletions.count()), (2, 1));
     assert_eq!((config.retention_ms, config.segment_ms, config.delete_retention_ms), (Some(1), 2, 3));
     assert_eq!((image.cluster_id.as_str(), image.directories(1).len()), ("cluster", 1));
@@ -174,57 +156,6 @@ async fn files_of_format_1_are_read() {
 async fn a_log_from_another_directory_is_refused() {
     let directory = tempfile::tempdir().unwrap();
     open(directory.path()).await.close().await.unwrap();
-    let error = try_open(directory.path(), Uuid::nil()).await.err().unwrap();
+    let error = try_open(directory.path(), Uuid::nil(), &Settings::with_overrides(&[])).await.err().unwrap();
     assert!(error.to_string().contains("another broker"), "{error}");
-}
-
-#[tokio::test]
-async fn a_shard_is_answered_only_after_the_image_is_published() {
-    const TASKS: usize = 200;
-    let directory = tempfile::tempdir().unwrap();
-    let quorum = open(directory.path()).await;
-    let settings = Settings::with_overrides(&[]);
-    commit(&quorum, Draft::with_brokers(&settings, 1).into_records()).await;
-    let (controller, inbox) = Controller::new(&quorum);
-    let published = Arc::new(Mutex::new(quorum.image()));
-    let seen = published.clone();
-    let shard = shard().spawn(async move || {
-        let tasks = (0..TASKS).map(|number| {
-            let (controller, seen, name) = (controller.clone(), seen.clone(), format!("t{number}"));
-            glommio::spawn_local(async move {
-                controller.ensure_topic(&name, 1, [("retention.ms", "1")]).await.unwrap();
-                assert!(seen.lock().unwrap().topic(&name).is_some());
-                controller.allocate_producer_ids().await.unwrap().start
-            })
-        });
-        futures::future::join_all(tasks).await
-    });
-    let publish = async |image: Arc<Image>| {
-        tokio::time::sleep(Duration::from_millis(5)).await;
-        *published.lock().unwrap() = image;
-    };
-    inbox.serve(&quorum, quorum.image(), publish).await;
-
-    let first_ids = std::collections::BTreeSet::from_iter(shard.unwrap().join().unwrap());
-    assert_eq!(first_ids.len(), TASKS);
-}
-
-#[tokio::test]
-async fn a_stopped_controller_tells_the_client_to_retry() {
-    let directory = tempfile::tempdir().unwrap();
-    let (controller, _) = Controller::new(&*open(directory.path()).await);
-    let shard = shard().spawn(async move || controller.allocate_producer_ids().await);
-    assert!(shard.unwrap().join().unwrap().unwrap_err().error.is_retriable());
-}
-
-#[tokio::test]
-async fn an_entry_that_was_drafted_on_an_older_image_changes_nothing() {
-    let directory = tempfile::tempdir().unwrap();
-    let quorum = open(directory.path()).await;
-    let stale = Proposal { base: quorum.version(), records: vec![Record::ClusterId("stale".into())] };
-    commit(&quorum, vec![Record::ClusterId("first".into())]).await;
-    assert!(matches!(quorum.ask(Ask::Propose(stale.clone())).await, Ok(Answer::Stale(_))));
-    assert!(!quorum.raft.client_write(stale).await.unwrap().data);
-    quorum.close().await.unwrap();
-    assert_eq!(open(directory.path()).await.image().cluster_id, "first");
 }
