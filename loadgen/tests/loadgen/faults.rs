@@ -1,4 +1,4 @@
-//! What loadgen reports when the broker stalls, dies or loses data.
+//! What loadgen reports when the broker stalls, falls behind, dies or loses data.
 
 use std::process::Command;
 use std::time::Duration;
@@ -69,15 +69,6 @@ fn a_broker_that_never_returns_ends_the_run() {
     assert!(result.unacked > 0 && result.lost == 0 && !result.rate_held);
     assert!(finished.stdout.contains("nothing was acknowledged for 5s"), "{}", finished.stdout);
     assert_eq!(finished.status, Some(1));
-}
-
-#[test]
-fn a_run_that_is_told_to_finish_early_is_still_checked() {
-    let broker = Broker::start();
-    let loadgen = broker.loadgen("--rate 1k --duration 1h --partitions 2").under_load();
-    signal(loadgen.pid(), libc::SIGUSR1);
-    let result = loadgen.finish().intact_result();
-    assert!(!result.interrupted && result.acked > 0 && result.measured_seconds < 600.0);
 }
 
 #[test]

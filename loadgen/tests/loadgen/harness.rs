@@ -28,9 +28,25 @@ pub fn eventually(what: &str, mut holds: impl FnMut() -> bool) {
     }
 }
 
+/// A child that does not outlive a test that fails.
+struct Process(Child);
+
+impl Process {
+    fn kill(&mut self) {
+        self.0.kill().unwrap();
+        self.0.wait().unwrap();
+    }
+}
+
+impl Drop for Process {
+    fn drop(&mut self) {
+        self.kill();
+    }
+}
+
 /// A running loadgen, in a folder of its own, which is where a scratch broker's data goes.
 pub struct Loadgen {
-    child: Child,
+    process: Process,
     stderr: BufReader<ChildStderr>,
     folder: TempDir,
 }
@@ -53,11 +69,11 @@ impl Loadgen {
         let mut command = Command::new(LOADGEN);
         command.args(["--json", "result.json"]).args(flags.split_whitespace()).current_dir(&folder);
         let mut child = command.stdout(Stdio::piped()).stderr(Stdio::piped()).spawn().unwrap();
-        Self { stderr: BufReader::new(child.stderr.take().unwrap()), child, folder }
+        Self { stderr: BufReader::new(child.stderr.take().unwrap()), process: Process(child), folder }
     }
 
     pub fn pid(&self) -> u32 {
-        self.child.id()
+        self.process.0.id()
     }
 
     /// Waits for a progress line that shows acknowledgements.
@@ -77,17 +93,16 @@ impl Loadgen {
             let status = std::fs::read_to_string(format!("/proc/{pid}/status")).unwrap_or_default();
             status.contains(&format!("PPid:\t{}\n", self.pid()))
         };
-        let pids =
+        let mut pids =
             std::fs::read_dir("/proc").unwrap().filter_map(|entry| entry.ok()?.file_name().to_str()?.parse().ok());
-        pids.into_iter().find(is_child).expect("loadgen has a child")
+        pids.find(is_child).expect("loadgen has a child")
     }
 
     pub fn finish(mut self) -> Finished {
         let mut stderr = String::new();
         self.stderr.read_to_string(&mut stderr).unwrap();
-        let output = self.child.wait_with_output().unwrap();
-        let stdout = String::from_utf8(output.stdout).unwrap();
-        Finished { status: output.status.code(), stdout, stderr, folder: self.folder }
+        let stdout = std::io::read_to_string(self.process.0.stdout.take().unwrap()).unwrap();
+        Finished { status: self.process.0.wait().unwrap().code(), stdout, stderr, folder: self.folder }
     }
 }
 
@@ -124,33 +139,39 @@ impl Finished {
 
 /// A Spool broker that the test controls. The loadgen binary contains one.
 pub struct Broker {
-    child: Child,
+    process: Process,
     pub address: String,
     folder: TempDir,
 }
 
 impl Broker {
     pub fn start() -> Self {
-        let folder = folder("loadgen-scratch-");
-        let (child, address) = Self::launch(folder.path(), "127.0.0.1:0", 1);
-        Self { child, address, folder }
+        Self::start_with(&["listeners=PLAINTEXT://127.0.0.1:0"])
     }
 
-    fn launch(folder: &Path, address: &str, cores: usize) -> (Child, String) {
+    /// The settings must give it one listener.
+    pub fn start_with(settings: &[&str]) -> Self {
+        let folder = folder("loadgen-scratch-");
+        let (process, address) = Self::launch(folder.path(), settings, 1);
+        Self { process, address, folder }
+    }
+
+    fn launch(folder: &Path, settings: &[&str], cores: usize) -> (Process, String) {
         let cores: Vec<_> = allowed_cores().iter().take(cores).map(usize::to_string).collect();
         let mut command = Command::new(LOADGEN);
         command.arg("scratch-broker").arg(folder).stdin(Stdio::piped());
-        command.args(["serve", "--listen", address, "--cores", &cores.join(",")]);
+        command.args(["serve", "--ignore-environment", "--cores", &cores.join(",")]);
+        command.args(settings.iter().map(|pair| format!("--override={pair}")));
         command.args(["--override", "log.retention.check.interval.ms=100"]);
         command.args(["--override", "group.initial.rebalance.delay.ms=0"]);
         let mut child = command.arg("--data-dir").arg(folder.join("data")).stdout(Stdio::piped()).spawn().unwrap();
         let mut lines = BufReader::new(child.stdout.take().unwrap()).lines().map(Result::unwrap);
         let address = lines.find_map(|line| Some(line.split_once("listening on ")?.1.split(' ').next()?.to_owned()));
-        (child, address.expect("the broker starts"))
+        (Process(child), address.expect("the broker starts"))
     }
 
     pub fn pid(&self) -> u32 {
-        self.child.id()
+        self.process.0.id()
     }
 
     pub fn data(&self) -> PathBuf {
@@ -158,13 +179,13 @@ impl Broker {
     }
 
     pub fn kill(&mut self) {
-        self.child.kill().unwrap();
-        self.child.wait().unwrap();
+        self.process.kill();
     }
 
-    /// Starts the killed broker again at its old address, on up to this many cores.
+    /// Starts the killed broker again at its old address, in plain text and on up to this many cores.
     pub fn restart(&mut self, cores: usize) {
-        self.child = Self::launch(self.folder.path(), &self.address, cores).0;
+        let listener = format!("listeners=PLAINTEXT://{}", self.address);
+        self.process = Self::launch(self.folder.path(), &[&listener], cores).0;
     }
 
     pub fn client(&self) -> Cluster {
@@ -183,12 +204,6 @@ impl Broker {
 
     pub fn loadgen(&self, flags: &str) -> Loadgen {
         Loadgen::start(&format!("--brokers {} {flags}", self.address))
-    }
-}
-
-impl Drop for Broker {
-    fn drop(&mut self) {
-        self.kill();
     }
 }
 

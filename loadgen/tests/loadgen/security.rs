@@ -1,9 +1,6 @@
 //! Load over TLS and SASL.
 
-use std::io::{BufRead, BufReader};
-use std::process::{Command, Stdio};
-
-use crate::harness::Loadgen;
+use crate::harness::{Broker, Loadgen};
 
 #[test]
 fn a_run_over_sasl_ssl_arrives_whole_and_shows_no_password() {
@@ -15,18 +12,10 @@ fn a_run_over_sasl_ssl_arrives_whole_and_shows_no_password() {
         &format!("ssl.keystore.key={key}"),
         &format!("ssl.keystore.certificate.chain={certificate}"),
         &format!("{jaas} user_load=s3cret;"),
-        "group.initial.rebalance.delay.ms=0",
         // The generator must wait for its socket in the middle of a request.
         "socket.receive.buffer.bytes=65536",
     ];
-    // The broker ends when its standard input is closed, as it also is if this test fails.
-    let folder = tempfile::TempDir::with_prefix_in("loadgen-scratch-", env!("CARGO_TARGET_TMPDIR")).unwrap();
-    let mut command = Command::new(env!("CARGO_BIN_EXE_loadgen"));
-    command.arg("scratch-broker").arg(folder.path()).args(["serve", "--data-dir"]).arg(folder.path().join("data"));
-    command.args(settings.map(|pair| format!("--override={pair}"))).stdin(Stdio::piped()).stdout(Stdio::piped());
-    let mut broker = command.spawn().unwrap();
-    let announcement = BufReader::new(broker.stdout.take().unwrap()).lines().next().unwrap().unwrap();
-    let address = announcement.split(' ').find(|word| word.starts_with("127.")).unwrap();
+    let broker = Broker::start_with(&settings);
 
     let run = |password: &str| {
         let file = format!(
@@ -34,7 +23,7 @@ fn a_run_over_sasl_ssl_arrives_whole_and_shows_no_password() {
              {jaas} username=load password={password};"
         );
         let load = "--rate 20 --size 500KiB --duration 1 --warmup 0 --group --command-config client.properties";
-        Loadgen::start_with_files(&format!("-b {address} {load}"), &[("client.properties", &file)]).finish()
+        Loadgen::start_with_files(&format!("-b {} {load}", broker.address), &[("client.properties", &file)]).finish()
     };
     run("wrong").assert_refused("invalid credentials");
     let finished = run("s3cret");
@@ -42,6 +31,4 @@ fn a_run_over_sasl_ssl_arrives_whole_and_shows_no_password() {
     let result = std::fs::read_to_string(finished.folder.path().join("result.json")).unwrap();
     assert!(result.contains("encrypted with TLS"));
     assert!(!format!("{result}{}{}", finished.stdout, finished.stderr).contains("s3cret"));
-    drop(broker.stdin.take());
-    broker.wait().unwrap();
 }

@@ -72,7 +72,7 @@ fn a_group_commits_all_that_it_read() {
     broker.create_topic("orders", 4);
     let result = broker.loadgen("--rate 2k --duration 2 --topic orders --group billing --consumers 3").finish();
     let result = result.intact_result();
-    assert!(result.series.iter().all(|second| second.lag.is_some()));
+    assert_eq!(result.series.iter().map(|second| second.lag.is_some()).collect::<Vec<_>>(), [true; 2]);
     assert_eq!(result.group.unwrap().final_lag, 0);
     let committed = broker.client().committed_offsets("billing").unwrap();
     assert_eq!(committed["orders"].values().sum::<i64>(), 4_000);
@@ -88,4 +88,13 @@ fn a_run_larger_than_its_share_of_the_disk_has_old_data_deleted() {
     eventually("retention deletes", || client.list_offsets("long", [0], Position::Earliest).unwrap()[&0] > 0);
     signal(loadgen.pid(), libc::SIGINT);
     assert!(loadgen.finish().result().conditions.topic_config.contains_key("retention.bytes"));
+}
+
+#[test]
+fn a_run_that_is_told_to_finish_early_is_still_checked() {
+    let broker = Broker::start();
+    let loadgen = broker.loadgen("--rate 1k --duration 1h --partitions 2").under_load();
+    signal(loadgen.pid(), libc::SIGUSR1);
+    let result = loadgen.finish().intact_result();
+    assert!(!result.interrupted && result.acked > 0 && result.measured_seconds < 600.0);
 }

@@ -1,3 +1,5 @@
+//! Which batches go into a request, and how they are sent again.
+
 use bytes::Bytes;
 use kafka_protocol::messages;
 use spool_wire::{RequestHead, decode_request};

@@ -1,3 +1,5 @@
+//! What the ledger makes of the records that a reader finds.
+
 use spool_records::{BatchBuilder, Codec, set_base_offset};
 
 use super::*;
