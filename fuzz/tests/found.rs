@@ -28,7 +28,9 @@ fn a_checkpoint_with_impossible_numbers_is_damaged() {
 #[test]
 fn a_stored_batch_never_sends_a_reader_backwards() {
     let segment = (SEGMENTS.seeds)().remove(0);
-    for batch in spool_records::batches(&segment[64..]).flatten().skip(1) {
+    let later: Vec<_> = spool_records::batches(&segment[64..]).flatten().skip(1).collect();
+    assert!(!later.is_empty(), "the seed needs a second batch");
+    for batch in later {
         let position = batch.bytes().as_ptr().addr() - segment.as_ptr().addr();
         assert_refused(&SEGMENTS, position, &0_i64.to_be_bytes());
         assert_refused(&SEGMENTS, position + 23, &i32::MIN.to_be_bytes());
@@ -36,7 +38,7 @@ fn a_stored_batch_never_sends_a_reader_backwards() {
 }
 
 #[test]
-fn nor_does_an_index() {
+fn an_index_never_sends_a_reader_backwards() {
     let mut index = (INDEXES.seeds)().remove(0);
     // One entry, which gives the second batch's place to each offset in turn.
     let second = spool_records::Header::parse(&(SEGMENTS.seeds)()[0][64..]).unwrap().total_bytes() as u64;

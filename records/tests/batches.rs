@@ -1,4 +1,4 @@
-//! Batches against `kafka-protocol`'s independent implementation, and against damage.
+//! Batches as they are built, read, checked and thinned out. The oracle is `kafka-protocol`'s own implementation.
 
 use std::io::Write;
 

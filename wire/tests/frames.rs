@@ -81,8 +81,6 @@ fn a_version_that_the_codec_lacks_is_unsupported() {
 
 #[test]
 fn a_tag_that_could_not_be_encoded_again_is_refused() {
-    use kafka_protocol::messages::ListGroupsRequest;
-    let with_tag =
-        |top: u8| spool_wire::decode_request::<ListGroupsRequest>(vec![1, 0xff, 0xff, 0xff, 0xff, top, 0].into(), 3);
+    let with_tag = |top: u8| decode_request::<ListGroupsRequest>(vec![1, 0xff, 0xff, 0xff, 0xff, top, 0].into(), 3);
     assert!(with_tag(0x07).is_ok() && with_tag(0x08).is_err());
 }

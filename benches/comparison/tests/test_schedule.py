@@ -51,7 +51,7 @@ class ScheduleTest(unittest.TestCase):
         self.fill(GOOD, GOOD, GOOD)
         self.assertEqual(self.fill(*[GOOD] * 4, resume=True, setting=replace(SETTING, commit="new")), [KAFKA, KAFKA])
 
-    def test_other_rows_and_files_are_left_alone(self) -> None:
+    def test_other_rows_are_left_alone(self) -> None:
         Store(self.folder).put("p99", SPOOL, row(Figure.ACK_P99_MS, 3))
         self.fill(*[GOOD] * 4)
         self.assertEqual(Store(self.folder).rows["p99", SPOOL], row(Figure.ACK_P99_MS, 3))

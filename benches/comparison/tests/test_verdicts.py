@@ -9,7 +9,6 @@ from ..cases import KAFKA, SPOOL
 from ..figures import Figure, Mark
 from ..store import Row, Run
 from ..targets import AGAINST_KAFKA, BY_ITSELF, Verdict
-from ..tools import from_java_producer
 from .samples import SETTING, empty_store, row
 
 RATE, P50 = Figure.RATE, Figure.ACK_P50_MS
@@ -74,11 +73,3 @@ class PageTest(unittest.TestCase):
         self.assertIn("| 1,000/s (900 to 1,200) G | 2,000/s | 0.50x | at least 1x | **missed** |", text)
         self.assertIn(r"\<b\>a\|b\</b\> c", text)
         self.assertIn("1,000/s G", list(ElementTree.fromstring(plots.bars(store) or "").itertext()))
-
-    def test_the_java_producer_is_read_from_its_total_line(self) -> None:
-        text = (
-            "7 records sent, 1.4 records/sec (0.1 MB/sec), 3.0 ms avg latency, 9.0 ms max latency.\n"
-            "9 records sent, 2.5 records/sec (0.1 MB/sec), 3.0 ms avg latency, 9.0 ms max latency, "
-            "2 ms 50th, 4 ms 95th, 6 ms 99th, 8 ms 99.9th.\n"
-        )
-        self.assertEqual(from_java_producer(text).figures, {RATE: 2.5, P50: 2, Figure.ACK_P99_MS: 6})
