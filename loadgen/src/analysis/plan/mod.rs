@@ -137,13 +137,13 @@ impl PlanArgs {
             ensure!(value > 0.0 && value.is_finite(), "--{flag} must be above zero");
         }
         let profile = Profile::new(&runs::load(&self.files)?, target)?;
-        let plan = sizing::size(&profile, target, machine)?;
-        let check = self.check.as_ref().map(|path| self.measure(&runs::load(std::slice::from_ref(path))?, &plan));
+        let mut plan = sizing::size(&profile, target, machine)?;
+        let check = self.check.as_ref().map(|path| self.measure(&runs::load(std::slice::from_ref(path))?, &mut plan));
         Ok(Answer { format_version: FORMAT_VERSION, measured: check.transpose()?, plan })
     }
 
-    /// The median usage of those runs that carried the target's load.
-    fn measure(&self, runs: &[Run], plan: &Plan) -> anyhow::Result<Usage> {
+    /// The median usage of those runs that carried the target's load. Notes it if they had another number of brokers.
+    fn measure(&self, runs: &[Run], plan: &mut Plan) -> anyhow::Result<Usage> {
         let target = &self.target;
         let matching = runs.iter().map(|run| &run.result).filter(|result| {
             let workload = &result.conditions.workload;
@@ -152,7 +152,15 @@ impl PlanArgs {
                 && i64::from(workload.replication_factor) == i64::from(target.replication_factor)
                 && result.broker.as_ref().is_some_and(|broker| broker.processes == result.conditions.broker_count)
         });
-        let usages: Vec<_> = matching.filter_map(Usage::of).collect();
+        let usages: Vec<_> = matching.clone().filter_map(Usage::of).collect();
+        let mut broker_counts = matching.map(|result| result.conditions.broker_count as u64);
+        if let Some(real) = broker_counts.find(|real| *real != plan.brokers) {
+            plan.notes.push(format!(
+                "The check compares unlike clusters: the brokers are {} in the plan and {real} in the real run. \
+                 Change --headroom, or what one broker has, until they agree.",
+                plan.brokers
+            ));
+        }
         let middle = |figure: fn(&Usage) -> f64| {
             median(usages.iter().map(figure)).context(
                 "--check needs a run that achieved the target's rate, size, readers and replication factor, \

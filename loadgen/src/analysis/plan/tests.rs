@@ -135,6 +135,13 @@ fn a_prediction_is_checked_only_against_a_run_of_the_same_load() {
 }
 
 #[test]
+fn a_check_against_another_number_of_brokers_is_noted() {
+    let notes = |flags| plan(&[with_cpu("--rate 1M", 0.5)], flags).notes.join(" ");
+    assert!(notes("--rate 1M --check LAST --disk-bandwidth 50MB").contains("3 in the plan and 1 in the real run"));
+    assert!(!notes("--rate 1M --check LAST").contains("real run"));
+}
+
+#[test]
 fn impossible_questions_are_refused() {
     for (result, flags, complaint) in [
         (RunResult { broker: None, ..run("", 1) }, "--rate 1M", "--broker-pid"),
