@@ -6,7 +6,10 @@ use std::time::{Duration, Instant};
 
 use serde_json::{Value, json};
 
-use crate::support::{Broker, Process, Shell, assert_fails, eventually, own_address, printed, scratch, serve, spool};
+use crate::support::{
+    Broker, Process, Shell, assert_fails, eventually, feed, now_ms, own_address, printed, scratch, serve, spool,
+    wait_until,
+};
 
 /// A command that is killed if the test fails before it ends.
 struct Running(Child);
@@ -121,7 +124,7 @@ fn consume_starts_at_an_offset_a_time_or_the_end() {
     let shell = broker.shell();
     printed(shell.feed("produce events -p 0", "a\nb\nc\n"));
     let later = shell.json("consume events -p 0 -o 2 -n 1")["timestamp"].as_i64().unwrap() + 1;
-    std::thread::sleep(Duration::from_millis(2));
+    wait_until("the clock has moved on", || now_ms() >= later);
     printed(shell.feed("produce events -p 0", "d\n"));
 
     assert_eq!(shell.run("consume events -p 0 -o 1 -n 2"), "b\nc\n");
@@ -210,8 +213,9 @@ fn a_closed_port_is_tried_again_since_its_broker_may_be_starting() {
     let began = Instant::now();
     shell.fails("topic list --timeout 500ms", &["refused", "spool serve"]);
     assert!(began.elapsed() >= Duration::from_millis(500));
+    let early = shell.spawn("topic list --timeout 1m");
     let _broker = Process::start(serve(directory.path(), &[format!("listeners=PLAINTEXT://{}", shell.0)]));
-    shell.run("topic list --timeout 1m");
+    printed(feed(early, ""));
 }
 
 #[test]

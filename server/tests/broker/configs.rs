@@ -53,8 +53,7 @@ fn each_level_of_setting_overrides_the_one_below_and_survives_a_kill() {
     assert_eq!(edit(&mut client, BROKER, &[("log.retention.ms", Some("2000"))]), None);
     assert_eq!(edit(&mut client, CLUSTER, &[("log.retention.ms", Some("3000"))]), None);
 
-    broker.kill();
-    broker.restart();
+    broker.crash_and_restart();
     let mut client = broker.connect();
     assert_eq!(read(&mut client, CLUSTER, "log.retention.ms"), ("3000".into(), FROM_CLUSTER));
     for (value, source, resource, key) in [

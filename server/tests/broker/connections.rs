@@ -1,4 +1,4 @@
-//! A bad frame costs only its own connection.
+//! Which connections the broker closes, and that the others do not notice.
 
 use std::io::Write;
 use std::net::Shutdown;
@@ -6,8 +6,9 @@ use std::process::Command;
 
 use kafka_protocol::ResponseError;
 use kafka_protocol::messages::ApiVersionsRequest;
+use spool_wire::Connection;
 
-use crate::support::{Broker, Pipeline, Process, Requests, scratch, serve_arguments};
+use crate::support::{Broker, DEFAULTS, Pipeline, Process, Requests, eventually, scratch, serve_arguments};
 
 fn framed(parts: &[&[u8]]) -> Vec<u8> {
     let body = parts.concat();
@@ -23,7 +24,7 @@ fn header(api_key: i16, version: i16) -> Vec<u8> {
 fn bad_frames_close_only_their_connections_under_a_memory_limit() {
     let (data, mut command) = (scratch(), Command::new("sh"));
     command.args(["-c", r#"ulimit -v 2000000 && exec "$0" "$@""#, env!("CARGO_BIN_EXE_spool")]);
-    command.args(serve_arguments(data.path(), &[] as &[&str]));
+    command.args(serve_arguments(data.path(), DEFAULTS));
     let broker = Process::start(command);
     let mut bystander = broker.connect();
     bystander.create_topic("t", 2);
@@ -76,4 +77,14 @@ fn an_idle_connection_is_closed_and_frees_its_place() {
     assert_eq!(next.receive::<ApiVersionsRequest>(0).0, 1);
     idle.0.set_nonblocking(true).unwrap();
     idle.expect_closed();
+}
+
+#[test]
+fn an_address_has_only_so_many_connections() {
+    let broker = Broker::start_with(&["max.connections.per.ip=1", "max.connections.per.ip.overrides=127.0.0.1:2"]);
+    let (first, mut second) = (broker.connect(), broker.connect());
+    Pipeline::connect(broker.address()).expect_closed();
+    second.send_version(&ApiVersionsRequest::default(), 0).unwrap();
+    drop(first);
+    eventually("the place is free again", || Connection::connect(broker.address()).ok());
 }

@@ -42,8 +42,7 @@ fn a_second_process_is_kept_out_until_the_first_is_gone() {
     let mut broker = Broker::start();
     assert_refused(serve(&broker.data_dir(), DEFAULTS), "locked by another Spool process");
     broker.connect().create_topic("unharmed", 1);
-    broker.kill();
-    broker.restart();
+    broker.crash_and_restart();
     assert_eq!(broker.connect().topics().len(), 1);
 }
 

@@ -2,12 +2,14 @@
 
 use std::io::{Read, Write};
 use std::net::TcpStream;
-use std::process::Command;
 use std::time::Duration;
 
 use spool_wire::{ClientOptions, Cluster};
 
-use crate::support::{Broker, Nodes, Process, Requests, Roles, eventually, own_address, refusal_of, scratch, serve};
+use crate::support::{
+    Broker, Nodes, PATIENCE, Process, Requests, Roles, eventually, own_address, refusal_of, scratch, serve, spool,
+    wait_until,
+};
 
 const HTTP: &str = "spool.http=127.0.0.1:0";
 
@@ -18,7 +20,7 @@ fn http_address(process: &Process) -> String {
 /// The status and the body.
 fn exchange(address: &str, request: &[u8]) -> (u16, String) {
     let (mut stream, mut response) = (TcpStream::connect(address).unwrap(), String::new());
-    stream.set_read_timeout(Some(Duration::from_secs(60))).unwrap();
+    stream.set_read_timeout(Some(PATIENCE)).unwrap();
     stream.write_all(request).unwrap();
     stream.read_to_string(&mut response).unwrap();
     (response[9..12].parse().unwrap(), response.split_once("\r\n\r\n").unwrap().1.to_owned())
@@ -105,10 +107,10 @@ fn lag_is_right_wherever_the_leaders_are_and_a_lost_broker_shows() {
 
     let short = || sum(&pages(&addresses[..2]), "spool_under_replicated_partitions");
     nodes.stop(3);
-    eventually("its replicas are missed", || (short() >= 3.0).then_some(()));
+    wait_until("its replicas are missed", || short() >= 3.0);
     nodes.restart(3);
     let address = http_address(nodes.process(3));
-    eventually("it is ready", || (get(&address, "/readyz").0 == 200).then_some(()));
+    wait_until("it is ready", || get(&address, "/readyz").0 == 200);
     assert_eq!(sum(&get(&address, "/metrics").1, "spool_out_of_sync_replicas"), 0.0);
 }
 
@@ -122,10 +124,10 @@ fn a_controller_answers_before_and_after_it_has_a_quorum() {
     assert_eq!(sum(&get(&address, "/metrics").1, "spool_ready"), 0.0);
 
     nodes.launch(2);
-    eventually("it is ready", || (get(&address, "/readyz").0 == 200).then_some(()));
+    wait_until("it is ready", || get(&address, "/readyz").0 == 200);
     assert_eq!(sum(&get(&address, "/metrics").1, "spool_node_id"), 1.0);
     nodes.kill(2);
-    eventually("it misses the quorum", || (get(&address, "/readyz").0 == 503).then_some(()));
+    wait_until("it misses the quorum", || get(&address, "/readyz").0 == 503);
 }
 
 #[test]
@@ -158,8 +160,7 @@ fn top_prints_once_into_a_pipe_with_the_busy_partitions_core_and_disk() {
     let (mut connection, address) = (broker.connect(), http_address(broker.process()));
     connection.create_topic("orders", 4);
     commit(broker.address(), "billing\x1b", [2], 0);
-    let top =
-        || Command::new(env!("CARGO_BIN_EXE_spool")).args(["top", &address, "--interval", "1s"]).output().unwrap();
+    let top = || spool(&format!("top {address} --interval 1s")).output().unwrap();
     let output = std::thread::scope(|scope| {
         let running = scope.spawn(top);
         while !running.is_finished() {

@@ -1,4 +1,4 @@
-//! `spool log` on directories with a flipped bit in, or a shortened, file of each kind.
+//! `spool log` on a stopped node's directories, with each kind of file damaged in turn.
 
 use std::collections::BTreeMap;
 use std::fs;
@@ -8,7 +8,7 @@ use std::process::Command;
 
 use kafka_protocol::ResponseError;
 
-use crate::support::{Broker, Nodes, Requests, WITH_NAMES, fetch_request, files_below};
+use crate::support::{Broker, DEFAULTS, Nodes, Requests, cores, files_below, refusal_of, scratch, serve, spool};
 
 const RECORDS: i64 = 12;
 const VALUE_BYTES: usize = 30_000;
@@ -27,8 +27,7 @@ fn value(offset: i64) -> String {
 
 /// Whether it succeeded, and all that it printed.
 fn log(action: &str, directory: &Path, options: &[&str]) -> (bool, String) {
-    let mut command = Command::new(env!("CARGO_BIN_EXE_spool"));
-    let output = command.args(["log", action]).arg(directory).args(options).output().unwrap();
+    let output = spool("log").arg(action).arg(directory).args(options).output().unwrap();
     let said = String::from_utf8([output.stdout, output.stderr].concat()).unwrap();
     assert!(!said.contains("panicked"), "{said}");
     (output.status.success(), said)
@@ -36,7 +35,7 @@ fn log(action: &str, directory: &Path, options: &[&str]) -> (bool, String) {
 
 /// One shard, and a batch for each record. After a kill the last records are only in the journal.
 fn filled(end: fn(&mut Broker)) -> Broker {
-    let mut broker = Broker::start_with(&[&crate::support::cores(1)]);
+    let mut broker = Broker::start_with(&[&cores(1)]);
     let mut client = broker.connect();
     client.create_topic("events", 1);
     (0..RECORDS).for_each(|offset| _ = client.produce("events", 0, &[value(offset)]));
@@ -192,8 +191,7 @@ fn partitions_that_a_start_took_offline_are_repaired_later() {
         harm(&find(&broker.data_dir(), ending), Harm::Flip(at));
         broker.restart();
         assert!(broker.process().log().contains(&format!("run `spool log repair {}`", broker.data_dir().display())));
-        let response = broker.connect().send_up_to(&fetch_request("events", [(0, 0)]), WITH_NAMES).unwrap();
-        assert_eq!(response.responses[0].partitions[0].error_code, ResponseError::KafkaStorageError.code());
+        assert_eq!(broker.connect().try_fetch("events", 0, 0).error_code, ResponseError::KafkaStorageError.code());
         broker.connect().create_topic("healthy", 1);
         assert_eq!(broker.connect().produce("healthy", 0, &["served"]), 0);
         broker.stop();
@@ -204,10 +202,10 @@ fn partitions_that_a_start_took_offline_are_repaired_later() {
 
 #[test]
 fn a_partition_on_another_disk_is_not_taken_offline() {
-    let root = crate::support::scratch();
+    let root = scratch();
     let [first, second] = ["a", "b"].map(|name| root.path().join(name));
     let directories = format!("log.dirs={},{}", first.display(), second.display());
-    let mut broker = Broker::start_with(&[&crate::support::cores(1), &directories]);
+    let mut broker = Broker::start_with(&[&cores(1), &directories]);
     broker.connect().create_topic("events", 2);
     (0..2).for_each(|partition| _ = broker.connect().produce("events", partition, &["value"]));
     broker.stop();
@@ -254,7 +252,7 @@ fn a_node_alone_is_told_how_to_mend_its_metadata_and_never_sets_it_aside() {
     let (directory, path) = (broker.data_dir(), broker.data_dir().join("metadata/log"));
     let text = fs::read_to_string(&path).unwrap();
     harm(&path, Harm::Shorten(text[..text.find("later").unwrap()].rfind("\n\n").unwrap() + 1));
-    let said = crate::support::refusal_of(crate::support::serve(&directory, crate::support::DEFAULTS));
+    let said = refusal_of(serve(&directory, DEFAULTS));
     assert!(said.contains(&format!("run `spool log repair {} --yes`", directory.display())), "{said}");
     let (is_done, said) = log("repair", &directory, &["--copy-again", "--yes"]);
     assert!(!is_done && said.contains("it has lost its end") && said.contains("the only voter"), "{said}");
@@ -273,7 +271,7 @@ fn what_is_beyond_repair_is_left_as_it_is() {
 
 #[test]
 fn a_member_of_a_cluster_gives_up_records_only_as_their_last_copy() {
-    let mut nodes = Nodes::start_apart(1, 1, crate::support::DEFAULTS);
+    let mut nodes = Nodes::start_apart(1, 1, DEFAULTS);
     nodes.connect(1).create_topic("events", 1);
     nodes.connect(1).produce("events", 0, &["value"]);
     nodes.stop(1);

@@ -6,19 +6,12 @@ use kafka_protocol::messages::{InitProducerIdRequest, ProduceRequest};
 use spool_records::{BatchBuilder, Codec};
 use spool_wire::Connection;
 
-use crate::support::{Broker, Pipeline, Requests, WITH_NAMES, batch_of, cores, produce_request};
+use crate::support::{Broker, Pipeline, Requests, WITH_NAMES, batch_of, cores, idempotent_batch, produce_request};
 
 /// The error code and the first offset.
 fn try_produce(client: &mut Connection, batch: Bytes) -> (i16, i64) {
-    let response = client.send_version(&produce_request("t", [(0, batch)]), WITH_NAMES).unwrap();
-    let result = &response.responses[0].partition_responses[0];
+    let result = client.try_produce("t", 0, batch);
     (result.error_code, result.base_offset)
-}
-
-fn from_producer(id: i64, epoch: i16, sequence: i32, values: &[&str]) -> Bytes {
-    let mut batch = batch_of(values).to_vec();
-    spool_records::set_producer(&mut batch, id, epoch, sequence);
-    batch.into()
 }
 
 fn new_producer_id(client: &mut Connection) -> i64 {
@@ -32,7 +25,7 @@ fn every_codec_comes_back_as_it_went_in() {
     let broker = Broker::start();
     let mut client = broker.connect();
     client.create_topic("t", 1);
-    let codecs = [Codec::None, Codec::Gzip, Codec::Snappy, Codec::Lz4, Codec::Zstd];
+    let codecs = Codec::ALL;
     for codec in codecs {
         let mut builder = BatchBuilder::new(codec);
         builder.push(1, Some(b"key"), Some(codec.to_string().as_bytes()));
@@ -82,7 +75,7 @@ fn an_empty_partition_takes_a_batch_in_mid_sequence_once_its_producer_has_shown_
     ] {
         client.create_topic("t", 1);
         assert_eq!(
-            sequences.map(|sequence| try_produce(&mut client, from_producer(id, 0, sequence, &["a"]))),
+            sequences.map(|sequence| try_produce(&mut client, idempotent_batch(id, 0, sequence, &["a"]))),
             expected
         );
         client.delete_topic("t");
@@ -95,19 +88,22 @@ fn a_retry_gets_its_first_offset_after_any_restart() {
     let mut client = broker.connect();
     client.create_topic("t", 1);
     let id = new_producer_id(&mut client);
-    assert_eq!(try_produce(&mut client, from_producer(id, 0, 0, &["a", "b"])), (0, 0));
-    assert_eq!(try_produce(&mut client, from_producer(id, 0, 2, &["c"])), (0, 2));
+    assert_eq!(try_produce(&mut client, idempotent_batch(id, 0, 0, &["a", "b"])), (0, 0));
+    assert_eq!(try_produce(&mut client, idempotent_batch(id, 0, 2, &["c"])), (0, 2));
     broker.kill();
     for shards in [3, 1] {
         broker.restart_with(&[&cores(shards)]);
         client = broker.connect();
-        assert_eq!(try_produce(&mut client, from_producer(id, 0, 2, &["c"])), (0, 2));
-        let skipping = try_produce(&mut client, from_producer(id, 0, 4, &["e"]));
+        assert_eq!(try_produce(&mut client, idempotent_batch(id, 0, 2, &["c"])), (0, 2));
+        let skipping = try_produce(&mut client, idempotent_batch(id, 0, 4, &["e"]));
         assert_eq!(skipping.0, ResponseError::OutOfOrderSequenceNumber.code());
         assert!(new_producer_id(&mut client) > id);
     }
-    assert_eq!(try_produce(&mut client, from_producer(id, 1, 0, &["d"])), (0, 3));
-    assert_eq!(try_produce(&mut client, from_producer(id, 0, 3, &["x"])).0, ResponseError::InvalidProducerEpoch.code());
+    assert_eq!(try_produce(&mut client, idempotent_batch(id, 1, 0, &["d"])), (0, 3));
+    assert_eq!(
+        try_produce(&mut client, idempotent_batch(id, 0, 3, &["x"])).0,
+        ResponseError::InvalidProducerEpoch.code()
+    );
     assert_eq!(client.fetch("t", 0, 0).len(), 4);
 }
 

@@ -1,19 +1,16 @@
-//! Starting and stopping: what the broker says, and what it needs from the machine.
+//! Starting and stopping: the settings that the broker takes, and what it says.
 
-use std::fs::{self, File};
-use std::io;
+use std::fs;
 use std::net::TcpListener;
-use std::os::fd::AsRawFd;
-use std::os::unix::fs::PermissionsExt;
-use std::os::unix::process::CommandExt;
-use std::process::Command;
+use std::os::unix::net::UnixDatagram;
 use std::time::Duration;
 
 use kafka_protocol::messages::MetadataRequest;
+use serde_json::Value;
 use spool_wire::Connection;
 
 use crate::support::{
-    Broker, DEFAULTS, Process, Requests, cores, own_address, refusal_of, scratch, serve, serve_arguments,
+    Broker, DEFAULTS, PATIENCE, Process, Requests, cores, own_address, refusal_of, scratch, serve, spool,
 };
 
 fn advertised(connection: &mut Connection) -> String {
@@ -21,27 +18,10 @@ fn advertised(connection: &mut Connection) -> String {
     format!("{}@{}:{}", broker.node_id.0, broker.host, broker.port)
 }
 
-fn succeeded(result: i32) -> io::Result<()> {
-    if result == 0 { Ok(()) } else { Err(io::Error::last_os_error()) }
-}
-
-/// Lowers a limit for the child alone.
-fn limit(command: &mut Command, resource: u32, soft: u64, hard: u64) {
-    // SAFETY: the closure makes only system calls, with pointers to its own stack.
-    unsafe {
-        command.pre_exec(move || {
-            let mut old = libc::rlimit { rlim_cur: 0, rlim_max: 0 };
-            succeeded(libc::getrlimit(resource as _, &mut old))?;
-            let new = libc::rlimit { rlim_cur: soft.min(old.rlim_max), rlim_max: hard.min(old.rlim_max) };
-            succeeded(libc::setrlimit(resource as _, &new))
-        })
-    };
-}
-
 #[test]
 fn it_prints_its_address_cores_and_data_directory() {
     let broker = Broker::start();
-    let line = &broker.process().announcement;
+    let line = broker.process().announcement();
     assert!(line.contains("cores ") && line.contains(broker.data_dir().to_str().unwrap()), "{line}");
     assert_eq!(advertised(&mut broker.connect()), format!("1@{}", broker.address()));
 }
@@ -76,8 +56,8 @@ fn a_single_node_kafka_4_file_starts_it_with_one_warning() {
     let address = own_address();
     let file = file.replace("localhost:9093", &address).replace("//:9093", &format!("//{address}"));
     fs::write(directory.path().join("server.properties"), file).unwrap();
-    let mut command = Command::new(env!("CARGO_BIN_EXE_spool"));
-    command.args(["serve", "server.properties", "--override", &cores(2)]).current_dir(&directory);
+    let mut command = spool(&format!("serve server.properties --override {}", cores(2)));
+    command.current_dir(&directory);
     let process = Process::start(command);
 
     assert_eq!(advertised(&mut process.connect()), "3@example.org:9092");
@@ -93,7 +73,7 @@ fn each_listener_advertises_its_own_address() {
         "listener.security.protocol.map=INSIDE:PLAINTEXT,OUTSIDE:PLAINTEXT",
         "advertised.listeners=OUTSIDE://example.org:7",
     ]);
-    let outside = broker.process().announcement.split(" and ").nth(1).unwrap().split(' ').next().unwrap();
+    let outside = broker.process().listener(1);
     assert_eq!(advertised(&mut broker.connect()), format!("1@{}", broker.address()));
     assert_eq!(advertised(&mut Connection::connect(outside).unwrap()), "1@example.org:7");
 }
@@ -112,6 +92,7 @@ fn a_port_that_a_killed_broker_still_holds_for_a_moment_is_waited_for() {
     let (directory, address) = (scratch(), own_address());
     let lingering = TcpListener::bind(&address).unwrap();
     let mut process = Process::launch(serve(directory.path(), &[format!("listeners=PLAINTEXT://{address}")]));
+    // Long enough for the broker to find the port taken, and far shorter than it waits.
     std::thread::sleep(Duration::from_millis(500));
     drop(lingering);
     process.wait_until_serving();
@@ -137,59 +118,48 @@ fn a_bad_setting_is_named_before_anything_is_written() {
 }
 
 #[test]
-fn io_uring_blocked_by_seccomp_is_named() {
-    let step =
-        |code: u32, skip_unless_equal, k| libc::sock_filter { code: code as u16, jt: 0, jf: skip_unless_equal, k };
-    let mut steps = [
-        step(libc::BPF_LD | libc::BPF_W | libc::BPF_ABS, 0, 0),
-        step(libc::BPF_JMP | libc::BPF_JEQ | libc::BPF_K, 1, libc::SYS_io_uring_setup as u32),
-        step(libc::BPF_RET | libc::BPF_K, 0, libc::SECCOMP_RET_ERRNO | libc::EPERM as u32),
-        step(libc::BPF_RET | libc::BPF_K, 0, libc::SECCOMP_RET_ALLOW),
-    ];
-    let directory = scratch();
-    let mut command = serve(directory.path(), DEFAULTS);
-    // SAFETY: the closure makes only system calls, and the program that it points to outlives them.
-    unsafe {
-        command.pre_exec(move || {
-            let program = libc::sock_fprog { len: steps.len() as u16, filter: steps.as_mut_ptr() };
-            succeeded(libc::prctl(libc::PR_SET_NO_NEW_PRIVS, 1, 0, 0, 0))?;
-            succeeded(libc::prctl(libc::PR_SET_SECCOMP, libc::SECCOMP_MODE_FILTER, &program))
-        })
+fn a_service_takes_its_environment_logs_json_and_says_when_it_is_ready() {
+    let (directory, sockets) = (scratch(), tempfile::tempdir().unwrap());
+    let path = sockets.path().join("notify");
+    let manager = UnixDatagram::bind(&path).unwrap();
+    manager.set_read_timeout(Some(PATIENCE)).unwrap();
+    let heard = || {
+        let mut message = [0; 64];
+        let length = manager.recv(&mut message).unwrap();
+        String::from_utf8_lossy(&message[..length]).trim().to_owned()
     };
-    let said = refusal_of(command);
-    assert!(said.contains("io_uring is not available") && said.contains("seccomp"), "{said}");
-}
-
-#[test]
-fn too_little_lockable_memory_is_named() {
-    let directory = scratch();
     let mut command = serve(directory.path(), DEFAULTS);
-    limit(&mut command, libc::RLIMIT_MEMLOCK as _, 64 << 10, 64 << 10);
-    assert!(refusal_of(command).contains("ulimit -l"));
+    command.env("NOTIFY_SOCKET", &path).env("SPOOL_LOG_FORMAT", "json").env("SPOOL_LOG", "info");
+    command.env("SPOOL_NODE_ID", "7").env("SPOOL_PORT", "tcp://127.0.0.1:1").env("SPOOL_A\"\nB", "1");
+    let mut process = Process::start(command);
+    assert_eq!(heard(), "READY=1");
+    assert!(process.announcement().contains("node 7"));
+    process.stop_with(libc::SIGTERM);
+    assert_eq!(heard(), "STOPPING=1");
+
+    let events: Vec<Value> = process.log().lines().map(|line| serde_json::from_str(line).unwrap()).collect();
+    assert!(events[0]["level"] == "WARN" && events[0]["message"].as_str().unwrap().starts_with("SPOOL_A\"\nB"));
+    assert!(events.len() < 10, "{events:?}");
+
+    let mut command = serve(directory.path(), DEFAULTS);
+    command.env("SPOOL_LOG_FORMAT", "xml");
+    assert!(refusal_of(command).contains("must be text or json"));
 }
 
 #[test]
-fn an_ordinary_user_can_run_it_under_default_limits() {
-    const NOBODY: u32 = 65_534;
-    // That user may not be able to reach the build folder, so the program is run through an open descriptor.
-    let program = File::open(env!("CARGO_BIN_EXE_spool")).unwrap();
-    let directory = tempfile::tempdir().unwrap();
-    fs::set_permissions(&directory, fs::Permissions::from_mode(0o777)).unwrap();
-    let mut command = Command::new(format!("/proc/self/fd/{}", program.as_raw_fd()));
-    command.args(serve_arguments(&directory.path().join("data"), DEFAULTS));
-    // SAFETY: `geteuid` takes nothing and cannot fail.
-    if unsafe { libc::geteuid() } == 0 {
-        command.uid(NOBODY).gid(NOBODY);
+fn the_memory_setting_may_change_across_a_crash() {
+    let (small, value) = ("spool.memory.bytes=200MiB", "x".repeat(40_000));
+    let mut broker = Broker::start_with(&["spool.memory.bytes=2GiB"]);
+    broker.connect().create_topic("orders", 1);
+    // Each round is more than the small journal holds.
+    for setting in [small, "spool.memory.bytes=2GiB"] {
+        let mut connection = broker.connect();
+        for _ in 0..400 {
+            connection.produce("orders", 0, &[&value]);
+        }
+        broker.kill();
+        broker.restart_with(&[setting]);
     }
-    limit(&mut command, libc::RLIMIT_NOFILE as _, 1024, 4096);
-    limit(&mut command, libc::RLIMIT_MEMLOCK as _, 64 << 10, 8 << 20);
-    let mut process = Process::start(command);
-
-    let mut client = process.connect();
-    client.create_topic("plain", 2);
-    for partition in 0..2 {
-        client.produce("plain", partition, &["value"]);
-        assert_eq!(client.fetch("plain", partition, 0), [(0, "value".into())]);
-    }
-    process.stop_with(libc::SIGTERM);
+    let records = broker.connect().fetch("orders", 0, 0);
+    assert!(records.len() == 800 && records.iter().all(|(_, found)| *found == value));
 }

@@ -2,7 +2,6 @@
 
 use kafka_protocol::ResponseError::{self, *};
 use kafka_protocol::messages::create_partitions_request::CreatePartitionsTopic;
-use kafka_protocol::messages::create_topics_request::CreatableTopic;
 use kafka_protocol::messages::delete_topics_request::DeleteTopicState;
 use kafka_protocol::messages::describe_topic_partitions_request::Cursor;
 use kafka_protocol::messages::elect_leaders_request::TopicPartitions;
@@ -11,14 +10,10 @@ use kafka_protocol::messages::*;
 use spool_wire::{Connection, text};
 use uuid::Uuid;
 
-use crate::support::{Broker, Requests};
+use crate::support::{Broker, Requests, new_topic};
 
 fn error(code: i16) -> Option<ResponseError> {
     ResponseError::try_from_code(code)
-}
-
-fn topic(name: &str, partitions: i32) -> CreatableTopic {
-    CreatableTopic::default().with_name(text(name)).with_num_partitions(partitions).with_replication_factor(1)
 }
 
 fn asking_for(name: &str) -> MetadataRequest {
@@ -47,8 +42,7 @@ fn topics_and_the_cluster_id_survive_a_kill() {
     let topics = client.topics();
     assert_eq!(listing(&mut client), ["grown:3"]);
 
-    broker.kill();
-    broker.restart();
+    broker.crash_and_restart();
     let mut client = broker.connect();
     assert_eq!(client.topics(), topics);
     assert_eq!(client.send(&MetadataRequest::default()).unwrap().cluster_id, Some(cluster_id));
@@ -77,8 +71,7 @@ fn a_recreated_topic_has_a_new_id_and_none_of_the_old_records() {
     assert_ne!(client.create_topic("again", 1), old_id);
     client.produce("again", 0, &["new"]);
 
-    broker.kill();
-    broker.restart();
+    broker.crash_and_restart();
     assert_eq!(broker.connect().fetch("again", 0, 0), [(0, "new".into())]);
 }
 
@@ -87,9 +80,15 @@ fn each_topic_of_a_request_succeeds_or_fails_alone() {
     let broker = Broker::start();
     let mut client = broker.connect();
     client.create_topic("taken", 1);
-    let replicated = topic("replicated", 1).with_replication_factor(3);
-    let topics =
-        vec![topic("good", 2), topic("taken", 1), topic("a b", 1), topic("twice", 1), topic("twice", 1), replicated];
+    let replicated = new_topic("replicated", 1).with_replication_factor(3);
+    let topics = vec![
+        new_topic("good", 2),
+        new_topic("taken", 1),
+        new_topic("a b", 1),
+        new_topic("twice", 1),
+        new_topic("twice", 1),
+        replicated,
+    ];
     let expected = [
         None,
         Some(TopicAlreadyExists),
@@ -109,7 +108,7 @@ fn each_topic_of_a_request_succeeds_or_fails_alone() {
 fn partition_counts_are_bounded() {
     let broker = Broker::start_with(&["spool.max.partitions=5"]);
     let mut client = broker.connect();
-    let huge = CreateTopicsRequest::default().with_topics(vec![topic("huge", i32::MAX)]);
+    let huge = CreateTopicsRequest::default().with_topics(vec![new_topic("huge", i32::MAX)]);
     assert_eq!(error(client.send(&huge).unwrap().topics[0].error_code), Some(PolicyViolation));
     client.create_topic("small", 4);
     assert_eq!(grow(&mut client, "small", 6), Some(PolicyViolation));
@@ -154,7 +153,7 @@ fn every_version_of_the_topic_requests_works() {
     let mut client = broker.connect();
     for step in 0..=13 {
         let name = format!("v{step}");
-        let creation = CreateTopicsRequest::default().with_topics(vec![topic(&name, 1)]);
+        let creation = CreateTopicsRequest::default().with_topics(vec![new_topic(&name, 1).with_replication_factor(1)]);
         assert_eq!(client.send_version(&creation, step.clamp(2, 7)).unwrap().topics[0].error_code, 0);
         let growth = CreatePartitionsTopic::default().with_name(text(&name)).with_count(2).with_assignments(None);
         client.send_version(&CreatePartitionsRequest::default().with_topics(vec![growth]), step.min(3)).unwrap();

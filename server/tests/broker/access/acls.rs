@@ -1,17 +1,16 @@
 //! What a user with some rights can do and see.
 
+use kafka_protocol::ResponseError::InvalidRequest;
 use kafka_protocol::messages::describe_topic_partitions_request::Cursor;
 use kafka_protocol::messages::metadata_request::MetadataRequestTopic;
 use kafka_protocol::messages::*;
-use spool_wire::{ClientOptions, Cluster, Connection, text};
+use spool_wire::{ClientError, ClientOptions, Cluster, Connection, text};
 
-use super::attempts::{any_acl, commit, joining, sweeping_acl};
-use super::{CLUSTER_DENIED, TOPIC_DENIED, guarded_broker, log_in, spool, try_spool, users_address};
-use crate::support::{Broker, Requests, WITH_NAMES, batch_of, fetch_request, produce_request};
-
-fn names(connection: &mut Connection) -> Vec<String> {
-    connection.topics().into_iter().map(|topic| topic.name.unwrap().to_string()).collect()
-}
+use super::requests::{any_acl, commit, sweeping_acl};
+use super::{CLUSTER_DENIED, TOPIC_DENIED, guarded_broker, log_in, users_address};
+use crate::support::{
+    Broker, Requests, WITH_NAMES, batch_of, consumer_join, fetch_request, printed, produce_request, spool,
+};
 
 fn wait_for_coordinator(broker: &Broker, group: &str) {
     Cluster::connect(broker.address(), &ClientOptions::default()).unwrap().committed_offsets(group).unwrap();
@@ -20,11 +19,11 @@ fn wait_for_coordinator(broker: &Broker, group: &str) {
 #[test]
 fn acls_are_added_listed_kept_over_a_restart_and_removed() {
     let mut broker = guarded_broker(&[]);
-    assert!(spool(&broker, "acl add --allow alice --producer --topic app. --prefixed").starts_with("Added 3 ACLs"));
-    spool(&broker, "acl add --deny User:* --operation WRITE --topic app.audit --host 127.0.0.1");
-    spool(&broker, "acl add --allow user:bob --consumer --topic other --group g");
+    assert!(broker.shell().run("acl add --allow alice --producer --topic app. --prefixed").starts_with("Added 3 ACLs"));
+    broker.shell().run("acl add --deny User:* --operation WRITE --topic app.audit --host 127.0.0.1");
+    broker.shell().run("acl add --allow user:bob --consumer --topic other --group g");
     broker.restart();
-    let listed = spool(&broker, "acl list --topic app.audit");
+    let listed = broker.shell().run("acl list --topic app.audit");
     let lines = [
         "TYPE   NAME       PATTERN   PRINCIPAL   HOST       OPERATION  PERMISSION",
         "Topic  app.audit  Literal   User:*      127.0.0.1  Write      Deny",
@@ -33,7 +32,7 @@ fn acls_are_added_listed_kept_over_a_restart_and_removed() {
         "Topic  app.       Prefixed  User:alice  *          Describe   Allow",
     ];
     assert_eq!(listed.lines().collect::<Vec<_>>(), lines);
-    assert_eq!(spool(&broker, "acl list --principal bob --json").matches("User:").count(), 3);
+    assert_eq!(broker.shell().run("acl list --principal bob --json").matches("User:").count(), 3);
 
     let mut alice = log_in(&broker, "alice", "test");
     for name in ["app.audit", "app.orders"] {
@@ -46,14 +45,16 @@ fn acls_are_added_listed_kept_over_a_restart_and_removed() {
     assert_eq!(codes.collect::<Vec<_>>(), [("app.orders", 0), ("app.audit", TOPIC_DENIED)]);
     assert_eq!(broker.connect().fetch("app.orders", 0, 0), [(0, "yes".into())]);
     assert_eq!(alice.send(&make!(InitProducerIdRequest { transactional_id: None })).unwrap().error_code, 0);
-    assert!(alice.send_version(&request.with_acks(0), WITH_NAMES).is_err(), "the connection stays open");
+    // No answer is due, so only a closed connection can tell of the refusal.
+    let silent = alice.send_version(&request.with_acks(0), WITH_NAMES);
+    assert!(matches!(silent, Err(ClientError::Disconnected { .. })), "{silent:?}");
     assert_eq!(broker.connect().fetch("app.audit", 0, 0), []);
     assert!(broker.process().log().contains("access denied"));
 
     let removal = "acl remove --allow alice --producer --topic app. --prefixed";
-    assert!(spool(&broker, removal).starts_with("Removed 3 ACLs"));
-    assert!(try_spool(&broker, removal).unwrap_err().contains("no such ACL"));
-    assert_eq!(names(&mut log_in(&broker, "alice", "test")), [""; 0]);
+    assert!(broker.shell().run(removal).starts_with("Removed 3 ACLs"));
+    broker.shell().fails(removal, &["no such ACL"]);
+    assert_eq!(log_in(&broker, "alice", "test").topic_names(), [""; 0]);
 }
 
 #[test]
@@ -71,21 +72,22 @@ fn acls_that_could_not_work_are_refused() {
     ];
     let mut admin = broker.connect();
     let results = admin.send(&make!(CreateAclsRequest { creations: creations })).unwrap().results;
-    assert_eq!(results.iter().map(|result| result.error_code).collect::<Vec<_>>(), [42, 42, 42, 42, 42, 42, 0, 0]);
+    let codes: Vec<_> = results.iter().map(|result| result.error_code).collect();
+    assert_eq!(codes, [&[InvalidRequest.code(); 6][..], &[0, 0]].concat());
     assert_eq!(admin.send(&any_acl()).unwrap().resources[0].acls.len(), 1);
-    assert!(try_spool(&broker, "acl add --allow bob --operation write --group g").unwrap_err().contains("Read"));
-    assert!(try_spool(&Broker::start(), "acl list").unwrap_err().contains("authorizer.class.name"));
+    broker.shell().fails("acl add --allow bob --operation write --group g", &["Read"]);
+    Broker::start().shell().fails("acl list", &["authorizer.class.name"]);
 }
 
 #[test]
 fn a_reader_can_describe_its_topic_without_the_settings() {
     let broker = guarded_broker(&[]);
     broker.connect().create_topic_with("orders", 1, &[("retention.ms", "5000000")]);
-    spool(&broker, "acl add --allow alice --operation read --topic orders");
+    broker.shell().run("acl add --allow alice --operation read --topic orders");
     let line = format!("topic describe orders --sasl-user alice --sasl-mechanism PLAIN -b {}", users_address(&broker));
-    let output = crate::support::spool(&line).env("SPOOL_PASSWORD", "alice-secret").output().unwrap();
+    let output = spool(&line).env("SPOOL_PASSWORD", "alice-secret").output().unwrap();
     assert!(String::from_utf8_lossy(&output.stderr).contains("describe-configs"));
-    let described = crate::support::printed(output);
+    let described = printed(output);
     assert!(described.contains("1 partition") && !described.contains("retention.ms"), "{described}");
 }
 
@@ -95,10 +97,10 @@ fn topics_are_listed_paged_and_created_only_as_allowed() {
     for name in ["a", "b", "c", "d", "e"] {
         broker.connect().create_topic(name, 1);
     }
-    spool(&broker, "acl add --allow alice --operation read --topic b --topic d --topic seen");
-    spool(&broker, "acl add --allow alice --operation create,describe --topic made");
+    broker.shell().run("acl add --allow alice --operation read --topic b --topic d --topic seen");
+    broker.shell().run("acl add --allow alice --operation create,describe --topic made");
     let mut alice = log_in(&broker, "alice", "test");
-    assert_eq!(names(&mut alice), ["b", "d"]);
+    assert_eq!(alice.topic_names(), ["b", "d"]);
 
     let from = make!(Cursor { topic_name: text("a"), partition_index: 1 });
     let page =
@@ -112,7 +114,7 @@ fn topics_are_listed_paged_and_created_only_as_allowed() {
     let request = make!(MetadataRequest { topics: Some(asked.into()), include_topic_authorized_operations: true });
     let topics = alice.send(&request).unwrap().topics;
     assert_eq!((topics[0].topic_authorized_operations, topics[2].error_code), (read_and_describe, TOPIC_DENIED));
-    assert_eq!(names(&mut broker.connect()), ["a", "b", "c", "d", "e", "made"]);
+    assert_eq!(broker.connect().topic_names(), ["a", "b", "c", "d", "e", "made"]);
     let deletion = alice.send_version(&make!(DeleteTopicsRequest { topic_names: vec![text("b")] }), 5).unwrap();
     assert_eq!(deletion.responses[0].error_code, TOPIC_DENIED);
 }
@@ -122,7 +124,7 @@ fn a_fetch_session_stops_when_its_acl_is_withdrawn_and_a_reader_is_no_replica() 
     let broker = guarded_broker(&[]);
     let mut admin = broker.connect();
     admin.create_topic("t", 1);
-    spool(&broker, "acl add --allow alice --operation read --topic t");
+    broker.shell().run("acl add --allow alice --operation read --topic t");
     let mut alice = log_in(&broker, "alice", "test");
     let mut fetch = |request: FetchRequest| {
         let mut response = alice.send_version(&request, WITH_NAMES).unwrap();
@@ -134,10 +136,10 @@ fn a_fetch_session_stops_when_its_acl_is_withdrawn_and_a_reader_is_no_replica() 
     assert!(id != 0 && code == 0);
     let next = |epoch| make!(FetchRequest { session_id: id, session_epoch: epoch, min_bytes: 1, max_wait_ms: 20_000 });
 
-    spool(&broker, "acl remove --allow alice --operation read --topic t");
+    broker.shell().run("acl remove --allow alice --operation read --topic t");
     admin.produce("t", 0, &["private"]);
     assert_eq!(fetch(next(1)), (id, TOPIC_DENIED, false));
-    spool(&broker, "acl add --allow alice --operation read --topic t");
+    broker.shell().run("acl add --allow alice --operation read --topic t");
     assert_eq!(fetch(next(2)), (id, 0, true));
 }
 
@@ -145,13 +147,14 @@ fn a_fetch_session_stops_when_its_acl_is_withdrawn_and_a_reader_is_no_replica() 
 fn a_pattern_matches_only_the_topics_that_its_member_may_describe() {
     let broker = guarded_broker(&[]);
     let [open, closed] = ["open", "closed"].map(|name| broker.connect().create_topic(name, 1));
-    spool(&broker, "acl add --allow alice --consumer --topic open --group g");
+    broker.shell().run("acl add --allow alice --consumer --topic open --group g");
     wait_for_coordinator(&broker, "g");
     let mut alice = log_in(&broker, "alice", "test");
-    let by_name = joining("g").with_subscribed_topic_names(Some(vec![text("closed")]));
+    let by_name = consumer_join("g", "member").with_subscribed_topic_names(Some(vec![text("closed")]));
     assert_eq!(alice.send(&by_name).unwrap().error_code, TOPIC_DENIED);
 
-    let mut request = joining("g").with_subscribed_topic_regex(Some(text(".*")));
+    let mut request =
+        consumer_join("g", "member").with_subscribed_topic_names(None).with_subscribed_topic_regex(Some(text(".*")));
     let mut assigned = || {
         let response = alice.send(&request).unwrap();
         request.member_epoch = response.member_epoch;
@@ -161,9 +164,9 @@ fn a_pattern_matches_only_the_topics_that_its_member_may_describe() {
     assert_eq!(assigned(), [open].into());
     broker.connect().create_topic("later", 1);
     assert_eq!(assigned(), [open].into());
-    spool(&broker, "acl add --allow alice --operation read --topic closed");
+    broker.shell().run("acl add --allow alice --operation read --topic closed");
     assert_eq!(assigned(), [open, closed].into());
-    spool(&broker, "acl add --deny alice --operation all --topic open");
+    broker.shell().run("acl add --deny alice --operation all --topic open");
     assert_eq!(assigned(), [closed].into());
 }
 
@@ -178,7 +181,7 @@ fn a_group_shows_only_the_offsets_of_visible_topics() {
         wait_for_coordinator(&broker, group);
         admin.send(&commit(group, &["open", "closed"], 5)).unwrap();
     }
-    spool(&broker, "acl add --allow alice --consumer --topic open --group g");
+    broker.shell().run("acl add --allow alice --consumer --topic open --group g");
     let mut alice = log_in(&broker, "alice", "test");
     let topics = alice.send(&commit("g", &["open", "closed"], 6)).unwrap().topics;
     assert_eq!(topics.iter().map(|topic| topic.partitions[0].error_code).collect::<Vec<_>>(), [0, TOPIC_DENIED]);
@@ -208,8 +211,8 @@ fn a_resource_without_acls_can_be_left_open_to_everyone() {
     for name in ["a", "b"] {
         alice.create_topic(name, 1);
     }
-    spool(&broker, "acl add --allow bob --operation describe --topic a --cluster");
-    assert_eq!(names(&mut alice), ["b"]);
+    broker.shell().run("acl add --allow bob --operation describe --topic a --cluster");
+    assert_eq!(alice.topic_names(), ["b"]);
     assert_eq!(alice.send(&any_acl()).unwrap().error_code, CLUSTER_DENIED);
     assert_eq!(log_in(&broker, "bob", "test").send(&any_acl()).unwrap().resources.len(), 2);
 }

@@ -3,13 +3,15 @@
 use std::fmt::Debug;
 
 use bytes::Bytes;
+use kafka_protocol::ResponseError::IllegalSaslState;
 use kafka_protocol::messages::*;
 use kafka_protocol::protocol::{Request, StrBytes};
 use spool_wire::{decode_response, encode_request, text};
 use uuid::Uuid;
 
+use super::requests::{any_acl, commit, credential, every_acl, quota, sweeping_acl};
 use super::{CLUSTER_DENIED, GROUP_DENIED, TOPIC_DENIED, TRANSACTION_DENIED};
-use crate::support::{batch_of, fetch_request, produce_request};
+use crate::support::{batch_of, consumer_join, fetch_request, produce_request};
 
 pub struct Attempt {
     pub frame: Bytes,
@@ -195,9 +197,8 @@ fn on_groups(attempts: &mut Attempts, key: ApiKey) {
         ApiKey::SyncGroup => attempts.add(GROUP_DENIED, make!(SyncGroupRequest { group_id: target() })),
         ApiKey::Heartbeat => attempts.add(GROUP_DENIED, make!(HeartbeatRequest { group_id: target() })),
         ApiKey::LeaveGroup => attempts.add(GROUP_DENIED, make!(LeaveGroupRequest { group_id: target() })),
-        ApiKey::ConsumerGroupHeartbeat => {
-            attempts.add(GROUP_DENIED, joining("target").with_subscribed_topic_names(Some(vec![target()])))
-        }
+        ApiKey::ConsumerGroupHeartbeat => attempts
+            .add(GROUP_DENIED, consumer_join("target", "member").with_subscribed_topic_names(Some(vec![target()]))),
         ApiKey::ListGroups => attempts.add(0, ListGroupsRequest::default()),
         ApiKey::DescribeGroups => attempts.add(GROUP_DENIED, make!(DescribeGroupsRequest { groups: vec![target()] })),
         ApiKey::ConsumerGroupDescribe => {
@@ -206,20 +207,6 @@ fn on_groups(attempts: &mut Attempts, key: ApiKey) {
         ApiKey::DeleteGroups => attempts.add(GROUP_DENIED, make!(DeleteGroupsRequest { groups_names: vec![target()] })),
         _ => {}
     }
-}
-
-/// It lacks only a subscription.
-pub fn joining(group: &str) -> ConsumerGroupHeartbeatRequest {
-    let request = make!(ConsumerGroupHeartbeatRequest { group_id: text(group), member_id: text("member") });
-    request.with_rebalance_timeout_ms(60_000).with_topic_partitions(Some(Vec::new()))
-}
-
-pub fn commit(group: &str, topics: &[&str], offset: i64) -> OffsetCommitRequest {
-    let partition = make!(offset_commit_request::OffsetCommitRequestPartition { committed_offset: offset });
-    let topics = topics.iter().map(|name| {
-        make!(offset_commit_request::OffsetCommitRequestTopic { name: text(name), partitions: vec![partition.clone()] })
-    });
-    make!(OffsetCommitRequest { group_id: text(group), topics: topics.collect() })
 }
 
 fn on_offsets(attempts: &mut Attempts, key: ApiKey) {
@@ -334,53 +321,7 @@ fn on_the_cluster(attempts: &mut Attempts, key: ApiKey) {
     }
 }
 
-pub fn any_acl() -> DescribeAclsRequest {
-    let request = make!(DescribeAclsRequest {
-        resource_type_filter: 1,
-        pattern_type_filter: 1,
-        operation: 1,
-        permission_type: 1
-    });
-    request.with_resource_name_filter(None).with_principal_filter(None).with_host_filter(None)
-}
-
-pub fn every_acl() -> delete_acls_request::DeleteAclsFilter {
-    let filter = make!(delete_acls_request::DeleteAclsFilter { resource_type_filter: 1, pattern_type_filter: 1 });
-    let filter = filter.with_operation(1).with_permission_type(1);
-    filter.with_resource_name_filter(None).with_principal_filter(None).with_host_filter(None)
-}
-
-/// Everything, for alice, on every topic.
-pub fn sweeping_acl() -> create_acls_request::AclCreation {
-    let acl = make!(create_acls_request::AclCreation {
-        resource_type: 2,
-        resource_pattern_type: 3,
-        operation: 2,
-        permission_type: 3
-    });
-    acl.with_resource_name(text("*")).with_principal(text("User:alice")).with_host(text("*"))
-}
-
-pub fn quota(entity_type: &str, key: &str, value: f64) -> AlterClientQuotasRequest {
-    let entity =
-        make!(alter_client_quotas_request::EntityData { entity_type: text(entity_type), entity_name: Some(target()) });
-    let operation = make!(alter_client_quotas_request::OpData { key: text(key), value: value });
-    let entry = make!(alter_client_quotas_request::EntryData { entity: vec![entity], ops: vec![operation] });
-    make!(AlterClientQuotasRequest { entries: vec![entry] })
-}
-
-pub fn credential(user: &str) -> AlterUserScramCredentialsRequest {
-    let new = make!(alter_user_scram_credentials_request::ScramCredentialUpsertion {
-        name: text(user),
-        mechanism: 1,
-        iterations: 4096
-    });
-    let new = new.with_salt(vec![1; 16].into()).with_salted_password(vec![2; 32].into());
-    make!(AlterUserScramCredentialsRequest { upsertions: vec![new] })
-}
-
 fn on_security(attempts: &mut Attempts, key: ApiKey) {
-    const ILLEGAL_SASL_STATE: i16 = 34;
     let denied = CLUSTER_DENIED;
     match key {
         ApiKey::ApiVersions => {
@@ -391,7 +332,8 @@ fn on_security(attempts: &mut Attempts, key: ApiKey) {
         }
         ApiKey::SaslHandshake => attempts.add(0, make!(SaslHandshakeRequest { mechanism: text("PLAIN") })),
         ApiKey::SaslAuthenticate => {
-            attempts.add(ILLEGAL_SASL_STATE, make!(SaslAuthenticateRequest { auth_bytes: "\0ANONYMOUS\0".into() }));
+            attempts
+                .add(IllegalSaslState.code(), make!(SaslAuthenticateRequest { auth_bytes: "\0ANONYMOUS\0".into() }));
         }
         ApiKey::DescribeAcls => attempts.add(denied, any_acl()),
         ApiKey::CreateAcls => attempts.add(denied, make!(CreateAclsRequest { creations: vec![sweeping_acl()] })),

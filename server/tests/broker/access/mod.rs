@@ -12,18 +12,20 @@ macro_rules! make {
 mod acls;
 mod attempts;
 mod quotas;
+mod requests;
 mod rights;
 mod walk;
 
+use kafka_protocol::ResponseError;
 use spool_wire::security::{ClientSecurity, Credentials, Mechanism};
 use spool_wire::{ClientOptions, Connection};
 
-use crate::support::Broker;
+use crate::support::{AUTHORIZER, Broker};
 
-const TOPIC_DENIED: i16 = 29;
-const GROUP_DENIED: i16 = 30;
-const CLUSTER_DENIED: i16 = 31;
-const TRANSACTION_DENIED: i16 = 53;
+const TOPIC_DENIED: i16 = ResponseError::TopicAuthorizationFailed.code();
+const GROUP_DENIED: i16 = ResponseError::GroupAuthorizationFailed.code();
+const CLUSTER_DENIED: i16 = ResponseError::ClusterAuthorizationFailed.code();
+const TRANSACTION_DENIED: i16 = ResponseError::TransactionalIdAuthorizationFailed.code();
 
 /// A broker with ACLs on. Its first listener is the administrator's, and alice and bob log in at the second.
 fn guarded_broker(overrides: &[&str]) -> Broker {
@@ -34,7 +36,7 @@ fn guarded_broker(overrides: &[&str]) -> Broker {
         "connection.failed.authentication.delay.ms=0",
         "listener.name.users.plain.sasl.jaas.config=org.apache.kafka.common.security.plain.PlainLoginModule required \
          user_alice=\"alice-secret\" user_bob=\"bob-secret\";",
-        "authorizer.class.name=org.apache.kafka.metadata.authorizer.StandardAuthorizer",
+        AUTHORIZER,
         "super.users=User:nobody; User:ANONYMOUS",
         "offsets.topic.num.partitions=2",
         "transaction.state.log.num.partitions=2",
@@ -43,7 +45,7 @@ fn guarded_broker(overrides: &[&str]) -> Broker {
 }
 
 fn users_address(broker: &Broker) -> &str {
-    broker.process().announcement.split(" and ").nth(1).unwrap().split(' ').next().unwrap()
+    broker.process().listener(1)
 }
 
 fn log_in(broker: &Broker, user: &str, client_id: &str) -> Connection {
@@ -51,16 +53,4 @@ fn log_in(broker: &Broker, user: &str, client_id: &str) -> Connection {
     let security = ClientSecurity { sasl, ..ClientSecurity::default() };
     let options = ClientOptions { client_id: client_id.into(), security, ..ClientOptions::default() };
     Connection::connect_with(users_address(broker), &options).unwrap()
-}
-
-/// Runs a command line, split at spaces, as the administrator. Returns its output or its complaint.
-fn try_spool(broker: &Broker, line: &str) -> Result<String, String> {
-    let output = broker.shell().feed(line, "");
-    let text = |bytes| String::from_utf8(bytes).unwrap();
-    if output.status.success() { Ok(text(output.stdout)) } else { Err(text(output.stderr)) }
-}
-
-#[track_caller]
-fn spool(broker: &Broker, line: &str) -> String {
-    try_spool(broker, line).unwrap()
 }

@@ -2,12 +2,13 @@
 
 use std::time::{Duration, Instant};
 
+use kafka_protocol::ResponseError::InvalidRequest;
 use kafka_protocol::messages::describe_client_quotas_request::ComponentData;
 use kafka_protocol::messages::*;
 use spool_wire::{ClientOptions, Connection, text};
 
-use super::attempts::quota;
-use super::{guarded_broker, log_in, spool, try_spool};
+use super::requests::quota;
+use super::{guarded_broker, log_in};
 use crate::support::{Broker, Requests, WITH_NAMES, batch_of, fetch_request, produce_request};
 
 /// With this, a client may use one second of its quota at once.
@@ -30,7 +31,7 @@ fn write(client: &mut Connection, bytes: usize) -> i32 {
 fn a_client_over_its_quota_is_told_and_is_not_heard_until_the_time_has_passed() {
     let broker = Broker::start_with(&[SHORT_BURST]);
     broker.connect().create_topic("t", 1);
-    spool(&broker, "quota set --client-id slow --produce 100kB");
+    broker.shell().run("quota set --client-id slow --produce 100kB");
     let (mut client, start) = (connect_as(&broker, "slow"), Instant::now());
     let throttle_ms = write(&mut client, 150_000);
     assert!((500..510).contains(&throttle_ms), "{throttle_ms}");
@@ -43,9 +44,9 @@ fn a_client_over_its_quota_is_told_and_is_not_heard_until_the_time_has_passed() 
 fn a_users_connections_share_one_quota_and_a_new_quota_ends_their_wait() {
     let broker = guarded_broker(&[SHORT_BURST]);
     broker.connect().create_topic("t", 1);
-    spool(&broker, "acl add --allow * --producer --topic t");
-    spool(&broker, "quota set --default-user --produce 1000");
-    spool(&broker, "quota set --user alice --client-id urgent --produce 1GiB");
+    broker.shell().run("acl add --allow * --producer --topic t");
+    broker.shell().run("quota set --default-user --produce 1000");
+    broker.shell().run("quota set --user alice --client-id urgent --produce 1GiB");
     // Connections go to the shards in turn.
     let mut clients = ["a", "b", "c", "d"].map(|client_id| log_in(&broker, "alice", client_id));
     let waits_s = clients.each_mut().map(|client| write(client, 500_000) / 1000);
@@ -53,7 +54,7 @@ fn a_users_connections_share_one_quota_and_a_new_quota_ends_their_wait() {
     assert_eq!(write(&mut log_in(&broker, "alice", "urgent"), 500_000), 0);
     assert_eq!(write(&mut log_in(&broker, "bob", "a"), 500), 0);
 
-    spool(&broker, "quota remove --default-user");
+    broker.shell().run("quota remove --default-user");
     assert_eq!(write(&mut clients[0], 500_000), 0);
 }
 
@@ -63,7 +64,7 @@ fn a_consumer_cannot_skip_its_wait_by_connecting_anew_but_a_follower_has_none() 
     broker.connect().create_topic("t", 1);
     write(&mut broker.connect(), 500_000);
     write(&mut broker.connect(), 100);
-    spool(&broker, "quota set --default-client-id --fetch 1000");
+    broker.shell().run("quota set --default-client-id --fetch 1000");
     let request = fetch_request("t", [(0, 0)]);
     for version in [4, WITH_NAMES] {
         let fetch = |request: &FetchRequest| {
@@ -91,23 +92,27 @@ fn quotas_are_checked_listed_filtered_and_kept_over_a_restart() {
         ("user", "producer_byte_rate", f64::NAN),
     ];
     for (entity_type, key, value) in refused {
-        assert_eq!(broker.connect().send(&quota(entity_type, key, value)).unwrap().entries[0].error_code, 42, "{key}");
+        assert_eq!(
+            broker.connect().send(&quota(entity_type, key, value)).unwrap().entries[0].error_code,
+            InvalidRequest.code(),
+            "{key}"
+        );
     }
     let trial = quota("user", "producer_byte_rate", 1.0).with_validate_only(true);
     assert_eq!(broker.connect().send(&trial).unwrap().entries[0].error_code, 0);
-    assert!(try_spool(&broker, "quota set --user alice --produce lots").unwrap_err().contains("10MiB"));
+    broker.shell().fails("quota set --user alice --produce lots", &["10MiB"]);
 
-    let said = spool(&broker, "quota set --user User:alice --produce 1.5MiB --fetch 2m");
+    let said = broker.shell().run("quota set --user User:alice --produce 1.5MiB --fetch 2m");
     assert_eq!(said, "Set producer_byte_rate and consumer_byte_rate for user alice.\n");
-    spool(&broker, "quota set --user alice --default-client-id --produce 512 --fetch 1KiB/s");
-    spool(&broker, "quota remove --user alice --default-client-id --produce");
+    broker.shell().run("quota set --user alice --default-client-id --produce 512 --fetch 1KiB/s");
+    broker.shell().run("quota remove --user alice --default-client-id --produce");
     broker.restart();
     let lines = [
         "USER   CLIENT-ID    PRODUCE      FETCH",
         "alice  -          1.5 MiB/s  2.0 MiB/s",
         "alice  <default>          -  1.0 KiB/s",
     ];
-    assert_eq!(spool(&broker, "quota list").lines().collect::<Vec<_>>(), lines);
+    assert_eq!(broker.shell().run("quota list").lines().collect::<Vec<_>>(), lines);
 
     let count = |entity_type: &str, match_type, name: Option<&str>, strict| {
         let component =

@@ -5,9 +5,9 @@ use std::collections::BTreeSet;
 use kafka_protocol::messages::ApiKey::{self, *};
 use kafka_protocol::messages::DeleteAclsRequest;
 
-use super::attempts::every_acl;
+use super::requests::every_acl;
 use super::walk::{answer, every_attempt, furnish};
-use super::{CLUSTER_DENIED, GROUP_DENIED, TOPIC_DENIED, TRANSACTION_DENIED, guarded_broker, log_in, spool};
+use super::{CLUSTER_DENIED, GROUP_DENIED, TOPIC_DENIED, TRANSACTION_DENIED, guarded_broker, log_in};
 
 const DENIALS: [i16; 4] = [TOPIC_DENIED, GROUP_DENIED, CLUSTER_DENIED, TRANSACTION_DENIED];
 const SEE_TOPIC: &[ApiKey] = &[Metadata, DescribeTopicPartitions, ListOffsets, OffsetForLeaderEpoch];
@@ -80,7 +80,9 @@ fn each_right_opens_its_own_apis_and_no_others() {
     let alice = log_in(&broker, "alice", "test").into_stream();
     for (grants, expected) in RIGHTS {
         broker.connect().send(&make!(DeleteAclsRequest { filters: vec![every_acl()] })).unwrap();
-        grants.split(';').for_each(|grant| drop(spool(&broker, &format!("acl add --allow alice --operation {grant}"))));
+        grants
+            .split(';')
+            .for_each(|grant| drop(broker.shell().run(&format!("acl add --allow alice --operation {grant}"))));
         let opened = attempts.iter().filter(|(key, version, attempt)| {
             let answer = answer(&alice, *version, attempt).unwrap_or_else(|| panic!("{grants}: {key:?} {version}"));
             !DENIALS.iter().any(|code| answer.contains(&format!("error_code: {code}")))

@@ -8,9 +8,10 @@ use kafka_protocol::messages::*;
 use spool_wire::{ClientOptions, Cluster, text};
 use uuid::Uuid;
 
-use super::attempts::{Attempt, any_acl, attempts, commit, credential};
-use super::{guarded_broker, log_in, spool, users_address};
-use crate::support::{Broker, Pipeline, Requests, eventually};
+use super::attempts::{Attempt, attempts};
+use super::requests::{any_acl, commit, credential};
+use super::{guarded_broker, log_in, users_address};
+use crate::support::{Broker, Pipeline, Requests, wait_until};
 
 const BEFORE_LOGIN: [ApiKey; 3] = [ApiKey::ApiVersions, ApiKey::SaslHandshake, ApiKey::SaslAuthenticate];
 /// Lower versions are listed, but close the connection.
@@ -22,7 +23,7 @@ pub fn every_attempt(broker: &Broker, topic_id: Uuid) -> Vec<(ApiKey, i16, Attem
         let key = ApiKey::try_from(api.api_key).unwrap();
         for version in (if key == ApiKey::Produce { FIRST_PRODUCE } else { api.min_version })..=api.max_version {
             let found = attempts(key, version, topic_id);
-            assert!(!found.is_empty(), "{key:?} needs a gate in access/gates/ and an attempt in attempts.rs");
+            assert!(!found.is_empty(), "{key:?} needs a gate in src/access/gates/ and an attempt in attempts.rs");
             all.extend(found.into_iter().map(|attempt| (key, version, attempt)));
         }
     }
@@ -52,9 +53,9 @@ pub fn furnish(broker: &Broker) -> Uuid {
     assert_eq!(admin.send(&credential("target")).unwrap().results[0].error_code, 0);
     admin.send_version(&make!(FindCoordinatorRequest { key: text("target"), key_type: 1 }), 3).unwrap();
     let begin = make!(InitProducerIdRequest { transactional_id: Some(text("target")), transaction_timeout_ms: 60_000 });
-    eventually("the transaction has a producer", || (admin.send(&begin).unwrap().error_code == 0).then_some(()));
-    spool(broker, "acl add --allow bob --operation all --topic * --group * --transactional-id * --cluster");
-    spool(broker, "quota set --user target --produce 1MiB");
+    wait_until("the transaction has a producer", || admin.send(&begin).unwrap().error_code == 0);
+    broker.shell().run("acl add --allow bob --operation all --topic * --group * --transactional-id * --cluster");
+    broker.shell().run("quota set --user target --produce 1MiB");
     id
 }
 

@@ -10,7 +10,7 @@ use spool_records::{BatchBuilder, Codec};
 use spool_wire::{Connection, text};
 
 use super::*;
-use crate::support::{Pipeline, WITH_NAMES, produce_request};
+use crate::support::{Pipeline, Requests, WITH_NAMES, produce_request};
 
 const CODECS: [Codec; 4] = [Codec::Gzip, Codec::Snappy, Codec::Lz4, Codec::Zstd];
 const TOO_LARGE: i16 = ResponseError::MessageTooLarge.code();
@@ -24,8 +24,9 @@ fn zeros(codec: Codec, mib: usize) -> Bytes {
 /// The error codes for a request of 1 MB that is full of copies of the batch.
 fn send_many(mut client: Connection, batch: &Bytes) -> Vec<i16> {
     let request = produce_request("t", std::iter::repeat_n((0, batch.clone()), (1_000_000 / batch.len()).min(2000)));
-    let mut response = client.send_up_to(&request, WITH_NAMES).unwrap();
-    response.responses.remove(0).partition_responses.iter().map(|partition| partition.error_code).collect()
+    let answers = client.send_up_to(&request, WITH_NAMES).unwrap().responses.remove(0).partition_responses;
+    assert!(!answers.is_empty() && answers.len() == request.topic_data[0].partition_data.len());
+    answers.iter().map(|partition| partition.error_code).collect()
 }
 
 #[test]
@@ -44,7 +45,7 @@ fn bombs_in_every_codec_are_refused_from_many_clients_at_once() {
     });
     println!("all were refused in {:.1?}", began.elapsed());
     assert_eq!(broker.connect().fetch("t", 0, 0), []);
-    assert_peak_within(broker.process(), SMALL_MIB);
+    broker.process().assert_peak_within(SMALL_MIB);
 }
 
 #[test]

@@ -6,7 +6,7 @@ use std::os::fd::AsRawFd;
 use kafka_protocol::messages::{ApiVersionsRequest, FetchRequest};
 
 use super::*;
-use crate::support::{Pipeline, WITH_NAMES, eventually, fetch_request};
+use crate::support::{Broker, Pipeline, Requests, WITH_NAMES, fetch_request, wait_until};
 
 fn greeted(broker: &Broker) -> Pipeline {
     let mut client = Pipeline::connect(broker.address());
@@ -16,22 +16,22 @@ fn greeted(broker: &Broker) -> Pipeline {
 }
 
 #[test]
-fn one_record_wakes_thousands_of_waiting_consumers() {
+fn one_record_wakes_a_crowd_of_waiting_consumers() {
     let (count, memory_mib) = sized((200, 256), (5000, 1536));
     let broker = broker_with(memory_mib, 2);
     broker.connect().create_topic("t", 1);
-    let before_kib = kib(broker.process(), "VmRSS");
+    let before_kib = broker.process().status_kib("VmRSS");
     let mut consumers: Vec<_> = (0..count).map(|_| greeted(&broker)).collect();
     let poll = fetch_request("t", [(0, 0)]).with_min_bytes(1).with_max_wait_ms(300_000);
     consumers.iter_mut().for_each(|consumer| consumer.send(2, WITH_NAMES, &poll));
     serve_a_healthy_client(&broker, "healthy", 100);
-    println!("{count} connections took {} KiB", kib(broker.process(), "VmRSS").saturating_sub(before_kib));
+    println!("{count} connections took {} KiB", broker.process().status_kib("VmRSS").saturating_sub(before_kib));
     broker.connect().produce("t", 0, &["x".repeat(20_000)]);
     for consumer in &mut consumers {
         let (_, response) = consumer.receive::<FetchRequest>(WITH_NAMES);
         assert!(response.responses[0].partitions[0].records.as_ref().unwrap().len() > 20_000);
     }
-    assert_peak_within(broker.process(), memory_mib);
+    broker.process().assert_peak_within(memory_mib);
 }
 
 #[test]
@@ -40,13 +40,13 @@ fn a_client_past_what_the_memory_allows_waits_until_another_leaves() {
     let mut seated: Vec<_> = (0..512).map(|_| greeted(&broker)).collect();
     let mut late = Pipeline::connect(broker.address());
     late.send(1, 0, &ApiVersionsRequest::default());
-    eventually("the limit is logged", || broker.process().log().contains("spool.memory.bytes allow 512").then_some(()));
+    broker.process().wait_for_log("spool.memory.bytes allow 512");
     late.0.set_nonblocking(true).unwrap();
     assert_eq!(late.0.peek(&mut [0]).unwrap_err().kind(), ErrorKind::WouldBlock);
     late.0.set_nonblocking(false).unwrap();
     seated.pop();
     assert_eq!(late.receive::<ApiVersionsRequest>(0).1.error_code, 0);
-    assert_peak_within(broker.process(), SMALL_MIB);
+    broker.process().assert_peak_within(SMALL_MIB);
 }
 
 /// A reset leaves no port in TIME_WAIT, of which a million connects would run out.
@@ -75,10 +75,10 @@ fn connections_that_come_and_go_leave_no_memory_or_descriptor_behind() {
     let descriptors = || std::fs::read_dir(format!("/proc/{}/fd", broker.process().id())).unwrap().count();
     let open_before = descriptors();
     churn(1000);
-    let (before_kib, began) = (kib(broker.process(), "VmRSS"), Instant::now());
+    let (before_kib, began) = (broker.process().status_kib("VmRSS"), Instant::now());
     churn(count);
-    eventually("the descriptors are closed", || (descriptors() <= open_before).then_some(()));
-    let after_kib = kib(broker.process(), "VmRSS");
+    wait_until("the descriptors are closed", || descriptors() <= open_before);
+    let after_kib = broker.process().status_kib("VmRSS");
     println!("{count} connects in {:.1?}: from {before_kib} to {after_kib} KiB", began.elapsed());
     assert!(after_kib < before_kib + 3072, "memory grew from {before_kib} to {after_kib} KiB");
     serve_a_healthy_client(&broker, "healthy", 100);

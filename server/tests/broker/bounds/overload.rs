@@ -9,7 +9,7 @@ use spool_wire::Connection;
 
 use super::*;
 use crate::security::{Authority, connect};
-use crate::support::{Nodes, WITH_NAMES, batch_of, eventually, fetch_request, produce_request};
+use crate::support::{Broker, Nodes, Requests, WITH_NAMES, batch_of, eventually, fetch_request, produce_request};
 
 const READERS: usize = 8;
 const IN_FLIGHT: usize = 3;
@@ -86,7 +86,7 @@ fn consume(mut client: Connection, partitions: &[i32], is_done: &AtomicBool) -> 
 fn overload_alone(broker: &Broker, connect: Connect, partitions: i32, memory_mib: usize) {
     connect().create_topic("t", partitions);
     overload(connect, &Vec::from_iter(0..partitions));
-    assert_peak_within(broker.process(), memory_mib);
+    broker.process().assert_peak_within(memory_mib);
 }
 
 #[test]
@@ -128,5 +128,5 @@ fn followers_fetch_although_writes_that_wait_for_them_have_filled_the_memory() {
     });
     let address = nodes.address(1).to_owned();
     overload(&|| Connection::connect(&address).unwrap(), &led_by_one);
-    (1..=3).for_each(|id| assert_peak_within(nodes.process(id), SMALL_MIB));
+    (1..=3).for_each(|id| nodes.process(id).assert_peak_within(SMALL_MIB));
 }

@@ -8,7 +8,7 @@ use kafka_protocol::protocol::Request;
 use spool_wire::encode_request;
 
 use super::*;
-use crate::support::{Pipeline, WITH_NAMES, batch_of, eventually, fetch_request, produce_request};
+use crate::support::{Broker, Pipeline, Requests, WITH_NAMES, batch_of, fetch_request, produce_request};
 
 const LARGE_BYTES: usize = 900_000;
 
@@ -36,8 +36,8 @@ fn repeated(version: i16, request: &impl Request, times: usize) -> Vec<u8> {
 fn assert_others_are_served(broker: &Broker) {
     serve_a_healthy_client(broker, "small", 100);
     serve_a_healthy_client(broker, "large", LARGE_BYTES);
-    eventually("stalled clients are closed", || broker.process().log().contains("stalled connections").then_some(()));
-    assert_peak_within(broker.process(), SMALL_MIB);
+    broker.process().wait_for_log("stalled connections");
+    broker.process().assert_peak_within(SMALL_MIB);
 }
 
 #[test]
@@ -65,7 +65,7 @@ fn clients_that_never_read_their_metadata_do_not_keep_out_the_others() {
     let broker = with_small_send_buffers();
     broker.connect().create_topic("t", 1000);
     let _stalled = stalled_after(&broker, &repeated(8, &MetadataRequest::default().with_topics(None), 10));
-    eventually("stalled clients are closed", || broker.process().log().contains("stalled connections").then_some(()));
+    broker.process().wait_for_log("stalled connections");
     assert_others_are_served(&broker);
 }
 
@@ -76,6 +76,7 @@ fn a_client_may_pause_as_long_as_nobody_needs_its_memory() {
     let request = produce_request("t", [(0, batch_of(&[vec![0; LARGE_BYTES]]))]);
     let (frame, mut client) = (repeated(WITH_NAMES, &request, 1), Pipeline::connect(broker.address()));
     client.0.write_all(&frame[..1000]).unwrap();
+    // Longer than the broker takes to count a transfer as stalled.
     std::thread::sleep(Duration::from_secs(3));
     client.0.write_all(&frame[1000..]).unwrap();
     let (_, response) = client.receive::<ProduceRequest>(WITH_NAMES);
@@ -92,5 +93,5 @@ fn long_polls_on_many_partitions_do_not_keep_out_the_others() {
     serve_a_healthy_client(&broker, "large", LARGE_BYTES);
     let (_, last) = waiting.last_mut().unwrap().receive::<FetchRequest>(WITH_NAMES);
     assert_eq!((last.error_code, last.session_id), (0, 0));
-    assert_peak_within(broker.process(), SMALL_MIB);
+    broker.process().assert_peak_within(SMALL_MIB);
 }

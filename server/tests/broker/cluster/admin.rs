@@ -3,13 +3,12 @@
 use std::time::{Duration, Instant};
 
 use kafka_protocol::ResponseError;
-use kafka_protocol::messages::create_topics_request::{CreatableReplicaAssignment, CreatableTopic};
 use kafka_protocol::messages::delete_records_request::{DeleteRecordsPartition, DeleteRecordsTopic};
-use kafka_protocol::messages::{BrokerId, CreateTopicsRequest, DeleteRecordsRequest, ListConfigResourcesRequest};
+use kafka_protocol::messages::{DeleteRecordsRequest, ListConfigResourcesRequest};
 use spool_wire::text;
 
 use super::SETTINGS;
-use crate::support::{Nodes, WITH_NAMES, batch_of, cores, eventually, produce_request};
+use crate::support::{Nodes, Requests, WITH_NAMES, batch_of, cores, placed_topic, produce_request, wait_until};
 
 #[test]
 fn every_broker_is_listed_as_having_settings() {
@@ -23,17 +22,11 @@ fn deleting_records_waits_for_a_silent_follower_once_and_not_for_each_partition(
     const PARTITIONS: i32 = 500;
     let mut nodes = Nodes::start(2, &[&cores(1)]);
     let mut leader = nodes.connect(1);
-    let replicas = CreatableReplicaAssignment::default().with_broker_ids(vec![BrokerId(1), BrokerId(2)]);
-    let topic = CreatableTopic::default()
-        .with_name(text("wide"))
-        .with_num_partitions(-1)
-        .with_replication_factor(-1)
-        .with_assignments((0..PARTITIONS).map(|index| replicas.clone().with_partition_index(index)).collect());
-    assert_eq!(leader.send(&CreateTopicsRequest::default().with_topics(vec![topic])).unwrap().topics[0].error_code, 0);
+    leader.create(placed_topic("wide", PARTITIONS, &[1, 2]), &[]);
     let write = produce_request("wide", (0..PARTITIONS).map(|index| (index, batch_of(&["a"]))));
-    eventually("both replicas hold a record", || {
+    wait_until("both replicas hold a record", || {
         let written = leader.send_up_to(&write, WITH_NAMES).unwrap().responses.remove(0).partition_responses;
-        written.iter().all(|partition| partition.error_code == 0).then_some(())
+        written.iter().all(|partition| partition.error_code == 0)
     });
     // Without a quorum, the follower stays in the ISR.
     nodes.pause(2);
@@ -48,6 +41,8 @@ fn deleting_records_waits_for_a_silent_follower_once_and_not_for_each_partition(
         let outcomes = leader.send(&request).unwrap().topics.remove(0).partitions;
         (began.elapsed(), outcomes)
     });
+    assert_eq!(outcomes.len(), PARTITIONS as usize);
     assert!(outcomes.iter().all(|partition| partition.error_code == ResponseError::RequestTimedOut.code()));
+    // A wait for each partition would take 50 s.
     assert!(time < Duration::from_secs(10), "{time:?}");
 }

@@ -7,14 +7,12 @@ use serde_json::{Value, json};
 use spool_wire::Offsets;
 
 use super::SETTINGS;
-use super::replicas::unless_passing;
-use crate::support::{Nodes, Process, Roles, Shell, assert_fails, cores, eventually, own_address, scratch, spool};
+use super::replicas::unless_transient;
+use crate::support::{
+    Nodes, Process, Roles, Shell, assert_fails, cores, eventually, own_address, scratch, spool, wait_until,
+};
 
 impl Shell {
-    pub(super) fn of(nodes: &Nodes) -> Self {
-        Self(nodes.addresses())
-    }
-
     /// One field of each broker, once the cluster is healthy.
     #[track_caller]
     fn of_each_broker(&self, field: &str) -> Value {
@@ -28,8 +26,8 @@ fn status_and_metadata_show_a_broker_going_down() {
     let mut nodes = Nodes::start(3, SETTINGS);
     let chat = nodes.place("chat", &[3, 1, 2], &[("retention.ms", "5000000")]);
     let offsets = Offsets::from([("chat".to_owned(), [(0, 4)].into())]);
-    eventually("the offset is committed", || unless_passing(nodes.client().commit_offsets("a/b", &offsets)));
-    let shell = Shell::of(&nodes);
+    eventually("the offset is committed", || unless_transient(nodes.client().commit_offsets("a/b", &offsets)));
+    let shell = nodes.shell();
     assert!(shell.run("cluster status --wait").contains("healthy, 3 of 3 brokers up"));
     assert_eq!(shell.run("metadata ls"), "brokers\ncluster\nconfig\nconsumers\ncontroller\n");
     assert_eq!(shell.json("metadata get /controller")["voters"], json!([1, 2, 3]));
@@ -61,7 +59,7 @@ fn status_and_metadata_show_a_broker_going_down() {
 #[test]
 fn a_new_broker_gets_its_share_and_a_voter_is_decommissioned() {
     let mut nodes = Nodes::start(3, SETTINGS);
-    let shell = Shell::of(&nodes);
+    let shell = nodes.shell();
     shell.run("topic create chat --partitions 4 --replication-factor 3");
     (0..4).for_each(|index| _ = nodes.write(("chat", index), &[index.to_string()]));
     nodes.add(4, Roles::Broker);
@@ -78,7 +76,7 @@ fn a_new_broker_gets_its_share_and_a_voter_is_decommissioned() {
     assert_eq!(shell.of_each_broker("replicas"), json!([4, 4, 0, 4]));
     nodes.stop(3);
     nodes.wait_for_brokers();
-    eventually("another voter is the controller", || (nodes.controller() != 3).then_some(()));
+    wait_until("another voter is the controller", || nodes.controller() != 3);
     assert_eq!(shell.json("cluster decommission 3")["removed"], true);
     assert_eq!(shell.of_each_broker("id"), json!([1, 2, 4]));
     assert_eq!(shell.json("metadata get /controller")["voters"], json!([1, 2]));
@@ -130,7 +128,7 @@ fn the_example_settings_form_a_cluster() {
     });
     brokers.iter_mut().for_each(Process::wait_until_serving);
     let shell = Shell(brokers[0].address().to_owned());
-    eventually("all are listed", || (shell.of_each_broker("id") == json!([1, 2, 3])).then_some(()));
+    wait_until("all are listed", || shell.of_each_broker("id") == json!([1, 2, 3]));
     shell.run("topic create chat");
     assert_eq!(shell.of_each_broker("replicas"), json!([1, 1, 1]));
 }

@@ -4,7 +4,7 @@ use std::fs;
 use std::os::unix::fs::FileExt;
 
 use super::SETTINGS;
-use crate::support::{Nodes, eventually};
+use crate::support::{Nodes, wait_until};
 
 fn unmount(nodes: &Nodes, id: i32) {
     fs::rename(nodes.data_dir(id), nodes.data_dir(id).with_extension("unmounted")).unwrap();
@@ -92,7 +92,7 @@ fn a_flipped_bit_that_a_follower_finds_in_the_leaders_segment_is_repaired_from_a
     file.write_all_at(b"!", 270_000).and_then(|()| file.sync_all()).unwrap();
 
     nodes.restart(3);
-    eventually("broker 1 has dropped the segment", || (!segment.exists()).then_some(()));
+    wait_until("broker 1 has dropped the segment", || !segment.exists());
     assert!(nodes.process(1).log().contains("00000000000000000000.0.log is damaged"));
     assert!(nodes.identical_values(chat) == values);
 }

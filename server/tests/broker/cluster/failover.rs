@@ -4,7 +4,7 @@ use kafka_protocol::ResponseError;
 use kafka_protocol::messages::{FindCoordinatorRequest, ProduceRequest};
 use spool_wire::{GroupMember, Offsets, text};
 
-use super::replicas::{send, unless_passing};
+use super::replicas::{send, unless_transient};
 use super::traffic::{Traffic, numbered, producer_id};
 use super::{FEW_GROUP_PARTITIONS, SETTINGS, STEADY_LEADERS};
 use crate::support::{Nodes, Pipeline, WITH_NAMES, batch_of, eventually, produce_request};
@@ -35,20 +35,20 @@ fn a_group_keeps_its_members_and_offsets_when_its_coordinator_dies() {
     nodes.place("chat", &[1, 2, 3], &[]);
     let at = |offset| Offsets::from([("chat".to_owned(), [(0, offset)].into())]);
     let mut member = GroupMember::new(nodes.client(), "billing", &["chat"]);
-    eventually("the member joins", || unless_passing(member.join()));
+    eventually("the member joins", || unless_transient(member.join()));
 
     for offset in [7, 8] {
         // A member that the new coordinator did not know would be refused.
-        assert!(eventually("the member commits", || unless_passing(member.commit(&at(offset)))));
+        assert!(eventually("the member commits", || unless_transient(member.commit(&at(offset)))));
         let request = FindCoordinatorRequest::default().with_key(text("billing"));
         let found = || Some(nodes.connect(1).send_version(&request, 3).unwrap().node_id.0).filter(|id| *id >= 0);
         let coordinator = eventually("the group has a coordinator", found);
         nodes.kill(coordinator);
-        assert_eq!(eventually("the offsets are read", || unless_passing(member.committed())), at(offset));
+        assert_eq!(eventually("the offsets are read", || unless_transient(member.committed())), at(offset));
         nodes.start_all();
         (0..3).for_each(|index| drop(nodes.await_in_sync(("__consumer_offsets", index))));
     }
-    assert!(eventually("the member commits", || unless_passing(member.commit(&at(9)))));
+    assert!(eventually("the member commits", || unless_transient(member.commit(&at(9)))));
 }
 
 #[test]

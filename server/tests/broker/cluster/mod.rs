@@ -2,13 +2,14 @@
 
 mod admin;
 mod commands;
+mod copying;
 mod damage;
 mod disks;
 mod failover;
-mod repair;
+mod leadership;
+mod outages;
 mod replicas;
 mod traffic;
-mod walk_through;
 
 /// Leaders stay where a test puts them.
 const STEADY_LEADERS: &str = "auto.leader.rebalance.enable=false";

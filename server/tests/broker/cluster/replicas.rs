@@ -4,17 +4,14 @@ use std::time::Duration;
 
 use bytes::Bytes;
 use kafka_protocol::messages::alter_partition_reassignments_request::{ReassignablePartition, ReassignableTopic};
-use kafka_protocol::messages::create_topics_request::{
-    CreatableReplicaAssignment, CreatableTopic, CreatableTopicConfig,
-};
 use kafka_protocol::messages::elect_leaders_request::TopicPartitions;
-use kafka_protocol::messages::{
-    AlterPartitionReassignmentsRequest, BrokerId, CreateTopicsRequest, ElectLeadersRequest, ProduceRequest,
-};
+use kafka_protocol::messages::{AlterPartitionReassignmentsRequest, ElectLeadersRequest, ProduceRequest};
 use spool_records::{BatchError, batches};
 use spool_wire::{ClientError, ClientOptions, Cluster, Partition, Position, Route, text};
 
-use crate::support::{Nodes, WITH_NAMES, batch_of, eventually, fetch_request, produce_request};
+use crate::support::{
+    Nodes, Requests, WITH_NAMES, batch_of, broker_ids, eventually, fetch_request, placed_topic, produce_request,
+};
 
 /// Short, so that a client soon gives up on a paused broker. Callers try again.
 const CALL_TIMEOUT: Duration = Duration::from_secs(5);
@@ -22,13 +19,9 @@ const CALL_TIMEOUT: Duration = Duration::from_secs(5);
 /// A topic's name and a partition's number.
 pub type Named = (&'static str, i32);
 
-fn broker_ids(ids: &[i32]) -> Vec<BrokerId> {
-    ids.iter().copied().map(BrokerId).collect()
-}
-
-/// `None` for a failure that may pass.
+/// `None` for a failure that is worth another try. Any other fails the test.
 #[track_caller]
-pub fn unless_passing<T>(outcome: Result<T, ClientError>) -> Option<T> {
+pub fn unless_transient<T>(outcome: Result<T, ClientError>) -> Option<T> {
     match outcome {
         Ok(value) => Some(value),
         Err(error) if error.is_retriable() || matches!(error, ClientError::UnknownTopic(_)) => None,
@@ -68,28 +61,14 @@ pub fn records_of(log: &[Bytes]) -> Vec<(i64, String)> {
 }
 
 impl Nodes {
-    pub(super) fn addresses(&self) -> String {
-        self.brokers().iter().map(|&id| self.address(id)).collect::<Vec<_>>().join(",")
-    }
-
     pub(super) fn client(&self) -> Cluster {
         let options = ClientOptions { timeout: CALL_TIMEOUT, ..ClientOptions::default() };
-        eventually("a broker answers", || unless_passing(Cluster::connect(&self.addresses(), &options)))
+        eventually("a broker answers", || unless_transient(Cluster::connect(&self.addresses(), &options)))
     }
 
     /// Creates a topic of one partition, which the first of `replicas` leads.
     pub(super) fn place(&self, topic: &'static str, replicas: &[i32], configs: &[(&str, &str)]) -> Named {
-        let config = |(name, value): &(&str, &str)| {
-            CreatableTopicConfig::default().with_name(text(name)).with_value(Some(text(value)))
-        };
-        let new = CreatableTopic::default()
-            .with_name(text(topic))
-            .with_num_partitions(-1)
-            .with_replication_factor(-1)
-            .with_assignments(vec![CreatableReplicaAssignment::default().with_broker_ids(broker_ids(replicas))])
-            .with_configs(configs.iter().map(config).collect());
-        let response = self.connect(replicas[0]).send(&CreateTopicsRequest::default().with_topics(vec![new])).unwrap();
-        assert_eq!(response.topics[0].error_code, 0, "{response:?}");
+        self.connect(replicas[0]).create(placed_topic(topic, 1, replicas), configs);
         assert_eq!(self.await_in_sync((topic, 0)).leader, Some(replicas[0]));
         (topic, 0)
     }
@@ -105,7 +84,7 @@ impl Nodes {
         eventually(&format!("{topic}-{index} {what}"), || {
             let seen_by = |id| {
                 let client = Cluster::connect(self.address(id), &ClientOptions::default());
-                let mut topic = unless_passing(client.and_then(|mut client| client.topic(topic)))?;
+                let mut topic = unless_transient(client.and_then(|mut client| client.topic(topic)))?;
                 Some(topic.partitions.remove(index as usize)).filter(&test)
             };
             self.brokers().into_iter().map(seen_by).collect::<Option<Vec<_>>>()?.pop()
@@ -131,17 +110,17 @@ impl Nodes {
 
     pub(super) fn write_batch(&self, partition: Named, batch: Bytes) -> i64 {
         let (request, mut client) = (produce_request(partition.0, [(partition.1, batch)]), self.client());
-        eventually("a write is acknowledged", || unless_passing(send(&mut client, partition, &request)))
+        eventually("a write is acknowledged", || unless_transient(send(&mut client, partition, &request)))
     }
 
     /// The leader's committed batches.
     fn log(&self, partition: Named) -> Vec<Bytes> {
         let ((topic, index), mut client) = (partition, self.client());
-        let listed = || unless_passing(client.list_offsets(topic, [index], Position::Latest));
+        let listed = || unless_transient(client.list_offsets(topic, [index], Position::Latest));
         let end = eventually("the end is listed", listed)[&index];
         let (mut log, mut offset) = (Vec::new(), 0);
         while offset < end {
-            let more = || unless_passing(fetch(&mut client, partition, offset)).filter(|more| !more.is_empty());
+            let more = || unless_transient(fetch(&mut client, partition, offset)).filter(|more| !more.is_empty());
             log.extend(eventually("the log is read", more));
             offset = records_of(&log[log.len() - 1..]).last().unwrap().0 + 1;
         }
@@ -159,9 +138,9 @@ impl Nodes {
         let topic = topic.with_partitions(vec![target.with_replicas(Some(broker_ids(replicas)))]);
         let request = AlterPartitionReassignmentsRequest::default().with_topics(vec![topic]);
         eventually("the move is accepted", || {
-            let response = unless_passing(self.client().send(Route::Any, &request))?;
-            unless_passing(ClientError::check(response.error_code, None))?;
-            unless_passing(ClientError::check(response.responses[0].partitions[0].error_code, None))
+            let response = unless_transient(self.client().send(Route::Any, &request))?;
+            unless_transient(ClientError::check(response.error_code, None))?;
+            unless_transient(ClientError::check(response.responses[0].partitions[0].error_code, None))
         });
         self.await_state(partition, "has moved", |state| state.replicas == replicas);
     }
@@ -174,8 +153,8 @@ impl Nodes {
         let request = ElectLeadersRequest::default().with_topic_partitions(Some(vec![named]));
         eventually("the preferred leader is elected", || {
             let mut client = self.client();
-            unless_passing(client.send(Route::Any, &request))?;
-            (unless_passing(client.topic(partition.0))?.leader(partition.1).ok()? == id).then_some(())
+            unless_transient(client.send(Route::Any, &request))?;
+            (unless_transient(client.topic(partition.0))?.leader(partition.1).ok()? == id).then_some(())
         });
         self.await_state(partition, "has its preferred leader", |state| state.leader == Some(id));
     }

@@ -8,11 +8,10 @@ use std::time::Duration;
 
 use bytes::Bytes;
 use kafka_protocol::messages::InitProducerIdRequest;
-use spool_records::set_producer;
 use spool_wire::{ClientError, Cluster, GroupMember, Offsets, Route};
 
-use super::replicas::{Named, fetch, records_of, send, unless_passing};
-use crate::support::{Nodes, batch_of, eventually, produce_request};
+use super::replicas::{Named, fetch, records_of, send, unless_transient};
+use crate::support::{Nodes, eventually, idempotent_batch, produce_request, wait_until};
 
 const GROUP: &str = "readers";
 const PAUSE: Duration = Duration::from_millis(20);
@@ -20,16 +19,14 @@ const PAUSE: Duration = Duration::from_millis(20);
 pub fn producer_id(client: &mut Cluster) -> i64 {
     eventually("a producer id is given", || {
         let request = InitProducerIdRequest::default().with_transactional_id(None);
-        let response = unless_passing(client.send(Route::Any, &request))?;
-        unless_passing(ClientError::check(response.error_code, None)).map(|()| response.producer_id.0)
+        let response = unless_transient(client.send(Route::Any, &request))?;
+        unless_transient(ClientError::check(response.error_code, None)).map(|()| response.producer_id.0)
     })
 }
 
 /// One record, whose value is its sequence number.
 pub fn numbered(producer_id: i64, sequence: usize) -> Bytes {
-    let mut batch = batch_of(&[sequence.to_string()]).to_vec();
-    set_producer(&mut batch, producer_id, 0, sequence as i32);
-    batch.into()
+    idempotent_batch(producer_id, 0, sequence as i32, &[sequence.to_string()])
 }
 
 struct Shared {
@@ -84,10 +81,10 @@ impl Traffic {
 
     #[track_caller]
     fn await_consumed(&self, count: usize) {
-        eventually("the producer and the consumer carry on", || {
+        wait_until("the producer and the consumer carry on", || {
             assert!(!self.threads.iter().any(JoinHandle::is_finished), "a client has failed");
             let consumed = self.shared.consumed.lock().unwrap();
-            self.shared.partitions.iter().all(|partition| consumed.get(partition) >= Some(&count)).then_some(())
+            self.shared.partitions.iter().all(|partition| consumed.get(partition) >= Some(&count))
         });
     }
 
@@ -119,7 +116,7 @@ impl Shared {
             for &partition in &self.partitions {
                 let request = produce_request(partition.0, [(partition.1, numbered(id, round))]);
                 let offset =
-                    eventually("a write is acknowledged", || unless_passing(send(&mut client, partition, &request)));
+                    eventually("a write is acknowledged", || unless_transient(send(&mut client, partition, &request)));
                 assert_eq!(offset, round as i64, "in {partition:?}");
             }
             self.rounds.store(round + 1, Relaxed);
@@ -130,7 +127,7 @@ impl Shared {
     fn consume(&self, mut member: GroupMember, mut client: Cluster) {
         let mut is_member = false;
         while !self.stop.load(Relaxed) {
-            is_member = unless_passing(self.poll(&mut member, &mut client, is_member)).unwrap_or(is_member);
+            is_member = unless_transient(self.poll(&mut member, &mut client, is_member)).unwrap_or(is_member);
             thread::sleep(PAUSE);
         }
     }

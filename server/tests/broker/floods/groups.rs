@@ -1,15 +1,11 @@
 //! Floods of groups, members and offsets.
 
 use kafka_protocol::ResponseError::{GroupMaxSizeReached, InvalidCommitOffsetSize, MemberIdRequired};
-use kafka_protocol::messages::{
-    ConsumerGroupHeartbeatRequest, DeleteGroupsRequest, ListGroupsRequest, OffsetCommitResponse,
-};
+use kafka_protocol::messages::{DeleteGroupsRequest, ListGroupsRequest, OffsetCommitResponse};
 use spool_wire::{Connection, text};
 
 use super::{assert_inside_memory, assert_names, crash_into_less_memory, flood, start};
-use crate::groups::{coordinator, join_request};
-use crate::groups_offsets::{all_offsets, commit, commit_request};
-use crate::support::{Broker, Requests};
+use crate::support::{Broker, Requests, all_offsets, commit, commit_request, consumer_join, coordinator, join_request};
 
 const PARTITIONS: i32 = 100;
 
@@ -77,11 +73,7 @@ fn a_flood_of_classic_members_or_of_ids_that_are_never_used_is_refused() {
 fn a_flood_of_consumers_with_long_subscriptions_is_refused() {
     let (broker, _) = start_with_a_group();
     let topics = (0..100).map(|nth| text(&format!("absent-{nth}"))).chain([text("orders")]);
-    let joining = ConsumerGroupHeartbeatRequest::default()
-        .with_member_id(text("member"))
-        .with_rebalance_timeout_ms(60_000)
-        .with_subscribed_topic_names(Some(topics.collect()))
-        .with_topic_partitions(Some(Vec::new()));
+    let joining = consumer_join("", "member").with_subscribed_topic_names(Some(topics.collect()));
     let request = |nth| joining.clone().with_group_id(text(&format!("g{nth}")));
     let (_, refusal) = flood(&broker, 1, request, |response| response.error_code != 0);
     assert_eq!(refusal.error_code, GroupMaxSizeReached.code());

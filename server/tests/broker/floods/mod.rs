@@ -6,7 +6,6 @@ mod producers;
 
 use kafka_protocol::protocol::Request;
 
-use crate::bounds::assert_peak_within;
 use crate::support::{Broker, Pipeline, cores};
 
 const MEMORY_MIB: usize = 256;
@@ -43,7 +42,7 @@ fn flood<R: Request>(
 
 #[track_caller]
 fn assert_inside_memory(broker: &Broker) {
-    assert_peak_within(broker.process(), MEMORY_MIB);
+    broker.process().assert_peak_within(MEMORY_MIB);
 }
 
 /// Checks the peak so far, and then starts again after `kill -9` with lower limits.

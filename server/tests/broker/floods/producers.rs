@@ -1,23 +1,20 @@
 //! Floods of producer ids and transactional ids.
 
 use bytes::Bytes;
-use kafka_protocol::ResponseError::PolicyViolation;
+use kafka_protocol::ResponseError::{self, PolicyViolation};
 use kafka_protocol::messages::write_txn_markers_request::{WritableTxnMarker, WritableTxnMarkerTopic};
 use kafka_protocol::messages::*;
 use spool_wire::text;
 
 use super::{assert_inside_memory, assert_names, crash_into_less_memory, flood, start};
-use crate::groups::{coordinator, eventually};
-use crate::support::{Broker, Requests, WITH_NAMES, batch_of, produce_request};
+use crate::support::{Broker, Requests, WITH_NAMES, coordinator, idempotent_batch, produce_request, wait_until};
 use crate::transactions::client::{Client, TOPIC};
 use crate::transactions::producer::{Producer, Protocol};
 
 const PARTITIONS: i32 = 50;
 
 fn batch_from(producer_id: usize, sequence: i32) -> Bytes {
-    let mut batch = batch_of(&["x"]).to_vec();
-    spool_records::set_producer(&mut batch, 1_000_000 + producer_id as i64, 0, sequence);
-    batch.into()
+    idempotent_batch(1_000_000 + producer_id as i64, 0, sequence, &["x"])
 }
 
 /// With a transaction that has one record and is still open.
@@ -37,7 +34,7 @@ fn a_flood_of_producer_ids_is_refused_and_retries_and_open_transactions_are_unha
     assert_eq!(broker.connect().produce_batch("flooded", 0, batch_from(999_999, 0)), 0);
     let request = |nth| produce_request("flooded", (0..PARTITIONS).map(|number| (number, batch_from(nth, 0))));
     let first = |response: &ProduceResponse| response.responses[0].partition_responses[0].clone();
-    let (_, refusal) = flood(&broker, WITH_NAMES, request, |response| first(response).error_code != 0);
+    let (accepted, refusal) = flood(&broker, WITH_NAMES, request, |response| first(response).error_code != 0);
     assert_eq!(first(&refusal).error_code, PolicyViolation.code());
     assert_names(first(&refusal).error_message.as_deref(), "spool.memory.bytes");
     producer.send(&mut client, 1, "b=during");
@@ -45,6 +42,7 @@ fn a_flood_of_producer_ids_is_refused_and_retries_and_open_transactions_are_unha
 
     crash_into_less_memory(&mut broker);
     let (mut client, mut connection) = (Client::connect(broker.address()), broker.connect());
+    assert_eq!(connection.producers("flooded", 0).len(), accepted + 1);
     assert_eq!(connection.produce_batch("flooded", 0, batch_from(999_999, 0)), 0, "a retry is stored once");
     assert!(connection.produce_batch("flooded", 0, batch_from(999_999, 1)) > 0);
     producer.send(&mut client, 0, "c=after");
@@ -53,7 +51,7 @@ fn a_flood_of_producer_ids_is_refused_and_retries_and_open_transactions_are_unha
 
     // A clean stop saves when each was seen, and the next start may forget all that have been silent.
     broker.restart_with(&["spool.producer.id.min.expiration.ms=1"]);
-    eventually("there is room for a new producer", || {
+    wait_until("there is room for a new producer", || {
         first(&broker.connect().send_version(&request(888_888), WITH_NAMES).unwrap()).error_code == 0
     });
     assert_names(Some(&broker.process().log()), "forgot");
@@ -90,7 +88,10 @@ fn a_flood_of_markers_for_producers_that_never_wrote_is_refused() {
             let marker = marker.clone().with_producer_id((1_000_000 + nth as i64).into());
             WriteTxnMarkersRequest::default().with_markers(vec![marker])
         };
-        flood(&broker, 1, request, |response| response.markers[0].topics[0].partitions[0].error_code != 0);
+        let code = |response: &WriteTxnMarkersResponse| response.markers[0].topics[0].partitions[0].error_code;
+        let (accepted, refusal) = flood(&broker, 1, request, |response| code(response) != 0);
+        let error = ResponseError::try_from_code(code(&refusal)).unwrap();
+        assert!(accepted > 0 && error.is_retriable(), "{error:?} after {accepted} markers");
     }
     producer.send(&mut client, 0, "b=during");
     producer.end(&mut client, true).unwrap();

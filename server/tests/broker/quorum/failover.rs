@@ -1,12 +1,10 @@
 //! Nodes that die, stand still or stop, as the quorum notices it.
 
 use kafka_protocol::ResponseError;
-use kafka_protocol::messages::create_topics_request::CreatableTopic;
 use kafka_protocol::messages::{CreateTopicsRequest, MetadataRequest, UnregisterBrokerRequest};
-use spool_wire::text;
 
-use super::{create_everywhere, wait_for_log, wait_for_members, wait_for_topic};
-use crate::support::{DEFAULTS, Nodes, Requests, Roles, eventually};
+use super::{create_everywhere, wait_for_members, wait_for_topic};
+use crate::support::{DEFAULTS, Nodes, Requests, Roles, new_topic, wait_until};
 
 /// No test waits this long, so whoever is fenced under it was not fenced for silence.
 const ENDLESS_SESSION: &[&str] = &["broker.session.timeout.ms=3600000"];
@@ -29,7 +27,7 @@ fn a_broker_that_stands_still_keeps_its_place_for_its_session() {
     let mut nodes = Nodes::start(3, ENDLESS_SESSION);
     let old = nodes.controller();
     nodes.pause(old);
-    eventually("another node leads", || (nodes.controller() != old).then_some(()));
+    wait_until("another node leads", || nodes.controller() != old);
     create_everywhere(&nodes, "meanwhile");
     let metadata = nodes.connect(old % 3 + 1).send(&MetadataRequest::default());
     assert_eq!(metadata.unwrap().brokers.len(), 3);
@@ -42,7 +40,7 @@ fn a_broker_that_stands_still_beyond_its_session_is_fenced_and_returns() {
     let mut nodes = Nodes::start_apart(1, 2, &["broker.session.timeout.ms=3000"]);
     nodes.pause(2);
     nodes.wait_for_brokers();
-    wait_for_log(&mut nodes, 101, "fencing broker 2: no heartbeat");
+    nodes.process(101).wait_for_log("fencing broker 2: no heartbeat");
     nodes.resume(2);
     nodes.wait_for_brokers();
     create_everywhere(&nodes, "after");
@@ -57,7 +55,7 @@ fn a_broker_that_was_replaced_while_it_stood_still_exits_when_it_wakes() {
     nodes.restart(3);
     nodes.resume(2);
     assert_eq!(nodes.process(2).wait().code(), Some(1));
-    wait_for_log(&mut nodes, 2, "node.id=2");
+    nodes.process(2).wait_for_log("node.id=2");
     create_everywhere(&nodes, "after");
 }
 
@@ -106,10 +104,9 @@ fn with_the_quorum_lost_records_still_flow_and_changes_wait() {
     let mut client = nodes.connect(1);
     client.create_topic("kept", 1);
     nodes.kill(101);
-    wait_for_log(&mut nodes, 1, "waiting for the metadata quorum");
+    nodes.process(1).wait_for_log("waiting for the metadata quorum");
     assert_eq!(nodes.describe_quorum().leader_id, -1);
-    let topic = CreatableTopic::default().with_name(text("new")).with_num_partitions(1).with_replication_factor(1);
-    let response = client.send(&CreateTopicsRequest::default().with_topics(vec![topic])).unwrap();
+    let response = client.send(&CreateTopicsRequest::default().with_topics(vec![new_topic("new", 1)])).unwrap();
     assert_eq!(response.topics[0].error_code, ResponseError::RequestTimedOut.code());
     // The lease has run out by now.
     client.produce("kept", 0, &["value"]);

@@ -1,13 +1,15 @@
 //! How nodes come to be a cluster, and which are kept out of it.
 
 use std::collections::BTreeSet;
-use std::io::{Read, Write};
+use std::io::{ErrorKind, Read, Write};
 use std::net::TcpStream;
 
 use kafka_protocol::messages::InitProducerIdRequest;
 
-use super::{create_everywhere, directory_of, wait_for_log, wait_for_members, wait_for_topic};
-use crate::support::{DEFAULTS, Nodes, Process, Requests, Roles, eventually, own_address, refusal_of, scratch, serve};
+use super::{create_everywhere, directory_of, wait_for_members, wait_for_topic};
+use crate::support::{
+    DEFAULTS, Nodes, Pipeline, Process, Requests, Roles, own_address, refusal_of, scratch, serve, wait_until,
+};
 
 const THREE: [(i32, Roles); 3] = [(1, Roles::Both), (2, Roles::Both), (3, Roles::Both)];
 
@@ -17,7 +19,7 @@ fn voters_wait_for_each_other_say_so_and_stop_on_a_signal() {
     nodes.launch(3);
     nodes.launch(1);
     let missing = format!("waiting for the metadata quorum: {}: connection refused", nodes.controller_address(2));
-    wait_for_log(&mut nodes, 1, &missing);
+    nodes.process(1).wait_for_log(&missing);
     assert!(TcpStream::connect(nodes.address(1)).is_err(), "a client would wait for ever");
     nodes.stop(1);
 
@@ -67,7 +69,7 @@ fn every_broker_takes_changes_at_once_and_none_is_lost_or_doubled() {
     });
     assert!(producer_ids.len() == 3 && producer_ids.first() >= Some(&0), "{producer_ids:?}");
     for id in nodes.brokers() {
-        eventually("all topics are there", || (nodes.connect(id).topics().len() == 30).then_some(()));
+        wait_until("all topics are there", || nodes.connect(id).topics().len() == 30);
     }
 }
 
@@ -81,7 +83,7 @@ fn a_single_broker_grows_into_a_cluster_even_if_the_new_nodes_start_first() {
 
     nodes.launch(2);
     nodes.launch(3);
-    wait_for_log(&mut nodes, 2, "waiting for the metadata quorum");
+    nodes.process(2).wait_for_log("waiting for the metadata quorum");
     nodes.start_all();
     wait_for_members(&nodes, &[1, 2, 3], &[]);
     wait_for_topic(&nodes, "old");
@@ -102,7 +104,7 @@ fn a_node_of_another_cluster_is_refused_by_name() {
     nodes.launch(3);
     let said = nodes.process(3).refusal();
     assert!(said.contains("this node's data belongs to cluster"), "{said}");
-    wait_for_log(&mut nodes, 1, "node 3 belongs to cluster");
+    nodes.process(1).wait_for_log("node 3 belongs to cluster");
     create_everywhere(&nodes, "unharmed");
 }
 
@@ -161,10 +163,11 @@ fn listeners_that_do_not_fit_the_roles_are_refused() {
 #[test]
 fn a_client_on_the_controller_listener_is_turned_away() {
     let mut nodes = Nodes::start(1, DEFAULTS);
-    let mut stream = TcpStream::connect(nodes.controller_address(1)).unwrap();
+    let Pipeline(mut stream) = Pipeline::connect(nodes.controller_address(1));
     stream.write_all(b"GET / HTTP/1.1\r\n\r\n").unwrap();
     // It is closed or reset, depending on how much of the request was read.
-    stream.read_to_end(&mut Vec::new()).ok();
-    wait_for_log(&mut nodes, 1, "does not speak Spool's quorum protocol");
+    let ending = stream.read_to_end(&mut Vec::new()).map_err(|error| error.kind());
+    assert!(matches!(ending, Ok(_) | Err(ErrorKind::ConnectionReset)), "{ending:?}");
+    nodes.process(1).wait_for_log("does not speak Spool's quorum protocol");
     create_everywhere(&nodes, "unharmed");
 }

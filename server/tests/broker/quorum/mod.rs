@@ -7,7 +7,7 @@ mod voters;
 use kafka_protocol::messages::describe_quorum_response::ReplicaState;
 use uuid::Uuid;
 
-use crate::support::{Nodes, Requests, eventually};
+use crate::support::{Nodes, Requests, eventually, wait_until};
 
 fn ids(states: &[ReplicaState]) -> Vec<i32> {
     states.iter().map(|state| state.replica_id.0).collect()
@@ -15,9 +15,9 @@ fn ids(states: &[ReplicaState]) -> Vec<i32> {
 
 #[track_caller]
 fn wait_for_members(nodes: &Nodes, voters: &[i32], observers: &[i32]) {
-    eventually(&format!("the voters are {voters:?} and the observers {observers:?}"), || {
+    wait_until(&format!("the voters are {voters:?} and the observers {observers:?}"), || {
         let quorum = nodes.describe_quorum();
-        (ids(&quorum.current_voters) == voters && ids(&quorum.observers) == observers).then_some(())
+        ids(&quorum.current_voters) == voters && ids(&quorum.observers) == observers
     });
 }
 
@@ -34,12 +34,8 @@ fn directory_of(nodes: &Nodes, id: i32) -> Uuid {
 #[track_caller]
 fn wait_for_topic(nodes: &Nodes, name: &str) {
     for id in nodes.brokers() {
-        eventually(&format!("broker {id} knows {name}"), || {
-            nodes
-                .connect(id)
-                .topics()
-                .into_iter()
-                .find(|topic| topic.name.as_ref().is_some_and(|its| its.as_str() == name))
+        wait_until(&format!("broker {id} knows {name}"), || {
+            nodes.connect(id).topic_names().iter().any(|known| known == name)
         });
     }
 }
@@ -50,9 +46,4 @@ fn create_everywhere(nodes: &Nodes, name: &str) {
     nodes.controller();
     nodes.connect(*nodes.brokers().last().unwrap()).create_topic(name, 1);
     wait_for_topic(nodes, name);
-}
-
-#[track_caller]
-fn wait_for_log(nodes: &mut Nodes, id: i32, words: &str) {
-    eventually(&format!("node {id} says {words:?}"), || nodes.process(id).log().contains(words).then_some(()));
 }

@@ -1,5 +1,7 @@
 //! Voters that are added, removed, emptied or left behind.
 
+use std::net::TcpStream;
+
 use base64::prelude::{BASE64_URL_SAFE_NO_PAD, Engine};
 use kafka_protocol::ResponseError;
 use kafka_protocol::messages::describe_quorum_request::{PartitionData, TopicData};
@@ -10,8 +12,8 @@ use kafka_protocol::messages::{
 use spool_wire::text;
 use uuid::Uuid;
 
-use super::{create_everywhere, directory_of, ids, wait_for_log, wait_for_members, wait_for_topic};
-use crate::support::{Broker, DEFAULTS, Nodes, Roles, eventually, own_address};
+use super::{create_everywhere, directory_of, ids, wait_for_members, wait_for_topic};
+use crate::support::{Broker, DEFAULTS, Nodes, Roles, eventually, own_address, wait_until};
 
 fn add(nodes: &Nodes, id: i32, directory: Uuid) -> Option<ResponseError> {
     let request = AddRaftVoterRequest::default().with_cluster_id(None).with_voter_id(id);
@@ -37,10 +39,10 @@ fn a_wiped_voter_has_no_vote_until_the_others_give_it_its_old_place() {
 
     // Node 1 is the one that would form a new cluster, and with node 2 it would be a majority.
     nodes.launch(1);
-    wait_for_log(&mut nodes, 1, "it needs most of its voters");
-    assert_eq!(nodes.process(1).announcement, "");
+    nodes.process(1).wait_for_log("it needs most of its voters");
+    assert!(TcpStream::connect(nodes.address(1)).is_err(), "node 1 serves");
     nodes.start_all();
-    eventually("node 1 votes from its new directory", || (directory_of(&nodes, 1) != old).then_some(()));
+    wait_until("node 1 votes from its new directory", || directory_of(&nodes, 1) != old);
     wait_for_members(&nodes, &[1, 2, 3], &[]);
     wait_for_topic(&nodes, "before");
 
@@ -63,9 +65,7 @@ fn nodes_that_are_behind_the_log_get_a_snapshot() {
     }
     for id in [1, 2] {
         let log = nodes.data_dir(id).join("metadata/log");
-        eventually("the log is shortened", || {
-            (!std::fs::read_to_string(&log).unwrap().contains("missed")).then_some(())
-        });
+        wait_until("the log is shortened", || !std::fs::read_to_string(&log).unwrap().contains("missed"));
     }
     nodes.add(4, Roles::Broker);
     nodes.start_all();
@@ -101,7 +101,7 @@ fn an_operator_adds_and_removes_voters() {
     let leader = nodes.controller();
     let rest: Vec<i32> = (1..=3).filter(|id| *id != leader).collect();
     assert_eq!(remove(&nodes, leader, directory(leader)), None);
-    eventually("another node leads", || (nodes.controller() != leader).then_some(()));
+    wait_until("another node leads", || nodes.controller() != leader);
     nodes.restart(leader);
     wait_for_members(&nodes, &rest, &[leader, 4]);
 
@@ -110,7 +110,7 @@ fn an_operator_adds_and_removes_voters() {
         remove(&nodes, rest[1], directory(rest[1])).filter(|error| !error.is_retriable())
     });
     assert_eq!(refusal, ResponseError::InvalidRequest);
-    eventually("the last voter leads", || (nodes.controller() == rest[1]).then_some(()));
+    wait_until("the last voter leads", || nodes.controller() == rest[1]);
     create_everywhere(&nodes, "after");
 }
 

@@ -4,13 +4,14 @@ use kafka_protocol::ResponseError;
 use kafka_protocol::messages::MetadataRequest;
 
 use super::*;
-use crate::support::{Nodes, Requests, Roles, WITH_NAMES, eventually, fetch_request};
+use crate::support::{AUTHORIZER, Nodes, Requests, Roles, WITH_NAMES, eventually, fetch_request, wait_until};
 
 const NODES: [i32; 3] = [1, 2, 3];
 const IMPOSTOR: i32 = 4;
 
 /// Clients and brokers share a SASL_SSL listener. The impostor has all that alice has: a certificate and a password.
-fn plan(authority: &Authority, controller_protocol: &str) -> Nodes {
+/// It is not launched yet.
+fn start(authority: &Authority, controller_protocol: &str) -> Nodes {
     let mut nodes = Nodes::plan(
         NODES.map(|id| (id, Roles::Both)).into_iter().chain([(IMPOSTOR, Roles::Broker)]),
         &[
@@ -44,21 +45,21 @@ fn plan(authority: &Authority, controller_protocol: &str) -> Nodes {
 
 fn replicates_and_keeps_clients_in_their_place(controller_protocol: &str) {
     let authority = Authority::new("ca");
-    let mut nodes = plan(&authority, controller_protocol);
+    let mut nodes = start(&authority, controller_protocol);
     let flags = format!("-b {} --tls-ca {} --sasl-user admin", nodes.address(1), authority.path("ca.pem"));
     let addresses = NODES.map(|id| nodes.address(id).to_owned());
     let at = |id: i32, user, password| {
         log_in(&addresses[id as usize - 1], Some(&authority), ["SCRAM-SHA-512", user, password])
     };
     let brokers = || at(1, "admin", SECRET).unwrap().send(&MetadataRequest::default()).unwrap().brokers.len();
-    eventually("all brokers serve", || (brokers() == 3).then_some(()));
+    wait_until("all brokers serve", || brokers() == 3);
     for (line, input) in [
         ("topic create t --replication-factor 3 --config min.insync.replicas=3", ""),
         ("produce t", "one\ntwo\n"),
         ("acl add --allow bob --consumer --topic t --group g", ""),
         ("user set bob", "s3cret-bob"),
     ] {
-        spool(&format!("{line} {flags}"), input).unwrap();
+        run_with_password(&format!("{line} {flags}"), input).unwrap();
     }
 
     let mut bob = NODES.map(|id| eventually("the user has reached each broker", || at(id, "bob", "s3cret-bob").ok()));
@@ -71,7 +72,7 @@ fn replicates_and_keeps_clients_in_their_place(controller_protocol: &str) {
 
     nodes.launch(IMPOSTOR);
     let mut logs = || NODES.map(|id| nodes.process(id).log()).concat();
-    eventually("a controller has turned the impostor away", || logs().contains("User:alice").then_some(()));
+    wait_until("a controller has turned the impostor away", || logs().contains("User:alice"));
     assert_eq!(brokers(), 3);
     assert!(!logs().contains(SECRET));
 }

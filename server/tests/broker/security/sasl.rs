@@ -1,4 +1,6 @@
-use std::io::Read;
+//! Logging in with a password.
+
+use std::io::{Read, Write};
 
 use kafka_protocol::ResponseError;
 use kafka_protocol::messages::{
@@ -8,7 +10,7 @@ use spool_wire::security::attribute;
 use spool_wire::text;
 
 use super::*;
-use crate::support::{Pipeline, Requests, eventually};
+use crate::support::{AUTHORIZER, Broker, Pipeline, Requests, wait_until};
 
 const MECHANISMS: [&str; 3] = ["PLAIN", "SCRAM-SHA-256", "SCRAM-SHA-512"];
 
@@ -41,7 +43,7 @@ fn only_the_right_password_gets_in_and_no_refusal_tells_why() {
 #[test]
 fn an_unknown_name_gets_a_challenge_as_steady_as_a_real_one() {
     let mut broker = broker(&[]);
-    spool(&format!("user set alice -b {} --sasl-user admin", broker.address()), "s3cret a").unwrap();
+    run_with_password(&format!("user set alice -b {} --sasl-user admin", broker.address()), "s3cret a").unwrap();
     let salts = |broker: &Broker| {
         ["alice", "admin", "nobody", "no-one"].map(|user| {
             let mut client = broker.connect();
@@ -71,7 +73,7 @@ fn before_the_login_every_other_api_closes_the_connection() {
         pipeline.expect_closed();
     }
     let refusals = || broker.process().log().matches("before logging in").count();
-    eventually("each was refused for that reason", || (refusals() == apis.len() - allowed.len()).then_some(()));
+    wait_until("each was refused for that reason", || refusals() == apis.len() - allowed.len());
 
     let mut client = broker.connect();
     client.send(&handshake("SCRAM-SHA-512")).unwrap();

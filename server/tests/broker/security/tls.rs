@@ -1,9 +1,13 @@
+//! Encrypted listeners, and what the certificates of either side prove.
+
+use kafka_protocol::messages::DescribeConfigsRequest;
 use kafka_protocol::messages::describe_configs_request::DescribeConfigsResource;
-use kafka_protocol::messages::{ApiVersionsRequest, DescribeConfigsRequest};
+use rcgen::{BasicConstraints, IsCa, KeyPair};
 use spool_wire::{Connection, text};
 
+use super::authority::named;
 use super::*;
-use crate::support::{Pipeline, Requests, eventually, refusal_of, serve};
+use crate::support::{AUTHORIZER, Broker, Pipeline, Requests, refusal_of, scratch, serve};
 
 const SSL: &str = "security.protocol=SSL";
 
@@ -65,7 +69,7 @@ fn a_certificate_gives_its_owner_a_principal() {
             .map(|(signer, name)| signer.keystore(name, "unused").replace("ssl.keystore.location", " --tls-cert"));
         let flags =
             format!("-b {} --tls-ca {}{}", broker.address(), authority.path("ca.pem"), flag.unwrap_or_default());
-        spool(&format!("{line} {flags}"), "")
+        run_with_password(&format!("{line} {flags}"), "")
     };
     let (admin, bob) = (Some((&authority, "Admin")), Some((&authority, "bob")));
     assert_fails_with(run(&broker, bob, "topic create t"), "AuthorizationFailed");
@@ -76,9 +80,7 @@ fn a_certificate_gives_its_owner_a_principal() {
         assert!(run(&broker, certificate, "topic list").is_err());
     }
     let causes = ["no certificates", "UnknownIssuer", "no name for \"CN=unmapped,O=Shop\""];
-    eventually("the log has the causes", || {
-        causes.iter().all(|cause| broker.process().log().contains(cause)).then_some(())
-    });
+    causes.iter().for_each(|cause| broker.process().wait_for_log(cause));
 
     broker.restart_with(&["ssl.client.auth=requested"]);
     assert_eq!(run(&broker, None, "topic list --json").unwrap().trim(), "[]");
@@ -110,7 +112,7 @@ fn each_listener_has_its_own_protocol_and_certificate() {
         &authority.keystore("broker", "127.0.0.1"),
         &format!("listener.name.outside.{}", other.keystore("broker", "127.0.0.1")),
     ]);
-    let addresses: Vec<_> = broker.process().announcement.split(' ').filter(|word| word.starts_with("127.")).collect();
+    let addresses = [0, 1, 2].map(|index| broker.process().listener(index));
     Connection::connect(addresses[0]).unwrap().create_topic("t", 1);
     assert_eq!(connect(addresses[1], &[SSL, &authority.truststore()]).unwrap().topics().len(), 1);
     assert_eq!(connect(addresses[2], &[SSL, &other.truststore()]).unwrap().topics().len(), 1);
@@ -135,15 +137,8 @@ fn a_key_store_that_cannot_be_used_stops_the_start() {
 }
 
 #[test]
-fn a_silent_newcomer_is_dropped_and_an_address_has_a_limit() {
+fn a_silent_newcomer_is_dropped() {
     let authority = Authority::new("ca");
     let broker = authority.broker("SSL", &["spool.authentication.timeout.ms=100"]);
     Pipeline::connect(broker.address()).expect_closed();
-
-    let broker = Broker::start_with(&["max.connections.per.ip=1", "max.connections.per.ip.overrides=127.0.0.1:2"]);
-    let (first, mut second) = (broker.connect(), broker.connect());
-    Pipeline::connect(broker.address()).expect_closed();
-    second.send_version(&ApiVersionsRequest::default(), 0).unwrap();
-    drop(first);
-    eventually("the place is free again", || Connection::connect(broker.address()).ok());
 }

@@ -5,13 +5,14 @@ use std::os::unix::fs::PermissionsExt;
 use serde_json::{Value, json};
 
 use super::*;
+use crate::support::Broker;
 
 #[test]
 fn users_are_made_changed_and_deleted_and_outlast_a_crash() {
     let authority = Authority::new("ca");
     let mut broker = authority.broker("SASL_SSL", &[&jaas("user_admin=s3cret")]);
     let run = |broker: &Broker, line: &str, input| {
-        spool(
+        run_with_password(
             &format!("user {line} -b {} --tls-ca {} --sasl-user admin", broker.address(), authority.path("ca.pem")),
             input,
         )
@@ -23,8 +24,7 @@ fn users_are_made_changed_and_deleted_and_outlast_a_crash() {
     run(&broker, "set alice", "s3cret one\r\n").unwrap();
     let file = authority.write("password", "\u{feff}s3cret two\r\n");
     run(&broker, &format!("set bob --password-file {file} --mechanism scram-sha-256 --iterations 8192"), "").unwrap();
-    broker.kill();
-    broker.restart();
+    broker.crash_and_restart();
     assert_eq!(gets_in(&broker, "alice", "s3cret one"), [true, true]);
     assert_eq!(gets_in(&broker, "bob", "s3cret two"), [true, false]);
 
@@ -52,7 +52,7 @@ fn a_client_file_may_be_saved_and_spaced_in_any_usual_way() {
     let broker = authority.broker("SASL_SSL", &[&jaas("user_admin=\"s3cret é\"")]);
     let list = |file: &[u8], flags: &str| {
         let file = authority.write("client.properties", file);
-        spool(&format!("topic list -b {} --command-config {file}{flags}", broker.address()), "")
+        run_with_password(&format!("topic list -b {} --command-config {file}{flags}", broker.address()), "")
     };
     let (login, trust) = (jaas("\\\n  username=\"admin\" \\\n  password=\"s3cret é\""), authority.truststore());
     let plain = format!("security.protocol=SASL_SSL\nsasl.mechanism=SCRAM-SHA-256\n{login}\n{trust}\nacks=all\n");

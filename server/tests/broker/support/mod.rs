@@ -1,10 +1,13 @@
 //! Starts real brokers and talks to them.
 
+mod batches;
+mod groups;
 mod nodes;
 mod process;
 mod raw;
 mod requests;
 mod shell;
+mod waiting;
 
 use std::path::{Path, PathBuf};
 use std::process::Command;
@@ -12,14 +15,19 @@ use std::process::Command;
 use spool_wire::Connection;
 use tempfile::TempDir;
 
-pub use self::nodes::{Nodes, Roles, eventually, own_address};
+pub use self::batches::{batch_of, idempotent_batch, now_ms};
+pub use self::groups::{all_offsets, commit, commit_request, consumer_join, coordinator, group_states, join_request};
+pub use self::nodes::{Nodes, Roles, own_address};
 pub use self::process::{Process, refusal_of};
 pub use self::raw::{Pipeline, WITH_NAMES, fetch_request, produce_request};
-pub use self::requests::{Requests, batch_of};
-pub use self::shell::{Shell, assert_fails, printed, spool};
+pub use self::requests::{Requests, broker_ids, new_topic, placed_topic};
+pub use self::shell::{Shell, assert_fails, feed, printed, spool};
+pub use self::waiting::{PATIENCE, eventually, wait_for, wait_until};
 
 /// No overrides.
 pub const DEFAULTS: &[&str] = &[];
+/// The override that turns ACLs on.
+pub const AUTHORIZER: &str = "authorizer.class.name=org.apache.kafka.metadata.authorizer.StandardAuthorizer";
 
 /// A folder on a real disk, removed when dropped.
 pub fn scratch() -> TempDir {
@@ -110,6 +118,11 @@ impl Broker {
     /// Starts again on the same data, after a clean stop if it was not stopped or killed already.
     pub fn restart(&mut self) {
         self.restart_with(&[]);
+    }
+
+    pub fn crash_and_restart(&mut self) {
+        self.kill();
+        self.restart();
     }
 
     /// The overrides add to the earlier ones.

@@ -4,15 +4,13 @@ use std::collections::BTreeMap;
 use std::net::Ipv4Addr;
 use std::path::PathBuf;
 use std::sync::atomic::{AtomicU16, Ordering};
-use std::time::{Duration, Instant};
 
 use kafka_protocol::messages::describe_quorum_request::{PartitionData, TopicData};
 use kafka_protocol::messages::{DescribeQuorumRequest, MetadataRequest, describe_quorum_response};
 use spool_wire::{Connection, text};
 use tempfile::TempDir;
 
-use super::process::PATIENCE;
-use super::{Process, scratch, serve};
+use super::{Process, Shell, eventually, scratch, serve, wait_until};
 
 /// A `HOST:PORT` that nothing else will take, so it can be written into settings before it is bound. The host is a
 /// loopback address made of this process's id, and the port is below those that the kernel hands out.
@@ -20,19 +18,6 @@ pub fn own_address() -> String {
     static NEXT_PORT: AtomicU16 = AtomicU16::new(12_000);
     let host = Ipv4Addr::from_bits(0x7f40_0000 + std::process::id());
     format!("{host}:{}", NEXT_PORT.fetch_add(1, Ordering::Relaxed))
-}
-
-/// Tries until `attempt` gives something, and fails the test if that takes a minute.
-#[track_caller]
-pub fn eventually<T>(what: &str, mut attempt: impl FnMut() -> Option<T>) -> T {
-    let deadline = Instant::now() + PATIENCE;
-    loop {
-        if let Some(value) = attempt() {
-            return value;
-        }
-        assert!(Instant::now() < deadline, "gave up waiting until {what}");
-        std::thread::sleep(Duration::from_millis(50));
-    }
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -202,17 +187,26 @@ impl Nodes {
         self.nodes.iter().filter(serves).map(|(id, _)| *id).collect()
     }
 
+    /// Those of [`Self::brokers`], with commas between them.
+    pub fn addresses(&self) -> String {
+        self.brokers().iter().map(|&id| self.address(id)).collect::<Vec<_>>().join(",")
+    }
+
+    pub fn shell(&self) -> Shell {
+        Shell(self.addresses())
+    }
+
     /// Waits until each of [`Self::brokers`] tells its clients of just those.
     #[track_caller]
     pub fn wait_for_brokers(&self) {
         let wanted = self.brokers();
         for &id in &wanted {
-            eventually(&format!("broker {id} lists the brokers {wanted:?}"), || {
+            wait_until(&format!("broker {id} lists the brokers {wanted:?}"), || {
                 let metadata =
                     self.connect(id).send(&MetadataRequest::default().with_topics(Some(Vec::new()))).unwrap();
                 let mut listed: Vec<i32> = metadata.brokers.iter().map(|broker| broker.node_id.0).collect();
                 listed.sort_unstable();
-                (listed == wanted).then_some(())
+                listed == wanted
             });
         }
     }

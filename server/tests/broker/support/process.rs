@@ -8,14 +8,14 @@ use std::time::{Duration, Instant};
 use spool_wire::Connection;
 use tempfile::NamedTempFile;
 
-pub(super) const PATIENCE: Duration = Duration::from_secs(60);
+use super::{PATIENCE, wait_until};
 
 /// Killed when dropped. If the test is failing, its log is printed.
 pub struct Process {
     child: Child,
     log: NamedTempFile,
     /// The line on standard output, or nothing if the process ended without one.
-    pub announcement: String,
+    announcement: String,
     first_line: Option<mpsc::Receiver<String>>,
     ended: bool,
 }
@@ -79,9 +79,21 @@ impl Process {
         self.child.id()
     }
 
+    /// What it printed when it began to serve.
+    pub fn announcement(&self) -> &str {
+        assert!(self.first_line.is_none(), "wait until the broker serves");
+        &self.announcement
+    }
+
     /// That of the first listener.
     pub fn address(&self) -> &str {
-        self.announcement.split_once("listening on ").and_then(|(_, rest)| rest.split(' ').next()).unwrap()
+        self.listener(0)
+    }
+
+    /// The address at this place in `listeners`.
+    pub fn listener(&self, index: usize) -> &str {
+        let (_, addresses) = self.announcement().split_once("listening on ").unwrap();
+        addresses.split(" and ").nth(index).and_then(|rest| rest.split(' ').next()).unwrap()
     }
 
     pub fn connect(&self) -> Connection {
@@ -91,6 +103,25 @@ impl Process {
     /// Standard error so far.
     pub fn log(&self) -> String {
         std::fs::read_to_string(self.log.path()).unwrap()
+    }
+
+    #[track_caller]
+    pub fn wait_for_log(&self, words: &str) {
+        wait_until(&format!("the log says {words:?}"), || self.log().contains(words));
+    }
+
+    /// A line of the process's status, such as `VmRSS`.
+    pub fn status_kib(&self, name: &str) -> usize {
+        let status = std::fs::read_to_string(format!("/proc/{}/status", self.id())).unwrap();
+        let value = status.lines().find_map(|line| line.strip_prefix(name)?.strip_prefix(':')?.strip_suffix("kB"));
+        value.unwrap().trim().parse().unwrap()
+    }
+
+    #[track_caller]
+    pub fn assert_peak_within(&self, memory_mib: usize) {
+        let peak_mib = self.status_kib("VmHWM").div_ceil(1024);
+        println!("peak: {peak_mib} of {memory_mib} MiB");
+        assert!(peak_mib <= memory_mib, "the broker took {peak_mib} MiB with a setting of {memory_mib}");
     }
 
     /// Expects a clean exit. Does nothing if the process was stopped before.

@@ -2,7 +2,6 @@
 
 use std::io::{Read, Write};
 use std::net::TcpStream;
-use std::time::Duration;
 
 use bytes::Bytes;
 use kafka_protocol::messages::fetch_request::{FetchPartition, FetchTopic};
@@ -10,6 +9,8 @@ use kafka_protocol::messages::produce_request::{PartitionProduceData, TopicProdu
 use kafka_protocol::messages::{FetchRequest, ProduceRequest};
 use kafka_protocol::protocol::Request;
 use spool_wire::{decode_response, encode_request, text};
+
+use super::PATIENCE;
 
 /// The last version of Produce and of Fetch that names topics instead of giving their ids.
 pub const WITH_NAMES: i16 = 12;
@@ -35,7 +36,7 @@ pub struct Pipeline(pub TcpStream);
 impl Pipeline {
     pub fn connect(address: &str) -> Self {
         let stream = TcpStream::connect(address).unwrap();
-        stream.set_read_timeout(Some(Duration::from_secs(60))).unwrap();
+        stream.set_read_timeout(Some(PATIENCE)).unwrap();
         Self(stream)
     }
 

@@ -1,27 +1,45 @@
-//! The requests that most tests need. Each panics unless it succeeds.
-
-use std::time::{SystemTime, UNIX_EPOCH};
+//! The requests that most tests need. Each panics unless it succeeds, but for those named `try_`.
 
 use bytes::Bytes;
-use kafka_protocol::messages::create_topics_request::{CreatableTopic, CreatableTopicConfig};
+use kafka_protocol::messages::create_topics_request::{
+    CreatableReplicaAssignment, CreatableTopic, CreatableTopicConfig,
+};
+use kafka_protocol::messages::describe_producers_request::TopicRequest;
+use kafka_protocol::messages::describe_producers_response::ProducerState;
+use kafka_protocol::messages::fetch_response::PartitionData;
 use kafka_protocol::messages::metadata_response::MetadataResponseTopic;
-use kafka_protocol::messages::{CreateTopicsRequest, DeleteTopicsRequest, MetadataRequest};
-use spool_records::{BatchBuilder, BatchError, Codec, batches};
+use kafka_protocol::messages::produce_response::PartitionProduceResponse;
+use kafka_protocol::messages::{
+    BrokerId, CreateTopicsRequest, DeleteTopicsRequest, DescribeProducersRequest, MetadataRequest,
+};
+use spool_records::{BatchError, batches};
 use spool_wire::{Connection, text};
 use uuid::Uuid;
 
-use super::{WITH_NAMES, fetch_request, produce_request};
+use super::{WITH_NAMES, batch_of, fetch_request, produce_request};
 
-/// An uncompressed batch without keys, stamped with the present time.
-pub fn batch_of(values: &[impl AsRef<[u8]>]) -> Bytes {
-    let now = SystemTime::now().duration_since(UNIX_EPOCH).unwrap().as_millis() as i64;
-    let mut builder = BatchBuilder::new(Codec::None);
-    values.iter().for_each(|value| builder.push(now, None, Some(value.as_ref())));
-    builder.finish().into()
+pub fn broker_ids(ids: &[i32]) -> Vec<BrokerId> {
+    ids.iter().copied().map(BrokerId).collect()
+}
+
+/// With the broker's default number of replicas.
+pub fn new_topic(name: &str, partitions: i32) -> CreatableTopic {
+    CreatableTopic::default().with_name(text(name)).with_num_partitions(partitions).with_replication_factor(-1)
+}
+
+/// With every partition on these brokers, of which the first leads.
+pub fn placed_topic(name: &str, partitions: i32, replicas: &[i32]) -> CreatableTopic {
+    let assignment = CreatableReplicaAssignment::default().with_broker_ids(broker_ids(replicas));
+    let assignments = (0..partitions).map(|index| assignment.clone().with_partition_index(index));
+    new_topic(name, -1).with_assignments(assignments.collect())
 }
 
 pub trait Requests {
-    fn create_topic_with(&mut self, name: &str, partitions: i32, configs: &[(&str, &str)]) -> Uuid;
+    fn create(&mut self, topic: CreatableTopic, configs: &[(&str, &str)]) -> Uuid;
+
+    fn create_topic_with(&mut self, name: &str, partitions: i32, configs: &[(&str, &str)]) -> Uuid {
+        self.create(new_topic(name, partitions), configs)
+    }
 
     fn create_topic(&mut self, name: &str, partitions: i32) -> Uuid {
         self.create_topic_with(name, partitions, &[])
@@ -32,27 +50,40 @@ pub trait Requests {
     /// Every topic, in order of name.
     fn topics(&mut self) -> Vec<MetadataResponseTopic>;
 
-    /// Sends with `acks=all`, and returns the first offset.
-    fn produce_batch(&mut self, topic: &str, partition: i32, batch: Bytes) -> i64;
+    fn topic_names(&mut self) -> Vec<String> {
+        self.topics().into_iter().map(|topic| topic.name.unwrap().to_string()).collect()
+    }
+
+    /// Those that the partition remembers.
+    fn producers(&mut self, topic: &str, partition: i32) -> Vec<ProducerState>;
+
+    /// Sends with `acks=all`.
+    fn try_produce(&mut self, topic: &str, partition: i32, batch: Bytes) -> PartitionProduceResponse;
+
+    /// Returns the first offset.
+    fn produce_batch(&mut self, topic: &str, partition: i32, batch: Bytes) -> i64 {
+        let result = self.try_produce(topic, partition, batch);
+        assert_eq!(result.error_code, 0, "{result:?}");
+        result.base_offset
+    }
 
     fn produce(&mut self, topic: &str, partition: i32, values: &[impl AsRef<[u8]>]) -> i64 {
         self.produce_batch(topic, partition, batch_of(values))
     }
+
+    /// Asks once, without waiting.
+    fn try_fetch(&mut self, topic: &str, partition: i32, offset: i64) -> PartitionData;
 
     /// The offset and value of every record from `offset` to the partition's end.
     fn fetch(&mut self, topic: &str, partition: i32, offset: i64) -> Vec<(i64, String)>;
 }
 
 impl Requests for Connection {
-    fn create_topic_with(&mut self, name: &str, partitions: i32, configs: &[(&str, &str)]) -> Uuid {
+    fn create(&mut self, topic: CreatableTopic, configs: &[(&str, &str)]) -> Uuid {
         let configs = configs
             .iter()
             .map(|(name, value)| CreatableTopicConfig::default().with_name(text(name)).with_value(Some(text(value))));
-        let topic = CreatableTopic::default()
-            .with_name(text(name))
-            .with_num_partitions(partitions)
-            .with_replication_factor(-1)
-            .with_configs(configs.collect());
+        let topic = topic.with_configs(configs.collect());
         let result = self.send(&CreateTopicsRequest::default().with_topics(vec![topic])).unwrap().topics.remove(0);
         assert_eq!(result.error_code, 0, "{result:?}");
         result.topic_id
@@ -68,18 +99,28 @@ impl Requests for Connection {
         self.send(&MetadataRequest::default().with_topics(None)).unwrap().topics
     }
 
-    fn produce_batch(&mut self, topic: &str, partition: i32, batch: Bytes) -> i64 {
-        let request = produce_request(topic, [(partition, batch)]);
-        let result = self.send_up_to(&request, WITH_NAMES).unwrap().responses.remove(0).partition_responses.remove(0);
+    fn producers(&mut self, topic: &str, partition: i32) -> Vec<ProducerState> {
+        let topic = TopicRequest::default().with_name(text(topic)).with_partition_indexes(vec![partition]);
+        let request = DescribeProducersRequest::default().with_topics(vec![topic]);
+        let result = self.send(&request).unwrap().topics.remove(0).partitions.remove(0);
         assert_eq!(result.error_code, 0, "{result:?}");
-        result.base_offset
+        result.active_producers
+    }
+
+    fn try_produce(&mut self, topic: &str, partition: i32, batch: Bytes) -> PartitionProduceResponse {
+        let request = produce_request(topic, [(partition, batch)]);
+        self.send_up_to(&request, WITH_NAMES).unwrap().responses.remove(0).partition_responses.remove(0)
+    }
+
+    fn try_fetch(&mut self, topic: &str, partition: i32, offset: i64) -> PartitionData {
+        let request = fetch_request(topic, [(partition, offset)]);
+        self.send_up_to(&request, WITH_NAMES).unwrap().responses.remove(0).partitions.remove(0)
     }
 
     fn fetch(&mut self, topic: &str, partition: i32, mut offset: i64) -> Vec<(i64, String)> {
         let (mut all, mut scratch) = (Vec::new(), Vec::new());
         loop {
-            let request = fetch_request(topic, [(partition, offset)]);
-            let result = self.send_up_to(&request, WITH_NAMES).unwrap().responses.remove(0).partitions.remove(0);
+            let result = self.try_fetch(topic, partition, offset);
             assert_eq!(result.error_code, 0, "{result:?}");
             let (bytes, before) = (result.records.unwrap(), offset);
             for batch in batches(&bytes).take_while(|batch| !matches!(batch, Err(BatchError::Truncated))) {

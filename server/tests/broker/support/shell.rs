@@ -14,6 +14,13 @@ pub fn spool(line: &str) -> Command {
     command
 }
 
+/// Gives a running command all its input, and waits for its end.
+pub fn feed(mut child: Child, input: impl AsRef<[u8]>) -> Output {
+    // A command that fails may stop reading early.
+    let _ = child.stdin.take().unwrap().write_all(input.as_ref());
+    child.wait_with_output().unwrap()
+}
+
 /// The standard output of a command that must have succeeded.
 #[track_caller]
 pub fn printed(output: Output) -> String {
@@ -35,10 +42,7 @@ impl Shell {
     }
 
     pub fn feed(&self, line: &str, input: impl AsRef<[u8]>) -> Output {
-        let mut child = self.spawn(line);
-        // A command that fails may stop reading early.
-        let _ = child.stdin.take().unwrap().write_all(input.as_ref());
-        child.wait_with_output().unwrap()
+        feed(self.spawn(line), input)
     }
 
     #[track_caller]

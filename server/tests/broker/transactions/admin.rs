@@ -1,21 +1,13 @@
 //! What operators and clients can learn about transactions.
 
 use kafka_protocol::ResponseError::*;
-use kafka_protocol::messages::describe_producers_request::TopicRequest;
-use kafka_protocol::messages::describe_producers_response::ProducerState;
 use kafka_protocol::messages::write_txn_markers_request::{WritableTxnMarker, WritableTxnMarkerTopic};
 use kafka_protocol::messages::*;
-use spool_wire::{Connection, text};
+use spool_wire::text;
 
 use super::client::TOPIC;
 use super::*;
-
-/// Those of partition 0.
-pub fn producers(connection: &mut Connection) -> Vec<ProducerState> {
-    let topic = TopicRequest::default().with_name(text(TOPIC)).with_partition_indexes(vec![0]);
-    let mut response = connection.send(&DescribeProducersRequest::default().with_topics(vec![topic])).unwrap();
-    response.topics.remove(0).partitions.remove(0).active_producers
-}
+use crate::support::{Broker, Requests};
 
 #[test]
 fn clients_are_told_that_the_second_protocol_is_in_force() {
@@ -63,7 +55,7 @@ fn an_operator_finds_an_open_transaction_and_aborts_it_by_hand() {
     producer.end(&mut client, COMMIT).unwrap();
     producer.send(&mut client, 0, "stuck");
     let mut connection = broker.connect();
-    let found = producers(&mut connection).remove(0);
+    let found = connection.producers(TOPIC, 0).remove(0);
     assert_eq!((found.current_txn_start_offset, found.producer_epoch), (2, producer.epoch.into()));
 
     let mut abort = |topic: &str, epoch, coordinator_epoch| {

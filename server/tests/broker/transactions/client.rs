@@ -12,8 +12,7 @@ use kafka_protocol::protocol::Request;
 use spool_records::batches;
 use spool_wire::{ClientError, ClientOptions, Cluster, NewTopic, Route, text};
 
-use crate::groups::eventually;
-use crate::support::{WITH_NAMES, fetch_request};
+use crate::support::{WITH_NAMES, fetch_request, wait_until};
 
 pub const TOPIC: &str = "orders";
 pub const GROUP: &str = "billing";
@@ -128,7 +127,7 @@ impl Client {
 
     /// Waits until the id's transaction has ended on all of its partitions.
     pub fn wait_for_markers(&mut self, name: &str) {
-        eventually("the markers are written", || {
+        wait_until("the markers are written", || {
             self.describe(name).unwrap().transaction_state.starts_with("Complete")
         });
     }

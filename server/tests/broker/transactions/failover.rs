@@ -2,20 +2,17 @@
 
 use kafka_protocol::ResponseError::*;
 use kafka_protocol::messages::JoinGroupRequest;
-use kafka_protocol::messages::join_group_request::JoinGroupRequestProtocol;
-use spool_wire::text;
 
 use super::client::{GROUP, To};
 use super::*;
-use crate::groups::{eventually, states};
-use crate::support::Nodes;
+use crate::support::{Nodes, group_states, join_request, wait_until};
 
 const PARTITIONS: i32 = 3;
 
 /// Each broker leads one partition of `orders`.
 fn start_three(copies: i16, overrides: &[&str]) -> (Nodes, Client) {
     let nodes = Nodes::start(3, &[&SMALL_TOPICS, overrides].concat());
-    let mut client = Client::connect(&[1, 2, 3].map(|id| nodes.address(id)).join(","));
+    let mut client = Client::connect(&nodes.addresses());
     client.create_orders(PARTITIONS, copies, &[]);
     (nodes, client)
 }
@@ -46,7 +43,7 @@ fn open_transactions_go_on_while_each_broker_is_killed_in_turn() {
             assert_eq!(client.committed(partition), vec!["before after"; victim as usize].join(" "));
         }
         nodes.restart(victim);
-        eventually("every replica is in sync", || {
+        wait_until("every replica is in sync", || {
             let topics = client.0.topics().unwrap();
             topics.iter().flat_map(|topic| &topic.partitions).all(|partition| partition.in_sync_replicas.len() == 3)
         });
@@ -91,20 +88,15 @@ fn a_coordinator_that_was_paused_sends_its_waiting_members_away() {
     let mut producer = Producer::start(&mut client, "one", Protocol::Second);
     producer.send_offset(&mut client, 5, None).unwrap();
     producer.finish(&mut client, COMMIT);
-    let join = JoinGroupRequest::default()
-        .with_group_id(text(GROUP))
-        .with_session_timeout_ms(600_000)
-        .with_rebalance_timeout_ms(600_000)
-        .with_protocol_type(text("workers"))
-        .with_protocols(vec![JoinGroupRequestProtocol::default().with_name(text("plain"))]);
+    let join = join_request(GROUP).with_session_timeout_ms(600_000).with_rebalance_timeout_ms(600_000);
     let old = client.node(To::GroupCoordinator);
     let mut member = nodes.connect(old);
     let waiting = member.write_request(&join, 3).unwrap();
-    eventually("the member waits", || states(&mut nodes.connect(old)) == ["PreparingRebalance"]);
+    wait_until("the member waits", || group_states(&mut nodes.connect(old)) == ["PreparingRebalance"]);
 
     nodes.pause(old);
     let mut client = Client::connect(nodes.address(old % 3 + 1));
-    eventually("another broker coordinates", || client.node(To::GroupCoordinator) != old);
+    wait_until("another broker coordinates", || client.node(To::GroupCoordinator) != old);
     assert_eq!(client.offset(true), Ok(5));
     nodes.resume(old);
     assert_eq!(member.read_response::<JoinGroupRequest>(waiting, 3).unwrap().error_code, NotCoordinator.code());

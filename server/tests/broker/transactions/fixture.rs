@@ -2,23 +2,25 @@
 
 use std::fs;
 use std::path::{Path, PathBuf};
-use std::process::Command;
 
 use kafka_protocol::ResponseError::UnstableOffsetCommit;
-use kafka_protocol::messages::ConsumerGroupHeartbeatRequest;
+use kafka_protocol::messages::ConsumerGroupDescribeRequest;
 use spool_records::{BatchBuilder, Codec};
 use spool_wire::text;
 use tempfile::TempDir;
 
-use super::client::{GROUP, TOPIC, To};
+use super::client::{GROUP, To};
 use super::*;
-use crate::support::{Process, Requests, eventually, files_below, refusal_of, scratch, serve};
+use crate::support::{
+    Process, Requests, consumer_join, files_below, now_ms, printed, refusal_of, scratch, serve, spool, wait_until,
+};
 
 /// However old the directory becomes, nothing that is checked expires.
 const SETTINGS: &[&str] = &[
     "transaction.state.log.num.partitions=1",
     "offsets.topic.num.partitions=1",
     "offsets.retention.minutes=2147483647",
+    "group.consumer.session.timeout.ms=600000",
     "log.cleaner.backoff.ms=20",
 ];
 const LATEST_PRICES: [(i64, &str); 2] = [(1, "milk=1"), (2, "tea=2")];
@@ -36,10 +38,10 @@ fn write_sample(directory: &Path) {
     let mut builder = BatchBuilder::new(Codec::Zstd);
     for price in ["tea=1", "milk=1", "tea=2"] {
         let key = price.split('=').next().map(str::as_bytes);
-        builder.push(chrono::Utc::now().timestamp_millis(), key, Some(price.as_bytes()));
+        builder.push(now_ms(), key, Some(price.as_bytes()));
     }
     connection.produce_batch("prices", 0, builder.finish().into());
-    eventually("the prices are compacted", || (prices(&process).len() == 2).then_some(()));
+    wait_until("the prices are compacted", || prices(&process).len() == 2);
     connection.create_topic("deleted", 1);
     connection.delete_topic("deleted");
 
@@ -59,12 +61,7 @@ fn write_sample(directory: &Path) {
     open.send(&mut client, 0, "d=open");
     open.send_offset(&mut client, 7, None).unwrap();
     assert_eq!(client.offset(true), Err(UnstableOffsetCommit));
-    let join = ConsumerGroupHeartbeatRequest::default()
-        .with_group_id(text(GROUP))
-        .with_member_id(text("member"))
-        .with_rebalance_timeout_ms(120_000)
-        .with_subscribed_topic_names(Some(vec![text(TOPIC)]))
-        .with_topic_partitions(Some(Vec::new()));
+    let join = consumer_join(GROUP, "member");
     client.ask(To::GroupCoordinator, &join, 1, |response| response.error_code).unwrap();
     process.kill();
 }
@@ -72,11 +69,16 @@ fn write_sample(directory: &Path) {
 fn check_sample(directory: &Path) {
     let process = Process::start(serve(directory, SETTINGS));
     let mut client = Client::connect(process.address());
-    let names: Vec<_> = process.connect().topics().into_iter().map(|topic| topic.name.unwrap().to_string()).collect();
+    let names = process.connect().topic_names();
     assert_eq!(names, ["__consumer_offsets", "__transaction_state", "orders", "prices"]);
     assert_eq!(prices(&process), LATEST_PRICES.map(|(offset, value)| (offset, value.to_owned())));
     assert_eq!([client.committed(0), client.committed(1)], ["a=kept c=kept", "a=kept"]);
     assert_eq!(client.offset(false), Ok(5));
+    let describe = ConsumerGroupDescribeRequest::default().with_group_ids(vec![text(GROUP)]);
+    let described = client.ask(To::GroupCoordinator, &describe, 0, |response| response.groups[0].error_code).unwrap();
+    let member = &described.groups[0].members[0];
+    assert_eq!(member.member_id.as_str(), "member");
+    assert_eq!(member.assignment.topic_partitions[0].partitions, [0, 1]);
 
     // This aborts the open transaction, unless it has timed out already.
     let known_id = client.describe("open").unwrap().producer_id.0;
@@ -121,9 +123,7 @@ fn a_repair_finds_groups_and_transactions_again_without_any_checkpoint() {
     for name in ["base", "0", "1"] {
         fs::remove_file(directory.path().join(format!("journal/{name}.checkpoint"))).unwrap();
     }
-    let mut repair = Command::new(env!("CARGO_BIN_EXE_spool"));
-    let output = repair.args(["log", "repair", "--yes"]).arg(directory.path()).output().unwrap();
-    assert!(output.status.success(), "{output:?}");
+    printed(spool("log repair --yes").arg(directory.path()).output().unwrap());
     check_sample(directory.path());
 }
 

@@ -27,7 +27,6 @@ fn start(overrides: &[&str], configs: &[(&str, &str)]) -> (Broker, Client) {
 
 /// As `kill -9`. The port changes, so clients have to connect again.
 fn crash(broker: &mut Broker) -> Client {
-    broker.kill();
-    broker.restart();
+    broker.crash_and_restart();
     Client::connect(broker.address())
 }

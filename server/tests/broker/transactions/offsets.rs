@@ -1,26 +1,18 @@
 //! A group's offsets as part of a transaction.
 
 use kafka_protocol::ResponseError::*;
-use kafka_protocol::messages::ConsumerGroupHeartbeatRequest;
-use spool_wire::{Position, text};
+use spool_wire::Position;
 
-use super::client::{GROUP, TOPIC, To};
+use super::client::{GROUP, To};
 use super::*;
-use crate::groups::eventually;
-use crate::support::Requests;
+use crate::support::{Requests, consumer_join, wait_until};
 
 const JOIN: i32 = 0;
 const LEAVE: i32 = -1;
 
 /// Returns the member's epoch.
 fn beat(client: &mut Client, member_id: &str, epoch: i32) -> i32 {
-    let request = ConsumerGroupHeartbeatRequest::default()
-        .with_group_id(text(GROUP))
-        .with_member_id(text(member_id))
-        .with_member_epoch(epoch)
-        .with_rebalance_timeout_ms(120_000)
-        .with_subscribed_topic_names(Some(vec![text(TOPIC)]))
-        .with_topic_partitions(Some(Vec::new()));
+    let request = consumer_join(GROUP, member_id).with_member_epoch(epoch);
     client.ask(To::GroupCoordinator, &request, 1, |response| response.error_code).unwrap().member_epoch
 }
 
@@ -83,7 +75,7 @@ fn an_open_transaction_and_its_offsets_outlive_the_compaction_of_both_topics() {
     producer.send_offset(&mut client, 6, None).unwrap();
     for (topic, keys) in [("__transaction_state", 1), ("__consumer_offsets", 3)] {
         assert!(client.0.list_offsets(topic, [0], Position::Latest).unwrap()[&0] > 10);
-        eventually("each key has one record", || broker.connect().fetch(topic, 0, 0).len() == keys);
+        wait_until("each key has one record", || broker.connect().fetch(topic, 0, 0).len() == keys);
     }
     let mut client = crash(&mut broker);
     assert_eq!([client.offset(false), client.offset(true)], [Ok(5), Err(UnstableOffsetCommit)]);

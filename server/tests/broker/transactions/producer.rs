@@ -1,7 +1,6 @@
 //! A transactional producer that takes one step at a time. A copy of it stands for requests that come late.
 
 use std::collections::BTreeMap;
-use std::time::SystemTime;
 
 use kafka_protocol::ResponseError;
 use kafka_protocol::messages::add_partitions_to_txn_request::AddPartitionsToTxnTopic;
@@ -13,7 +12,7 @@ use spool_records::{BatchBuilder, Codec};
 use spool_wire::text;
 
 use super::client::{Client, GROUP, TOPIC, To};
-use crate::support::produce_request;
+use crate::support::{now_ms, produce_request};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Protocol {
@@ -81,8 +80,7 @@ impl Producer {
         let producer = spool_records::Producer { id: self.id, epoch: self.epoch, base_sequence: *sequence };
         *sequence += 1;
         let (mut builder, mut batch) = (BatchBuilder::new(Codec::None), Vec::new());
-        let now_ms = SystemTime::UNIX_EPOCH.elapsed().unwrap().as_millis() as i64;
-        builder.push(now_ms, record.split('=').next().map(str::as_bytes), Some(record.as_bytes()));
+        builder.push(now_ms(), record.split('=').next().map(str::as_bytes), Some(record.as_bytes()));
         builder.finish_transactional_into(&mut batch, producer);
         produce_request(TOPIC, [(partition, batch.into())]).with_transactional_id(Some(text(&self.name)))
     }

@@ -6,8 +6,7 @@ use spool_wire::text;
 
 use super::client::TOPIC;
 use super::*;
-use crate::groups::eventually;
-use crate::support::{Pipeline, Requests};
+use crate::support::{Pipeline, Requests, wait_until};
 
 #[test]
 fn a_reader_sees_commits_and_no_aborts_and_stops_at_what_is_open_also_after_a_crash() {
@@ -135,12 +134,12 @@ fn an_abandoned_transaction_times_out_across_a_restart_and_its_id_expires() {
     producer.send(&mut client, 0, "abandoned");
     broker.connect().produce(TOPIC, 0, &["plain"]);
     let mut client = crash(&mut broker);
-    eventually("the transaction is aborted", || client.committed(0) == "plain");
+    wait_until("the transaction is aborted", || client.committed(0) == "plain");
     assert_eq!(producer.end(&mut client, COMMIT), Err(ProducerFenced));
 
     broker.restart_with(&["transactional.id.expiration.ms=1"]);
     let mut client = Client::connect(broker.address());
-    eventually("the id has expired", || client.describe("one").err() == Some(TransactionalIdNotFound));
+    wait_until("the id has expired", || client.describe("one").err() == Some(TransactionalIdNotFound));
 }
 
 #[test]
@@ -153,8 +152,8 @@ fn after_retention_took_its_records_a_producer_carries_on_and_a_fenced_one_stays
         producer.finish(&mut client, COMMIT);
     }
     Producer::start(&mut client, "fenced", Protocol::First);
-    eventually("the partition has forgotten both", || {
-        client.fetch(0, 3).err() == Some(OffsetOutOfRange) && admin::producers(&mut broker.connect()).is_empty()
+    wait_until("the partition has forgotten both", || {
+        client.fetch(0, 3).err() == Some(OffsetOutOfRange) && broker.connect().producers(TOPIC, 0).is_empty()
     });
     assert_eq!(fenced.produce(&mut client, 0, "zombie"), Err(InvalidProducerEpoch));
     live.add(&mut client, 0).unwrap();
@@ -171,12 +170,12 @@ fn compaction_lets_no_aborted_or_open_record_replace_a_committed_one() {
         producer.send(&mut client, 0, record);
         producer.finish(&mut client, commit);
     }
-    eventually("the first record is compacted away", || client.committed(0) == "b=1 a=2");
+    wait_until("the first record is compacted away", || client.committed(0) == "b=1 a=2");
     producer.send(&mut client, 0, "b=open");
     let mut client = crash(&mut broker);
     assert_eq!(client.committed(0), "b=1 a=2");
     producer.finish(&mut client, COMMIT);
-    eventually("the committed record has replaced the old one", || client.committed(0) == "a=2 b=open");
+    wait_until("the committed record has replaced the old one", || client.committed(0) == "a=2 b=open");
 }
 
 #[test]

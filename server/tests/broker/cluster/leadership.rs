@@ -4,16 +4,11 @@ use std::collections::BTreeSet;
 
 use kafka_protocol::ResponseError::*;
 use kafka_protocol::messages::alter_partition_reassignments_request::{ReassignablePartition, ReassignableTopic};
-use kafka_protocol::messages::create_topics_request::{CreatableReplicaAssignment, CreatableTopic};
 use kafka_protocol::messages::metadata_response::MetadataResponsePartition;
 use kafka_protocol::messages::*;
 use spool_wire::{Connection, text};
 
-use crate::support::{Nodes, Requests, eventually};
-
-fn brokers(ids: &[i32]) -> Vec<BrokerId> {
-    ids.iter().copied().map(BrokerId).collect()
-}
+use crate::support::{Nodes, Requests, broker_ids, eventually, placed_topic, wait_until};
 
 /// Of the cluster's only topic.
 fn partition(client: &mut Connection) -> MetadataResponsePartition {
@@ -21,7 +16,7 @@ fn partition(client: &mut Connection) -> MetadataResponsePartition {
 }
 
 fn reassign(client: &mut Connection, target: Option<&[i32]>) -> i16 {
-    let partition = ReassignablePartition::default().with_replicas(target.map(brokers));
+    let partition = ReassignablePartition::default().with_replicas(target.map(broker_ids));
     let topic = ReassignableTopic::default().with_name(text("chat")).with_partitions(vec![partition]);
     let response = client.send(&AlterPartitionReassignmentsRequest::default().with_topics(vec![topic])).unwrap();
     response.responses[0].partitions[0].error_code
@@ -52,30 +47,27 @@ fn listed(client: &mut Connection, with_fenced: bool) -> Vec<(i32, bool)> {
 fn a_partition_without_a_leader_is_described_elected_moved_and_its_dead_broker_forgotten() {
     let mut nodes = Nodes::start_apart(1, 3, &["auto.leader.rebalance.enable=false"]);
     let mut client = nodes.connect(3);
-    let assignment = CreatableReplicaAssignment::default().with_broker_ids(brokers(&[1, 2]));
-    let topic = CreatableTopic::default().with_name(text("chat")).with_assignments(vec![assignment]);
-    let topic = topic.with_num_partitions(-1).with_replication_factor(-1);
-    assert_eq!(client.send(&CreateTopicsRequest::default().with_topics(vec![topic])).unwrap().topics[0].error_code, 0);
+    client.create(placed_topic("chat", 1, &[1, 2]), &[]);
     assert_eq!(unregister(&mut client, 1), InvalidRequest.code());
 
     nodes.stop(2);
     nodes.kill(1);
     let leaderless = eventually("no broker leads", || Some(partition(&mut client)).filter(|it| it.leader_id == -1));
-    assert_eq!((leaderless.error_code, leaderless.offline_replicas), (LeaderNotAvailable.code(), brokers(&[1, 2])));
+    assert_eq!((leaderless.error_code, leaderless.offline_replicas), (LeaderNotAvailable.code(), broker_ids(&[1, 2])));
     let described = client.send(&DescribeTopicPartitionsRequest::default()).unwrap();
-    assert_eq!(described.topics[0].partitions[0].eligible_leader_replicas, Some(brokers(&[1])));
+    assert_eq!(described.topics[0].partitions[0].eligible_leader_replicas, Some(broker_ids(&[1])));
     assert_eq!(listed(&mut client, true), [(1, true), (2, true), (3, false)]);
     assert_eq!(listed(&mut client, false), [(3, false)]);
 
     assert_eq!(reassign(&mut client, Some(&[3, 2])), 0);
-    assert_eq!(moves(&mut client), [[brokers(&[3]), brokers(&[1])]]);
+    assert_eq!(moves(&mut client), [[broker_ids(&[3]), broker_ids(&[1])]]);
     assert_eq!([reassign(&mut client, None), reassign(&mut client, None)], [0, NoReassignmentInProgress.code()]);
     assert_eq!(elect_all(&mut client, 1), [EligibleLeadersNotAvailable.code()]);
     nodes.restart(2);
-    eventually("the unclean election is made", || (elect_all(&mut client, 1) == [0]).then_some(()));
+    wait_until("the unclean election is made", || elect_all(&mut client, 1) == [0]);
 
     assert_eq!(reassign(&mut client, Some(&[3, 2])), 0);
-    eventually("the move is complete", || moves(&mut client).is_empty().then_some(()));
+    wait_until("the move is complete", || moves(&mut client).is_empty());
     assert_eq!(partition(&mut client).leader_id, 2);
     assert_eq!([elect_all(&mut client, 0), elect_all(&mut client, 0)], [vec![0], vec![]]);
     assert_eq!(partition(&mut client).leader_id, 3);

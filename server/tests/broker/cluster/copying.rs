@@ -7,10 +7,10 @@ use kafka_protocol::messages::DeleteRecordsRequest;
 use kafka_protocol::messages::delete_records_request::{DeleteRecordsPartition, DeleteRecordsTopic};
 use spool_wire::{Position, text};
 
-use super::replicas::{Named, fetch, records_of, send, unless_passing};
+use super::replicas::{Named, fetch, records_of, send, unless_transient};
 use super::traffic::Traffic;
 use super::{SETTINGS, STEADY_LEADERS};
-use crate::support::{Nodes, batch_of, eventually, produce_request};
+use crate::support::{Nodes, batch_of, eventually, produce_request, wait_until};
 
 /// Writes more than one fetch carries, and returns the values.
 fn fill(nodes: &Nodes, partition: Named) -> Vec<String> {
@@ -86,8 +86,9 @@ fn a_follower_that_is_behind_the_leaders_first_offset_starts_there() {
     nodes.restart(2);
     nodes.make_leader(chat, 2);
     let mut client = nodes.client();
-    let read =
-        eventually("the record is read", || unless_passing(fetch(&mut client, chat, 3)).filter(|log| !log.is_empty()));
+    let read = eventually("the record is read", || {
+        unless_transient(fetch(&mut client, chat, 3)).filter(|log| !log.is_empty())
+    });
     assert_eq!(records_of(&read), [(3, "3".to_owned())]);
     assert_eq!(client.list_offsets("chat", [0], Position::Earliest).unwrap()[&0], 3);
 }
@@ -104,7 +105,7 @@ fn a_partition_moves_to_other_brokers_and_back_under_traffic() {
     nodes.reassign(chat, &[2, 3]);
     nodes.await_without(chat, 1);
     traffic.carries_on();
-    eventually("broker 1 has dropped its copy", || segments(&nodes, 1, chat).is_empty().then_some(()));
+    wait_until("broker 1 has dropped its copy", || segments(&nodes, 1, chat).is_empty());
     nodes.reassign(chat, &[1, 2]);
     let written = traffic.finish();
     assert_eq!(nodes.identical_values(chat), written);

@@ -3,7 +3,7 @@
 use super::SETTINGS;
 use super::replicas::{Named, send};
 use super::traffic::Traffic;
-use crate::support::{Nodes, Shell, batch_of, eventually, produce_request};
+use crate::support::{Nodes, batch_of, produce_request, wait_until};
 
 const CHAT: Named = ("chat", 0);
 const EVENTS: [Named; 2] = [("event", 0), ("event", 1)];
@@ -11,8 +11,8 @@ const ALL: [Named; 3] = [CHAT, EVENTS[0], EVENTS[1]];
 
 fn kill_the_leader_of_chat(is_controller: bool) {
     let mut nodes = Nodes::start(3, SETTINGS);
-    Shell::of(&nodes).run("topic create chat --partitions 1 --replication-factor 3");
-    Shell::of(&nodes).run("topic create event --partitions 2 --replication-factor 2");
+    nodes.shell().run("topic create chat --partitions 1 --replication-factor 3");
+    nodes.shell().run("topic create event --partitions 2 --replication-factor 2");
     let controller = nodes.controller();
     let victim = if is_controller { controller } else { controller % 3 + 1 };
     nodes.make_leader(CHAT, victim);
@@ -20,7 +20,7 @@ fn kill_the_leader_of_chat(is_controller: bool) {
 
     nodes.kill(victim);
     let chat = nodes.await_without(CHAT, victim);
-    let described = &Shell::of(&nodes).json("topic describe chat")["partitions"][0];
+    let described = &nodes.shell().json("topic describe chat")["partitions"][0];
     assert_eq!(described["leader"], chat.leader.unwrap());
     assert_eq!(described["isr"].as_array().unwrap().len(), 2);
     let events = EVENTS.map(|partition| nodes.await_without(partition, victim));
@@ -72,9 +72,9 @@ fn with_the_quorum_lost_reads_go_on_and_nothing_acknowledged_is_lost() {
     nodes.kill(2);
     nodes.kill(3);
 
-    eventually("the status shows no controller", || {
-        let status = Shell::of(&nodes).json("cluster status");
-        (status["controller"].is_null() && status["healthy"] == false).then_some(())
+    wait_until("the status shows no controller", || {
+        let status = nodes.shell().json("cluster status");
+        status["controller"].is_null() && status["healthy"] == false
     });
     assert_eq!(nodes.values(shared), ["before"]);
     assert_eq!(nodes.write(local, &["alone"]), 0);

@@ -1,40 +1,12 @@
 //! Committed offsets over the wire.
 
 use kafka_protocol::ResponseError;
-use kafka_protocol::messages::offset_commit_request::{OffsetCommitRequestPartition, OffsetCommitRequestTopic};
 use kafka_protocol::messages::offset_delete_request::{OffsetDeleteRequestPartition, OffsetDeleteRequestTopic};
-use kafka_protocol::messages::offset_fetch_request::{OffsetFetchRequestGroup, OffsetFetchRequestTopic};
-use kafka_protocol::messages::{OffsetCommitRequest, OffsetDeleteRequest, OffsetFetchRequest};
-use spool_wire::{Connection, text};
+use kafka_protocol::messages::offset_fetch_request::OffsetFetchRequestTopic;
+use kafka_protocol::messages::{OffsetDeleteRequest, OffsetFetchRequest};
+use spool_wire::text;
 
-use crate::groups::{coordinator, eventually, states};
-use crate::support::{Broker, Requests};
-
-/// Commits `offset` for these partitions of `orders`.
-pub fn commit_request(
-    group: &str,
-    partitions: impl IntoIterator<Item = i32>,
-    offset: i64,
-    note: &str,
-) -> OffsetCommitRequest {
-    let template = OffsetCommitRequestPartition::default().with_committed_offset(offset);
-    let template = template.with_committed_metadata(Some(text(note)));
-    let partitions = partitions.into_iter().map(|index| template.clone().with_partition_index(index));
-    let topic = OffsetCommitRequestTopic::default().with_name(text("orders")).with_partitions(partitions.collect());
-    OffsetCommitRequest::default().with_group_id(text(group)).with_topics(vec![topic])
-}
-
-pub fn commit(connection: &mut Connection, request: &OffsetCommitRequest, version: i16) -> Vec<i16> {
-    let response = connection.send_version(request, version).unwrap();
-    response.topics[0].partitions.iter().map(|partition| partition.error_code).collect()
-}
-
-pub fn all_offsets(connection: &mut Connection, group: &str) -> Vec<i64> {
-    let group = OffsetFetchRequestGroup::default().with_group_id(text(group)).with_topics(None);
-    let fetched = connection.send(&OffsetFetchRequest::default().with_groups(vec![group])).unwrap().groups.remove(0);
-    assert_eq!(fetched.error_code, 0);
-    fetched.topics.iter().flat_map(|topic| &topic.partitions).map(|partition| partition.committed_offset).collect()
-}
+use crate::support::{Broker, Requests, all_offsets, commit, commit_request, coordinator, group_states, wait_until};
 
 #[test]
 fn offsets_are_committed_and_fetched_in_every_version() {
@@ -68,8 +40,7 @@ fn acknowledged_commits_and_deletions_survive_a_crash() {
     let deleted = connection.send(&OffsetDeleteRequest::default().with_group_id(text("g0")).with_topics(vec![topic]));
     assert_eq!(deleted.unwrap().topics[0].partitions[0].error_code, 0);
 
-    broker.kill();
-    broker.restart();
+    broker.crash_and_restart();
     let mut connection = broker.connect();
     assert_eq!(all_offsets(&mut connection, "wide"), [9; 400]);
     assert_eq!(all_offsets(&mut connection, "g0"), [0]);
@@ -88,7 +59,7 @@ fn a_new_topic_of_the_same_name_starts_without_offsets() {
     connection.create_topic("orders", 1);
     assert!(all_offsets(&mut connection, "a").is_empty());
     broker.restart();
-    assert!(states(&mut broker.connect()).is_empty());
+    assert!(group_states(&mut broker.connect()).is_empty());
 }
 
 #[test]
@@ -98,5 +69,5 @@ fn expired_offsets_are_removed_unasked() {
     connection.create_topic("orders", 2);
     assert_eq!(commit(&mut connection, &commit_request("a", [0], 5, "").with_retention_time_ms(100), 2), [0]);
     assert_eq!(commit(&mut connection, &commit_request("a", [1], 6, ""), 2), [0]);
-    eventually("the first offset is gone", || all_offsets(&mut connection, "a") == [6]);
+    wait_until("the first offset is gone", || all_offsets(&mut connection, "a") == [6]);
 }

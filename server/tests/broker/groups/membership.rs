@@ -1,51 +1,12 @@
 //! Group membership over the wire. The coordinator's own tests cover timeouts and corner cases.
 
-use std::time::Duration;
-
-use bytes::Bytes;
 use kafka_protocol::ResponseError;
-use kafka_protocol::messages::join_group_request::JoinGroupRequestProtocol;
 use kafka_protocol::messages::leave_group_request::MemberIdentity;
 use kafka_protocol::messages::sync_group_request::SyncGroupRequestAssignment;
 use kafka_protocol::messages::*;
 use spool_wire::{Connection, text};
 
-use crate::support::{Broker, Requests};
-
-/// Connects, and has the broker make its offsets topic.
-pub fn coordinator(broker: &Broker) -> Connection {
-    let mut connection = broker.connect();
-    let found = connection.send_version(&FindCoordinatorRequest::default().with_key(text("any")), 0).unwrap();
-    assert_eq!(found.error_code, 0, "{found:?}");
-    connection
-}
-
-pub fn eventually(what: &str, mut holds: impl FnMut() -> bool) {
-    for _ in 0..1200 {
-        if holds() {
-            return;
-        }
-        std::thread::sleep(Duration::from_millis(50));
-    }
-    panic!("waited a minute in vain until {what}");
-}
-
-/// The state of each group, in order of id.
-pub fn states(connection: &mut Connection) -> Vec<String> {
-    let listed = connection.send(&ListGroupsRequest::default()).unwrap();
-    assert_eq!(listed.error_code, 0);
-    listed.groups.iter().map(|group| group.group_state.to_string()).collect()
-}
-
-pub fn join_request(group: &str) -> JoinGroupRequest {
-    let protocol = JoinGroupRequestProtocol::default().with_name(text("plain")).with_metadata(Bytes::from("wishes"));
-    JoinGroupRequest::default()
-        .with_group_id(text(group))
-        .with_session_timeout_ms(120_000)
-        .with_rebalance_timeout_ms(120_000)
-        .with_protocol_type(text("workers"))
-        .with_protocols(vec![protocol])
-}
+use crate::support::{Broker, Requests, consumer_join, coordinator, cores, group_states, join_request, wait_until};
 
 fn join(connection: &mut Connection, request: JoinGroupRequest, version: i16) -> JoinGroupResponse {
     let mut joined = connection.send_version(&request, version).unwrap();
@@ -75,15 +36,6 @@ fn heartbeat_request(group: &str, member: &JoinGroupResponse) -> HeartbeatReques
     request.with_member_id(member.member_id.clone()).with_generation_id(member.generation_id)
 }
 
-fn consumer_join(group: &str, member_id: &str) -> ConsumerGroupHeartbeatRequest {
-    ConsumerGroupHeartbeatRequest::default()
-        .with_group_id(text(group))
-        .with_member_id(text(member_id))
-        .with_rebalance_timeout_ms(120_000)
-        .with_subscribed_topic_names(Some(vec![text("orders")]))
-        .with_topic_partitions(Some(Vec::new()))
-}
-
 /// Sends a heartbeat, turns `request` into the next one, and returns the number of partitions assigned.
 fn beat(connection: &mut Connection, request: &mut ConsumerGroupHeartbeatRequest) -> usize {
     take_in(connection.send(&*request).unwrap(), request)
@@ -103,7 +55,7 @@ fn take_in(response: ConsumerGroupHeartbeatResponse, request: &mut ConsumerGroup
 fn the_first_search_for_a_coordinator_makes_the_offsets_topic() {
     let broker = Broker::start_with(&["offsets.topic.num.partitions=3"]);
     let mut connection = broker.connect();
-    assert!(states(&mut connection).is_empty() && connection.topics().is_empty());
+    assert!(group_states(&mut connection).is_empty() && connection.topics().is_empty());
     for version in 0..=3 {
         let found = connection.send_version(&FindCoordinatorRequest::default().with_key(text("a")), version).unwrap();
         assert_eq!(format!("{}:{}", found.host, found.port), broker.address());
@@ -168,7 +120,7 @@ fn members_of_both_protocols_carry_on_after_a_crash_and_a_change_of_cores() {
     assert_eq!(before.groups[1].members[0].assignment.topic_partitions[0].topic_name.as_str(), "orders");
 
     broker.kill();
-    broker.restart_with(&[&crate::support::cores(3)]);
+    broker.restart_with(&[&cores(3)]);
     let mut connection = broker.connect();
     assert_eq!(connection.send_version(&describe, 0).unwrap(), before);
     assert_eq!(connection.send(&heartbeat_request("a", &classic)).unwrap().error_code, 0);
@@ -190,12 +142,12 @@ fn silent_members_time_out_and_the_broker_stops_while_a_join_waits() {
     join(&mut connection, join_request("a").with_session_timeout_ms(200), 3);
     let joined = connection.send_version(&consumer_join("b", ""), 0).unwrap();
     assert!(joined.member_id.is_some_and(|id| !id.is_empty()), "version 0 leaves the id to the broker");
-    eventually("both groups are empty", || states(&mut connection) == ["Empty", "Empty"]);
+    wait_until("both groups are empty", || group_states(&mut connection) == ["Empty", "Empty"]);
 
     join(&mut connection, join_request("a"), 3);
     let mut waiting = broker.connect();
     waiting.write_request(&join_request("a"), 3).unwrap();
-    eventually("the second join waits", || states(&mut connection)[0] == "PreparingRebalance");
+    wait_until("the second join waits", || group_states(&mut connection)[0] == "PreparingRebalance");
     broker.stop();
 }
 
@@ -255,5 +207,5 @@ fn a_consumer_group_of_512_shares_512_partitions() {
         counts = replies.collect();
     }
     assert_eq!(counts, [1; 512]);
-    assert_eq!(states(&mut connection), ["Stable"]);
+    assert_eq!(group_states(&mut connection), ["Stable"]);
 }

@@ -1,0 +1,4 @@
+//! Consumer groups on one broker.
+
+mod membership;
+mod offsets;
