@@ -95,14 +95,14 @@ fn dev_runs_a_cluster_that_ends_with_it_and_comes_back() {
         command.arg(folder.path().join(r"a \ b"));
         command
     };
-    let have_ended = || ports(first).iter().all(|address| TcpStream::connect(address).is_err()).then_some(());
+    let have_ended = || ports(first).iter().all(|address| TcpStream::connect(address).is_err());
 
     let mut running = Process::start(dev(3));
     shell.run("topic create chat");
     assert_eq!(shell.of_each_broker("replicas"), json!([1, 1, 1]));
     assert_fails(dev(3).output().unwrap(), &["choose another --port"]);
     running.stop_with(libc::SIGINT);
-    assert!(have_ended().is_some());
+    assert!(have_ended());
     assert_fails(dev(1).output().unwrap(), &["other voters"]);
 
     std::fs::create_dir(folder.path().join(r"a \ b/broker-4")).unwrap();
@@ -110,7 +110,7 @@ fn dev_runs_a_cluster_that_ends_with_it_and_comes_back() {
     assert!(running.log().contains("also holds broker 4"));
     assert_eq!(shell.of_each_broker("replicas"), json!([1, 1, 1]));
     running.kill();
-    eventually("the brokers have ended", have_ended);
+    wait_until("the brokers have ended", have_ended);
 }
 
 #[test]

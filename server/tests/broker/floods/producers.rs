@@ -1,7 +1,7 @@
 //! Floods of producer ids and transactional ids.
 
 use bytes::Bytes;
-use kafka_protocol::ResponseError::{self, PolicyViolation};
+use kafka_protocol::ResponseError::{KafkaStorageError, PolicyViolation};
 use kafka_protocol::messages::write_txn_markers_request::{WritableTxnMarker, WritableTxnMarkerTopic};
 use kafka_protocol::messages::*;
 use spool_wire::text;
@@ -80,7 +80,9 @@ fn a_flood_of_transactional_ids_is_refused_and_those_that_exist_carry_on_in_less
 fn a_flood_of_markers_for_producers_that_never_wrote_is_refused() {
     let (broker, mut client, mut producer) = start_with_a_transaction();
     coordinator(&broker).create_topic("flooded", PARTITIONS);
-    for (topic, partitions) in [("__consumer_offsets", 3), ("flooded", PARTITIONS)] {
+    for (topic, partitions, error) in
+        [("__consumer_offsets", 3, PolicyViolation), ("flooded", PARTITIONS, KafkaStorageError)]
+    {
         let topic = WritableTxnMarkerTopic::default().with_name(text(topic));
         let marker =
             WritableTxnMarker::default().with_topics(vec![topic.with_partition_indexes((0..partitions).collect())]);
@@ -90,8 +92,8 @@ fn a_flood_of_markers_for_producers_that_never_wrote_is_refused() {
         };
         let code = |response: &WriteTxnMarkersResponse| response.markers[0].topics[0].partitions[0].error_code;
         let (accepted, refusal) = flood(&broker, 1, request, |response| code(response) != 0);
-        let error = ResponseError::try_from_code(code(&refusal)).unwrap();
-        assert!(accepted > 0 && error.is_retriable(), "{error:?} after {accepted} markers");
+        assert!(accepted > 0);
+        assert_eq!(code(&refusal), error.code());
     }
     producer.send(&mut client, 0, "b=during");
     producer.end(&mut client, true).unwrap();
