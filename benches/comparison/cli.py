@@ -3,7 +3,6 @@
 import argparse
 import math
 import os
-import signal
 import time
 from collections.abc import Callable, Collection, Sequence
 from contextlib import closing
@@ -17,7 +16,7 @@ from .preparation import set_up, settings
 from .schedule import Job
 from .store import Store, write_whole
 from .suites import SINGLE, SUITES, Suite
-from .system import ROOT, BenchError, say
+from .system import ROOT, BenchError, exit_status, say
 
 QUICK_SECONDS = 4
 
@@ -194,21 +193,18 @@ def run_full(options: argparse.Namespace, jobs: Sequence[Job]) -> bool:
     return failures == 0
 
 
+def carry_out(options: argparse.Namespace) -> bool:
+    jobs = choose_jobs(options)
+    if options.list:
+        list_cases(options, jobs)
+    elif options.render:
+        render_saved(options)
+    else:
+        return (run_quick if options.against else run_full)(options, jobs)
+    return True
+
+
 def main(arguments: Sequence[str] | None = None) -> int:
     options = parse(arguments)
-    signal.signal(signal.SIGTERM, signal.default_int_handler)
-    try:
-        jobs = choose_jobs(options)
-        if options.list:
-            list_cases(options, jobs)
-            return 0
-        if options.render:
-            render_saved(options)
-            return 0
-        return 0 if (run_quick if options.against else run_full)(options, jobs) else 1
-    except (BenchError, OSError) as error:
-        say(f"error: {error}")
-        return 2
-    except KeyboardInterrupt:
-        say("Interrupted." + ("" if options.against else " The finished runs are saved; --resume makes the rest."))
-        return 130
+    advice = "" if options.against else "The finished runs are saved; --resume makes the rest."
+    return exit_status(lambda: carry_out(options), advice)

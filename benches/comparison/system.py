@@ -4,6 +4,7 @@ import os
 import platform
 import shlex
 import shutil
+import signal
 import subprocess
 import sys
 import time
@@ -22,6 +23,19 @@ class BenchError(Exception):
 
 def say(message: str) -> None:
     print(message, file=sys.stderr, flush=True)
+
+
+def exit_status(passes: Callable[[], bool], after_interrupt: str = "") -> int:
+    """Runs a script's work. SIGTERM interrupts it as Ctrl-C does, so that it cleans up."""
+    signal.signal(signal.SIGTERM, signal.default_int_handler)
+    try:
+        return 0 if passes() else 1
+    except (BenchError, OSError) as error:
+        say(f"error: {error}")
+        return 2
+    except KeyboardInterrupt:
+        say(f"Interrupted. {after_interrupt}".rstrip())
+        return 130
 
 
 def require(programs: Mapping[str, str]) -> None:

@@ -5,7 +5,6 @@ import math
 import os
 import random
 import shutil
-import signal
 import tempfile
 import time
 from collections.abc import Sequence
@@ -17,7 +16,7 @@ from comparison import build, load
 from comparison.brokers import Server, Topic, spool_command
 from comparison.cli import binaries, positive
 from comparison.cluster import IDS, Cluster, node_settings
-from comparison.system import BenchError, require, say
+from comparison.system import BenchError, exit_status, require, say
 from comparison.tools import FAULTS
 
 from . import faults, replicas, report, trend
@@ -147,33 +146,29 @@ def run(
     return problems + differences + (trend.growth(samples) if options.minutes else [])
 
 
-def main(arguments: Sequence[str] | None = None) -> int:
-    options = parse(arguments)
-    signal.signal(signal.SIGTERM, signal.default_int_handler)
+def passes(options: argparse.Namespace) -> bool:
     os.environ["PATH"] += ":/usr/sbin:/sbin"
+    require({"nft": "nftables", "ip": "iproute2", "nsenter": "util-linux", "setpriv": "util-linux"})
+    bin_dir = binaries(options)
+    options.data_dir.mkdir(parents=True, exist_ok=True)
     findings: list[str] = []
-    try:
-        require({"nft": "nftables", "ip": "iproute2", "nsenter": "util-linux", "setpriv": "util-linux"})
-        bin_dir = binaries(options)
-        options.data_dir.mkdir(parents=True, exist_ok=True)
-        with closing(Network()) as network:
-            folder = Path(tempfile.mkdtemp(prefix="faults-", dir=options.data_dir.resolve()))
-            with closing(start(options, bin_dir / "spool", network, folder)) as cluster:
-                try:
-                    problems = run(options, bin_dir, cluster, network, folder, findings)
-                except (BenchError, OSError) as error:
-                    problems = [str(error)]
-        if options.report:
-            options.report.write_text(report.render(options, bin_dir, findings, problems))
-    except (BenchError, OSError) as error:
-        say(f"error: {error}")
-        return 2
-    except KeyboardInterrupt:
-        say("Interrupted.")
-        return 130
+    with closing(Network()) as network:
+        folder = Path(tempfile.mkdtemp(prefix="faults-", dir=options.data_dir.resolve()))
+        with closing(start(options, bin_dir / "spool", network, folder)) as cluster:
+            try:
+                problems = run(options, bin_dir, cluster, network, folder, findings)
+            except (BenchError, OSError) as error:
+                problems = [str(error)]
+    if options.report:
+        options.report.write_text(report.render(options, bin_dir, findings, problems))
     if problems:
         print(*(f"FAILED: {problem}" for problem in problems), f"The logs are in {folder}", sep="\n")
-        return 1
-    shutil.rmtree(folder)
-    print("Passed.")
-    return 0
+    else:
+        shutil.rmtree(folder)
+        print("Passed.")
+    return not problems
+
+
+def main(arguments: Sequence[str] | None = None) -> int:
+    options = parse(arguments)
+    return exit_status(lambda: passes(options))

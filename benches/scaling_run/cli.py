@@ -2,7 +2,6 @@
 
 import argparse
 import resource
-import signal
 import tempfile
 from collections.abc import Sequence
 from pathlib import Path
@@ -10,7 +9,7 @@ from pathlib import Path
 from comparison import build
 from comparison.cli import binaries, names_from
 from comparison.store import write_whole
-from comparison.system import ROOT, BenchError, describe_machine, require, say
+from comparison.system import ROOT, describe_machine, exit_status, require, say
 
 from .dimensions import DIMENSIONS, Dimension
 from .rows import FACTOR, TOLERANCE, Row, table
@@ -21,7 +20,7 @@ PAGE = ROOT / "results" / "scaling.md"
 INTRODUCTION = """# Scaling
 
 `benches/scaling` wrote this page from one run of {version}, on {machine}.
-The broker has one core and default settings. *Work* is by how much the work grows from one column to the next,
+A broker has one core and default settings. *Work* is by how much the work grows from one column to the next,
 and a figure fails if it grows over {tolerance} times faster.
 [docs/benchmarks.md](../docs/benchmarks.md#ten-times-the-size) has the method."""
 
@@ -72,16 +71,12 @@ def run(options: argparse.Namespace) -> list[Row]:
     return all_rows
 
 
+def passes(options: argparse.Namespace) -> bool:
+    failed = [row.measure.title for row in run(options) if row.grows_too_fast]
+    print(f"FAILED: {'; '.join(failed)}" if failed else "Passed.")
+    return not failed
+
+
 def main(arguments: Sequence[str] | None = None) -> int:
     options = parse(arguments)
-    signal.signal(signal.SIGTERM, signal.default_int_handler)
-    try:
-        failed = [row.measure.title for row in run(options) if row.grows_too_fast]
-    except (BenchError, OSError) as error:
-        say(f"error: {error}")
-        return 2
-    except KeyboardInterrupt:
-        say("Interrupted.")
-        return 130
-    print(f"FAILED: {'; '.join(failed)}" if failed else "Passed.")
-    return 1 if failed else 0
+    return exit_status(lambda: passes(options))

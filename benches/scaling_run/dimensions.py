@@ -3,11 +3,13 @@
 import os
 import random
 import struct
+import time
 from collections.abc import Callable
 from contextlib import ExitStack, closing
 from dataclasses import dataclass
 
 from comparison.brokers import Server, Topic
+from comparison.cluster import IDS
 from comparison.protocol import METADATA, array
 from comparison.system import BenchError
 from comparison.tools import MIB
@@ -60,6 +62,29 @@ def many_topics(trial: Trial, count: int) -> None:
         with trial.cpu(Measure("Delete them, one request each", FACTOR), server):
             for name in names:
                 server.client.delete_topic(name)
+
+
+def replicated_partitions(trial: Trial, count: int) -> None:
+    with trial.cluster() as cluster:
+        servers, names = list(cluster.nodes.values()), [f"topic-{nth}" for nth in range(count)]
+        client, empty_mib = servers[0].client, sum(map(resident_mib, servers))
+        with trial.cpu(Measure("Create as many topics, one request each", FACTOR), *servers):
+            for name in names:
+                client.create_topic(name, 1, {}, len(IDS))
+            busy = cluster.create_topic("busy", len(IDS), {})
+        trial.figures[memory("Memory added by them", FACTOR)] = sum(map(resident_mib, servers)) - empty_mib
+        with trial.cpu(Measure("20,000 records/s to one more topic for 2 s", 1), *servers):
+            trial.load(busy, 2, "--rate", "20k")
+        # Each leader reviews every ISR four times a second.
+        with trial.cpu(Measure("Idle for 2 s", FACTOR), *servers):
+            time.sleep(2)
+        with trial.cpu(Measure("Recover from `kill -9` of one broker", FACTOR), *servers[:-1]):
+            servers[-1].kill_and_restart()
+            cluster.wait_until_whole(Topic(servers[0], names[-1], 1))
+            cluster.wait_until_whole(busy)
+        with trial.cpu(Measure("Delete them, one request each", FACTOR), *servers):
+            for name in names:
+                client.delete_topic(name)
 
 
 def connections(trial: Trial, count: int) -> None:
@@ -141,6 +166,7 @@ class Dimension:
 
 DIMENSIONS = {
     "partitions": Dimension("Partitions", partitions, 1000),
+    "cluster": Dimension("Partitions of three replicas, on three brokers together", replicated_partitions, 1000),
     "connections": Dimension("Connections", connections, 500),
     "bytes": Dimension("Stored bytes, in one partition with segments of 128 MiB", stored_bytes, 512, " MiB"),
 }

@@ -2,11 +2,12 @@
 
 import os
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from contextlib import closing, contextmanager
 from dataclasses import dataclass, field
 from pathlib import Path
 
 from comparison.brokers import Server, Topic, spool
+from comparison.cluster import Cluster
 from comparison.figures import Figure
 from comparison.system import BenchError, cpu_seconds, proc_bytes
 from comparison.tools import MIB, loadgen
@@ -32,11 +33,18 @@ class Trial:
             yield server
 
     @contextmanager
-    def cpu(self, measure: Measure, server: Server) -> Iterator[None]:
-        """Notes the broker's CPU time within the block."""
-        before = cpu_seconds(server.pid)
+    def cluster(self) -> Iterator[Cluster]:
+        """Three fresh brokers that share one core."""
+        with closing(Cluster.of_spool(self.bin_dir / "spool", self.folder, min(os.sched_getaffinity(0)))) as cluster:
+            cluster.wait_until_whole()
+            yield cluster
+
+    @contextmanager
+    def cpu(self, measure: Measure, *servers: Server) -> Iterator[None]:
+        """Notes the brokers' CPU time within the block."""
+        before = sum(cpu_seconds(server.pid) for server in servers)
         yield
-        self.figures[measure] = (cpu_seconds(server.pid) - before) * 1000
+        self.figures[measure] = (sum(cpu_seconds(server.pid) for server in servers) - before) * 1000
 
     def restart(self, measure: Measure, server: Server, is_served: Callable[[], bool]) -> None:
         server.kill_and_restart()
