@@ -18,6 +18,7 @@ mod machine;
 mod metadata;
 mod metrics;
 mod quotas;
+mod repair_advice;
 mod replication;
 mod security;
 mod serve;

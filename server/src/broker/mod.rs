@@ -33,7 +33,7 @@ use futures::future::select;
 use spool_engine::Signal;
 
 pub use self::budget::{Account, Claim};
-pub use self::hosted::HostedTopic;
+pub use self::hosted::{Hosted, HostedTopic};
 pub use self::intake::Claims;
 pub use self::mailbox::{Job, Mailbox, ShardId};
 pub use self::partition::{Acks, Partition, Refused, storage_error};

@@ -117,8 +117,9 @@ impl Shard {
         let deleted = image.topics_gone_since(&old).filter(|topic| image.is_deleted(topic.id));
         let deleted = deleted.filter_map(|topic| before.topic(topic.id));
         let deleted: Vec<_> = deleted.flat_map(|hosted| hosted.partitions().cloned()).collect();
+        let touched: Vec<_> = image.topics_touched_since(&old).map(|topic| topic.id).collect();
         self.image.replace(image);
-        self.replication.on_image(self);
+        self.replication.on_image(self, &before, &touched);
         self.groups.wake();
         self.transactions.wake();
         if !deleted.is_empty() {

@@ -14,6 +14,7 @@ use super::owners::Owners;
 use super::{Shard, thread, unix_ms, upkeep};
 use crate::control::Controller;
 use crate::metadata::Image;
+use crate::repair_advice::Advice;
 use crate::settings::Settings;
 
 /// Logs by data directory.
@@ -115,7 +116,7 @@ impl Plan {
         let (mut homes, owners) = (HashMap::new(), Owners::of(&self.image, shards, self.settings.node_id));
         let mut logs: Vec<_> = recovered.flat_map(|(nth, logs)| logs.into_iter().map(move |log| (nth, log))).collect();
         logs.sort_by_key(|(directory, log)| (log.is_presumed(), *directory));
-        crate::commands::log::Advice::new(&self.settings).give_on(logs.iter().filter_map(|(_, log)| log.fault()));
+        Advice::new(&self.settings).give_on(logs.iter().filter_map(|(_, log)| log.fault()));
         for (directory, log) in logs {
             let (id, path) = (log.id(), directories[directory].display());
             if log.is_presumed() && homes.contains_key(&id) {

@@ -101,6 +101,11 @@ impl Image {
         before.by_id.values_apart_from(&self.by_id).filter(|topic| self.topic_by_id(topic.id).is_none())
     }
 
+    /// Those that are new, changed or gone.
+    pub fn topics_touched_since<'a>(&'a self, before: &'a Self) -> impl Iterator<Item = &'a Arc<Topic>> {
+        self.topics_changed_since(before).chain(self.topics_gone_since(before))
+    }
+
     pub fn partition(&self, id: PartitionId) -> Option<&Partition> {
         self.topic_by_id(id.topic)?.partition(id.partition)
     }

@@ -25,13 +25,22 @@ const FETCH_VERSION: i16 = 15;
 const ANSWER_TIMEOUT: Duration = Duration::from_secs(10);
 const FIRST_PAUSE: Duration = Duration::from_millis(20);
 const LONGEST_PAUSE: Duration = Duration::from_secs(1);
+/// New partitions often come in a run. For this long after one, fetches wait so briefly that the next can join the
+/// session, where otherwise the fetcher would have to be replaced to end its wait.
+const ALERT_FOR: Duration = Duration::from_secs(1);
+const ALERT_WAIT: Duration = Duration::from_millis(10);
 
-/// Its partitions and their leader epochs never change. New metadata stops it, and starts another.
+/// It follows each partition in one leader epoch only.
 pub(super) struct Fetcher {
     shard: Rc<Shard>,
     leader: i32,
     broker_epoch: i64,
-    followed: Followed,
+    followed: RefCell<Followed>,
+    /// Those that were added or dropped since the last request.
+    amended: RefCell<Vec<PartitionId>>,
+    /// The leader's session keeps a place for each partition that was dropped.
+    dropped: Cell<usize>,
+    alert_until: Cell<Instant>,
     stopped: Cell<bool>,
     connection: RefCell<Option<HangUp>>,
 }
@@ -46,15 +55,48 @@ enum Next {
 
 impl Fetcher {
     pub fn start(shard: &Rc<Shard>, leader: i32, broker_epoch: i64, followed: Followed) -> Rc<Self> {
-        let (stopped, connection) = Default::default();
-        let fetcher = Rc::new(Self { shard: shard.clone(), leader, broker_epoch, followed, stopped, connection });
+        let fetcher = Rc::new(Self {
+            shard: shard.clone(),
+            leader,
+            broker_epoch,
+            followed: RefCell::new(followed),
+            amended: RefCell::default(),
+            dropped: Cell::new(0),
+            alert_until: Cell::new(Instant::now() + ALERT_FOR),
+            stopped: Cell::new(false),
+            connection: RefCell::default(),
+        });
         glommio::spawn_local(fetcher.clone().run()).detach();
         fetcher
     }
 
-    pub fn follows(&self, broker_epoch: i64, wanted: &Followed) -> bool {
+    pub fn follows(&self, wanted: &Followed) -> bool {
         let key = |(id, partition): (&PartitionId, &Partition)| (*id, partition.leader_epoch);
-        self.broker_epoch == broker_epoch && self.followed.iter().map(key).eq(wanted.iter().map(key))
+        self.followed.borrow().iter().map(key).eq(wanted.iter().map(key))
+    }
+
+    /// Takes on a partition, unless it follows it in another epoch or might not ask for it soon.
+    pub fn try_add(&self, partition: &Partition) -> bool {
+        let (id, now, mut followed) = (partition.log.id(), Instant::now(), self.followed.borrow_mut());
+        let can_add = now < self.alert_until.get() && !followed.contains_key(&id);
+        if can_add {
+            followed.insert(id, partition.clone());
+            self.amended.borrow_mut().push(id);
+            self.alert_until.set(now + ALERT_FOR);
+        }
+        can_add
+    }
+
+    /// Lets go of a deleted partition, unless most of the leader's session would then be unused.
+    pub fn try_drop(&self, partition: &Partition) -> bool {
+        let (id, mut followed) = (partition.log.id(), self.followed.borrow_mut());
+        let can_drop = self.dropped.get() + 1 < followed.len();
+        if can_drop {
+            followed.remove(&id);
+            self.amended.borrow_mut().push(id);
+            self.dropped.update(|count| count + 1);
+        }
+        can_drop
     }
 
     /// From now on it appends nothing, and begins no cut.
@@ -89,8 +131,9 @@ impl Fetcher {
             ReplicaState::default().with_replica_id(settings.node_id.into()).with_replica_epoch(self.broker_epoch);
         while !self.stopped.get() {
             let now = Instant::now();
-            let request = session.request(&self.followed, now);
+            let request = session.request(&self.followed.borrow(), self.amended.take(), now);
             let wait = session.patience(settings.cluster.replica_fetch_wait_max, now);
+            let wait = if now < self.alert_until.get() { wait.min(ALERT_WAIT) } else { wait };
             let Some(request) = request else {
                 glommio::timer::sleep(wait.max(FIRST_PAUSE)).await;
                 continue;
@@ -121,14 +164,14 @@ impl Fetcher {
     async fn take_response(&self, parts: impl Iterator<Item = (PartitionId, PartitionData)>, session: &mut Session) {
         let (mut commits, mut cuts, mut failures, now_ms) = (Vec::new(), Vec::new(), Vec::new(), unix_ms());
         for (id, data) in parts.take_while(|_| !self.stopped.get()) {
-            let Some(partition) = self.followed.get(&id) else { continue };
-            match take(partition, data, now_ms) {
+            let Some(partition) = self.followed.borrow().get(&id).cloned() else { continue };
+            match take(&partition, data, now_ms) {
                 Ok(Next::Nothing) => session.note_answered(id),
                 Ok(Next::Commit(end)) => commits.push((partition, end)),
                 Ok(Next::Cut(cut, batches)) => {
                     tracing::info!("partition {id} differs from its leader's: {cut:?}");
                     let cut = partition.cut(&self.shard, cut);
-                    cuts.push(async move { (id, self.after_cut(partition, cut.await, &batches).await) });
+                    cuts.push(async move { (id, self.after_cut(&partition, cut.await, &batches).await) });
                 }
                 Err(error) => failures.push((id, error)),
             }
@@ -156,7 +199,7 @@ impl Fetcher {
         batches: &[u8],
     ) -> Result<()> {
         cut?;
-        if !self.stopped.get() {
+        if !self.stopped.get() && self.followed.borrow().contains_key(&partition.log.id()) {
             let end = append(partition, batches, unix_ms())?;
             partition.store.durable(&partition.log, end).await?;
         }

@@ -1,6 +1,6 @@
-//! A shard's watch over its replicas: it starts fetchers, reviews ISRs, and empties logs that are damaged or unwanted.
+//! A shard's watch over its replicas: it reviews ISRs, and empties logs that are damaged or unwanted.
 
-use std::cell::RefCell;
+use std::cell::{Cell, RefCell};
 use std::collections::{BTreeMap, BTreeSet};
 use std::rc::Rc;
 use std::time::{Duration, Instant};
@@ -8,10 +8,11 @@ use std::time::{Duration, Instant};
 use futures::future::join_all;
 use kafka_protocol::ResponseError;
 use spool_engine::{Offset, PartitionId, Signal};
+use uuid::Uuid;
 
-use super::fetcher::Fetcher;
+use super::fetchers::Fetchers;
 use super::{Cut, Progress};
-use crate::broker::{HostedTopic, Partition, Shard, sleep_or, yield_if_busy};
+use crate::broker::{Hosted, HostedTopic, Partition, Shard, yield_if_busy};
 use crate::metadata::{Image, IsrChange, NO_LEADER};
 
 /// Also how late a write's timeout may be.
@@ -22,16 +23,16 @@ const MEND_PAUSE: Duration = Duration::from_secs(5);
 /// A shard's part in replication.
 #[derive(Default)]
 pub struct Replication {
-    topics: RefCell<Rc<[Rc<HostedTopic>]>>,
-    /// By leader.
-    fetchers: RefCell<BTreeMap<i32, Rc<Fetcher>>>,
+    fetchers: RefCell<Fetchers>,
+    /// A shard with no replicated topic needs no ticks.
+    has_work: Cell<bool>,
+    found_work: Signal,
     /// A later proposal replaces an earlier one that has not been sent.
     proposals: RefCell<BTreeMap<PartitionId, IsrChange>>,
     proposed: Signal,
     /// Logs that have failed, or that hold a replica which has moved away.
     ailing: RefCell<BTreeSet<PartitionId>>,
     found_ailing: Signal,
-    changed: Signal,
 }
 
 impl Replication {
@@ -41,31 +42,15 @@ impl Replication {
         glommio::spawn_local(mend(shard.clone())).detach();
     }
 
-    /// Follows the leaders of the shard's new image, and no others.
-    pub fn on_image(&self, shard: &Rc<Shard>) {
-        self.topics.replace(shard.hosted().topics().filter(|topic| topic.is_replicated).cloned().collect());
-        let (node_id, mut wanted) = (shard.settings.node_id, BTreeMap::<i32, BTreeMap<_, _>>::new());
-        for topic in self.topics.borrow().iter() {
-            for partition in topic.replicas(node_id) {
-                let about = topic.about(partition);
-                if ![node_id, NO_LEADER].contains(&about.leader) {
-                    wanted.entry(about.leader).or_default().insert(partition.log.id(), partition.clone());
-                }
-            }
+    /// Takes in the shard's new image, in which only the `touched` topics differ from the view `before`.
+    pub fn on_image(&self, shard: &Rc<Shard>, before: &Hosted, touched: &[Uuid]) {
+        self.fetchers.borrow_mut().on_image(shard, before, touched);
+        let (hosted, image) = (shard.hosted(), shard.image());
+        for topic in touched.iter().filter_map(|&id| hosted.topic(id)).filter(|topic| topic.is_replicated) {
+            self.look_after(shard, topic, &image);
+            self.has_work.set(true);
+            self.found_work.notify();
         }
-        let broker_epoch = shard.image().broker(node_id).map_or(-1, |broker| broker.epoch);
-        let mut fetchers = self.fetchers.borrow_mut();
-        fetchers.retain(|leader, fetcher| {
-            let goes_on = wanted.get(leader).is_some_and(|partitions| fetcher.follows(broker_epoch, partitions));
-            if !goes_on {
-                fetcher.stop();
-            }
-            goes_on
-        });
-        for (leader, partitions) in wanted {
-            fetchers.entry(leader).or_insert_with(|| Fetcher::start(shard, leader, broker_epoch, partitions));
-        }
-        self.changed.notify();
     }
 
     /// Notes a follower's fetch on the leader.
@@ -117,14 +102,13 @@ impl Replication {
 async fn keep_time(shard: Rc<Shard>) {
     let this = &shard.replication;
     loop {
-        this.changed.until(|| !this.topics.borrow().is_empty()).await;
-        let topics = this.topics.borrow().clone();
-        for topic in topics.iter() {
+        this.found_work.until(|| this.has_work.get()).await;
+        glommio::timer::sleep(TICK).await;
+        this.has_work.set(false);
+        for topic in shard.hosted().topics().filter(|topic| topic.is_replicated) {
+            this.has_work.set(true);
             this.look_after(&shard, topic, &shard.image());
             yield_if_busy().await;
-        }
-        if Rc::ptr_eq(&topics, &this.topics.borrow()) {
-            sleep_or(&this.changed, TICK).await;
         }
     }
 }

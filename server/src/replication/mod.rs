@@ -3,6 +3,7 @@
 //! `leader` and `reconcile` decide without I/O. `fetcher` and `keeper` are the tasks that carry their decisions out.
 
 mod fetcher;
+mod fetchers;
 mod keeper;
 mod leader;
 mod reconcile;

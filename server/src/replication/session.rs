@@ -60,8 +60,14 @@ impl Session {
     }
 
     /// The partitions of the next request, or `None` if all are resting. Every log must be durable to its end.
-    pub fn request(&mut self, followed: &Followed, now: Instant) -> Option<FetchRequest> {
-        let mut named = std::mem::take(&mut self.moved);
+    /// The `amended` ones have joined or left `followed` since the last request.
+    pub fn request(&mut self, followed: &Followed, amended: Vec<PartitionId>, now: Instant) -> Option<FetchRequest> {
+        let (mut named, dropped): (Vec<_>, Vec<_>) = amended.into_iter().partition(|id| followed.contains_key(id));
+        for id in &dropped {
+            self.resting_until.remove(id);
+            self.last_rest.remove(id);
+        }
+        named.extend(self.moved.drain(..).filter(|id| dropped.is_empty() || followed.contains_key(id)));
         self.resting_until.retain(|id, until| {
             named.extend((*until <= now).then_some(*id));
             *until > now
@@ -89,7 +95,8 @@ impl Session {
             self.forgotten.clear();
             return None;
         }
-        let forgotten = self.forgotten.drain(..).filter(|id| self.id != 0 && self.resting_until.contains_key(id));
+        let resting = self.forgotten.drain(..).filter(|id| self.resting_until.contains_key(id));
+        let forgotten = resting.chain(dropped).filter(|_| self.id != 0);
         let forgotten =
             forgotten.map(|id| ForgottenTopic::default().with_topic_id(id.topic).with_partitions(vec![id.partition]));
         let request = FetchRequest::default().with_forgotten_topics_data(forgotten.collect()).with_topics(topics);

@@ -19,12 +19,12 @@ use self::directories::{Directories, is_given_up};
 use self::sockets::Port;
 pub use self::sockets::bind_address;
 use crate::broker::Broker;
-use crate::commands::log::Advice;
 use crate::commands::output::listed;
 use crate::control::{Controller, Quorum, Session, check_listeners};
 use crate::http::Monitor;
 use crate::metadata::Registration;
 use crate::metrics::Node;
+use crate::repair_advice::Advice;
 use crate::settings::{Settings, Sources};
 
 pub fn run(sources: &Sources) -> Result<()> {

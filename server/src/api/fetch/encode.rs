@@ -6,7 +6,7 @@ use bytes::{BufMut, BytesMut};
 use kafka_protocol::ResponseError;
 
 use super::read::{Batches, Marks};
-use super::session::TopicKey;
+use super::topics::TopicKey;
 use super::{Context, FIRST_WITH_TOPIC_IDS};
 use crate::api::code_of;
 use crate::broker::Piece;

@@ -5,6 +5,7 @@ mod lookout;
 mod read;
 mod room;
 mod session;
+mod topics;
 mod wake;
 
 use std::ops::RangeInclusive;

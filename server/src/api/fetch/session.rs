@@ -11,27 +11,19 @@ use kafka_protocol::ResponseError;
 use kafka_protocol::messages::FetchRequest;
 use rustc_hash::FxHashMap;
 use spool_engine::Offset;
-use uuid::Uuid;
 
 use super::encode::Answer;
 use super::lookout::{Ahead, Lookout};
 use super::read::{Batches, Cursor, Fetched, Marks, Read, Reader, read_all};
+use super::topics::{TopicKey, Topics};
 use super::wake::{Changes, News};
 use super::{Context, FIRST_WITH_TOPIC_IDS};
 use crate::access::FetchPermits;
 use crate::broker::{Account, Claim, Job, memory_of};
-use crate::metadata::{Image, Topic};
 use crate::settings::{Memory, Use};
 
 /// Partitions that one session may ever name. Past it the client starts afresh.
 const MAX_SLOTS: usize = spool_wire::MAX_REQUEST_ELEMENTS;
-
-/// A topic as the client names it: by one of the two, with the other empty.
-#[derive(Clone, PartialEq, Eq, Hash)]
-pub(super) struct TopicKey {
-    pub name: Box<str>,
-    pub id: Uuid,
-}
 
 /// One partition. Its place in the session's list is the token by which its log reports changes.
 struct Slot {
@@ -57,10 +49,7 @@ pub(in crate::api) struct Session {
     next_epoch: i32,
     uses_topic_ids: bool,
     reader: Reader,
-    /// Each with what `image` knows of it.
-    topics: Vec<(TopicKey, Option<Arc<Topic>>)>,
-    topic_numbers: std::collections::HashMap<TopicKey, u32>,
-    image: Arc<Image>,
+    topics: Topics,
     permits: FetchPermits,
     slots: Vec<Slot>,
     tokens: FxHashMap<(u32, i32), u32>,
@@ -70,8 +59,6 @@ pub(in crate::api) struct Session {
     /// The slots that were read for the current request.
     visited: Vec<u32>,
     changes: Changes,
-    /// The size of the topics' names.
-    name_bytes: usize,
     claim: Option<Claim>,
 }
 
@@ -103,9 +90,7 @@ impl Session {
             next_epoch: 1,
             uses_topic_ids: cx.version >= FIRST_WITH_TOPIC_IDS,
             reader,
-            topics: Vec::new(),
-            topic_numbers: Default::default(),
-            image: cx.image(),
+            topics: Topics::new(cx.image()),
             permits: FetchPermits::default(),
             slots: Vec::new(),
             tokens: FxHashMap::default(),
@@ -113,7 +98,6 @@ impl Session {
             ready: VecDeque::new(),
             visited: Vec::new(),
             changes: Changes::new(&cx.shard),
-            name_bytes: 0,
             claim: None,
         }
     }
@@ -146,7 +130,7 @@ impl Session {
     /// Takes in the partitions that the request adds, moves or forgets.
     pub(super) fn update(&mut self, request: &FetchRequest) -> Result<(), TooLarge> {
         for topic in request.topics.iter().filter(|topic| !topic.partitions.is_empty()) {
-            let number = self.topic_number(TopicKey { name: topic.topic.as_str().into(), id: topic.topic_id });
+            let number = self.topics.add(TopicKey { name: topic.topic.as_str().into(), id: topic.topic_id });
             for wanted in &topic.partitions {
                 let token = self.token(number, wanted.partition)?;
                 let cursor = Cursor {
@@ -160,15 +144,13 @@ impl Session {
                 let slot = &mut self.slots[token as usize];
                 let old = slot.cursor.replace(cursor);
                 self.followed += usize::from(old.is_none());
-                let same_epoch = old.is_some_and(|old| old.leader_epoch == cursor.leader_epoch);
-                let drained_at = slot.drained_at.filter(|_| same_epoch);
+                slot.drained_at.take_if(|_| old.is_none_or(|old| old.leader_epoch != cursor.leader_epoch));
                 make_ready(&mut self.slots, &mut self.ready, token);
-                self.slots[token as usize].drained_at = drained_at;
             }
         }
         for topic in &request.forgotten_topics_data {
             let key = TopicKey { name: topic.topic.as_str().into(), id: topic.topic_id };
-            let Some(&number) = self.topic_numbers.get(&key) else { continue };
+            let Some(number) = self.topics.number(&key) else { continue };
             for &token in topic.partitions.iter().filter_map(|&partition| self.tokens.get(&(number, partition))) {
                 let slot = &mut self.slots[token as usize];
                 self.followed -= usize::from(slot.cursor.take().is_some());
@@ -181,7 +163,7 @@ impl Session {
     /// Claims memory for what the session has grown to. Lasting sessions leave half of the pool to single fetches, and
     /// followers are never refused.
     pub(super) fn claim_room(&mut self, cx: &Context, account: &Rc<Account>, is_new: bool) -> Room {
-        let bytes = (self.slots.len() + self.topics.len()) * Memory::ELEMENT_BYTES + 2 * self.name_bytes;
+        let bytes = self.slots.len() * Memory::ELEMENT_BYTES + self.topics.bytes();
         if bytes <= self.claim.as_ref().map_or(Memory::FREE_BYTES, Claim::bytes) {
             return Room::Plenty;
         }
@@ -201,16 +183,9 @@ impl Session {
         self.changes.shard.api.fetches.sessions.update(|count| count - usize::from(did_last));
     }
 
-    fn topic_number(&mut self, key: TopicKey) -> u32 {
-        *self.topic_numbers.entry(key).or_insert_with_key(|key| {
-            self.name_bytes += key.name.len();
-            self.topics.push((key.clone(), resolve(&self.image, key)));
-            self.topics.len() as u32 - 1
-        })
-    }
-
     fn token(&mut self, topic: u32, partition: i32) -> Result<u32, TooLarge> {
         let token = *self.tokens.entry((topic, partition)).or_insert_with(|| {
+            self.topics.add_token(topic, self.slots.len() as u32);
             self.slots.push(Slot {
                 topic,
                 partition,
@@ -232,7 +207,7 @@ impl Session {
     /// Takes note of the partitions that have changed, and returns whether there were any.
     fn collect_changes(&mut self) -> bool {
         let note = |News { token, ahead }| {
-            make_ready(&mut self.slots, &mut self.ready, token);
+            start_afresh(&mut self.slots, &mut self.ready, token);
             self.slots[token as usize].ahead = ahead;
         };
         self.changes.take().map(note).count() > 0
@@ -258,7 +233,7 @@ impl Session {
         for &token in &self.visited {
             if self.slots[token as usize].batches.bytes > 0 {
                 self.slots[token as usize].batches = Batches::default();
-                make_ready(&mut self.slots, &mut self.ready, token);
+                start_afresh(&mut self.slots, &mut self.ready, token);
             }
         }
     }
@@ -298,29 +273,16 @@ impl Session {
     }
 
     fn plan(&mut self, cx: &Context, max_bytes: usize) -> (Vec<u32>, Vec<Job<Read, Fetched>>) {
-        let image = cx.image();
-        if !Arc::ptr_eq(&image, &self.image) {
-            let renew = |(key, topic): &mut (TopicKey, Option<Arc<Topic>>)| {
-                let old = std::mem::replace(topic, resolve(&image, key));
-                old.as_ref().map(Arc::as_ptr) != topic.as_ref().map(Arc::as_ptr)
-            };
-            let changed: Vec<bool> = self.topics.iter_mut().map(renew).collect();
-            // No log tells its watchers that the partition has another leader.
-            for token in 0..self.slots.len() {
-                if changed[self.slots[token].topic as usize] {
-                    make_ready(&mut self.slots, &mut self.ready, token as u32);
-                }
-            }
-            self.image = image;
-        }
+        // No log tells its watchers that the partition has another leader.
+        self.topics.renew(cx.image(), |token| start_afresh(&mut self.slots, &mut self.ready, token));
         let (mut tokens, mut jobs) = (Vec::with_capacity(self.ready.len()), Vec::with_capacity(self.ready.len()));
         for token in self.ready.drain(..) {
             let slot = &mut self.slots[token as usize];
             slot.is_ready = false;
             let ahead = slot.ahead.take();
             let Some(cursor) = slot.cursor.filter(|cursor| slot.drained_at != Some(cursor.offset)) else { continue };
-            let topic = self.topics[slot.topic as usize].1.as_ref();
-            let asked_name = (!self.uses_topic_ids).then_some(&*self.topics[slot.topic as usize].0.name);
+            let (key, topic) = self.topics.get(slot.topic);
+            let asked_name = (!self.uses_topic_ids).then_some(&*key.name);
             let name = topic.map(|topic| topic.name.as_str()).or(asked_name);
             tokens.push(token);
             jobs.push(match cx.shard.route(topic, slot.partition) {
@@ -353,7 +315,7 @@ impl Session {
             let known = std::mem::replace(&mut slot.reported, marks.ok());
             if is_full || batches.bytes > 0 || batches.mismatch.is_some() || known.is_none() || known != marks.ok() {
                 answers.push(Answer {
-                    topic: &self.topics[slot.topic as usize].0,
+                    topic: self.topics.get(slot.topic).0,
                     partition: slot.partition,
                     marks,
                     batches,
@@ -372,12 +334,14 @@ impl Drop for Session {
 
 fn make_ready(slots: &mut [Slot], ready: &mut VecDeque<u32>, token: u32) {
     let slot = &mut slots[token as usize];
-    (slot.drained_at, slot.ahead) = (None, None);
+    slot.ahead = None;
     if !std::mem::replace(&mut slot.is_ready, true) {
         ready.push_back(token);
     }
 }
 
-fn resolve(image: &Image, key: &TopicKey) -> Option<Arc<Topic>> {
-    image.topic_by_id(key.id).or_else(|| image.topic(&key.name)).cloned()
+/// For a partition that may have records where it had none.
+fn start_afresh(slots: &mut [Slot], ready: &mut VecDeque<u32>, token: u32) {
+    slots[token as usize].drained_at = None;
+    make_ready(slots, ready, token);
 }

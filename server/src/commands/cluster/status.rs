@@ -5,7 +5,7 @@ use std::fmt::{self, Display};
 use std::thread;
 use std::time::{Duration, Instant};
 
-use anyhow::{Result, ensure};
+use anyhow::{Result, bail, ensure};
 use serde::Serialize;
 use spool_wire::{ClientError, Cluster};
 
@@ -53,9 +53,13 @@ pub fn run(cluster: &mut Cluster, output: Output, wait: bool) -> Result<()> {
     let deadline = Instant::now() + timeout;
     loop {
         let status = Status::of(cluster)?;
-        if !wait || status.healthy || Instant::now() >= deadline {
+        let lagging = status.quorum.iter().flat_map(|quorum| &quorum.voters).find(|voter| voter.lag != Some(0));
+        if !wait || (status.healthy && lagging.is_none()) || Instant::now() >= deadline {
             output.print(&status, &status)?;
             ensure!(!wait || status.healthy, "the cluster did not become healthy within {timeout:?}");
+            if let Some(voter) = lagging.filter(|_| wait) {
+                bail!("voter {} did not catch up within {timeout:?}", voter.id);
+            }
             return Ok(());
         }
         thread::sleep(POLL_INTERVAL);
@@ -92,7 +96,9 @@ impl Status {
         let count = |counts: &HashMap<i32, usize>, id| counts.get(&id).copied().unwrap_or(0);
         Ok(Self {
             cluster_id,
-            healthy: quorum.is_some() && under_replicated.is_empty() && brokers.iter().all(|broker| broker.up),
+            healthy: quorum.as_ref().is_some_and(|quorum| quorum.voters.iter().all(|voter| voter.up))
+                && under_replicated.is_empty()
+                && brokers.iter().all(|broker| broker.up),
             controller: quorum.as_ref().map(|quorum| quorum.leader),
             quorum,
             brokers: (brokers.into_iter())
@@ -113,6 +119,7 @@ impl Status {
 impl Display for Status {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         let up = self.brokers.iter().filter(|status| status.broker.up).count();
+        let state = |up| if up { "up" } else { "down" }.to_owned();
         let health = if self.healthy { "healthy" } else { "NOT healthy" };
         let (name, brokers) = (printable(&self.cluster_id), counted(self.brokers.len(), "broker"));
         writeln!(f, "Cluster {name}: {health}, {up} of {brokers} up\n")?;
@@ -121,7 +128,7 @@ impl Display for Status {
                 broker.id.to_string(),
                 format!("{}:{}", broker.host, broker.port),
                 or_dash(broker.rack.as_ref()),
-                if broker.up { "up" } else { "down" }.to_owned(),
+                state(broker.up),
                 leaders.to_string(),
                 replicas.to_string(),
             ]
@@ -132,8 +139,11 @@ impl Display for Status {
             None => writeln!(f, "The quorum has no leader, so what is shown here may be out of date.\n")?,
             Some(quorum) => {
                 let role = |id| if id == quorum.leader { "controller" } else { "standby" }.to_owned();
-                let rows = quorum.voters.iter().map(|voter| [voter.id.to_string(), role(voter.id), or_dash(voter.lag)]);
-                writeln!(f, "{}", Table::new([">VOTER", "ROLE", ">LAG"], rows))?;
+                let rows = quorum
+                    .voters
+                    .iter()
+                    .map(|voter| [voter.id.to_string(), role(voter.id), state(voter.up), or_dash(voter.lag)]);
+                writeln!(f, "{}", Table::new([">VOTER", "ROLE", "STATE", ">LAG"], rows))?;
             }
         }
 

@@ -58,6 +58,9 @@ impl Members {
     }
 }
 
+/// A voter hears from its leader twice a second.
+const VOTER_SILENCE_MS: i64 = 3000;
+
 #[derive(Serialize)]
 pub struct Quorum {
     /// The active controller.
@@ -70,6 +73,8 @@ pub struct Quorum {
 pub struct Voter {
     pub id: i32,
     pub directory_id: Uuid,
+    /// The leader has heard from it lately.
+    pub up: bool,
     /// Committed entries of the metadata log that it lacks, if the leader has heard from it.
     pub lag: Option<i64>,
 }
@@ -87,10 +92,13 @@ impl Quorum {
         if log.leader_id.0 < 0 {
             return Err(ResponseError::NotController.into());
         }
+        // The leader gives the present time as its own.
+        let now_ms = log.current_voters.iter().map(|voter| voter.last_fetch_timestamp).max().unwrap_or(-1);
         let mut voters: Vec<_> = (log.current_voters.iter())
             .map(|voter| Voter {
                 id: voter.replica_id.0,
                 directory_id: voter.replica_directory_id,
+                up: now_ms.saturating_sub(voter.last_fetch_timestamp) <= VOTER_SILENCE_MS,
                 lag: (voter.log_end_offset >= 0).then(|| (log.high_watermark - voter.log_end_offset).max(0)),
             })
             .collect();

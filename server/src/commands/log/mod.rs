@@ -1,6 +1,5 @@
 //! `spool log`: reads and repairs the data directories of a stopped node.
 
-mod advice;
 mod dump;
 mod repair;
 mod report;
@@ -13,7 +12,6 @@ use clap::{Args, Subcommand};
 use spool_engine::{Inspection, PartitionId, Verdict};
 use uuid::Uuid;
 
-pub use self::advice::Advice;
 use self::report::Report;
 use super::output::{Output, printable};
 use crate::control::offline::Examination;

@@ -1,0 +1,72 @@
+//! Keeps a shard's fetchers in step with the metadata.
+//!
+//! A partition that is created or deleted costs only itself. Any other change replaces the fetchers that it concerns,
+//! so that no answer to an earlier leader epoch can reach a log.
+
+use std::collections::BTreeMap;
+use std::rc::Rc;
+
+use uuid::Uuid;
+
+use super::fetcher::Fetcher;
+use super::session::Followed;
+use crate::broker::{Hosted, HostedTopic, Partition, Shard};
+use crate::metadata::NO_LEADER;
+
+#[derive(Default)]
+pub(super) struct Fetchers {
+    broker_epoch: i64,
+    by_leader: BTreeMap<i32, Rc<Fetcher>>,
+}
+
+impl Fetchers {
+    pub fn on_image(&mut self, shard: &Rc<Shard>, before: &Hosted, touched: &[Uuid]) {
+        let (hosted, node_id) = (shard.hosted(), shard.settings.node_id);
+        let broker_epoch = shard.image().broker(node_id).map_or(-1, |broker| broker.epoch);
+        if std::mem::replace(&mut self.broker_epoch, broker_epoch) != broker_epoch {
+            std::mem::take(&mut self.by_leader).values().for_each(|fetcher| fetcher.stop());
+            self.replace_outdated(shard);
+        } else if !touched.iter().all(|&id| self.amend(before.topic(id), hosted.topic(id), node_id)) {
+            self.replace_outdated(shard);
+        }
+    }
+
+    /// Returns whether the running fetchers could take the whole change of one topic.
+    fn amend(&self, old: Option<&Rc<HostedTopic>>, new: Option<&Rc<HostedTopic>>, node_id: i32) -> bool {
+        let fetcher = |leader| self.by_leader.get(&leader);
+        let mut earlier = old.into_iter().flat_map(|old| followed(old, node_id));
+        let Some(new) = new else {
+            return earlier.all(|(leader, gone)| fetcher(leader).is_some_and(|fetcher| fetcher.try_drop(gone)));
+        };
+        let key = |(leader, partition): (i32, &Partition)| (partition.log.id(), leader, partition.leader_epoch);
+        let mut earlier = earlier.map(key).peekable();
+        let mut added = followed(new, node_id).filter(|&entry| earlier.next_if_eq(&key(entry)).is_none());
+        added.all(|(leader, partition)| fetcher(leader).is_some_and(|fetcher| fetcher.try_add(partition)))
+            && earlier.next().is_none()
+    }
+
+    fn replace_outdated(&mut self, shard: &Rc<Shard>) {
+        let (hosted, mut wanted) = (shard.hosted(), BTreeMap::<i32, Followed>::new());
+        let replicated = hosted.topics().filter(|topic| topic.is_replicated);
+        for (leader, partition) in replicated.flat_map(|topic| followed(topic, shard.settings.node_id)) {
+            wanted.entry(leader).or_default().insert(partition.log.id(), partition.clone());
+        }
+        self.by_leader.retain(|leader, fetcher| {
+            let goes_on = wanted.get(leader).is_some_and(|partitions| fetcher.follows(partitions));
+            if !goes_on {
+                fetcher.stop();
+            }
+            goes_on
+        });
+        for (leader, partitions) in wanted {
+            let start = || Fetcher::start(shard, leader, self.broker_epoch, partitions);
+            self.by_leader.entry(leader).or_insert_with(start);
+        }
+    }
+}
+
+/// The replicas on this shard that another broker leads, each with that broker, in order.
+fn followed(topic: &HostedTopic, node_id: i32) -> impl Iterator<Item = (i32, &Partition)> {
+    let replicas = topic.replicas(node_id).map(|partition| (topic.about(partition).leader, partition));
+    replicas.filter(move |(leader, _)| ![node_id, NO_LEADER].contains(leader))
+}
