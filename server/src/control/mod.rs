@@ -5,6 +5,7 @@ mod complaint;
 #[cfg(test)]
 mod crashes;
 mod disk;
+pub mod flipped_bit;
 mod formation;
 mod handle;
 mod inbox;

@@ -12,7 +12,7 @@ use base64::prelude::{BASE64_URL_SAFE_NO_PAD, Engine};
 use serde::{Deserialize, Serialize};
 use uuid::Uuid;
 
-use crate::control::{RealDisk, stored};
+use crate::control::{RealDisk, flipped_bit, stored};
 use crate::metadata::{Directory, new_public_id};
 use crate::settings::Settings;
 
@@ -160,6 +160,7 @@ impl Claim {
             "it holds Apache Kafka's data, which Spool cannot read. Choose another with --data-dir or log.dirs"
         );
         let lock = lock(&path)?;
+        flipped_bit::mend(&path.join(IDENTITY), IDENTITY)?;
         let identity: Option<Identity> = stored::read_one(&RealDisk, &path.join(IDENTITY), IDENTITY)?;
         ensure!(
             identity.is_some() || !(holds_any(&path, &RECORD_FOLDERS) || holds_any(&path, &[METADATA])),

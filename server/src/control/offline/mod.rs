@@ -1,6 +1,5 @@
 //! Examines and repairs the control plane's files in a data directory that no broker is using.
 
-mod flipped_bit;
 #[cfg(test)]
 mod tests;
 
@@ -13,8 +12,8 @@ use openraft::{EntryPayload, LogIdOptionExt, Membership};
 use serde::de::DeserializeOwned;
 use uuid::Uuid;
 
-use self::flipped_bit::flip_back;
 use super::disk::RealDisk;
+use super::flipped_bit::flip_back;
 use super::log_store::{self, Change};
 use super::state_machine::{self, SnapshotFile};
 use super::types::{Member, RaftId};
@@ -163,6 +162,9 @@ impl Examination {
     ) -> io::Result<Option<Values<T>>> {
         let Some(mut bytes) = stored::read_bytes(&RealDisk, path)? else { return Ok(None) };
         let (flaws, mut values) = (self.flaws.len(), Values { kept: Vec::new(), cut: Vec::new() });
+        for place in flip_back(&mut bytes, kind) {
+            self.note(path, place, "a bit is flipped", Remedy::FlipBack);
+        }
         let heading = bytes.split_inclusive(|&byte| byte == b'\n').next().unwrap_or_default();
         match stored::check_heading(heading, kind) {
             Err(error) if error.kind() == ErrorKind::Unsupported => return Err(stored::naming(path)(error)),
@@ -173,15 +175,10 @@ impl Examination {
             Ok(()) => {}
         }
         let (mut position, mut cut_at) = (heading.len(), None);
-        for line in bytes[position..].split_inclusive_mut(|&byte| byte == b'\n') {
-            let parse = |line: &[u8]| stored::checked_json(line).map(stored::parse::<T>);
+        for line in bytes[position..].split_inclusive(|&byte| byte == b'\n') {
             if line != b"\n" {
-                let value = parse(line).transpose().map_err(stored::naming(path))?.or_else(|| {
-                    let flipped = flip_back(line)?;
-                    let value = parse(line)?.ok()?;
-                    self.note(path, position + flipped, "a bit is flipped", Remedy::FlipBack);
-                    Some(value)
-                });
+                let value =
+                    stored::checked_json(line).map(stored::parse::<T>).transpose().map_err(stored::naming(path))?;
                 if value.is_none() {
                     // A log that is cut before its first value does not open.
                     let remedy = if values.kept.is_empty() { Remedy::None } else { last_resort };
