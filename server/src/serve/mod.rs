@@ -16,8 +16,8 @@ use tokio::task::spawn_blocking;
 
 pub use self::directories::lock;
 use self::directories::{Directories, is_given_up};
-use self::sockets::Port;
 pub use self::sockets::bind_address;
+use self::sockets::{Closer, Port};
 use crate::broker::Broker;
 use crate::commands::output::listed;
 use crate::control::{Controller, Quorum, Session, check_listeners};
@@ -106,9 +106,10 @@ async fn take_part(
     end: impl Future<Output = Result<()>>,
 ) -> Result<()> {
     let ((controller, inbox), image) = (Controller::new(quorum), quorum.image());
-    let mut broker = None;
+    let (mut broker, mut closers) = (None, Vec::new());
     if settings.cluster.is_broker {
         let listeners = ports.into_iter().map(Port::open_for_shard).collect::<Result<Vec<_>>>()?;
+        closers = listeners.iter().map(Closer::of).collect::<io::Result<_>>()?;
         let listeners = listeners.into_iter().enumerate().collect();
         let (settings, image, controller) = (settings.clone(), image.clone(), controller.clone());
         broker = Some(spawn_blocking(|| Broker::start(settings, image, controller, listeners)).await??);
@@ -137,7 +138,9 @@ async fn take_part(
         () = inbox.serve(quorum, image, publish) => Ok(()),
         outcome = run => outcome,
     };
-    served.and(spawn_blocking(|| broker.map_or(Ok(()), Broker::stop)).await?)
+    let stopped = spawn_blocking(|| broker.map_or(Ok(()), Broker::stop)).await?;
+    drop(closers);
+    served.and(stopped)
 }
 
 /// Catches SIGTERM and SIGINT from now on. After the first, a second one kills the process.

@@ -1,7 +1,8 @@
 //! Binds the listeners. glommio's own `bind` sets `SO_REUSEPORT`, which would let a second broker share the port.
 
 use std::io::{self, ErrorKind};
-use std::net::{IpAddr, Ipv4Addr, Ipv6Addr, SocketAddr, TcpListener, ToSocketAddrs};
+use std::net::{IpAddr, Ipv4Addr, Ipv6Addr, Shutdown, SocketAddr, TcpListener, TcpStream, ToSocketAddrs};
+use std::os::fd::AsFd;
 use std::time::{Duration, Instant};
 
 use anyhow::{Result, anyhow};
@@ -52,6 +53,21 @@ impl Port {
         let listener = self.open()?.into_std()?;
         listener.set_nonblocking(false)?;
         Ok(listener)
+    }
+}
+
+/// Stops a listener when it is dropped. A ring may hold the socket past the exit, and would take in clients until then.
+pub(super) struct Closer(TcpStream);
+
+impl Closer {
+    pub fn of(listener: &TcpListener) -> io::Result<Self> {
+        Ok(Self(listener.as_fd().try_clone_to_owned()?.into()))
+    }
+}
+
+impl Drop for Closer {
+    fn drop(&mut self) {
+        self.0.shutdown(Shutdown::Both).ok();
     }
 }
 

@@ -143,9 +143,11 @@ impl Memory {
         let memory = Self::divide(asked.unwrap_or_else(default), shape);
         if !memory.fits(shape) {
             let source = if asked.is_some() { "" } else { " (by default, 3/4 of what this process may use)" };
+            let fewer =
+                if shards > 1 { format!(", use fewer than {shards} cores with --cores") } else { String::new() };
             bail!(
-                "{SETTING} is {} MiB{source}, and this broker needs at least {} MiB. Give it more, use fewer than \
-                 {shards} cores with --cores, or remove {TAIL_CACHE} and {KEY_MAP} if they are set",
+                "{SETTING} is {} MiB{source}, and this broker needs at least {} MiB. Give it more{fewer}, or \
+                 remove {TAIL_CACHE} and {KEY_MAP} if they are set",
                 memory.limit_bytes / MIB,
                 Self::least_bytes(shape).div_ceil(MIB),
             );
