@@ -4,7 +4,7 @@ use std::fs;
 use std::path::Path;
 use std::process::Command;
 
-use crate::support::{Broker, DEFAULTS, Process, Requests, refusal_of, scratch, serve};
+use crate::support::{Broker, DEFAULTS, Process, Requests, refusal_of, scratch, serve, wait_until};
 
 const PARTITIONS: i32 = 8;
 
@@ -86,6 +86,32 @@ fn a_directory_that_is_not_this_brokers_is_refused() {
     assert_refused(on(root.path(), "file/data"), "a directory that this user can write to");
     assert_refused(serve(&root.path().join("ours"), &["node.id=2"]), "Set node.id=1");
     assert_eq!(surviving_records(on(root.path(), "ours")), PARTITIONS);
+}
+
+#[test]
+fn a_flipped_bit_in_the_metadata_is_reported_and_put_right_at_the_start() {
+    let root = scratch();
+    fill(root.path(), "data");
+    // Enough changes for a snapshot.
+    let mut process = Process::start(on(root.path(), "data"));
+    let mut client = process.connect();
+    (0..520).for_each(|nth| _ = client.create_topic(&format!("t{nth}"), 1));
+    wait_until("there is a snapshot", || root.path().join("data/metadata/snapshot").exists());
+    process.stop_with(libc::SIGTERM);
+
+    let places = ["identity", "metadata/log", "metadata/snapshot"].map(|file| {
+        let path = root.path().join("data").join(file);
+        let mut bytes = fs::read(&path).unwrap();
+        let place = bytes.len() - 10;
+        bytes[place] ^= 16;
+        fs::write(path, bytes).unwrap();
+        format!("{file}: a bit of byte {place} was flipped")
+    });
+    let mut process = Process::start(on(root.path(), "data"));
+    places.iter().for_each(|report| process.wait_for_log(report));
+    assert_eq!(process.connect().topics().len(), 521);
+    process.stop_with(libc::SIGTERM);
+    assert_eq!(surviving_records(on(root.path(), "data")), PARTITIONS);
 }
 
 #[test]

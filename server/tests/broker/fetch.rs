@@ -117,6 +117,30 @@ fn a_session_hears_only_of_partitions_with_news() {
 }
 
 #[test]
+fn a_session_of_few_or_many_topics_hears_that_one_was_deleted_and_made_again() {
+    for count in [2, 300] {
+        let broker = Broker::start();
+        let (mut admin, mut consumer) = (broker.connect(), broker.connect());
+        let names: Vec<_> = (0..count).map(|nth| format!("t{nth}")).collect();
+        names.iter().for_each(|name| _ = admin.create_topic(name, 1));
+        let topics = names.iter().flat_map(|name| fetch_request(name, [(0, 0)]).topics);
+        let full = fetch_request("", []).with_topics(topics.collect()).with_session_epoch(0);
+        let session = consumer.send_version(&full, WITH_NAMES).unwrap().session_id;
+        let mut next = |epoch| {
+            let request = FetchRequest::default().with_session_id(session).with_session_epoch(epoch);
+            consumer.send_version(&request, WITH_NAMES).unwrap()
+        };
+        admin.delete_topic("t1");
+        admin.create_topic("t1", 1);
+        admin.produce("t1", 0, &["a"]);
+        assert_eq!(contents(&next(1)), [(0, vec![0])]);
+        admin.delete_topic("t0");
+        let gone = next(2).responses.into_iter().find(|topic| topic.topic.as_str() == "t0").unwrap();
+        assert_eq!(gone.partitions[0].error_code, ResponseError::UnknownTopicOrPartition.code());
+    }
+}
+
+#[test]
 fn a_session_at_the_tail_of_either_shard_gets_what_it_asks_for_as_soon_as_it_is_acknowledged() {
     let broker = Broker::start();
     let (mut producer, mut consumer) = (broker.connect(), Pipeline::connect(broker.address()));

@@ -1,7 +1,8 @@
 //! Starting and stopping: the settings that the broker takes, and what it says.
 
 use std::fs;
-use std::net::TcpListener;
+use std::io::ErrorKind;
+use std::net::{TcpListener, TcpStream};
 use std::os::unix::net::UnixDatagram;
 use std::time::Duration;
 
@@ -97,6 +98,16 @@ fn a_port_that_a_killed_broker_still_holds_for_a_moment_is_waited_for() {
     drop(lingering);
     process.wait_until_serving();
     assert_eq!(process.address(), address);
+}
+
+#[test]
+fn a_broker_that_has_stopped_takes_no_more_connections() {
+    for _ in 0..5 {
+        let (directory, address) = (scratch(), own_address());
+        let mut process = Process::start(serve(directory.path(), &[format!("listeners=PLAINTEXT://{address}")]));
+        process.stop_with(libc::SIGTERM);
+        assert_eq!(TcpStream::connect(process.address()).unwrap_err().kind(), ErrorKind::ConnectionRefused);
+    }
 }
 
 #[test]

@@ -9,7 +9,7 @@ use spool_wire::Offsets;
 use super::SETTINGS;
 use super::replicas::unless_transient;
 use crate::support::{
-    Nodes, Process, Roles, Shell, assert_fails, cores, eventually, own_address, scratch, spool, wait_until,
+    Nodes, Process, Roles, Shell, assert_fails, cores, eventually, own_address, scratch, spool, wait_for, wait_until,
 };
 
 impl Shell {
@@ -54,6 +54,23 @@ fn status_and_metadata_show_a_broker_going_down() {
     shell.fails("cluster rebalance", &["broker 3 is down"]);
     shell.fails("cluster decommission 3", &["no other broker is up to take"]);
     shell.fails("cluster decommission 9", &["has no node 9"]);
+}
+
+#[test]
+fn a_cluster_is_not_healthy_while_a_separate_controller_is_down() {
+    let mut nodes = Nodes::start_apart(3, 1, SETTINGS);
+    let shell = nodes.shell();
+    let status = shell.json("cluster status --wait --timeout 1m");
+    let voters = status["quorum"]["voters"].as_array().unwrap();
+    let nth = voters.iter().position(|voter| voter["id"] != status["controller"]).unwrap();
+    nodes.kill(voters[nth]["id"].as_i64().unwrap() as i32);
+    wait_for((json!(false), json!(false)), || {
+        let status = shell.json("cluster status");
+        (status["healthy"].clone(), status["quorum"]["voters"][nth]["up"].clone())
+    });
+    shell.fails("cluster status --wait --timeout 3s", &["did not become healthy"]);
+    nodes.start_all();
+    assert_eq!(shell.json("cluster status --wait --timeout 1m")["quorum"]["voters"][nth]["lag"], 0);
 }
 
 #[test]

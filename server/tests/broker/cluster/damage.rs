@@ -54,11 +54,6 @@ fn replicas_behind_a_damaged_journal_or_checkpoint_are_copied_again() {
 #[test]
 fn the_command_that_a_refused_start_gives_mends_a_voter() {
     let (mut nodes, chat) = killed_leader();
-    change(&nodes, "metadata/log", |bytes| bytes[40] ^= 4);
-    assert!(follow_advice(&mut nodes, "metadata/log: it is damaged at byte ").contains("Repaired "));
-    nodes.restart(1);
-
-    nodes.stop(1);
     change(&nodes, "metadata/log", |bytes| bytes.truncate(bytes.len() / 2));
     assert!(follow_advice(&mut nodes, "metadata/log: it is damaged at byte ").contains("copies everything"));
     nodes.restart(1);

@@ -6,6 +6,7 @@ mod copying;
 mod damage;
 mod disks;
 mod failover;
+mod following;
 mod leadership;
 mod outages;
 mod replicas;
