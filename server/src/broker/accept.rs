@@ -7,9 +7,11 @@ use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 use super::seats::Seats;
-use super::{Shard, connection};
+use super::{Shard, connection, yield_if_busy};
 
 const RETRY_PAUSE: Duration = Duration::from_millis(100);
+/// Lets the shards notice clients that have just left, before the first one past the limit is refused.
+const GRACE: Duration = Duration::from_millis(100);
 const WARNING_INTERVAL: Duration = Duration::from_secs(60);
 
 pub(super) fn start(shard: &Rc<Shard>, listeners: Vec<(usize, TcpListener)>) {
@@ -39,18 +41,25 @@ async fn accept(shard: Rc<Shard>, nth: usize, listener: glommio::net::TcpListene
     let is_for_brokers = settings.listeners.len() > 1 && settings.listeners[nth].name == settings.inter_broker_listener;
     let has_tls = settings.listeners.iter().any(|listener| settings.security.policy(listener).tls.is_some());
     let most = settings.max_connections.min(settings.memory.max_connections(has_tls));
-    let (mut failing, mut warned_at) = (false, None::<Instant>);
+    let (mut failing, mut was_full, mut warned_at) = (false, false, None::<Instant>);
     loop {
         match listener.shared_accept().await {
             Ok(stream) => {
                 failing = false;
-                // As in Kafka, a client past the limit waits until another leaves.
-                while !is_for_brokers && seats.taken() >= most {
+                let is_full = || !is_for_brokers && seats.taken() >= most;
+                if is_full() && !was_full {
+                    glommio::timer::sleep(GRACE).await;
+                }
+                was_full = is_full();
+                if was_full {
                     if warned_at.is_none_or(|at| at.elapsed() > WARNING_INTERVAL) {
-                        tracing::warn!("new clients wait: max.connections and spool.memory.bytes allow {most}");
+                        tracing::warn!("refusing new clients: max.connections and spool.memory.bytes allow {most}");
                         warned_at = Some(Instant::now());
                     }
-                    glommio::timer::sleep(RETRY_PAUSE).await;
+                    // Only a stream that is bound closes its socket.
+                    drop(stream.bind_to_executor());
+                    yield_if_busy().await;
+                    continue;
                 }
                 let seat = seats.take();
                 shard.mailboxes[seat.shard]

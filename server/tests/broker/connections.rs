@@ -72,9 +72,8 @@ fn an_unknown_api_versions_version_is_answered_in_version_zero() {
 #[test]
 fn an_idle_connection_is_closed_and_frees_its_place() {
     let broker = Broker::start_with(&["connections.max.idle.ms=1500", "max.connections=1"]);
-    let (idle, mut next) = (Pipeline::connect(broker.address()), Pipeline::connect(broker.address()));
-    next.send(1, 0, &ApiVersionsRequest::default());
-    assert_eq!(next.receive::<ApiVersionsRequest>(0).0, 1);
+    let idle = Pipeline::connect(broker.address());
+    eventually("the place is free again", || Connection::connect(broker.address()).ok());
     idle.0.set_nonblocking(true).unwrap();
     idle.expect_closed();
 }

@@ -1,12 +1,12 @@
 //! Many connections, at once or one after another.
 
-use std::io::ErrorKind;
 use std::os::fd::AsRawFd;
 
 use kafka_protocol::messages::{ApiVersionsRequest, FetchRequest};
+use spool_wire::Connection;
 
 use super::*;
-use crate::support::{Broker, Pipeline, Requests, WITH_NAMES, fetch_request, wait_until};
+use crate::support::{Broker, Pipeline, Requests, WITH_NAMES, eventually, fetch_request, wait_until};
 
 fn greeted(broker: &Broker) -> Pipeline {
     let mut client = Pipeline::connect(broker.address());
@@ -35,17 +35,13 @@ fn one_record_wakes_a_crowd_of_waiting_consumers() {
 }
 
 #[test]
-fn a_client_past_what_the_memory_allows_waits_until_another_leaves() {
+fn a_client_past_what_the_memory_allows_is_refused_until_another_leaves() {
     let broker = broker_with(SMALL_MIB, 1);
     let mut seated: Vec<_> = (0..512).map(|_| greeted(&broker)).collect();
-    let mut late = Pipeline::connect(broker.address());
-    late.send(1, 0, &ApiVersionsRequest::default());
+    (0..100).for_each(|_| Pipeline::connect(broker.address()).expect_closed());
     broker.process().wait_for_log("spool.memory.bytes allow 512");
-    late.0.set_nonblocking(true).unwrap();
-    assert_eq!(late.0.peek(&mut [0]).unwrap_err().kind(), ErrorKind::WouldBlock);
-    late.0.set_nonblocking(false).unwrap();
     seated.pop();
-    assert_eq!(late.receive::<ApiVersionsRequest>(0).1.error_code, 0);
+    eventually("the place is free again", || Connection::connect(broker.address()).ok());
     broker.process().assert_peak_within(SMALL_MIB);
 }
 
