@@ -6,7 +6,7 @@ use bytes::{Buf, BufMut, Bytes, TryGetError};
 
 use crate::disk::{Disk, OpenFile, sync_folder};
 use crate::error::{IoContext, StorageError};
-use crate::journal::{Entry, Mark, take_sized};
+use crate::journal::{Entry, MARGIN_BYTES, Mark, take_sized};
 use crate::layout::Stamp;
 use crate::recovery::Era;
 
@@ -18,6 +18,7 @@ pub(crate) struct Checkpoint {
     pub era: Era,
     /// How many journals the era has. Only the base checkpoint says; the others hold zero.
     pub slots: u32,
+    /// The base checkpoint has no journal, and keeps the size of the era's margins as its position.
     pub mark: Mark,
     pub logs: Vec<SavedLog>,
 }
@@ -31,6 +32,15 @@ pub(crate) struct SavedLog {
 }
 
 impl Checkpoint {
+    pub fn base(era: Era, slots: u32, logs: Vec<SavedLog>) -> Self {
+        Self { era, slots, mark: Mark { sequence: 0, position: MARGIN_BYTES }, logs }
+    }
+
+    /// Of a base checkpoint: whether the journals of its era keep [`MARGIN_BYTES`].
+    pub fn promises_margins(&self) -> bool {
+        self.mark.position > 0
+    }
+
     /// Where the next checkpoint is written before it takes the name `path`.
     pub fn draft(path: &Path) -> PathBuf {
         path.with_extension("draft")

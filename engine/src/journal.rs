@@ -16,6 +16,9 @@ const STAMP: Stamp = Stamp(b"SPOOLJNL");
 pub(crate) const COMMIT_HEADER_BYTES: u64 = 40;
 pub(crate) const ENTRY_HEADER_BYTES: u64 = 44;
 pub(crate) const MAX_COMMIT_BYTES: u64 = 4 << 20;
+/// The file is durably this much longer than a commit needs before that is written. So no crash leaves a journal that
+/// ends in or right after a commit, and one that does was shortened.
+pub(crate) const MARGIN_BYTES: u64 = BLOCK_BYTES;
 /// How far past a bad commit to look for a good one, which would prove damage.
 const SEARCH_BYTES: u64 = 4 * MAX_COMMIT_BYTES;
 /// The checksum covers everything after itself.
@@ -232,6 +235,13 @@ impl<'a, D: Disk> Reader<'a, D> {
             }
         }
         Ok(())
+    }
+
+    /// Where the commit that is not intact would end, if its header is there. Otherwise where it would start.
+    pub async fn reach(&mut self) -> Result<u64, StorageError> {
+        let block = self.bytes(self.next.position, BLOCK_BYTES).await?;
+        let begun = self.owner.recognise(&block).filter(|(sequence, _)| *sequence == self.next.sequence);
+        Ok(self.next.position + begun.map_or(0, |(_, bytes)| align_up(bytes)))
     }
 
     pub fn lost_commit(&self) -> StorageError {

@@ -9,7 +9,7 @@ use super::{Cost, Damage, list, unless_missing};
 use crate::checkpoint::{Checkpoint, SavedLog};
 use crate::error::StorageError;
 use crate::ids::PartitionId;
-use crate::journal::{Mark, Owner};
+use crate::journal::{MARGIN_BYTES, Mark, Owner};
 use crate::layout::Layout;
 use crate::log::LogState;
 use crate::recovery::{Doubt, Lost, salvage};
@@ -21,13 +21,13 @@ pub(super) fn read(layout: &Layout, logs: &mut Logs) -> Result<Vec<Damage>, Stor
     let (files, mut damage) = (list(&layout.journals())?, Vec::new());
     let has_slot = |slot: &u32| files.contains(&layout.journal(*slot)) || files.contains(&layout.checkpoint(*slot));
     let (slots_found, path) = ((0..).take_while(has_slot).count() as u32, layout.base_checkpoint());
-    let is_empty = |slot| fs::metadata(layout.journal(slot)).is_ok_and(|about| about.len() == 0);
+    let is_empty = |slot| fs::metadata(layout.journal(slot)).is_ok_and(|about| about.len() <= MARGIN_BYTES);
     if logs.is_empty() && !files.contains(&path) && (0..slots_found).all(is_empty) {
         return Ok(damage);
     }
     let base = load(&path, &mut damage)?;
     let (era, slots) = base.as_ref().map_or((None, slots_found), |base| (Some(base.era), base.slots));
-    let mut checkpoints = Vec::new();
+    let (has_margins, mut checkpoints) = (base.as_ref().is_some_and(Checkpoint::promises_margins), Vec::new());
     for slot in 0..slots {
         checkpoints.push(load(&layout.checkpoint(slot), &mut damage)?);
     }
@@ -47,7 +47,7 @@ pub(super) fn read(layout: &Layout, logs: &mut Logs) -> Result<Vec<Damage>, Stor
         };
         let owner = era.map(|era| Owner { era, slot }).or_else(|| Owner::of_first_commit(&bytes));
         if let Some(owner) = owner {
-            let found = salvage(&path, &bytes.into(), owner, mark)?;
+            let found = salvage(&path, &bytes.into(), owner, mark, has_margins)?;
             damage.extend(found.flaws.into_iter().map(|(at, reason)| Damage::new(&path, at, reason, Cost::Commits)));
             found.entries.into_iter().for_each(|entry| logs.entry(entry.log).or_default().entries.push(entry));
         }

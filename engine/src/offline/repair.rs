@@ -15,7 +15,6 @@ use super::{Cost, Damage, Inspection, Verdict, list};
 use crate::checkpoint::{Checkpoint, SavedLog};
 use crate::error::{IoContext, StorageError};
 use crate::ids::{PartitionId, Position, SegmentName};
-use crate::journal::Mark;
 use crate::layout::{Layout, LogFile};
 use crate::log::{LogState, Placement, SEGMENT_HEADER_BYTES, Segment, segment_header};
 use crate::recovery::Era;
@@ -55,8 +54,7 @@ impl Verdict {
                 }
             });
         }
-        let (draft, checkpoint) =
-            (base.with_extension("new"), Checkpoint { era, slots: 0, mark: Mark::default(), logs: saved });
+        let (draft, checkpoint) = (base.with_extension("new"), Checkpoint::base(era, 0, saved));
         create_parent(&draft)?;
         fs::write(&draft, checkpoint.encode()).context("write", &draft)?;
         sync_everything(&layout.root)?;

@@ -21,7 +21,7 @@ use crate::config::StoreConfig;
 use crate::disk::{Disk, OpenFile, sync_everything, sync_folder};
 use crate::error::{IoContext, StorageError};
 use crate::ids::PartitionId;
-use crate::journal::Mark;
+use crate::journal::{MARGIN_BYTES, Mark};
 use crate::layout::Layout;
 use crate::log::LogState;
 
@@ -107,10 +107,18 @@ pub async fn recover<D: Disk>(disk: &D, recovery: Recovery<'_>) -> Result<Vec<Re
     replay_all(&replay, others, &mut logs).await?;
     replay.sync().await?;
     let logs = Vec::from_iter(logs.into_values());
-    begin_era(disk, layout, &recovery, &logs, old_slots, journals).await?;
-    // Any sooner, and after a crash the slot would pass for one that took no checkpoint.
-    for doubt in doubts.iter().filter(|doubt| doubt.lost == Lost::SlotCheckpoint && doubt.slot < recovery.slots) {
-        store_empty_checkpoint(disk, recovery.era, &doubt.path(layout)).await?;
+    let has_lost_commits = |slot| doubts.iter().any(|doubt| doubt.lost == Lost::Commits && doubt.slot == slot);
+    for slot in (0..recovery.slots).filter(|&slot| !has_lost_commits(slot)) {
+        prepare_journal(disk, layout.journal(slot), &journals).await?;
+    }
+    begin_era(disk, layout, &recovery, &logs, old_slots, &journals).await?;
+    // Any sooner, and after a crash the damaged file would pass for one that was never used.
+    for doubt in doubts.iter().filter(|doubt| doubt.slot < recovery.slots) {
+        match doubt.lost {
+            Lost::Commits => prepare_journal(disk, doubt.path(layout), &journals).await?,
+            Lost::SlotCheckpoint => store_empty_checkpoint(disk, recovery.era, &doubt.path(layout)).await?,
+            Lost::BaseCheckpoint => {}
+        }
     }
     Ok(logs)
 }
@@ -143,6 +151,15 @@ async fn replay_all<D: Disk>(
     Ok(())
 }
 
+/// Leaves a journal that has its first margin, and whose size is durable even if a killed process set it.
+async fn prepare_journal<D: Disk>(disk: &D, path: PathBuf, sizes: &BTreeMap<PathBuf, u64>) -> Result<(), StorageError> {
+    let file = OpenFile::create(disk, path).await?;
+    if sizes.get(&file.path).is_none_or(|&bytes| bytes < MARGIN_BYTES) {
+        file.write_padded(disk, &[0; MARGIN_BYTES as usize], 0).await?;
+    }
+    file.sync(disk).await
+}
+
 async fn store_empty_checkpoint<D: Disk>(disk: &D, era: Era, path: &Path) -> Result<(), StorageError> {
     Checkpoint { era, slots: 0, mark: Mark::default(), logs: Vec::new() }.store(disk, path).await
 }
@@ -154,10 +171,9 @@ async fn begin_era<D: Disk>(
     recovery: &Recovery<'_>,
     logs: &[Recovered],
     old_slots: u32,
-    old_files: BTreeMap<PathBuf, u64>,
+    old_files: &BTreeMap<PathBuf, u64>,
 ) -> Result<(), StorageError> {
     for slot in old_slots..recovery.slots {
-        OpenFile::create(disk, layout.journal(slot)).await?.sync(disk).await?;
         // Every slot has a checkpoint from the start, so that a lost one cannot pass for one that was never taken.
         // Storing it also syncs the journal's name.
         store_empty_checkpoint(disk, recovery.era, &layout.checkpoint(slot)).await?;
@@ -172,8 +188,7 @@ async fn begin_era<D: Disk>(
         }
     }
     let logs = logs.iter().map(|log| log.saved.clone()).collect();
-    let base = Checkpoint { era: recovery.era, slots: recovery.slots, mark: Mark::default(), logs };
-    base.store(disk, &layout.base_checkpoint()).await?;
+    Checkpoint::base(recovery.era, recovery.slots, logs).store(disk, &layout.base_checkpoint()).await?;
     let spare = (recovery.slots..).take_while(|&slot| old_files.contains_key(&layout.journal(slot)));
     for path in spare.flat_map(|slot| [layout.checkpoint(slot), layout.journal(slot)]) {
         disk.remove(&path).await.context("remove", &path)?;

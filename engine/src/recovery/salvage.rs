@@ -7,9 +7,14 @@ use bytes::Bytes;
 
 use crate::disk::{BLOCK_BYTES, align_up};
 use crate::error::StorageError;
-use crate::journal::{Entry, Mark, Owner};
+use crate::journal::{Entry, MARGIN_BYTES, Mark, Owner};
 
-pub(crate) const CUT_SHORT: &str = "it ends before its checkpoint's place";
+pub(crate) const CUT_SHORT: &str = "it has been shortened";
+
+/// For a journal that is read from `mark`, and whose last commit, whole or not, ends at `reach`.
+pub(super) fn is_cut_short(file_bytes: u64, mark: Mark, reach: u64, has_margin: bool) -> bool {
+    file_bytes < if has_margin { mark.position.max(reach) + MARGIN_BYTES } else { mark.position }
+}
 
 #[derive(Default)]
 pub(crate) struct Salvage {
@@ -22,7 +27,13 @@ pub(crate) struct Salvage {
 }
 
 /// Without a mark, takes every commit of the owner's that the ring still holds, and cannot tell what is missing.
-pub(crate) fn salvage(path: &Path, bytes: &Bytes, owner: Owner, mark: Option<Mark>) -> Result<Salvage, StorageError> {
+pub(crate) fn salvage(
+    path: &Path,
+    bytes: &Bytes,
+    owner: Owner,
+    mark: Option<Mark>,
+    has_margin: bool,
+) -> Result<Salvage, StorageError> {
     let (mut commits, mut position, file_bytes) = (BTreeMap::new(), 0, bytes.len() as u64);
     while position < file_bytes {
         let (rest, mut step) = (bytes.slice(position as usize..), BLOCK_BYTES);
@@ -36,8 +47,6 @@ pub(crate) fn salvage(path: &Path, bytes: &Bytes, owner: Owner, mark: Option<Mar
         position += step;
     }
     let (mut found, mut next) = (Salvage::default(), mark.unwrap_or_default());
-    let is_short = file_bytes < next.position;
-    found.flaws.extend(is_short.then(|| (file_bytes, CUT_SHORT.to_owned())));
     for (sequence, (position, end, entries)) in commits.split_off(&next.sequence) {
         if sequence > next.sequence {
             found.flaws.push((next.position, next.describe_loss()));
@@ -51,6 +60,8 @@ pub(crate) fn salvage(path: &Path, bytes: &Bytes, owner: Owner, mark: Option<Mar
         found.entries.extend(entries.into_iter().flatten());
         next = Mark { sequence: sequence.saturating_add(1), position: end };
     }
+    let is_short = mark.is_some_and(|mark| is_cut_short(file_bytes, mark, next.position, has_margin));
+    found.flaws.extend(is_short.then(|| (file_bytes, CUT_SHORT.to_owned())));
     if mark.is_none() {
         found.flaws.clear();
     }

@@ -9,12 +9,12 @@ use bytes::Bytes;
 use super::Era;
 use super::doubt::{Doubt, Lost};
 use super::replay::Found;
-use super::salvage::{CUT_SHORT, salvage};
+use super::salvage::{CUT_SHORT, is_cut_short, salvage};
 use crate::checkpoint::{Checkpoint, SavedLog};
 use crate::disk::{Disk, OpenFile, sync_folder};
 use crate::error::{IoContext, StorageError};
 use crate::ids::PartitionId;
-use crate::journal::{Entry, MAX_COMMIT_BYTES, Mark, Owner, Reader};
+use crate::journal::{Entry, MARGIN_BYTES, MAX_COMMIT_BYTES, Mark, Owner, Reader};
 use crate::layout::Layout;
 use crate::log::LogState;
 
@@ -38,6 +38,7 @@ pub(super) struct Survey<'a, D: Disk> {
     /// The logs that have not been replayed yet.
     logs: Logs,
     era: Option<Era>,
+    has_margins: bool,
     base_doubt: Option<Doubt>,
     slots: Vec<Slot>,
 }
@@ -50,9 +51,10 @@ impl<'a, D: Disk> Survey<'a, D> {
         files: &'a BTreeMap<PathBuf, u64>,
         logs: Logs,
     ) -> Result<Self, StorageError> {
-        let mut survey = Self { disk, layout, files, logs, era: None, base_doubt: None, slots: Vec::new() };
+        let mut survey =
+            Self { disk, layout, files, logs, era: None, has_margins: false, base_doubt: None, slots: Vec::new() };
         let (path, journals) = (layout.base_checkpoint(), (0..).map_while(|slot| files.get(&layout.journal(slot))));
-        if survey.logs.is_empty() && journals.clone().all(|&len| len == 0) && !files.contains_key(&path) {
+        if survey.logs.is_empty() && journals.clone().all(|&len| len <= MARGIN_BYTES) && !files.contains_key(&path) {
             return Ok(survey);
         }
         // The last run may have died between renaming a checkpoint and syncing the folder. We are about to rely on it.
@@ -60,7 +62,7 @@ impl<'a, D: Disk> Survey<'a, D> {
         let mut slots = journals.count() as u32;
         match survey.load(&path).await {
             Ok(base) => {
-                (survey.era, slots) = (Some(base.era), base.slots);
+                (survey.era, survey.has_margins, slots) = (Some(base.era), base.promises_margins(), base.slots);
                 survey.take(base.logs, None, &path)?;
             }
             Err(error) => survey.base_doubt = Some(doubt(error, Lost::BaseCheckpoint, 0)?),
@@ -100,7 +102,7 @@ impl<'a, D: Disk> Survey<'a, D> {
         }
         let bytes = self.read_whole(&path).await?;
         let Some(owner) = owner.or_else(|| Owner::of_first_commit(&bytes)) else { return Ok(Logs::new()) };
-        let found = salvage(&path, &bytes, owner, mark)?;
+        let found = salvage(&path, &bytes, owner, mark, self.has_margins)?;
         Ok(self.add_entries(slot, found.entries, found.unbroken_from))
     }
 
@@ -174,12 +176,12 @@ impl<'a, D: Disk> Survey<'a, D> {
 
     async fn read_commits(&self, path: &Path, owner: Owner, mark: Mark) -> Result<Vec<Entry>, StorageError> {
         let size = self.size(path)?;
-        if size < mark.position {
-            return Err(StorageError::damaged(path, size, CUT_SHORT));
-        }
         let (file, mut entries) = (OpenFile::open(self.disk, path.to_owned()).await?, Vec::new());
         let mut journal = Reader::new(self.disk, &file, owner, mark);
         while journal.read_commit(|entry| entries.push(entry)).await? {}
+        if is_cut_short(size, mark, journal.reach().await?, self.has_margins) {
+            return Err(StorageError::damaged(path, size, CUT_SHORT));
+        }
         journal.check_end().await.map(|()| entries)
     }
 

@@ -1,23 +1,22 @@
 //! Makes appended bytes durable: small pieces together in the journal, large ones in their own segments.
 
 use std::cell::{Cell, RefCell};
+use std::ops::Range;
 use std::rc::Rc;
 use std::time::Instant;
 
 use futures::StreamExt;
 
+use super::growth::Growth;
 use super::{LogQueue, Store};
 use crate::config::StoreConfig;
 use crate::disk::{Disk, OpenFile, align_up};
 use crate::error::{IoContext, StorageError};
-use crate::journal::{COMMIT_HEADER_BYTES, Cut, ENTRY_HEADER_BYTES, Entry, Owner, Ring};
+use crate::journal::{COMMIT_HEADER_BYTES, Cut, ENTRY_HEADER_BYTES, Entry, MARGIN_BYTES, Owner, Ring};
 use crate::layout::Layout;
 use crate::log::{Boundary, Log, LogInner};
 
 const CONCURRENT_BYPASSES: usize = 64;
-/// A commit over blocks that were written before needs no metadata update, and takes half the time. So a small commit
-/// that grows the file also writes zeros for the commits after it.
-const ZERO_AHEAD_BYTES: u64 = 256 << 10;
 
 pub(super) struct Commits<D: Disk> {
     pub file: OpenFile<D>,
@@ -25,7 +24,7 @@ pub(super) struct Commits<D: Disk> {
     pub ring: RefCell<Ring>,
     /// The end of the last commit that is durable.
     pub durable: Cell<Cut>,
-    file_bytes: Cell<u64>,
+    growth: RefCell<Growth>,
     small: LogQueue,
     large: LogQueue,
     in_flight: Cell<usize>,
@@ -38,8 +37,9 @@ impl<D: Disk> Commits<D> {
         let file = OpenFile::open_durable(disk, layout.journal(owner.slot)).await?;
         let files = disk.list(&layout.journals()).await.context("list", &layout.journals())?;
         let ring = Ring::new(config.journal_bytes);
+        let file_bytes = files.iter().find(|(path, _)| *path == file.path).map_or(0, |(_, bytes)| *bytes);
         Ok(Self {
-            file_bytes: Cell::new(files.iter().find(|(path, _)| *path == file.path).map_or(0, |(_, bytes)| *bytes)),
+            growth: RefCell::new(Growth::new(config.journal_bytes, file_bytes)),
             file,
             owner,
             durable: Cell::new(ring.cut()),
@@ -104,9 +104,10 @@ impl<D: Disk> Store<D> {
             let bytes = self.gather(&mut pieces);
             if !pieces.is_empty() {
                 commits.in_flight.update(|count| count + 1);
-                let (buffer, position) = self.encode_commit(&pieces, bytes);
+                let (buffer, place) = self.encode_commit(&pieces, bytes);
                 let began = Instant::now();
-                commits.file.write_durably(&self.disk, buffer, position).await?;
+                self.keep_margin_after(place.end).await?;
+                commits.file.write_durably(&self.disk, buffer, place.start).await?;
                 self.count_commit(bytes, began);
                 commits.in_flight.update(|count| count - 1);
                 commits.durable.set(commits.ring.borrow().cut());
@@ -119,6 +120,13 @@ impl<D: Disk> Store<D> {
             }
             self.progress.notify();
         }
+    }
+
+    async fn keep_margin_after(&self, end: u64) -> Result<(), StorageError> {
+        let Some(position) = self.commits.growth.borrow_mut().margin_for(end) else { return Ok(()) };
+        let mut zeros = self.disk.buffer(MARGIN_BYTES as usize);
+        zeros.as_mut().fill(0);
+        self.commits.file.write_durably(&self.disk, zeros, position).await
     }
 
     pub(super) fn journal_has_room(&self) -> bool {
@@ -152,15 +160,9 @@ impl<D: Disk> Store<D> {
     }
 
     /// Returns the bytes to write, and where.
-    fn encode_commit(&self, pieces: &[(Rc<Log>, Boundary)], bytes: u64) -> (D::Buffer, u64) {
+    fn encode_commit(&self, pieces: &[(Rc<Log>, Boundary)], bytes: u64) -> (D::Buffer, Range<u64>) {
         let mark = self.commits.ring.borrow_mut().claim(bytes);
-        let mut padded = align_up(bytes);
-        if mark.position + padded > self.commits.file_bytes.get() {
-            if padded < ZERO_AHEAD_BYTES / 8 {
-                padded = ZERO_AHEAD_BYTES.min(self.config.journal_bytes - mark.position);
-            }
-            self.commits.file_bytes.set(mark.position + padded);
-        }
+        let padded = self.commits.growth.borrow_mut().pad(mark.position, bytes);
         let mut buffer = self.disk.buffer(padded as usize);
         let (commit, padding) = buffer.as_mut().split_at_mut(bytes as usize);
         padding.fill(0);
@@ -177,6 +179,6 @@ impl<D: Disk> Store<D> {
             inner.assigned = through.position;
         }
         self.commits.owner.seal(commit, mark.sequence);
-        (buffer, mark.position)
+        (buffer, mark.position..mark.position + padded)
     }
 }

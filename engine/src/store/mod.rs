@@ -6,6 +6,7 @@ mod commit;
 mod compact;
 mod counters;
 mod cut;
+mod growth;
 mod guards;
 mod life_cycle;
 mod producer_room;

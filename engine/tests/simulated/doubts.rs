@@ -78,6 +78,19 @@ fn a_journal_that_ends_before_its_checkpoint_takes_its_logs_offline() {
 }
 
 #[test]
+fn a_journal_that_is_shortened_anywhere_in_its_commits_takes_its_logs_offline() {
+    // Between commits, within a header, and in the first and the second block of the last commit.
+    for length in [0, 10, 4096, 4096 + 30, 2 * 4096, 2 * 4096 + 500, 3 * 4096, 3 * 4096 + 500] {
+        let mut rig = two_slots(0);
+        write(&rig, &[0, 3, 4, 7, 1, 2]);
+        rig.commit(partition(6), batch(1, 5000));
+        rig.lose_power();
+        rig.disk.cut_short(Path::new(Rig::JOURNAL), length);
+        assert_eq!(assert_offline(rig, Rig::JOURNAL, &[1, 2, 5, 6]), length as u64);
+    }
+}
+
+#[test]
 fn a_damaged_checkpoint_takes_its_slots_logs_offline_and_the_base_checkpoint_all() {
     for (file, expected) in [(Rig::CHECKPOINT, &[1, 2, 5, 6][..]), (Rig::BASE_CHECKPOINT, &[0, 1, 2, 3, 4, 5, 6, 7])] {
         for (position, is_cut) in [(0, true), (30, true), (0, false), (14, false), (16, false), (30, false)] {
@@ -97,7 +110,7 @@ fn a_damaged_checkpoint_takes_its_slots_logs_offline_and_the_base_checkpoint_all
 #[test]
 fn no_log_that_is_served_after_damage_lacks_an_acknowledged_record() {
     let (mut spared, mut hit) = (0, 0);
-    for seed in 0..150 {
+    for seed in 0..250 {
         let (mut rig, mut random, mut stored) = (two_slots(seed), Rng::with_seed(seed), vec![Vec::new(); LOGS]);
         for mark in 0..random.u8(..60) {
             let (number, bytes) = (random.usize(..LOGS), if random.u8(..6) == 0 { 9000 } else { 100 });
@@ -114,7 +127,12 @@ fn no_log_that_is_served_after_damage_lacks_an_acknowledged_record() {
         let path = Path::new(
             random.choice([Rig::JOURNAL, Rig::JOURNAL, Rig::JOURNAL, Rig::CHECKPOINT, Rig::BASE_CHECKPOINT]).unwrap(),
         );
-        rig.disk.flip_bit(path, random.usize(..rig.disk.contents(path).len() / 4096) * 4096 + random.usize(12..52));
+        let block = random.usize(..rig.disk.contents(path).len() / 4096) * 4096;
+        match random.u8(..4) {
+            0 => rig.disk.cut_short(path, block),
+            1 => rig.disk.cut_short(path, block + random.usize(..4096)),
+            _ => rig.disk.flip_bit(path, block + random.usize(12..52)),
+        }
         while random.bool() {
             rig.scheduler.clone().run(random.u64(..200), Duration::from_secs(60), rig.boot()).transpose().unwrap();
             rig.lose_power();

@@ -10,6 +10,8 @@ use crate::batches;
 const BLOCK_BYTES: usize = 4096;
 /// A file's kind and format version.
 const STAMP_BYTES: usize = 12;
+/// What follows a journal's last commit.
+pub const MARGIN: &[u8] = &[0; BLOCK_BYTES];
 
 pub trait StoredFile {
     /// Which file of the sample the input replaces.
@@ -45,7 +47,7 @@ fn set_crc(bytes: &mut [u8], from: usize) {
     bytes[STAMP_BYTES..STAMP_BYTES + 4].copy_from_slice(&crc.to_be_bytes());
 }
 
-/// The input is commits, back to back.
+/// The input is commits, back to back. Any bytes left over take the place of the margin, as in a shortened file.
 pub struct Journal;
 
 impl Journal {
@@ -81,7 +83,7 @@ impl StoredFile for Journal {
             set_crc(&mut commit, STAMP_BYTES + 4);
             file.extend(padded(commit));
         }
-        [&file, input].concat()
+        [&file[..], if input.is_empty() { MARGIN } else { input }].concat()
     }
 }
 

@@ -4,6 +4,7 @@ use std::collections::BTreeMap;
 use std::path::PathBuf;
 use std::sync::LazyLock;
 
+use super::files::MARGIN;
 use crate::world::{Rig, abort, batch, commit, partition, transactional};
 
 pub type Files = BTreeMap<PathBuf, Vec<u8>>;
@@ -20,11 +21,11 @@ pub static SAMPLE: LazyLock<Files> = LazyLock::new(|| {
         rig.commit(partition(0), batch);
     }
     rig.close();
-    // After an era with no commit, the journal may be emptied. The next era's commits start at its first byte.
+    // After an era with no commit, the journal may be cut to its margin. The next era's commits start at its first byte.
     rig.start().unwrap();
     rig.close();
     for path in rig.disk.paths(".journal") {
-        rig.disk.tamper(&path, Some(Vec::new()));
+        rig.disk.tamper(&path, Some(MARGIN.to_vec()));
     }
     rig.start().unwrap();
     rig.commit(partition(0), commit(2, 0));
