@@ -6,7 +6,7 @@ mod advice;
 mod cluster;
 mod consume;
 mod group;
-pub mod log;
+mod log;
 mod metadata;
 pub mod output;
 mod position;

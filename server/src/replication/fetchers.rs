@@ -23,10 +23,11 @@ impl Fetchers {
     pub fn on_image(&mut self, shard: &Rc<Shard>, before: &Hosted, touched: &[Uuid]) {
         let (hosted, node_id) = (shard.hosted(), shard.settings.node_id);
         let broker_epoch = shard.image().broker(node_id).map_or(-1, |broker| broker.epoch);
-        if std::mem::replace(&mut self.broker_epoch, broker_epoch) != broker_epoch {
+        let has_new_epoch = std::mem::replace(&mut self.broker_epoch, broker_epoch) != broker_epoch;
+        if has_new_epoch {
             std::mem::take(&mut self.by_leader).values().for_each(|fetcher| fetcher.stop());
-            self.replace_outdated(shard);
-        } else if !touched.iter().all(|&id| self.amend(before.topic(id), hosted.topic(id), node_id)) {
+        }
+        if has_new_epoch || !touched.iter().all(|&id| self.amend(before.topic(id), hosted.topic(id), node_id)) {
             self.replace_outdated(shard);
         }
     }
