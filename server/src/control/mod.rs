@@ -5,7 +5,6 @@ mod complaint;
 #[cfg(test)]
 mod crashes;
 mod disk;
-pub mod flipped_bit;
 mod formation;
 mod handle;
 mod inbox;
@@ -21,6 +20,7 @@ mod probe;
 mod quorum;
 mod reply;
 mod session;
+pub mod spare;
 mod standing;
 mod state_machine;
 pub mod stored;

@@ -26,7 +26,7 @@ use super::standing::Standing;
 use super::state_machine::{Applied, StateMachine};
 use super::types::{Types, Version};
 use super::uplink::Route;
-use super::{active, flipped_bit, log_file, state_machine, stored, trim};
+use super::{active, spare, stored, trim};
 use crate::metadata::Image;
 use crate::settings::Settings;
 
@@ -63,10 +63,8 @@ impl Quorum {
             let private = || std::fs::set_permissions(directory, Permissions::from_mode(0o700));
             stored::create_directory(directory).and_then(|()| private()).map_err(stored::naming(directory))?;
         }
-        let has = |name| directory.join(name).exists();
+        let has = |name| spare::exists(&directory.join(name));
         ensure!(has("log") || !has("snapshot"), "{} has a snapshot but no log; restore it", directory.display());
-        flipped_bit::mend(&directory.join("log"), log_file::KIND)?;
-        flipped_bit::mend(&directory.join("snapshot"), state_machine::KIND)?;
         let store = LogStore::open(Arc::new(RealDisk), directory)?;
         let (log, machine) = (store.writer(), StateMachine::open(Arc::new(RealDisk), directory, store.writer())?);
         let (plan, applied) = (Arc::new(Plan::new(settings, directory_id)), machine.subscribe());

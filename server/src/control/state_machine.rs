@@ -15,7 +15,7 @@ use tokio::task::spawn_blocking;
 
 use super::disk::Disk;
 use super::log_writer::LogWriter;
-use super::stored;
+use super::spare;
 use super::types::{Contents, Proposal, RaftId, Types, Version};
 use crate::metadata::Image;
 
@@ -51,14 +51,16 @@ struct SnapshotStore {
 
 impl SnapshotStore {
     fn read(&self) -> io::Result<Option<SnapshotFile>> {
-        stored::read_one(&*self.disk, &self.path, KIND)
+        // A read mends a copy that differs from the other, so it must not meet a save.
+        let _saved = self.saved.lock().expect("no panic while a snapshot is saved");
+        spare::read_one(&*self.disk, &self.path, KIND)
     }
 
     async fn save(self: Arc<Self>, file: SnapshotFile) -> io::Result<SnapshotFile> {
         let save = move || {
             let mut saved = self.saved.lock().expect("no panic while a snapshot is saved");
             if *saved <= file.applied.last_log_id {
-                stored::replace(&*self.disk, &self.path, KIND, &file)?;
+                spare::replace(&*self.disk, &self.path, KIND, &file)?;
                 *saved = file.applied.last_log_id;
             }
             Ok(file)

@@ -10,11 +10,34 @@ use super::disk::{Disk, OpenFile, RealDisk};
 
 const VERSION: u32 = 1;
 
-/// What a file holds, up to a torn last write.
-pub(super) struct Contents<T> {
-    pub values: Vec<T>,
-    /// How many bytes follow the last whole value.
-    pub torn_bytes: usize,
+/// A file, split where it stops being intact.
+pub(super) struct Lines<'a> {
+    /// The heading and the values before any bad line. Empty if the heading is bad.
+    pub whole: &'a [u8],
+    /// The JSON of those values.
+    pub intact: Vec<&'a str>,
+    pub rest: &'a [u8],
+}
+
+impl<'a> Lines<'a> {
+    pub fn of(bytes: &'a [u8], kind: &str) -> Self {
+        let (heading, mut intact) = (heading(kind), Vec::new());
+        let Some(mut rest) = bytes.strip_prefix(heading.as_bytes()) else {
+            return Self { whole: &[], intact, rest: bytes };
+        };
+        while let Some(line) = rest.strip_prefix(b"\n").map(first_line)
+            && let Some(json) = checked_json(line)
+        {
+            intact.push(json);
+            rest = &rest[1 + line.len()..];
+        }
+        Self { whole: &bytes[..bytes.len() - rest.len()], intact, rest }
+    }
+
+    /// The JSON of the good lines after a bad one. Only the last write can be torn, so these tell of damage.
+    pub fn stranded(&self) -> impl Iterator<Item = &'a str> {
+        self.rest.split_inclusive(|&byte| byte == b'\n').filter_map(checked_json)
+    }
 }
 
 /// The empty line in front keeps one damaged newline from joining two values into what looks like a torn tail.
@@ -27,29 +50,7 @@ pub(super) fn heading(kind: &str) -> String {
     format!("spool {kind} {VERSION}\n")
 }
 
-/// `None` if there is no such file.
-pub(super) fn read_bytes(disk: &dyn Disk, path: &Path) -> io::Result<Option<Vec<u8>>> {
-    match disk.read(path) {
-        Err(error) if error.kind() == io::ErrorKind::NotFound => Ok(None),
-        bytes => bytes.map(Some).map_err(naming(path)),
-    }
-}
-
-/// Reads a file that `replace` wrote.
-pub fn read_one<T: DeserializeOwned>(disk: &dyn Disk, path: &Path, kind: &str) -> io::Result<Option<T>> {
-    let Some(bytes) = read_bytes(disk, path)? else { return Ok(None) };
-    let Contents { mut values, torn_bytes } = decode(&bytes, kind).map_err(naming(path))?;
-    if values.len() != 1 || torn_bytes > 0 {
-        return Err(naming(path)(damaged_at(bytes.len() - torn_bytes)));
-    }
-    Ok(values.pop())
-}
-
-/// Durably replaces the file with one that holds `value`. A crash leaves the old file or the new.
-pub fn replace(disk: &dyn Disk, path: &Path, kind: &str, value: &impl Serialize) -> io::Result<()> {
-    replace_bytes(disk, path, (heading(kind) + &encode(value)?).as_bytes()).map(drop)
-}
-
+/// Durably replaces the file. A crash leaves the old one or the new.
 pub(super) fn replace_bytes(disk: &dyn Disk, path: &Path, bytes: &[u8]) -> io::Result<Box<dyn OpenFile>> {
     let draft = path.with_extension("new");
     let write = || {
@@ -77,49 +78,23 @@ pub fn naming(path: &Path) -> impl Fn(io::Error) -> io::Error {
     move |error| io::Error::new(error.kind(), format!("{}: {error}", path.display()))
 }
 
-/// A bad line before a good one is damage, and an error.
-pub(super) fn decode<T: DeserializeOwned>(bytes: &[u8], kind: &str) -> io::Result<Contents<T>> {
-    let mut lines = bytes.split_inclusive(|&byte| byte == b'\n');
-    let heading = lines.next().unwrap_or_default();
-    check_heading(heading, kind)?;
-    let (mut position, mut good_end, mut first_bad) = (heading.len(), heading.len(), None);
-    let mut values = Vec::new();
-    for line in lines {
-        match (checked_json(line), first_bad) {
-            (Some(_), Some(bad)) => return Err(damaged_at(bad)),
-            (Some(json), None) => {
-                values.push(parse(json)?);
-                good_end = position + line.len();
-            }
-            (None, None) if line != b"\n" => first_bad = Some(position),
-            (None, _) => {}
-        }
-        position += line.len();
-    }
-    Ok(Contents { values, torn_bytes: bytes.len() - good_end })
+/// The values before any bad line.
+pub(super) fn decode<T: DeserializeOwned>(bytes: &[u8], kind: &str) -> io::Result<Vec<T>> {
+    Lines::of(bytes, kind).intact.into_iter().map(parse).collect()
 }
 
-/// Another version is `Unsupported`.
-pub(super) fn check_heading(line: &[u8], kind: &str) -> io::Result<()> {
-    let version = str::from_utf8(line).ok().and_then(|line| line.strip_prefix(&format!("spool {kind} ")));
+/// A heading that names another version is `Unsupported`.
+pub(super) fn check_version(bytes: &[u8], kind: &str) -> io::Result<()> {
+    let version = str::from_utf8(first_line(bytes)).ok().and_then(|line| line.strip_prefix(&format!("spool {kind} ")));
     match version.and_then(|version| version.strip_suffix('\n')?.parse::<u32>().ok()) {
-        Some(VERSION) => Ok(()),
+        Some(VERSION) | None => Ok(()),
         Some(other) => Err(io::Error::new(
             io::ErrorKind::Unsupported,
             format!(
                 "it has format version {other}, and this Spool reads version {VERSION}; run the release that wrote it"
             ),
         )),
-        None => Err(io::Error::new(
-            io::ErrorKind::InvalidData,
-            format!("it is damaged at byte 0, or is not a Spool {kind} file"),
-        )),
     }
-}
-
-pub(super) fn checked_json(line: &[u8]) -> Option<&str> {
-    let (checksum, json) = str::from_utf8(line).ok()?.strip_suffix('\n')?.split_once(' ')?;
-    (checksum == format!("{:08x}", crc32c::crc32c(json.as_bytes()))).then_some(json)
 }
 
 /// For JSON whose checksum holds. If that is not understood it is `Unsupported`, so that no repair takes it for damage.
@@ -130,9 +105,13 @@ pub(super) fn parse<T: DeserializeOwned>(json: &str) -> io::Result<T> {
     })
 }
 
-/// Damage is `InvalidData`.
-pub(super) fn damaged_at(position: usize) -> io::Error {
-    io::Error::new(io::ErrorKind::InvalidData, format!("it is damaged at byte {position}"))
+fn first_line(bytes: &[u8]) -> &[u8] {
+    bytes.split_inclusive(|&byte| byte == b'\n').next().unwrap_or_default()
+}
+
+fn checked_json(line: &[u8]) -> Option<&str> {
+    let (checksum, json) = str::from_utf8(line).ok()?.strip_suffix('\n')?.split_once(' ')?;
+    (checksum == format!("{:08x}", crc32c::crc32c(json.as_bytes()))).then_some(json)
 }
 
 #[cfg(test)]
@@ -149,29 +128,24 @@ mod tests {
     fn a_last_write_that_was_cut_short_or_left_as_zeros_is_dropped() {
         let (whole, last) = file();
         for length in last..whole.len() {
-            let mut zeroed = whole.clone();
-            zeroed[length..].fill(0);
-            for bytes in [&whole[..length], &zeroed] {
-                let contents = decode::<String>(bytes, "test").unwrap();
-                assert_eq!(contents.values, ["one", "two\n"]);
-                assert_eq!(contents.torn_bytes, bytes.len() - last);
+            let (mut zeroed_end, mut zeroed_start) = (whole.clone(), whole.clone());
+            zeroed_end[length..].fill(0);
+            zeroed_start[last..=length].fill(0);
+            for bytes in [&whole[..length], &zeroed_end, &zeroed_start] {
+                let lines = Lines::of(bytes, "test");
+                assert_eq!(decode::<String>(bytes, "test").unwrap(), ["one", "two\n"]);
+                assert_eq!((lines.whole.len(), lines.stranded().count()), (last, 0));
             }
         }
     }
 
     #[test]
-    fn any_flipped_bit_before_the_last_write_is_reported() {
+    fn any_flipped_bit_before_the_last_write_strands_a_good_line() {
         let (whole, last) = file();
         for bit in 0..last * 8 {
             let mut bytes = whole.clone();
             bytes[bit / 8] ^= 1 << (bit % 8);
-            assert!(decode::<String>(&bytes, "test").is_err(), "bit {bit}");
+            assert!(Lines::of(&bytes, "test").stranded().next().is_some(), "bit {bit}");
         }
-    }
-
-    #[test]
-    fn another_format_version_is_refused() {
-        let error = decode::<String>(b"spool test 2\n", "test").err().unwrap();
-        assert!(error.to_string().contains("format version 2"), "{error}");
     }
 }

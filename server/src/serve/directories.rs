@@ -12,7 +12,7 @@ use base64::prelude::{BASE64_URL_SAFE_NO_PAD, Engine};
 use serde::{Deserialize, Serialize};
 use uuid::Uuid;
 
-use crate::control::{RealDisk, flipped_bit, stored};
+use crate::control::{RealDisk, spare, stored};
 use crate::metadata::{Directory, new_public_id};
 use crate::settings::Settings;
 
@@ -83,7 +83,7 @@ impl Directories {
         let (home, metadata_path) = (home.clone(), home_path.join(METADATA));
         // With its identity but without its log, a voter would break the promises that it has made.
         ensure!(
-            home.cluster_id.is_empty() || holds_any(&metadata_path, &["log"]),
+            home.cluster_id.is_empty() || spare::exists(&metadata_path.join("log")),
             "{} has no log. Restore the metadata, or empty all of this node's data directories",
             metadata_path.display()
         );
@@ -160,8 +160,7 @@ impl Claim {
             "it holds Apache Kafka's data, which Spool cannot read. Choose another with --data-dir or log.dirs"
         );
         let lock = lock(&path)?;
-        flipped_bit::mend(&path.join(IDENTITY), IDENTITY)?;
-        let identity: Option<Identity> = stored::read_one(&RealDisk, &path.join(IDENTITY), IDENTITY)?;
+        let identity: Option<Identity> = spare::read_one(&RealDisk, &path.join(IDENTITY), IDENTITY)?;
         ensure!(
             identity.is_some() || !(holds_any(&path, &RECORD_FOLDERS) || holds_any(&path, &[METADATA])),
             "it holds data but no `{IDENTITY}` file. Restore that file, or choose an empty directory"
@@ -184,7 +183,7 @@ impl Claim {
     }
 
     fn assign(&mut self, identity: Identity) -> io::Result<()> {
-        stored::replace(&RealDisk, &self.path.join(IDENTITY), IDENTITY, &identity)?;
+        spare::replace(&RealDisk, &self.path.join(IDENTITY), IDENTITY, &identity)?;
         self.identity = Some(identity);
         Ok(())
     }

@@ -89,7 +89,7 @@ fn a_directory_that_is_not_this_brokers_is_refused() {
 }
 
 #[test]
-fn a_flipped_bit_in_the_metadata_is_reported_and_put_right_at_the_start() {
+fn a_flipped_or_shortened_metadata_file_is_reported_and_mended_at_the_start() {
     let root = scratch();
     fill(root.path(), "data");
     // Enough changes for a snapshot.
@@ -99,32 +99,35 @@ fn a_flipped_bit_in_the_metadata_is_reported_and_put_right_at_the_start() {
     wait_until("there is a snapshot", || root.path().join("data/metadata/snapshot").exists());
     process.stop_with(libc::SIGTERM);
 
-    let places = ["identity", "metadata/log", "metadata/snapshot"].map(|file| {
-        let path = root.path().join("data").join(file);
-        let mut bytes = fs::read(&path).unwrap();
-        let place = bytes.len() - 10;
-        bytes[place] ^= 16;
-        fs::write(path, bytes).unwrap();
-        format!("{file}: a bit of byte {place} was flipped")
-    });
-    let mut process = Process::start(on(root.path(), "data"));
-    places.iter().for_each(|report| process.wait_for_log(report));
-    assert_eq!(process.connect().topics().len(), 521);
-    process.stop_with(libc::SIGTERM);
+    let flip = |bytes: &mut Vec<u8>| *bytes.iter_mut().nth_back(10).unwrap() ^= 16;
+    for harm in [flip, |bytes: &mut Vec<u8>| bytes.truncate(bytes.len() / 2), Vec::clear] {
+        for suffix in ["", ".spare"] {
+            let files = ["identity", "metadata/log", "metadata/snapshot"].map(|name| format!("{name}{suffix}"));
+            for path in files.iter().map(|file| root.path().join("data").join(file)) {
+                let mut bytes = fs::read(&path).unwrap();
+                harm(&mut bytes);
+                fs::write(path, bytes).unwrap();
+            }
+            let mut process = Process::start(on(root.path(), "data"));
+            files.iter().for_each(|file| process.wait_for_log(&format!("{file}: it is damaged at byte ")));
+            assert_eq!(process.connect().topics().len(), 521);
+            process.stop_with(libc::SIGTERM);
+        }
+    }
     assert_eq!(surviving_records(on(root.path(), "data")), PARTITIONS);
 }
 
 #[test]
-fn damaged_or_missing_metadata_stops_the_start_and_costs_no_records() {
+fn the_loss_of_both_copies_of_the_metadata_stops_the_start_and_costs_no_records() {
     let root = scratch();
     fill(root.path(), "data");
-    let path = root.path().join("data/metadata/log");
-    let log = fs::read_to_string(&path).unwrap();
+    let copies = ["log", "log.spare"].map(|name| root.path().join("data/metadata").join(name));
+    let log = fs::read_to_string(&copies[0]).unwrap();
 
-    fs::write(&path, log.replace("spread", "sprawl")).unwrap();
+    copies.iter().for_each(|copy| fs::write(copy, log.replace("spread", "sprawl")).unwrap());
     assert_refused(on(root.path(), "data"), "metadata/log: it is damaged at byte");
-    fs::remove_file(&path).unwrap();
+    copies.iter().for_each(|copy| fs::remove_file(copy).unwrap());
     assert_refused(on(root.path(), "data"), "Restore the metadata");
-    fs::write(&path, log).unwrap();
+    fs::write(&copies[1], log).unwrap();
     assert_eq!(surviving_records(on(root.path(), "data")), PARTITIONS);
 }

@@ -147,6 +147,9 @@ fn a_damaged_journal_costs_what_had_not_reached_a_segment() {
     let how = Harm::Shorten(commit(11) + 500);
     let offsets = repaired(&mut filled(Broker::kill), "0.journal", how, commit(11), "the records there");
     assert_eq!(offsets, Vec::from_iter(0..RECORDS));
+    let how = Harm::Shorten(commit(11));
+    let offsets = repaired(&mut filled(Broker::kill), "0.journal", how, commit(11), "the records there");
+    assert_eq!(offsets, Vec::from_iter(0..RECORDS));
 }
 
 #[test]
@@ -161,25 +164,21 @@ fn a_damaged_checkpoint_is_rebuilt_from_segments_and_journal() {
     }
 }
 
+/// Where the value that holds `word` starts in a file of the control plane.
+fn place_of_value(broker: &Broker, file: &str, word: &str) -> usize {
+    let text = fs::read_to_string(broker.data_dir().join(file)).unwrap();
+    text[..text.find(word).unwrap()].rfind("\n\n").unwrap() + 1
+}
+
 #[test]
-fn a_flipped_bit_in_the_metadata_is_flipped_back_and_a_shortened_log_loses_its_last_change() {
-    let place_in = |broker: &Broker, ending, word| {
-        fs::read_to_string(find(&broker.data_dir(), ending)).unwrap().find(word).unwrap()
-    };
-    for (ending, word) in [("metadata/log", "events"), ("identity", "node_id")] {
+fn damage_to_one_copy_of_the_metadata_costs_nothing() {
+    for (file, word) in [("metadata/log", "events"), ("metadata/log.spare", "later"), ("identity", "node_id")] {
         let mut broker = filled(Broker::stop);
-        let at = place_in(&broker, ending, word);
-        assert_eq!(repaired(&mut broker, ending, Harm::Flip(at), at, "nothing"), all_but(0..0));
+        let at = place_of_value(&broker, file, word);
+        let how = if word == "events" { Harm::Flip(at + 20) } else { Harm::Shorten(at + 20) };
+        assert_eq!(repaired(&mut broker, file, how, at, "nothing"), all_but(0..0));
         assert_eq!(broker.connect().topics().len(), 2);
     }
-    let in_checksum = "spool identity 1\n\n".len() + 3;
-    let offsets = repaired(&mut filled(Broker::stop), "identity", Harm::Flip(in_checksum), in_checksum, "nothing");
-    assert_eq!(offsets, all_but(0..0));
-    let mut broker = filled(Broker::stop);
-    let at = place_in(&broker, "metadata/log", "later");
-    let line = fs::read_to_string(broker.data_dir().join("metadata/log")).unwrap()[..at].rfind('\n').unwrap() + 1;
-    assert_eq!(repaired(&mut broker, "metadata/log", Harm::Shorten(at), line, "every change"), all_but(0..0));
-    assert_eq!(broker.connect().topics().len(), 1);
 }
 
 #[test]
@@ -249,23 +248,26 @@ fn an_interrupted_repair_can_be_run_again() {
 #[test]
 fn a_node_alone_is_told_how_to_mend_its_metadata_and_never_sets_it_aside() {
     let mut broker = filled(Broker::stop);
-    let (directory, path) = (broker.data_dir(), broker.data_dir().join("metadata/log"));
-    let text = fs::read_to_string(&path).unwrap();
-    harm(&path, Harm::Shorten(text[..text.find("later").unwrap()].rfind("\n\n").unwrap() + 1));
+    let (directory, at) = (broker.data_dir(), place_of_value(&broker, "metadata/log", "later"));
+    harm(&directory.join("metadata/log"), Harm::Shorten(100));
+    harm(&directory.join("metadata/log.spare"), Harm::Shorten(at));
     let said = refusal_of(serve(&directory, DEFAULTS));
     assert!(said.contains(&format!("run `spool log repair {} --yes`", directory.display())), "{said}");
     let (is_done, said) = log("repair", &directory, &["--copy-again", "--yes"]);
     assert!(!is_done && said.contains("it has lost its end") && said.contains("the only voter"), "{said}");
+    assert!(said.contains(&format!("log.spare at byte {at}: ")) && said.contains("gives up every change"), "{said}");
     assert_eq!(served_after_repair(&mut broker), all_but(0..0));
+    assert_eq!(broker.connect().topics().len(), 1);
 }
 
 #[test]
 fn what_is_beyond_repair_is_left_as_it_is() {
     let broker = filled(Broker::stop);
     harm(&broker.data_dir().join("identity"), Harm::Shorten(40));
+    harm(&broker.data_dir().join("identity.spare"), Harm::Flip(40));
     let before = contents(&broker.data_dir());
     let (is_done, said) = log("repair", &broker.data_dir(), &["--yes"]);
-    assert!(!is_done && said.contains("identity at byte 18") && said.contains("from a backup"), "{said}");
+    assert!(!is_done && said.contains("identity at byte 17") && said.contains("from a backup"), "{said}");
     assert!(contents(&broker.data_dir()) == before);
 }
 

@@ -16,7 +16,7 @@ use crate::commands::output::{Output, note};
 use crate::control::offline::Remedy;
 
 /// All that a node keeps in a data directory. With the first gone and the last still there, it does not start.
-const CONTENTS: [&str; 5] = ["metadata", "journal", "topics", "meta.properties", "identity"];
+const CONTENTS: [&str; 6] = ["metadata", "journal", "topics", "meta.properties", "identity.spare", "identity"];
 const COPY_INSTEAD: &str = "Add --copy-again, and the node copies everything from the others at its next start";
 
 #[derive(Debug, Args)]

@@ -67,14 +67,14 @@ impl Finding {
 
     fn in_metadata(flaw: &Flaw) -> Self {
         let repair = match flaw.remedy {
-            Remedy::FlipBack => "gives up nothing",
+            Remedy::Copy => "gives up nothing",
             Remedy::Cut => "gives up every change of topics, settings, users, ACLs and producer ids from there on",
             Remedy::None => "is not possible",
         };
         Self {
             file: flaw.path.display().to_string(),
             position: flaw.position as u64,
-            reason: flaw.reason.to_owned(),
+            reason: flaw.reason.clone(),
             repair: repair.to_owned(),
             costs_records: false,
         }

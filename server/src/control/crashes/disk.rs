@@ -69,6 +69,26 @@ impl Machine {
         self.0.lock().unwrap().steps_left == 0
     }
 
+    /// Shortens a file, flips one of its bits or removes it. The power must be off.
+    pub fn damage(&self, path: &Path, rng: &mut Rng) {
+        let state = &mut *self.0.lock().unwrap();
+        let file = state.find(path).unwrap();
+        let File { written, durable } = &mut state.files[file];
+        let place = rng.usize(..written.len());
+        match rng.u8(..5) {
+            0 => state.names.retain(|name, _| name != path),
+            1 | 2 => written.truncate(place),
+            // This bit turns no digit into another, which would name another version.
+            _ => written[place] ^= 0x40,
+        }
+        durable.clone_from(written);
+        state.durable_names.clone_from(&state.names);
+    }
+
+    pub fn has(&self, path: &Path) -> bool {
+        self.0.lock().unwrap().find(path).is_ok()
+    }
+
     /// Any unsynced change of a name may survive, each sector is old or new, and a size lies between the two.
     pub fn lose_power(&self, rng: &mut Rng) {
         let state = &mut *self.0.lock().unwrap();

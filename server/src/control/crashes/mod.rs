@@ -1,4 +1,5 @@
 //! Kills and losses of power at random steps of the metadata log and its snapshot, checked against a model.
+//! Now and then one copy of a file is damaged as well.
 
 mod disk;
 
@@ -16,6 +17,7 @@ use openraft::{EntryPayload, LogIdOptionExt, RaftLogReader, RaftSnapshotBuilder}
 
 use self::disk::Machine;
 use super::log_store::LogStore;
+use super::spare;
 use super::state_machine::StateMachine;
 use super::types::{Contents, Proposal, Types, Vote};
 use crate::metadata::Record;
@@ -79,28 +81,41 @@ struct Trial {
     snapshot: Candidates<Snapshot>,
     /// Only rises, so that no id is used twice.
     term: u64,
+    /// No recovery has finished since the last damage.
+    is_damaged: bool,
 }
 
 impl Trial {
     async fn run(seed: u64) {
         let (log, snapshot) = (Candidates(vec![Log::default()]), Candidates(vec![Snapshot::default()]));
-        let mut trial = Self { rng: Rng::with_seed(seed), disk: Machine::default(), log, snapshot, term: 1 };
+        let mut trial =
+            Self { rng: Rng::with_seed(seed), disk: Machine::default(), log, snapshot, term: 1, is_damaged: false };
         for _ in 0..LIVES {
-            let most_steps = [12, 40, 40, 120][trial.rng.usize(..4)];
+            let most_steps = [25, 70, 70, 200][trial.rng.usize(..4)];
             let steps = trial.rng.u32(1..most_steps);
             let error = trial.live(steps).await.unwrap_err();
             assert!(trial.disk.has_died(), "{error}");
             if trial.rng.bool() {
                 trial.disk.lose_power(&mut trial.rng);
+                trial.damage_one_copy();
             }
         }
         trial.recover(u32::MAX).await.unwrap();
+    }
+
+    fn damage_one_copy(&mut self) {
+        let copies = spare::both(Path::new(["metadata/log", "metadata/snapshot"][self.rng.usize(..2)]));
+        if self.rng.bool() && !self.is_damaged && copies.iter().all(|copy| self.disk.has(copy)) {
+            self.disk.damage(&copies[self.rng.usize(..2)], &mut self.rng);
+            self.is_damaged = true;
+        }
     }
 
     async fn recover(&mut self, steps: u32) -> io::Result<Node> {
         let (disk, folder) = (self.disk.start(steps), Path::new("metadata"));
         let mut store = LogStore::open(disk.clone(), folder)?;
         let mut machine = StateMachine::open(disk, folder, store.writer())?;
+        self.is_damaged = false;
 
         let mut reader = store.get_log_reader().await;
         let entries = reader.try_get_log_entries(..).await?.into_iter().map(|entry| {

@@ -12,18 +12,19 @@ use openraft::{EntryPayload, LogIdOptionExt, Membership};
 use serde::de::DeserializeOwned;
 use uuid::Uuid;
 
-use super::disk::RealDisk;
-use super::flipped_bit::flip_back;
+use super::disk::{Disk, RealDisk};
+use super::log_file;
 use super::log_store::{self, Change};
+use super::spare::{Copies, holds_one_value};
 use super::state_machine::{self, SnapshotFile};
+use super::stored::{self, Lines};
 use super::types::{Member, RaftId};
-use super::{log_file, stored};
 use crate::metadata::Image;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Remedy {
-    /// One bit is wrong, and the checksum says which.
-    FlipBack,
+    /// The file's other copy is sound.
+    Copy,
     /// The log ends here, without the changes that follow.
     Cut,
     /// Only a backup helps.
@@ -33,7 +34,7 @@ pub enum Remedy {
 pub struct Flaw {
     pub path: PathBuf,
     pub position: usize,
-    pub reason: &'static str,
+    pub reason: String,
     pub remedy: Remedy,
 }
 
@@ -61,7 +62,7 @@ struct Values<T> {
 impl Examination {
     pub fn add(&mut self, directory: &Path) -> io::Result<()> {
         let (identity, metadata) = (directory.join("identity"), directory.join("metadata"));
-        match self.read::<serde_json::Value>(&identity, "identity", Remedy::None)? {
+        match self.read::<serde_json::Value>(&identity, "identity", holds_one_value, Remedy::None)? {
             Some(values) => {
                 let id = |value: &serde_json::Value| value["directory_id"].as_str()?.parse::<Uuid>().ok();
                 self.directories.extend(values.kept.first().and_then(id));
@@ -86,22 +87,24 @@ impl Examination {
             let Ok(relative) = path.strip_prefix(directory) else { continue };
             let kept = keep.join(relative);
             let folder = kept.parent().expect("it lies in `keep`");
-            stored::create_directory(folder)
-                .and_then(|()| fs::hard_link(path, &kept))
-                .and_then(|()| fs::File::open(folder)?.sync_all())
-                .map_err(stored::naming(&kept))?;
-            if log_file::has_lost_its_end(&RealDisk, path, bytes) {
-                let note = log_file::note_path(path);
-                fs::remove_file(&note).map_err(stored::naming(&note))?;
+            if path.exists() {
+                stored::create_directory(folder)
+                    .and_then(|()| fs::hard_link(path, &kept))
+                    .and_then(|()| RealDisk.sync_parent(&kept))
+                    .map_err(stored::naming(&kept))?;
             }
             stored::replace_bytes(&RealDisk, path, bytes)?;
+        }
+        let note = log_file::note_path(&directory.join("metadata/log"));
+        if self.needs(Remedy::Cut) && note.exists() {
+            fs::remove_file(&note).and_then(|()| RealDisk.sync_parent(&note)).map_err(stored::naming(&note))?;
         }
         Ok(())
     }
 
     fn read_metadata(&mut self, folder: &Path) -> io::Result<()> {
         let (log_path, snapshot_path) = (folder.join("log"), folder.join("snapshot"));
-        let snapshot = self.read::<SnapshotFile>(&snapshot_path, state_machine::KIND, Remedy::None)?;
+        let snapshot = self.read::<SnapshotFile>(&snapshot_path, state_machine::KIND, holds_one_value, Remedy::None)?;
         let (mut image, mut version, mut applied) = (Image::default(), 0, 0);
         if let Some(SnapshotFile { applied: position, contents }) = snapshot.and_then(|mut all| all.kept.pop()) {
             self.note_members(position.last_membership.membership());
@@ -110,7 +113,9 @@ impl Examination {
             // A broker that does not vote is dropped from the members while it is down, and keeps its copy of the log.
             self.is_shared |= image.brokers().any(|broker| !self.voters.contains(&broker.directory_id));
         }
-        let Some(Values { kept, cut }) = self.read::<Vec<Change>>(&log_path, log_file::KIND, Remedy::Cut)? else {
+        let is_sound = log_file::judge(&RealDisk, &log_path);
+        let Some(Values { kept, cut }) = self.read::<Vec<Change>>(&log_path, log_file::KIND, is_sound, Remedy::Cut)?
+        else {
             self.note(&log_path, 0, "it is missing", Remedy::None);
             return Ok(());
         };
@@ -153,55 +158,33 @@ impl Examination {
         self.voters = members.voter_ids().filter_map(|id| Some(members.get_node(&id)?.directory_id)).collect();
     }
 
-    /// `last_resort` is the remedy for more than a flipped bit.
+    /// `last_resort` is the remedy if neither copy is sound.
     fn read<T: DeserializeOwned>(
         &mut self,
         path: &Path,
         kind: &str,
+        is_sound: impl Fn(&Lines) -> bool,
         last_resort: Remedy,
     ) -> io::Result<Option<Values<T>>> {
-        let Some(mut bytes) = stored::read_bytes(&RealDisk, path)? else { return Ok(None) };
-        let (flaws, mut values) = (self.flaws.len(), Values { kept: Vec::new(), cut: Vec::new() });
-        for place in flip_back(&mut bytes, kind) {
-            self.note(path, place, "a bit is flipped", Remedy::FlipBack);
+        let Some(copies) = Copies::read(&RealDisk, path, kind, is_sound)? else { return Ok(None) };
+        let lines = Lines::of(&copies.best.bytes, kind);
+        let (flawed, remedy) = match copies.check() {
+            Ok(()) => (Vec::from_iter(copies.damaged()), Remedy::Copy),
+            Err(error) if error.kind() != ErrorKind::InvalidData => return Err(error),
+            // A log that is cut before its first value does not open.
+            Err(_) if lines.intact.is_empty() => (vec![&copies.best, &copies.other], Remedy::None),
+            Err(_) => (vec![&copies.best, &copies.other], last_resort),
+        };
+        for copy in flawed {
+            self.note(&copy.path, copy.intact_bytes, &copy.reason(), remedy);
+            self.mended.insert(copy.path.clone(), lines.whole.to_vec());
         }
-        let heading = bytes.split_inclusive(|&byte| byte == b'\n').next().unwrap_or_default();
-        match stored::check_heading(heading, kind) {
-            Err(error) if error.kind() == ErrorKind::Unsupported => return Err(stored::naming(path)(error)),
-            Err(_) => {
-                self.note(path, 0, "it does not start with its heading", Remedy::None);
-                return Ok(Some(values));
-            }
-            Ok(()) => {}
-        }
-        let (mut position, mut cut_at) = (heading.len(), None);
-        for line in bytes[position..].split_inclusive(|&byte| byte == b'\n') {
-            if line != b"\n" {
-                let value =
-                    stored::checked_json(line).map(stored::parse::<T>).transpose().map_err(stored::naming(path))?;
-                if value.is_none() {
-                    // A log that is cut before its first value does not open.
-                    let remedy = if values.kept.is_empty() { Remedy::None } else { last_resort };
-                    self.note(path, position, "a line is cut short or fails its checksum", remedy);
-                    cut_at.get_or_insert(position);
-                }
-                (if cut_at.is_some() { &mut values.cut } else { &mut values.kept }).extend(value);
-            }
-            position += line.len();
-        }
-        if values.kept.is_empty() && cut_at.is_none() {
-            self.note(path, position, "it holds nothing but its heading", Remedy::None);
-        } else if cut_at.is_none() && log_file::has_lost_its_end(&RealDisk, path, &bytes) {
-            self.note(path, position, "it has lost its end", last_resort);
-        }
-        if self.flaws.len() > flaws {
-            bytes.truncate(cut_at.unwrap_or(position));
-            self.mended.insert(path.to_owned(), bytes);
-        }
-        Ok(Some(values))
+        let parse = |json| stored::parse(json).map_err(stored::naming(path));
+        let kept = lines.intact.iter().copied().map(parse).collect::<io::Result<_>>()?;
+        Ok(Some(Values { kept, cut: lines.stranded().map(parse).collect::<io::Result<_>>()? }))
     }
 
-    fn note(&mut self, path: &Path, position: usize, reason: &'static str, remedy: Remedy) {
-        self.flaws.push(Flaw { path: path.to_owned(), position, reason, remedy });
+    fn note(&mut self, path: &Path, position: usize, reason: &str, remedy: Remedy) {
+        self.flaws.push(Flaw { path: path.to_owned(), position, reason: reason.to_owned(), remedy });
     }
 }

@@ -12,7 +12,7 @@ use tempfile::TempDir;
 use super::{Examination, Remedy};
 use crate::control::log_store::LogStore;
 use crate::control::tests::{commit, try_open};
-use crate::control::{Quorum, RealDisk, stored};
+use crate::control::{Quorum, RealDisk, spare, stored};
 use crate::metadata::{Draft, Record, Registration};
 use crate::settings::Settings;
 
@@ -26,7 +26,7 @@ impl Node {
     async fn stopped(brokers: i32) -> Self {
         let (directory, settings) = (tempfile::tempdir().unwrap(), Settings::with_overrides(&[]));
         let (id, metadata) = (Registration::sample(1, 0, 0).directory_id, directory.path().join("metadata"));
-        stored::replace(&RealDisk, &directory.path().join("identity"), "identity", &json!({ "directory_id": id }))
+        spare::replace(&RealDisk, &directory.path().join("identity"), "identity", &json!({ "directory_id": id }))
             .unwrap();
         let quorum = try_open(&metadata, id, &settings).await.unwrap();
         commit_and_shorten(&quorum, Draft::with_brokers(&settings, brokers).into_records()).await;
@@ -41,7 +41,8 @@ impl Node {
     }
 
     fn edit_log(&self, edit: impl FnOnce(String) -> String) {
-        fs::write(self.path("log"), edit(fs::read_to_string(self.path("log")).unwrap())).unwrap();
+        let text = edit(fs::read_to_string(self.path("log")).unwrap());
+        spare::both(&self.path("log")).iter().for_each(|copy| fs::write(copy, &text).unwrap());
     }
 
     fn examine(&self) -> io::Result<Examination> {
@@ -90,6 +91,6 @@ async fn a_broker_that_is_down_still_shares_the_log() {
 async fn a_snapshot_from_too_old_a_backup_is_reported() {
     let node = Node::stopped(1).await;
     fs::write(node.path("snapshot"), &node.older_snapshot).unwrap();
-    let reasons: Vec<_> = node.examine().unwrap().flaws.iter().map(|flaw| flaw.reason).collect();
+    let reasons: Vec<_> = node.examine().unwrap().flaws.into_iter().map(|flaw| flaw.reason).collect();
     assert_eq!(reasons, ["it ends before the log starts"]);
 }

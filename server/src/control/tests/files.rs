@@ -9,7 +9,7 @@ use crate::control::log_store::LogStore;
 use crate::control::quorum::ENTRIES_PER_SNAPSHOT;
 use crate::control::state_machine::StateMachine;
 use crate::control::types::Types;
-use crate::control::{RealDisk, ensure_topic, log_file};
+use crate::control::{RealDisk, ensure_topic, log_file, spare};
 use crate::metadata::NewTopic;
 
 struct FreshStores;
@@ -33,6 +33,10 @@ async fn create(quorum: &Arc<Quorum>, name: &str) {
 
 fn names(quorum: &Quorum) -> Vec<String> {
     quorum.image().topics().map(|topic| topic.name.clone()).collect()
+}
+
+fn write_both(path: &Path, bytes: &[u8]) {
+    spare::both(path).iter().for_each(|copy| std::fs::write(copy, bytes).unwrap());
 }
 
 /// A snapshot is taken, and the log shortened, some time after the commit that makes it due.
@@ -70,11 +74,12 @@ async fn a_snapshot_shortens_the_log_and_loses_nothing() {
     quorum.close().await.unwrap();
 
     for name in ["log", "snapshot"] {
-        let (path, aside) = (directory.path().join(name), directory.path().join("aside"));
-        std::fs::rename(&path, &aside).unwrap();
+        let path = directory.path().join(name);
+        let bytes = std::fs::read(&path).unwrap();
+        spare::both(&path).iter().for_each(|copy| std::fs::remove_file(copy).unwrap());
         let outcome = try_open(directory.path(), Uuid::max(), &Settings::with_overrides(&[])).await;
         assert!(outcome.is_err(), "started without the {name}");
-        std::fs::rename(&aside, &path).unwrap();
+        write_both(&path, &bytes);
     }
 }
 
@@ -105,7 +110,7 @@ async fn a_crash_after_any_write_leaves_a_log_that_starts_and_keeps_what_was_ack
     let line_ends: Vec<_> = (0..whole.len()).filter(|&end| whole[..=end].ends_with(b"]\n")).collect();
     assert_eq!(line_ends.last(), Some(&(whole.len() - 1)));
     for length in line_ends.into_iter().flat_map(|end| [end + 1, whole.len().min(end + 20)]) {
-        std::fs::write(&path, &whole[..length]).unwrap();
+        write_both(&path, &whole[..length]);
         std::fs::remove_file(log_file::note_path(&path)).unwrap();
         let quorum = open(directory.path()).await;
         create(&quorum, "later").await;
@@ -120,7 +125,7 @@ async fn a_crash_after_any_write_leaves_a_log_that_starts_and_keeps_what_was_ack
 }
 
 #[tokio::test]
-async fn a_log_that_has_lost_its_end_is_refused() {
+async fn a_log_that_has_lost_its_end_is_mended_from_its_other_copy_or_else_refused() {
     let directory = tempfile::tempdir().unwrap();
     let (quorum, path) = (open(directory.path()).await, directory.path().join("log"));
     create(&quorum, "first").await;
@@ -129,9 +134,14 @@ async fn a_log_that_has_lost_its_end_is_refused() {
     let mut flipped = whole.clone();
     flipped[whole.len() - 5] ^= 1;
     for bytes in (0..whole.len()).map(|length| &whole[..length]).chain([&flipped[..]]) {
-        std::fs::write(&path, bytes).unwrap();
+        write_both(&path, bytes);
         let error = LogStore::open(Arc::new(RealDisk), directory.path()).err().unwrap();
         assert!(error.to_string().contains("log: it is damaged at byte "), "{error}");
+
+        let copies = spare::both(&path);
+        std::fs::write(&copies[bytes.len() % 2], &whole).unwrap();
+        LogStore::open(Arc::new(RealDisk), directory.path()).unwrap();
+        assert!(copies.iter().all(|copy| std::fs::read(copy).unwrap() == whole), "cut at {}", bytes.len());
     }
 }
 

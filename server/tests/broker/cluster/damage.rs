@@ -25,6 +25,12 @@ fn change(nodes: &Nodes, file: &str, change: impl FnOnce(&mut Vec<u8>)) {
     fs::write(path, bytes).unwrap();
 }
 
+fn shorten_both_copies(nodes: &Nodes, file: &str) {
+    for suffix in ["", ".spare"] {
+        change(nodes, &format!("{file}{suffix}"), |bytes| bytes.truncate(bytes.len() / 2));
+    }
+}
+
 /// Runs the command that the refused start of node 1 gives, and returns what that said.
 fn follow_advice(nodes: &mut Nodes, expected: &str) -> String {
     nodes.launch(1);
@@ -52,14 +58,28 @@ fn replicas_behind_a_damaged_journal_or_checkpoint_are_copied_again() {
 }
 
 #[test]
+fn a_member_with_a_shortened_journal_and_metadata_returns_unaided() {
+    let (mut nodes, chat) = killed_leader();
+    change(&nodes, "journal/0.journal", |bytes| bytes.truncate(4096));
+    for file in ["identity", "metadata/log"] {
+        change(&nodes, file, |bytes| bytes.truncate(bytes.len() / 2));
+    }
+    nodes.restart(1);
+    for report in ["0.journal is damaged at byte 4096", "identity: it is damaged at", "log: it is damaged at"] {
+        assert!(nodes.process(1).log().contains(report), "{report}");
+    }
+    assert_eq!(nodes.identical_values(chat), VALUES);
+}
+
+#[test]
 fn the_command_that_a_refused_start_gives_mends_a_voter() {
     let (mut nodes, chat) = killed_leader();
-    change(&nodes, "metadata/log", |bytes| bytes.truncate(bytes.len() / 2));
+    shorten_both_copies(&nodes, "metadata/log");
     assert!(follow_advice(&mut nodes, "metadata/log: it is damaged at byte ").contains("copies everything"));
     nodes.restart(1);
 
     nodes.stop(1);
-    change(&nodes, "identity", |bytes| bytes.truncate(40));
+    shorten_both_copies(&nodes, "identity");
     follow_advice(&mut nodes, "identity: it is damaged at byte ");
     nodes.restart(1);
 
