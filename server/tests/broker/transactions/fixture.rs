@@ -1,4 +1,4 @@
-//! A whole data directory of format version 1, which every later release must open.
+//! Whole data directories of format version 1, which every later release must open.
 
 use std::fs;
 use std::path::{Path, PathBuf};
@@ -99,8 +99,12 @@ fn copy_of(original: &Path) -> TempDir {
     copy
 }
 
+fn fixture(name: &str) -> TempDir {
+    copy_of(&Path::new(env!("CARGO_MANIFEST_DIR")).join("tests/fixtures").join(name))
+}
+
 fn version_1() -> TempDir {
-    copy_of(&Path::new(env!("CARGO_MANIFEST_DIR")).join("tests/fixtures/v1"))
+    fixture("v1-with-spares")
 }
 
 /// `SPOOL_KEEP_SAMPLE=/var/tmp/spool` leaves the directory there, as the fixture for a new format version.
@@ -115,6 +119,21 @@ fn the_sample_that_this_version_writes_opens() {
 #[test]
 fn a_data_directory_of_version_1_opens_with_its_groups_transactions_and_compacted_topic() {
     check_sample(version_1().path());
+}
+
+#[test]
+fn a_data_directory_with_no_spares_and_no_margins_is_sound_and_gets_them() {
+    let directory = fixture("v1");
+    // Such a journal may end with its last commit.
+    for path in ["journal/0.journal", "journal/1.journal"].map(|name| directory.path().join(name)) {
+        let bytes = fs::read(&path).unwrap();
+        let end = bytes.iter().rposition(|&byte| byte != 0).unwrap().next_multiple_of(4096);
+        fs::write(path, &bytes[..end]).unwrap();
+    }
+    printed(spool("log verify").arg(directory.path()).output().unwrap());
+    check_sample(directory.path());
+    printed(spool("log verify").arg(directory.path()).output().unwrap());
+    assert!(["identity.spare", "metadata/log.spare"].iter().all(|name| directory.path().join(name).exists()));
 }
 
 #[test]
