@@ -196,7 +196,8 @@ impl<'a, D: Disk> Replay<'a, D> {
         let Some(file_bytes) = leftover.filter(|_| active.len > 0) else { return Ok(()) };
         let file = OpenFile::open(self.disk, self.layout.segment(state.id, active.name)).await?;
         let end = SEGMENT_HEADER_BYTES + active.len;
-        tracing::warn!("dropping an unfinished write of {} bytes from {}", file_bytes - end, file.path.display());
+        let (path, torn_bytes) = (file.path.display(), file_bytes - end);
+        tracing::warn!("{path}: dropping {torn_bytes} bytes from byte {end} on, taken for a write that never finished");
         if end > align_down(end) {
             let last_block = file.read_exact(self.disk, align_down(end)..end).await?;
             file.write_padded(self.disk, &last_block, align_down(end)).await?;

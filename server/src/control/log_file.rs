@@ -16,7 +16,7 @@ const NOTE_KIND: &str = "metadata-log-end";
 /// Space kept ahead of the file's end, so that a topic can still be deleted when the disk is full.
 const RESERVE_BYTES: u64 = 1 << 20;
 
-/// Written after both copies of the log are synced and never synced itself, so it may be behind or unreadable, but is never ahead.
+/// Written after both copies are synced and never synced itself, so it may be behind or unreadable, but is never ahead.
 #[derive(Serialize, Deserialize)]
 struct Note {
     /// The checksum of the log's first value, which tells it from the logs that it replaced.

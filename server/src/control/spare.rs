@@ -125,13 +125,10 @@ impl Copies {
     /// Returns what both copies then hold durably.
     pub fn mend(self, disk: &dyn Disk) -> io::Result<Vec<u8>> {
         self.check()?;
-        let (best, wanted) = (&self.best, self.best.intact());
+        let (best, wanted, source) = (&self.best, self.best.intact(), self.best.path.display());
         if best.bytes.len() > wanted.len() {
             let torn_bytes = best.bytes.len() - wanted.len();
-            tracing::warn!(
-                "{}: dropping the last {torn_bytes} bytes, a write that never finished",
-                best.path.display()
-            );
+            tracing::warn!("{source}: dropping the last {torn_bytes} bytes, a write that never finished");
         }
         for copy in [best, &self.other] {
             if copy.intact_bytes > 0 && wanted.starts_with(copy.intact()) {
@@ -141,11 +138,7 @@ impl Copies {
             }
         }
         if let Some(copy) = self.damaged() {
-            tracing::warn!(
-                "{}. It has been written again from {}. Check the disk",
-                copy.describe(),
-                best.path.display()
-            );
+            tracing::warn!("{}. It has been written again from {source}. Check the disk", copy.describe());
         }
         let mut bytes = self.best.bytes;
         bytes.truncate(self.best.intact_bytes);
