@@ -21,7 +21,7 @@ pub static SAMPLE: LazyLock<Files> = LazyLock::new(|| {
         rig.commit(partition(0), batch);
     }
     rig.close();
-    // After an era with no commit, the journal may be cut to its margin. The next era's commits start at its first byte.
+    // After an era with no commit, the journal may be cut to its margin. The next era's commits start at byte 0.
     rig.start().unwrap();
     rig.close();
     for path in rig.disk.paths(".journal") {
