@@ -96,7 +96,7 @@ fn a_flipped_or_shortened_metadata_file_is_reported_and_mended_at_the_start() {
     let mut process = Process::start(on(root.path(), "data"));
     let mut client = process.connect();
     (0..520).for_each(|nth| _ = client.create_topic(&format!("t{nth}"), 1));
-    wait_until("there is a snapshot", || root.path().join("data/metadata/snapshot").exists());
+    wait_until("there is a snapshot", || root.path().join("data/metadata/snapshot.spare").exists());
     process.stop_with(libc::SIGTERM);
 
     let flip = |bytes: &mut Vec<u8>| *bytes.iter_mut().nth_back(10).unwrap() ^= 16;
