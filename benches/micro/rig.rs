@@ -5,9 +5,9 @@ use std::rc::Rc;
 use std::time::{Duration, Instant};
 
 use criterion::Bencher;
-use glommio::{LocalExecutor, LocalExecutorBuilder};
 use spool_engine::{Append, DiskDebt, Era, Log, PartitionId, Recovery, Store, StoreConfig, UringDisk, recover};
 use spool_records::Batch;
+use spool_runtime::Executor;
 use tempfile::TempDir;
 use uuid::Uuid;
 
@@ -27,8 +27,8 @@ pub fn folder() -> TempDir {
     })
 }
 
-pub fn executor() -> LocalExecutor {
-    LocalExecutorBuilder::default().make().expect("io_uring is available")
+pub fn executor() -> Executor {
+    Executor::new().expect("io_uring is available")
 }
 
 /// Recovers the folder and opens a store on it, as a starting broker does.
@@ -57,7 +57,7 @@ pub async fn commit(store: &Store<UringDisk>, logs: &[Rc<Log>], batch: &[u8]) {
 pub struct Rig {
     pub store: Rc<Store<UringDisk>>,
     pub logs: Vec<Rc<Log>>,
-    executor: LocalExecutor,
+    executor: Executor,
     _folder: TempDir,
 }
 
@@ -67,7 +67,7 @@ impl Rig {
         let store = executor.run(async {
             let store = Rc::new(open_store(folder.path(), config).await);
             let running = store.clone();
-            glommio::spawn_local(async move { running.run().await.unwrap() }).detach();
+            spool_runtime::spawn(async move { running.run().await.unwrap() });
             store
         });
         Self { logs: logs_of(&store, partitions), store, executor, _folder: folder }

@@ -31,7 +31,7 @@ fn run(root: &Path, era: u64, job: impl AsyncFnOnce(&Store<UringDisk>)) {
         index_interval_bytes: 200,
         ..StoreConfig::default()
     };
-    let executor = glommio::LocalExecutorBuilder::default().io_memory(0).make().unwrap();
+    let executor = spool_runtime::Executor::new().unwrap();
     executor.run(async {
         let era = Era::new(era);
         let recovery =

@@ -1,6 +1,5 @@
-//! The real disk: `O_DIRECT` files through glommio's io_uring, and its blocking threads for the rest.
+//! The real disk: `O_DIRECT` files through io_uring, and the executor's helper threads for the rest.
 
-use std::cell::RefCell;
 use std::ffi::CString;
 use std::fs::{self, File};
 use std::io::{self, ErrorKind};
@@ -8,14 +7,11 @@ use std::mem::MaybeUninit;
 use std::ops::Range;
 use std::os::fd::AsRawFd;
 use std::os::unix::ffi::OsStrExt;
-use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
-use std::rc::Rc;
 use std::sync::Arc;
 use std::time::Duration;
 
-use glommio::GlommioError;
-use glommio::io::{DmaBuffer, DmaFile, OpenOptions};
+use spool_runtime::{Buffer, DirectFile};
 
 use super::{Disk, ballast};
 
@@ -24,7 +20,7 @@ const READ_STEP_BYTES: u64 = 2 << 20;
 const PREFETCH_STEP_BYTES: u64 = 256 << 10;
 const FULL_DISK_PAUSE: Duration = Duration::from_secs(1);
 
-/// Usable only inside a glommio executor.
+/// Usable only inside a shard's executor.
 #[derive(Clone, Copy, Debug, Default)]
 pub struct UringDisk;
 
@@ -49,37 +45,35 @@ impl UringDisk {
 }
 
 impl Disk for UringDisk {
-    type File = DmaFile;
-    type Buffer = DmaBuffer;
+    type File = DirectFile;
+    type Buffer = Buffer;
     type Shared = Arc<File>;
 
-    fn buffer(&self, bytes: usize) -> DmaBuffer {
-        // Registered buffers would count against the memlock limit, which is small for ordinary users.
-        glommio::allocate_dma_buffer_global(bytes)
+    fn buffer(&self, bytes: usize) -> Buffer {
+        Buffer::new(bytes)
     }
 
-    async fn open(&self, path: &Path) -> io::Result<DmaFile> {
-        open_direct(path, 0).await
+    async fn open(&self, path: &Path) -> io::Result<DirectFile> {
+        DirectFile::open(path, 0).await
     }
 
-    async fn create(&self, path: &Path) -> io::Result<DmaFile> {
-        with_room(async || open_direct(path, libc::O_CREAT).await).await
+    async fn create(&self, path: &Path) -> io::Result<DirectFile> {
+        with_room(async || DirectFile::open(path, libc::O_CREAT).await).await
     }
 
-    async fn write(&self, file: &DmaFile, buffer: DmaBuffer, position: u64) -> io::Result<()> {
-        let buffer = Rc::new(buffer);
-        with_room(async || match file.write_rc_at(buffer.clone(), position).await.map_err(cause)? {
-            written if written == buffer.len() => Ok(()),
+    async fn write(&self, file: &DirectFile, buffer: Buffer, position: u64) -> io::Result<()> {
+        with_room(async || match file.write_at(&buffer, position).await? {
+            written if written == buffer.size_bytes() => Ok(()),
             // A direct write falls short when the disk fills under it.
             _ => Err(ErrorKind::StorageFull.into()),
         })
         .await
     }
 
-    async fn read(&self, file: &DmaFile, range: Range<u64>, out: &mut Vec<u8>) -> io::Result<()> {
+    async fn read(&self, file: &DirectFile, range: Range<u64>, out: &mut Vec<u8>) -> io::Result<()> {
         for start in range.clone().step_by(READ_STEP_BYTES as usize) {
             let wanted = (range.end - start).min(READ_STEP_BYTES) as usize;
-            let bytes = file.read_at_aligned(start, wanted).await.map_err(cause)?;
+            let bytes = file.read_at(start, wanted).await?;
             out.extend_from_slice(&bytes);
             if bytes.len() < wanted {
                 break;
@@ -88,24 +82,21 @@ impl Disk for UringDisk {
         Ok(())
     }
 
-    async fn sync(&self, file: &DmaFile) -> io::Result<()> {
-        file.fdatasync().await.map_err(cause)
+    async fn sync(&self, file: &DirectFile) -> io::Result<()> {
+        file.sync_data().await
     }
 
-    async fn open_durable(&self, path: &Path) -> io::Result<DmaFile> {
-        open_direct(path, libc::O_DSYNC).await
+    async fn open_durable(&self, path: &Path) -> io::Result<DirectFile> {
+        DirectFile::open(path, libc::O_DSYNC).await
     }
 
-    async fn write_durably(&self, file: &DmaFile, buffer: DmaBuffer, position: u64) -> io::Result<()> {
+    async fn write_durably(&self, file: &DirectFile, buffer: Buffer, position: u64) -> io::Result<()> {
         // With `O_DSYNC` the kernel completes the write only after its sync, which saves a trip through the ring.
         self.write(file, buffer, position).await
     }
 
     async fn sync_folder(&self, path: &Path) -> io::Result<()> {
-        // Commits wait for this, so it takes the ring and not a thread that may be busy deleting.
-        let folder = glommio::io::Directory::open(path).await.map_err(cause)?;
-        folder.sync().await.map_err(cause)?;
-        folder.close().await.map_err(cause)
+        spool_runtime::sync_directory(path).await
     }
 
     async fn sync_everything(&self, path: &Path) -> io::Result<()> {
@@ -196,23 +187,8 @@ impl Disk for UringDisk {
     }
 
     async fn sleep(&self, time: Duration) {
-        glommio::timer::sleep(time).await;
+        spool_runtime::sleep(time).await;
     }
-}
-
-/// glommio decides whether to busy-poll a device by reading the first file that a thread opens on it. An empty file
-/// passes that test on devices that cannot poll, whose writes then fail; and where polling works it burns the core.
-/// So the first open is write-only, which fails the test.
-async fn open_direct(path: &Path, flags: libc::c_int) -> io::Result<DmaFile> {
-    thread_local!(static TESTED_DEVICES: RefCell<Vec<u64>> = const { RefCell::new(Vec::new()) });
-    let open =
-        async |read| OpenOptions::new().read(read).write(true).custom_flags(flags).dma_open(path).await.map_err(cause);
-    let device = fs::metadata(path).or_else(|_| fs::metadata(path.with_file_name(".")))?.dev();
-    if !TESTED_DEVICES.with_borrow(|devices| devices.contains(&device)) {
-        open(false).await?.close().await.map_err(cause)?;
-        TESTED_DEVICES.with_borrow_mut(|devices| devices.push(device));
-    }
-    open(true).await
 }
 
 pub(crate) fn sync_file_system(path: &Path) -> io::Result<()> {
@@ -233,17 +209,9 @@ fn check(result: isize) -> io::Result<isize> {
     if result < 0 { Err(io::Error::last_os_error()) } else { Ok(result) }
 }
 
-/// Strips glommio's own description, since callers add the path and the action.
-fn cause(error: GlommioError<()>) -> io::Error {
-    match error {
-        GlommioError::IoError(source) | GlommioError::EnhancedIoError { source, .. } => source,
-        other => other.into(),
-    }
-}
-
 async fn blocking<T: Send + 'static>(path: &Path, job: impl FnOnce(&Path) -> T + Send + 'static) -> T {
     let path = path.to_owned();
-    glommio::executor().spawn_blocking(move || job(&path)).await
+    spool_runtime::blocking(move || job(&path)).await
 }
 
 /// Appends stop before the disk is full, but another program can still fill it. Then we wait for room.
@@ -258,7 +226,7 @@ async fn with_room<T>(attempt: impl AsyncFn() -> io::Result<T>) -> io::Result<T>
                 if !std::mem::replace(&mut warned, true) {
                     tracing::warn!("the disk is full; a write waits until space is freed");
                 }
-                glommio::timer::sleep(FULL_DISK_PAUSE).await;
+                spool_runtime::sleep(FULL_DISK_PAUSE).await;
             }
             other => return other,
         }

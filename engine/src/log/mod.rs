@@ -80,7 +80,7 @@ pub(crate) struct LogInner {
     pub folder_synced: bool,
     /// One task at a time writes or syncs the log's segments: the one with the first of these.
     pub tickets: Vec<u64>,
-    /// Tasks that are opening a file. Nothing is unlinked meanwhile, which glommio would not survive.
+    /// Tasks that are opening a file. Nothing is unlinked meanwhile, which the runtime would not survive.
     pub opening: u32,
     pub bypassing: bool,
     pub truncating: bool,

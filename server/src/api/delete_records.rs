@@ -56,7 +56,7 @@ async fn delete_everywhere(
         while let Ok(start) = *outcome {
             match followers_have_moved(&shard, id, start) {
                 Ok(true) => break,
-                Ok(false) if Instant::now() < deadline => glommio::timer::sleep(FOLLOWER_POLL).await,
+                Ok(false) if Instant::now() < deadline => spool_runtime::sleep(FOLLOWER_POLL).await,
                 Ok(false) => *outcome = Err(ResponseError::RequestTimedOut),
                 Err(error) => *outcome = Err(error),
             }

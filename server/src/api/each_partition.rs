@@ -27,7 +27,7 @@ where
         let (hosted, mut outcomes) = (shard.hosted(), Vec::with_capacity(items.len()));
         for (id, epoch, input) in items {
             outcomes.push(async { query(hosted.partition_in_epoch(id, epoch)?.clone(), input).await }.await);
-            crate::broker::yield_if_busy().await;
+            spool_runtime::yield_if_busy().await;
         }
         outcomes
     };

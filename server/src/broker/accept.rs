@@ -1,13 +1,13 @@
 //! Accepts connections, and gives each to the shard that has the fewest.
 
 use std::net::TcpListener;
-use std::os::fd::{AsRawFd, FromRawFd, IntoRawFd};
+use std::os::fd::AsRawFd;
 use std::rc::Rc;
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 use super::seats::Seats;
-use super::{Shard, connection, yield_if_busy};
+use super::{Shard, connection};
 
 const RETRY_PAUSE: Duration = Duration::from_millis(100);
 /// Lets the shards notice clients that have just left, before the first one past the limit is refused.
@@ -19,9 +19,8 @@ pub(super) fn start(shard: &Rc<Shard>, listeners: Vec<(usize, TcpListener)>) {
     for (nth, listener) in listeners {
         set_buffer_size(&listener, libc::SO_SNDBUF, shard.settings.socket_send_buffer_bytes);
         set_buffer_size(&listener, libc::SO_RCVBUF, shard.settings.socket_receive_buffer_bytes);
-        // SAFETY: the descriptor is a listening socket, whose only owner has just given it up.
-        let listener = unsafe { glommio::net::TcpListener::from_raw_fd(listener.into_raw_fd()) };
-        glommio::spawn_local(accept(shard.clone(), nth, listener, seats.clone())).detach();
+        let listener = spool_runtime::TcpListener::new(listener);
+        spool_runtime::spawn(accept(shard.clone(), nth, listener, seats.clone()));
     }
 }
 
@@ -35,7 +34,7 @@ fn set_buffer_size(listener: &TcpListener, option: libc::c_int, bytes: Option<us
     }
 }
 
-async fn accept(shard: Rc<Shard>, nth: usize, listener: glommio::net::TcpListener, seats: Arc<Seats>) {
+async fn accept(shard: Rc<Shard>, nth: usize, listener: spool_runtime::TcpListener, seats: Arc<Seats>) {
     let settings = &shard.settings;
     // As in Kafka, clients cannot crowd the brokers out of a listener of their own.
     let is_for_brokers = settings.listeners.len() > 1 && settings.listeners[nth].name == settings.inter_broker_listener;
@@ -43,12 +42,12 @@ async fn accept(shard: Rc<Shard>, nth: usize, listener: glommio::net::TcpListene
     let most = settings.max_connections.min(settings.memory.max_connections(has_tls));
     let (mut failing, mut was_full, mut warned_at) = (false, false, None::<Instant>);
     loop {
-        match listener.shared_accept().await {
+        match listener.accept().await {
             Ok(stream) => {
                 failing = false;
                 let is_full = || !is_for_brokers && seats.taken() >= most;
                 if is_full() && !was_full {
-                    glommio::timer::sleep(GRACE).await;
+                    spool_runtime::sleep(GRACE).await;
                 }
                 was_full = is_full();
                 if was_full {
@@ -56,20 +55,18 @@ async fn accept(shard: Rc<Shard>, nth: usize, listener: glommio::net::TcpListene
                         tracing::warn!("refusing new clients: max.connections and spool.memory.bytes allow {most}");
                         warned_at = Some(Instant::now());
                     }
-                    // Only a stream that is bound closes its socket.
-                    drop(stream.bind_to_executor());
-                    yield_if_busy().await;
+                    drop(stream);
+                    spool_runtime::yield_if_busy().await;
                     continue;
                 }
                 let seat = seats.take();
-                shard.mailboxes[seat.shard]
-                    .post(move |shard| connection::start(shard, stream.bind_to_executor(), nth, seat));
+                shard.mailboxes[seat.shard].post(move |shard| connection::start(shard, stream, nth, seat));
             }
             Err(error) => {
                 if !std::mem::replace(&mut failing, true) {
                     tracing::warn!("cannot accept connections for now: {error}");
                 }
-                glommio::timer::sleep(RETRY_PAUSE).await;
+                spool_runtime::sleep(RETRY_PAUSE).await;
             }
         }
     }

@@ -7,8 +7,8 @@ use std::rc::Rc;
 
 use anyhow::{Context, Result};
 use futures::future::{Either, select};
-use glommio::timer::sleep;
 use rustls::ServerConnection;
+use spool_runtime::sleep;
 use spool_wire::security::TlsSession;
 
 use super::inbox::Inbox;

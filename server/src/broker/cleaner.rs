@@ -18,7 +18,7 @@ pub(super) async fn run(shard: Rc<Shard>) {
     let mut unfinished = false;
     loop {
         if !std::mem::take(&mut unfinished) {
-            glommio::timer::sleep(shard.settings.log_cleaner_backoff.max(MIN_BACKOFF)).await;
+            spool_runtime::sleep(shard.settings.log_cleaner_backoff.max(MIN_BACKOFF)).await;
         }
         for (compactor, store) in compactors.iter_mut().zip(&shard.stores) {
             unfinished |= compactor.round(store, &unix_ms).await;

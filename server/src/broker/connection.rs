@@ -9,8 +9,8 @@ use std::time::{Duration, Instant};
 
 use anyhow::Result;
 use futures::FutureExt;
-use glommio::net::TcpStream;
 use spool_engine::Signal;
+use spool_runtime::TcpStream;
 use spool_wire::RequestHead;
 
 use super::admit::Newcomer;
@@ -86,7 +86,7 @@ impl Connections {
 pub(super) async fn close_stalled(shard: Rc<Shard>) {
     let connections = &shard.connections;
     loop {
-        glommio::timer::sleep(LOOK_INTERVAL).await;
+        spool_runtime::sleep(LOOK_INTERVAL).await;
         let wanted: Vec<Use> = connections.pools.wanted().collect();
         if wanted.is_empty() {
             continue;
@@ -129,9 +129,9 @@ struct Connection {
     _seat: Seat,
 }
 
-pub(super) fn start(shard: &Rc<Shard>, stream: TcpStream, listener: usize, mut seat: Seat) {
+pub(super) fn start(shard: &Rc<Shard>, stream: std::net::TcpStream, listener: usize, mut seat: Seat) {
     // Either fails only for a client that has already gone.
-    let (Ok(peer), Ok(socket)) = (stream.peer_addr(), Socket::new(stream)) else { return };
+    let (Ok(peer), Ok(socket)) = (stream.peer_addr(), TcpStream::new(stream).map(Socket::new)) else { return };
     let address = peer.ip().to_canonical();
     if !seat.claim_for(address, shard.settings.security.max_connections_from(address)) {
         return;
@@ -157,7 +157,7 @@ pub(super) fn start(shard: &Rc<Shard>, stream: TcpStream, listener: usize, mut s
     all.push(Rc::downgrade(&connection));
     drop(all);
 
-    glommio::spawn_local(connection.clone().answer()).detach();
+    spool_runtime::spawn(connection.clone().answer());
     let read = async move {
         if let Err(error) = connection.read(listener).await {
             let kind = error.downcast_ref::<std::io::Error>().map(std::io::Error::kind);
@@ -168,7 +168,7 @@ pub(super) fn start(shard: &Rc<Shard>, stream: TcpStream, listener: usize, mut s
         connection.reading.set(false);
         connection.queued.notify();
     };
-    glommio::spawn_local(read).detach();
+    spool_runtime::spawn(read);
 }
 
 impl Connection {

@@ -9,8 +9,8 @@ use futures::future::poll_fn;
 
 use super::budget::{Account, Claim};
 use super::socket::Socket;
-use super::thread::yield_if_busy;
 use crate::settings::{Memory, Use};
+use spool_runtime::yield_if_busy;
 
 const LENGTH_BYTES: usize = 4;
 /// A frame's buffer grows past this only as its bytes arrive, so a false length takes little.

@@ -1,6 +1,6 @@
 //! Messages between shards.
 //!
-//! Only each shard's one receiving task is ever woken from another thread, since a glommio waker that crosses
+//! Only each shard's one receiving task is ever woken from another thread, since a task's waker that crosses
 //! threads can race with the end of its task. Mailboxes need no bound of their own: every message belongs to a request,
 //! and connections limit their requests.
 
@@ -71,7 +71,7 @@ impl Shard {
                 let result = result.await;
                 shard.mailboxes[home.0].post(move |_| drop(answer.send(result)));
             };
-            glommio::spawn_local(reply).detach();
+            spool_runtime::spawn(reply);
         });
         Either::Right(async move { answered.await.expect("shards end only with the process") })
     }

@@ -1,11 +1,11 @@
-//! The shards: one pinned thread per core, each with its own partitions and connections.
+//! The shards: one thread per core, each with its own partitions and connections.
 
 mod accept;
 mod admit;
-mod alarm;
 mod budget;
 mod cleaner;
 mod connection;
+mod fatal;
 mod hosted;
 mod inbox;
 mod intake;
@@ -19,11 +19,9 @@ mod seats;
 mod shard;
 mod socket;
 mod startup;
-mod thread;
 mod upkeep;
 
 use std::net::TcpListener;
-use std::pin::pin;
 use std::sync::{Arc, mpsc};
 use std::time::{Duration, SystemTime};
 
@@ -40,7 +38,6 @@ pub use self::partition::{Acks, Partition, Refused, storage_error};
 pub use self::peer::{HangUp, Peer};
 pub use self::shard::Shard;
 pub use self::socket::{Piece, memory_of};
-pub use self::thread::yield_if_busy;
 use crate::control::Controller;
 use crate::metadata::Image;
 use crate::settings::Settings;
@@ -86,7 +83,7 @@ impl Broker {
             let closed = closed.clone();
             mailbox.post(move |shard| {
                 let shard = shard.clone();
-                glommio::spawn_local(async move { closed.send(shard.close().await).ok() }).detach();
+                spool_runtime::spawn(async move { drop(closed.send(shard.close().await)) });
             });
         }
         for _ in self.publisher.mailboxes.iter() {
@@ -113,7 +110,7 @@ impl Publisher {
 
 /// Waits for the signal, but no longer than `time`.
 pub async fn sleep_or(signal: &Signal, time: Duration) {
-    select(signal.wait(), pin!(glommio::timer::sleep(time))).await;
+    select(signal.wait(), spool_runtime::sleep(time)).await;
 }
 
 /// Milliseconds since the Unix epoch.

@@ -3,16 +3,14 @@
 use std::cell::RefCell;
 use std::collections::VecDeque;
 use std::net::ToSocketAddrs;
-use std::pin::pin;
 use std::rc::Rc;
 use std::time::{Duration, Instant};
 
 use anyhow::{Context, Result, anyhow, ensure};
 use bytes::Bytes;
-use futures::future::{Either, select};
-use glommio::net::TcpStream;
 use kafka_protocol::protocol::Request;
 use rustc_hash::FxHashMap;
+use spool_runtime::TcpStream;
 use spool_wire::security::{ClientSecurity, Login};
 use spool_wire::{decode_response, encode_request};
 
@@ -52,13 +50,13 @@ impl Peer {
         let endpoint =
             broker.endpoint(listener).with_context(|| format!("broker {node_id} has no {listener} listener"))?;
         let name = (endpoint.host.clone(), endpoint.port);
-        let addresses = glommio::executor().spawn_blocking(move || name.to_socket_addrs()).await;
+        let addresses = spool_runtime::blocking(move || name.to_socket_addrs()).await;
         let address = addresses.ok().and_then(|addresses| addresses.min_by_key(|address| address.is_ipv6()));
         let address = address.with_context(|| format!("cannot resolve {}", endpoint.host))?;
-        let stream = TcpStream::connect_timeout(address, CONNECT_TIMEOUT).await;
+        let stream = TcpStream::connect(address, CONNECT_TIMEOUT).await;
         let stream = stream.map_err(|error| anyhow!("cannot connect to {address}: {error}"))?;
         let client_id = format!("broker-{}", shard.settings.node_id);
-        let socket = Rc::new(Socket::new(stream)?);
+        let socket = Rc::new(Socket::new(stream));
         let mut peer = Self { socket, inbox: Inbox::default(), client_id, correlation_id: 0 };
         within(LOGIN_TIMEOUT, peer.secure(shard.settings.security.towards_brokers()?, &endpoint.host)).await?;
         Ok(peer)
@@ -99,10 +97,7 @@ impl Peer {
 }
 
 async fn within<T>(timeout: Duration, work: impl Future<Output = Result<T>>) -> Result<T> {
-    match select(pin!(work), pin!(glommio::timer::sleep(timeout))).await {
-        Either::Left((outcome, _)) => outcome,
-        Either::Right(_) => Err(anyhow!("no answer came within {timeout:?}")),
-    }
+    spool_runtime::timeout(timeout, work).await.with_context(|| format!("no answer came within {timeout:?}"))?
 }
 
 /// A shard's spare connections by broker, each with the time of its last use.

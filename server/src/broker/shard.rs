@@ -123,7 +123,7 @@ impl Shard {
         self.groups.wake();
         self.transactions.wake();
         if !deleted.is_empty() {
-            glommio::spawn_local(super::upkeep::delete(deleted)).detach();
+            spool_runtime::spawn(super::upkeep::delete(deleted));
         }
     }
 

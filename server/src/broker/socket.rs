@@ -4,21 +4,18 @@ use std::cell::{Cell, OnceCell, RefCell};
 use std::collections::VecDeque;
 use std::fs::File;
 use std::io::{self, ErrorKind, IoSlice, Read, Write};
-use std::os::fd::{AsRawFd, RawFd};
+use std::os::fd::{AsFd, AsRawFd, RawFd};
 use std::os::unix::fs::FileExt;
-use std::pin::Pin;
 use std::sync::Arc;
 use std::task::{Context, Poll};
 use std::time::Instant;
 
 use bytes::{Buf, BytesMut};
 use futures::future::poll_fn;
-use futures::{AsyncRead, AsyncWrite};
-use glommio::net::TcpStream;
+use spool_runtime::{TcpStream, look_for_io};
 use spool_wire::security::TlsSession;
 
 use super::progress::Progress;
-use super::thread::look_for_io;
 
 pub type Piece = spool_engine::Piece<Arc<File>>;
 
@@ -37,13 +34,10 @@ pub(super) struct Socket {
 }
 
 impl Socket {
-    pub fn new(stream: TcpStream) -> io::Result<Self> {
-        stream.set_nodelay(true)?;
-        let fd = stream.as_raw_fd();
-        // SAFETY: the descriptor is open, and the call takes no pointers.
-        check(unsafe { libc::fcntl(fd, libc::F_SETFL, libc::O_NONBLOCK) } as isize)?;
+    pub fn new(stream: TcpStream) -> Self {
+        let fd = stream.as_fd().as_raw_fd();
         let (tls, receiving, sending) = Default::default();
-        Ok(Self { stream: RefCell::new(stream), fd, tls, active_at: Cell::new(Instant::now()), receiving, sending })
+        Self { stream: RefCell::new(stream), fd, tls, active_at: Cell::new(Instant::now()), receiving, sending }
     }
 
     /// Encrypts everything from now on. Returns the certificate that the other end has shown.
@@ -72,7 +66,7 @@ impl Socket {
         // SAFETY: the stream hands this memory straight to `recv`, which only writes to it, as TLS does.
         let mut spare: &mut [u8] = unsafe { std::slice::from_raw_parts_mut(spare.as_mut_ptr().cast(), spare.len()) };
         let read = match self.tls.get() {
-            None => Pin::new(&mut *self.stream.borrow_mut()).poll_read(cx, spare),
+            None => self.stream.borrow_mut().poll_read(cx, spare),
             Some(tls) => self.poll_with(cx, |socket| tls.borrow_mut().read(socket, &mut spare)),
         };
         if let Poll::Ready(Ok(count)) = read {
@@ -149,7 +143,7 @@ impl Socket {
         Ok(taken)
     }
 
-    /// glommio has no wait for writability, except within its own write. So the next bytes go through that.
+    /// The stream has no wait for writability, except within its own write. So the next bytes go through that.
     async fn send_when_writable(&self, piece: &Piece) -> io::Result<usize> {
         let mut copy = [0; 64];
         let next = match piece {
@@ -160,7 +154,7 @@ impl Socket {
                 copy
             }
         };
-        poll_fn(|cx| Pin::new(&mut *self.stream.borrow_mut()).poll_write(cx, next)).await
+        poll_fn(|cx| self.stream.borrow_mut().poll_write(cx, next)).await
     }
 }
 
@@ -199,13 +193,13 @@ struct Polled<'a, 'b> {
 
 impl Read for Polled<'_, '_> {
     fn read(&mut self, buffer: &mut [u8]) -> io::Result<usize> {
-        or_would_block(Pin::new(&mut *self.socket.stream.borrow_mut()).poll_read(self.cx, buffer))
+        or_would_block(self.socket.stream.borrow_mut().poll_read(self.cx, buffer))
     }
 }
 
 impl Write for Polled<'_, '_> {
     fn write(&mut self, bytes: &[u8]) -> io::Result<usize> {
-        or_would_block(Pin::new(&mut *self.socket.stream.borrow_mut()).poll_write(self.cx, bytes))
+        or_would_block(self.socket.stream.borrow_mut().poll_write(self.cx, bytes))
     }
 
     fn write_vectored(&mut self, slices: &[IoSlice]) -> io::Result<usize> {

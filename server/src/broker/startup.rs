@@ -7,11 +7,12 @@ use std::sync::{Arc, mpsc};
 
 use anyhow::{Context, Result, bail};
 use spool_engine::{DiskDebt, Era, Recovered, Recovery, Store, StoreConfig, UringDisk, recover};
+use spool_runtime::Executor;
 use uuid::Uuid;
 
 use super::mailbox::{Deliveries, Mailbox, ShardId};
 use super::owners::Owners;
-use super::{Shard, thread, unix_ms, upkeep};
+use super::{Shard, fatal, unix_ms, upkeep};
 use crate::control::Controller;
 use crate::metadata::Image;
 use crate::repair_advice::Advice;
@@ -58,8 +59,10 @@ pub(super) fn start_shards(
         shares.push(give);
         let (plan, meeting) = (plan.clone(), Meeting { report: report.clone(), share });
         let run = move || {
-            let _guard = thread::ExitOnPanic;
-            let executor = thread::executor_on(plan.settings.cores[nth]);
+            let _guard = fatal::ExitOnPanic;
+            let Settings { cores, pins_cores, .. } = &*plan.settings;
+            let executor = if *pins_cores { Executor::on_core(cores[nth]) } else { Executor::new() };
+            let executor = executor.map_err(anyhow::Error::from);
             if let Err(error) = executor.and_then(|executor| executor.run(plan.run(ShardId(nth), &meeting, deliveries)))
             {
                 meeting.report.send(Err(error)).ok();
@@ -99,7 +102,7 @@ impl Plan {
             stores.push(Rc::new(store.await?));
         }
         for store in stores.clone() {
-            glommio::spawn_local(async move { store.run().await.unwrap_or_else(|error| thread::die(error)) }).detach();
+            spool_runtime::spawn(async move { store.run().await.unwrap_or_else(|error| fatal::die(error)) });
         }
         let shard = Shard::new(id, settings.clone(), self.controller.clone(), self.mailboxes.clone(), stores);
         shard.apply_image(self.image.clone());

@@ -4,19 +4,19 @@ use std::rc::Rc;
 use std::time::Duration;
 
 use futures::{FutureExt, StreamExt};
-use glommio::timer::sleep;
+use spool_runtime::sleep;
 
 use super::{Partition, Shard, unix_ms};
 
 const SWEEP_INTERVAL: Duration = Duration::from_secs(20);
 
 pub(super) fn start(shard: &Rc<Shard>) {
-    glommio::spawn_local(apply_retention(shard.clone())).detach();
-    glommio::spawn_local(super::cleaner::run(shard.clone())).detach();
-    glommio::spawn_local(super::connection::close_stalled(shard.clone())).detach();
-    glommio::spawn_local(close_idle_connections(shard.clone())).detach();
-    glommio::spawn_local(crate::groups::Groups::keep_time(shard.clone())).detach();
-    glommio::spawn_local(crate::transactions::Transactions::keep_time(shard.clone())).detach();
+    spool_runtime::spawn(apply_retention(shard.clone()));
+    spool_runtime::spawn(super::cleaner::run(shard.clone()));
+    spool_runtime::spawn(super::connection::close_stalled(shard.clone()));
+    spool_runtime::spawn(close_idle_connections(shard.clone()));
+    spool_runtime::spawn(crate::groups::Groups::keep_time(shard.clone()));
+    spool_runtime::spawn(crate::transactions::Transactions::keep_time(shard.clone()));
     crate::replication::Replication::start(shard);
 }
 

@@ -194,7 +194,7 @@ impl Quorum {
                 .is_some_and(|broker| !broker.fenced && raft_id(broker.id, broker.directory_id) == id)
         };
         let has_left = |id: &RaftId| self.peers.open_link(*id).is_none() && !is_serving(*id);
-        let left: BTreeSet<RaftId> = members.membership().learner_ids().filter(has_left).collect();
+        let left: BTreeSet<RaftId> = members.membership().non_write_voter_ids().filter(has_left).collect();
         if left.is_empty() { Ok(()) } else { self.change(ChangeMembers::RemoveNodes(left)).await }
     }
 

@@ -194,7 +194,9 @@ impl Quorum {
         let raft = &self.raft;
         match request {
             Request::Ping => incoming.answer(&()),
-            Request::Append(request) => incoming.answer(&plain(raft.append_entries(request).await)),
+            Request::Append(request) => {
+                incoming.answer(&plain(raft.append_entries(request).await.map(super::net::Appended::from)))
+            }
             Request::Vote(request) => incoming.answer(&plain(raft.vote(request).await)),
             Request::PreVote(request) => incoming.answer(&plain(raft.pre_vote(request).await)),
             Request::Transfer(request) => incoming.answer(&plain(raft.handle_transfer_leader(request).await)),
@@ -236,7 +238,7 @@ fn config(plan: &Plan) -> Config {
         // Without peers there is no heartbeat to send or miss, and an idle broker need not wake for them.
         enable_tick: !plan.is_alone(),
         enable_leader_restore: Some(false),
-        backoff: "20ms 40ms ...500ms".into(),
+        backoff: Some("20ms 40ms ...500ms".into()),
         max_payload_entries: 32,
         install_snapshot_timeout: 120_000,
         snapshot_policy: SnapshotPolicy::LogsSinceLast(ENTRIES_PER_SNAPSHOT),

@@ -1,6 +1,6 @@
 //! Carries an answer from the control thread to a task on a shard.
 //!
-//! A glommio waker that is used on another thread can race with the end of its task. So answers go to one relay task
+//! A task's waker that is used on another thread can race with the end of its task. So answers go to one relay task
 //! on each shard, which never ends, and the relay wakes the task that waits.
 
 use futures::StreamExt;
@@ -11,7 +11,7 @@ type Delivery = Box<dyn FnOnce() + Send>;
 thread_local! {
     static RELAY: mpsc::UnboundedSender<Delivery> = {
         let (sender, deliveries) = mpsc::unbounded::<Delivery>();
-        glommio::spawn_local(deliveries.for_each(async |deliver| deliver())).detach();
+        spool_runtime::spawn(deliveries.for_each(async |deliver| deliver()));
         sender
     };
 }

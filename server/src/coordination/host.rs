@@ -81,7 +81,7 @@ pub(crate) async fn keep_time<R: Role>(shard: Rc<Shard>) {
             if let Ok(Some(_)) = host.ready(&shard, lease) {
                 role.on_time(&shard, lease);
             }
-            crate::broker::yield_if_busy().await;
+            spool_runtime::yield_if_busy().await;
         }
         while let Some(left) = host.timer_due.get().checked_duration_since(Instant::now()) {
             sleep_or(&host.timer, left).await;
@@ -209,7 +209,7 @@ impl<R: Role> Host<R> {
                 slots.insert(lease, Slot::Loading);
                 drop(slots);
                 let shard = shard.clone();
-                glommio::spawn_local(async move { R::of(&shard).host().read(&shard, lease).await }).detach();
+                spool_runtime::spawn(async move { R::of(&shard).host().read(&shard, lease).await });
                 return Ok(None);
             }
         };
@@ -221,8 +221,8 @@ impl<R: Role> Host<R> {
     /// Turns a slot that is loading into one that is ready or paused, unless its lease ends first.
     async fn read(&self, shard: &Rc<Shard>, lease: Lease) {
         let (topic, partition) = (R::TOPIC, lease.partition);
-        // glommio runs a new task at once, and whoever started this one has yet to wait for it.
-        glommio::executor().yield_now().await;
+        // A new task runs at once, and whoever started this one has yet to wait for it.
+        spool_runtime::yield_now().await;
         let records = loop {
             let records = log::read(shard, lease).await;
             self.catch_up(shard);
@@ -232,7 +232,7 @@ impl<R: Role> Host<R> {
                 Err(Unread::Damaged(error)) => break Err(error),
                 Err(Unread::NotYet(error)) => tracing::debug!(partition, "waiting to load {topic}: {error:#}"),
             }
-            glommio::timer::sleep(UNCOMMITTED_PAUSE).await;
+            spool_runtime::sleep(UNCOMMITTED_PAUSE).await;
         };
         let log = Log::new(lease, |shard| R::of(shard).host().wake());
         self.slots.borrow_mut().insert(lease, Slot::Ready(R::Machine::default(), log));

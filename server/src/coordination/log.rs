@@ -41,7 +41,7 @@ pub(super) async fn read(shard: &Shard, lease: Lease) -> Result<Latest, Unread> 
             return Ok(latest);
         }
         absorb(&mut latest, &bytes, &mut offset).map_err(Unread::Damaged)?;
-        crate::broker::yield_if_busy().await;
+        spool_runtime::yield_if_busy().await;
     }
 }
 
@@ -96,7 +96,7 @@ impl Log {
         self.queued.set(self.queued.get() + count);
         self.queue.borrow_mut().extend(records);
         if idle && count > 0 {
-            glommio::spawn_local(self.clone().write(shard.clone())).detach();
+            spool_runtime::spawn(self.clone().write(shard.clone()));
         }
     }
 

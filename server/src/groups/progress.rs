@@ -1,7 +1,7 @@
 //! How far each group has read, for the metrics.
 
 use super::OFFSETS_TOPIC;
-use crate::broker::{Shard, yield_if_busy};
+use crate::broker::Shard;
 use crate::coordination::Lease;
 
 pub(crate) struct GroupProgress {
@@ -22,7 +22,7 @@ pub(crate) async fn progress(shard: &Shard) -> Vec<GroupProgress> {
             let is_large = group.offsets.len() > 16 || group.offsets.iter().any(|(_, offsets)| offsets.len() > 256);
             all.push(group);
             if is_large || all.len().is_multiple_of(32) {
-                yield_if_busy().await;
+                spool_runtime::yield_if_busy().await;
             }
         }
     }

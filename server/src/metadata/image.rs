@@ -11,6 +11,7 @@ use uuid::Uuid;
 use super::acls::Acls;
 use super::broker::Broker;
 use super::credentials::Credentials;
+use super::feature_level::FeatureLevel;
 use super::partition::Partition;
 use super::placement::Load;
 use super::quotas::Quotas;
@@ -55,6 +56,7 @@ pub fn is_internal_topic(name: &str) -> bool {
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
 pub struct Image {
     pub cluster_id: String,
+    pub feature_level: FeatureLevel,
     pub acls: Arc<Acls>,
     pub quotas: Arc<Quotas>,
     by_name: SharedMap<Arc<str>, Arc<Topic>>,
@@ -235,6 +237,7 @@ impl Image {
             Record::SetQuotas { entity, rates } => Arc::make_mut(&mut self.quotas).set(entity, rates),
             Record::Credential(record) => self.credentials.apply(record),
             Record::NextProducerId(id) => self.next_producer_id = id,
+            Record::FeatureLevel(level) => self.feature_level = level,
         }
     }
 
@@ -255,6 +258,7 @@ impl Image {
             records.push(Record::SetConfigs { owner, configs: self.configs(owner).clone() });
         }
         records.push(Record::NextProducerId(self.next_producer_id));
+        records.extend((self.feature_level > FeatureLevel::V1).then_some(Record::FeatureLevel(self.feature_level)));
         records
     }
 

@@ -8,6 +8,7 @@ use uuid::Uuid;
 use super::acls::Acl;
 use super::broker::Broker;
 use super::credentials::CredentialRecord;
+use super::feature_level::FeatureLevel;
 use super::image::{Configs, Directory, Topic};
 use super::partition::Partition;
 use super::quotas::{QuotaEntity, Rates};
@@ -50,6 +51,7 @@ pub enum Record {
     Credential(CredentialRecord),
     /// Every id below this one may have been given to a producer.
     NextProducerId(i64),
+    FeatureLevel(FeatureLevel),
 }
 
 /// What a setting can be attached to while the broker runs.

@@ -4,6 +4,7 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::rc::Rc;
 use std::time::Duration;
 
+use futures::FutureExt;
 use kafka_protocol::messages::list_offsets_request::{ListOffsetsPartition, ListOffsetsTopic};
 use kafka_protocol::messages::{BrokerId, ListOffsetsRequest};
 use rustc_hash::FxHashMap;
@@ -44,7 +45,7 @@ pub(super) async fn ends(node: &Node, samples: &[Sample]) -> Ends {
     let (found, mut answers) = unbounded_channel();
     for ((leader, wanted), shard) in elsewhere.into_iter().zip(node.shards.iter().cycle()) {
         let (wanted, found) = (Vec::from_iter(wanted), found.clone());
-        shard.post(move |shard| drop(glommio::spawn_local(ask(shard.clone(), leader, wanted, found)).detach()));
+        shard.post(move |shard| spool_runtime::spawn(ask(shard.clone(), leader, wanted, found).map(drop)));
     }
     drop(found);
     let deadline = Instant::now() + PATIENCE;

@@ -58,7 +58,7 @@ where
     let (answer, answered) = oneshot::channel();
     shard.post(move |shard| {
         let result = work(shard.clone());
-        glommio::spawn_local(async move { answer.send(result.await).is_ok() }).detach();
+        spool_runtime::spawn(async move { drop(answer.send(result.await)) });
     });
     let answer = tokio::time::timeout(PATIENCE, answered).await.ok().and_then(Result::ok);
     answer.with_context(|| format!("a shard has not answered for {PATIENCE:?}"))

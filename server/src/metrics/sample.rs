@@ -8,7 +8,7 @@ use spool_engine::{Counters, PartitionId};
 
 use super::process::cpu_time;
 use super::requests::Api;
-use crate::broker::{Shard, yield_if_busy};
+use crate::broker::Shard;
 use crate::groups::{self, GroupProgress};
 use crate::metadata::{Image, Partition, Topic};
 
@@ -49,7 +49,7 @@ impl Sample {
                 high_watermark: partition.log.bounds().ok().map(|bounds| bounds.end.0),
             });
             if replicas.len() % REPLICAS_IN_A_STEP == 0 {
-                yield_if_busy().await;
+                spool_runtime::yield_if_busy().await;
             }
         }
         Self {

@@ -89,7 +89,7 @@ impl Throttle {
             current.meters[key as usize] == found.meters[key as usize]
         };
         while let Some(left) = end.checked_duration_since(Instant::now()) {
-            glommio::timer::sleep(left.min(RECHECK_INTERVAL)).await;
+            spool_runtime::sleep(left.min(RECHECK_INTERVAL)).await;
             if left <= RECHECK_INTERVAL || !is_unchanged() {
                 break;
             }

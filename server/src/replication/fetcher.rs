@@ -66,7 +66,7 @@ impl Fetcher {
             stopped: Cell::new(false),
             connection: RefCell::default(),
         });
-        glommio::spawn_local(fetcher.clone().run()).detach();
+        spool_runtime::spawn(fetcher.clone().run());
         fetcher
     }
 
@@ -117,7 +117,7 @@ impl Fetcher {
             if pause < LONGEST_PAUSE && 2 * pause >= LONGEST_PAUSE {
                 tracing::warn!("cannot fetch from broker {}: {error:#}", self.leader);
             }
-            glommio::timer::sleep(pause).await;
+            spool_runtime::sleep(pause).await;
             pause = (2 * pause).min(LONGEST_PAUSE);
         }
     }
@@ -135,7 +135,7 @@ impl Fetcher {
             let wait = session.patience(settings.cluster.replica_fetch_wait_max, now);
             let wait = if now < self.alert_until.get() { wait.min(ALERT_WAIT) } else { wait };
             let Some(request) = request else {
-                glommio::timer::sleep(wait.max(FIRST_PAUSE)).await;
+                spool_runtime::sleep(wait.max(FIRST_PAUSE)).await;
                 continue;
             };
             let request = request

@@ -12,7 +12,7 @@ use uuid::Uuid;
 
 use super::fetchers::Fetchers;
 use super::{Cut, Progress};
-use crate::broker::{Hosted, HostedTopic, Partition, Shard, yield_if_busy};
+use crate::broker::{Hosted, HostedTopic, Partition, Shard};
 use crate::metadata::{Image, IsrChange, NO_LEADER};
 
 /// Also how late a write's timeout may be.
@@ -37,9 +37,9 @@ pub struct Replication {
 
 impl Replication {
     pub fn start(shard: &Rc<Shard>) {
-        glommio::spawn_local(keep_time(shard.clone())).detach();
-        glommio::spawn_local(send_proposals(shard.clone())).detach();
-        glommio::spawn_local(mend(shard.clone())).detach();
+        spool_runtime::spawn(keep_time(shard.clone()));
+        spool_runtime::spawn(send_proposals(shard.clone()));
+        spool_runtime::spawn(mend(shard.clone()));
     }
 
     /// Takes in the shard's new image, in which only the `touched` topics differ from the view `before`.
@@ -103,12 +103,12 @@ async fn keep_time(shard: Rc<Shard>) {
     let this = &shard.replication;
     loop {
         this.found_work.until(|| this.has_work.get()).await;
-        glommio::timer::sleep(TICK).await;
+        spool_runtime::sleep(TICK).await;
         this.has_work.set(false);
         for topic in shard.hosted().topics().filter(|topic| topic.is_replicated) {
             this.has_work.set(true);
             this.look_after(&shard, topic, &shard.image());
-            yield_if_busy().await;
+            spool_runtime::yield_if_busy().await;
         }
     }
 }
@@ -161,7 +161,7 @@ async fn mend(shard: Rc<Shard>) {
         });
         let outcomes = join_all(cuts).await;
         if has_failures || outcomes.iter().any(Result::is_err) {
-            glommio::timer::sleep(MEND_PAUSE).await;
+            spool_runtime::sleep(MEND_PAUSE).await;
         }
         this.ailing.take();
     }

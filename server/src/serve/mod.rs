@@ -37,7 +37,7 @@ pub fn run(sources: &Sources) -> Result<()> {
         .for_each(|warning| tracing::warn!("{warning}"));
     allocator::fit(&settings.memory);
     check_listeners(&settings)?;
-    preflight::prepare(&settings.cores)?;
+    preflight::prepare(&settings)?;
     let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build()?;
     let advice = Advice::new(&settings);
     let served = runtime.block_on(serve(settings)).map_err(|error| advice.add_to(error));
@@ -161,14 +161,17 @@ fn stop_signal() -> io::Result<impl Future<Output = ()>> {
 fn announce(settings: &Settings) {
     let listeners = settings.listeners.iter().chain(&settings.controller_listener);
     let addresses = listeners.map(|listener| sockets::address(&listener.host, listener.port));
+    let cores = match settings.pins_cores {
+        true => format!("cores {}", listed(&settings.cores)),
+        false => format!("cores any {} under a CPU quota", settings.cores.len()),
+    };
     // A closed standard output is no reason to stop serving.
     let _ = writeln!(
         io::stdout(),
-        "Spool {} listening on {} (node {}, cores {}, data in {})",
+        "Spool {} listening on {} (node {}, {cores}, data in {})",
         env!("CARGO_PKG_VERSION"),
         addresses.collect::<Vec<_>>().join(" and "),
         settings.node_id,
-        listed(&settings.cores),
         listed(settings.log_dirs.iter().map(|path| path.display())),
     );
     for listener in &settings.listeners {

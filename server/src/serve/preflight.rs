@@ -6,12 +6,12 @@ use anyhow::{Context, Result, bail, ensure};
 
 use crate::commands::output::listed;
 use crate::machine::hard_limit;
-use crate::settings::allowed_cores;
+use crate::settings::{Settings, allowed_cores};
 
-/// glommio does not start with less.
+/// The executor does not start with less.
 pub const MIN_LOCKED_BYTES: u64 = 512 * 1024;
 
-pub(super) fn prepare(cores: &[usize]) -> Result<()> {
+pub(super) fn prepare(settings: &Settings) -> Result<()> {
     raise_to_hard_limit(libc::RLIMIT_NOFILE as _).context("cannot raise the limit on open files")?;
     let locked_bytes = raise_to_hard_limit(libc::RLIMIT_MEMLOCK as _).context("cannot raise the memlock limit")?;
     ensure!(
@@ -23,7 +23,7 @@ pub(super) fn prepare(cores: &[usize]) -> Result<()> {
     if let Err(error) = probe_io_uring() {
         bail!("io_uring is not available ({error}): {}", why_no_io_uring(&error));
     }
-    confine_to(cores)
+    if settings.pins_cores { confine_to(&settings.cores) } else { Ok(()) }
 }
 
 /// Returns the new limit.

@@ -1,4 +1,4 @@
-//! Binds the listeners. glommio's own `bind` sets `SO_REUSEPORT`, which would let a second broker share the port.
+//! Binds the listeners. None sets `SO_REUSEPORT`, which would let a second broker share the port.
 
 use std::io::{self, ErrorKind};
 use std::net::{IpAddr, Ipv4Addr, Ipv6Addr, Shutdown, SocketAddr, TcpListener, TcpStream, ToSocketAddrs};
@@ -48,7 +48,7 @@ impl Port {
         self.socket.listen(self.backlog).map_err(|error| cannot_listen(&self.address, &error))
     }
 
-    /// glommio's sockets are in blocking mode.
+    /// The shards' listeners are in blocking mode.
     pub fn open_for_shard(self) -> Result<TcpListener> {
         let listener = self.open()?.into_std()?;
         listener.set_nonblocking(false)?;

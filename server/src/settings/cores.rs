@@ -8,11 +8,11 @@ use anyhow::{Context, Result, anyhow, ensure};
 const MAX_CORES: usize = libc::CPU_SETSIZE as usize;
 
 /// Reads a list such as `0,2-5`. An empty one means as many allowed cores as the CPU quota can keep busy.
-pub(super) fn resolve(list: &[&str]) -> Result<Vec<usize>> {
+/// Also returns whether the shards are to be pinned.
+pub(super) fn resolve(list: &[&str]) -> Result<(Vec<usize>, bool)> {
     if list.is_empty() {
-        let mut cores = allowed_cores().context("cannot read the CPU affinity mask; name the cores with --cores")?;
-        cores.truncate(std::thread::available_parallelism().map_or(MAX_CORES, NonZeroUsize::get));
-        return Ok(cores);
+        let allowed = allowed_cores().context("cannot read the CPU affinity mask; name the cores with --cores")?;
+        return Ok(under_quota(allowed, std::thread::available_parallelism().map_or(MAX_CORES, NonZeroUsize::get)));
     }
     let mut cores = Vec::new();
     for item in list {
@@ -24,7 +24,14 @@ pub(super) fn resolve(list: &[&str]) -> Result<Vec<usize>> {
         cores.extend(first..=last);
         ensure!(cores.len() <= MAX_CORES, "--cores (spool.cores) lists more than {MAX_CORES} cores");
     }
-    Ok(cores)
+    Ok((cores, true))
+}
+
+/// A quota leaves the affinity mask whole, so if shards were pinned, every container would take the host's first cores.
+fn under_quota(mut allowed: Vec<usize>, quota_cores: usize) -> (Vec<usize>, bool) {
+    let pins = quota_cores >= allowed.len();
+    allowed.truncate(quota_cores);
+    (allowed, pins)
 }
 
 /// The cores in the calling thread's affinity mask.
@@ -36,5 +43,17 @@ pub fn allowed_cores() -> io::Result<Vec<usize>> {
             return Err(io::Error::last_os_error());
         }
         Ok((0..MAX_CORES).filter(|&core| libc::CPU_ISSET(core, &set)).collect())
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn shards_are_not_pinned_under_a_quota_smaller_than_the_affinity_mask() {
+        assert_eq!(under_quota(vec![0, 1, 2, 3], 2), (vec![0, 1], false));
+        assert_eq!(under_quota(vec![4, 5], 2), (vec![4, 5], true));
+        assert_eq!(resolve(&["1"]).unwrap(), (vec![1], true));
     }
 }

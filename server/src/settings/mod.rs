@@ -55,6 +55,8 @@ pub struct Settings {
     pub lost_log_dirs: Vec<PathBuf>,
     /// One shard runs on each. A core may appear twice.
     pub cores: Vec<usize>,
+    /// Otherwise `cores` gives only the number of shards, and the scheduler places them.
+    pub pins_cores: bool,
     pub memory: Memory,
     pub limits: Limits,
     /// Where to serve metrics and health checks.
@@ -115,7 +117,7 @@ impl Settings {
         let cluster = ClusterSettings::resolve(&given, node_id)?;
         let paths = |name| given.list(name).into_iter().map(PathBuf::from).collect();
         let log_dirs: Vec<_> = paths(if given.get("log.dirs").is_some() { "log.dirs" } else { "log.dir" });
-        let cores = cores::resolve(&given.list("spool.cores"))?;
+        let (cores, pins_cores) = cores::resolve(&given.list("spool.cores"))?;
         let shards = if cluster.is_broker { cores.len() } else { 0 };
         let idle_ms = given.if_positive("connections.max.idle.ms");
         let listeners = listeners::resolve(&given)?;
@@ -130,6 +132,7 @@ impl Settings {
             log_dirs,
             lost_log_dirs: paths("spool.lost.log.dirs"),
             cores,
+            pins_cores,
             http: given.get("spool.http").filter(|address| !address.is_empty()).map(str::to_owned),
             listeners: listeners.for_clients,
             inter_broker_listener: listeners.inter_broker,

@@ -127,7 +127,7 @@ impl Transactions {
             ((result, turn.endings), turn.records)
         });
         for ending in endings {
-            glommio::spawn_local(finish(shard.clone(), lease, log.clone(), ending)).detach();
+            spool_runtime::spawn(finish(shard.clone(), lease, log.clone(), ending));
         }
         result
     }
@@ -135,8 +135,8 @@ impl Transactions {
 
 /// Carries a decided transaction to its end. If the log closes first, whoever loads it next starts again.
 async fn finish(shard: Rc<Shard>, lease: Lease, log: Rc<Log>, ending: Ending) {
-    // glommio runs a new task at once, and a request that is to wait for this one has yet to start waiting.
-    glommio::executor().yield_now().await;
+    // A new task runs at once, and a request that is to wait for this one has yet to start waiting.
+    spool_runtime::yield_now().await;
     if log.barrier().await.is_ok() && markers::deliver(&shard, &ending, || !log.is_closed()).await && !log.is_closed() {
         shard.transactions.turn(&shard, lease, |hosted, turn| {
             hosted.coordinator.complete(turn, &ending.transactional_id);

@@ -73,7 +73,7 @@ pub(super) async fn deliver(shard: &Rc<Shard>, ending: &Ending, wanted: impl Fn(
                 "transaction {id:?} waits for its marker on {topic}-{partition}: {error}"
             );
         }
-        glommio::timer::sleep(pause).await;
+        spool_runtime::sleep(pause).await;
         pause = (2 * pause).min(LONGEST_PAUSE);
     }
     false

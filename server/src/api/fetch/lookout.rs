@@ -50,7 +50,7 @@ impl Watcher for Lookout {
                 let whole = fetched.await.pop().filter(|fetched| fetched.drained_at.is_some());
                 bell.ring(News { token, ahead: whole.map(|fetched| Box::new(Ahead { cursor: read.cursor, fetched })) });
             };
-            glommio::spawn_local(deliver).detach();
+            spool_runtime::spawn(deliver);
         });
     }
 }

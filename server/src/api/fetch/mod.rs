@@ -73,7 +73,7 @@ pub(super) async fn handle(cx: &Context, client: &mut Client, request: FetchRequ
         Room::Short => Instant::now() + max_wait.min(SHORT_WAIT),
         Room::None if is_full => {
             drop(session);
-            glommio::timer::sleep(max_wait.min(SHORT_WAIT)).await;
+            spool_runtime::sleep(max_wait.min(SHORT_WAIT)).await;
             return encode::response(cx, 0, &[], false);
         }
         Room::None => return encode::refusal(cx, ResponseError::FetchSessionIdNotFound),

@@ -46,7 +46,7 @@ pub(super) async fn read(
 
 async fn large_or_small(account: &Rc<Account>, bytes: usize) -> Claim {
     let small = async {
-        glommio::timer::sleep(PATIENCE).await;
+        spool_runtime::sleep(PATIENCE).await;
         account.claim(Use::SmallResponses, bytes.min(Memory::SMALL_BYTES)).await
     };
     match select(pin!(account.claim(Use::LargeResponses, bytes)), pin!(small)).await {

@@ -123,7 +123,7 @@ pub(super) async fn start(cx: &Context, request: ProduceRequest) -> Reply {
                 .and_then(|topic| admit(cx, topic, partition, names_transaction, now_ms, &mut unpacking));
             jobs.push(job.unwrap_or_else(|refusal| Job::Done(Err(refusal))));
             if std::mem::take(&mut unpacking.has_worked) {
-                crate::broker::yield_if_busy().await;
+                spool_runtime::yield_if_busy().await;
             }
         }
     }

@@ -12,7 +12,7 @@ use uuid::Uuid;
 
 pub(super) use self::link::{Incoming, Link};
 pub(super) use self::peers::{Peers, Unmet};
-pub(super) use self::raft::Network;
+pub(super) use self::raft::{Appended, Network};
 use super::messages::Ask;
 use super::types::{Contents, Member, RaftId, Types, Vote, node_id};
 

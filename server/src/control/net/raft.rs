@@ -5,15 +5,34 @@ use std::sync::Arc;
 use openraft::errors::{RPCError, ReplicationClosed, StreamingError, Unreachable};
 use openraft::network::RPCOption;
 use openraft::raft::{
-    AppendEntriesRequest, AppendEntriesResponse, SnapshotResponse, TransferLeaderRequest, TransferLeaderResponse,
+    AppendEntriesRequest, AppendError, AppendResult, SnapshotResponse, TransferLeaderRequest, TransferLeaderResponse,
     VoteRequest, VoteResponse,
 };
 use openraft::type_config::alias::SnapshotOf;
 use openraft::{RaftNetworkFactory, RaftNetworkV2};
 use serde::de::DeserializeOwned;
+use serde::{Deserialize, Serialize};
 
 use super::{Peers, Request};
 use crate::control::types::{Contents, Member, RaftId, Types, Vote};
+
+/// The answer to an append as it travels. openraft leaves its layout to us.
+#[derive(Serialize, Deserialize)]
+pub enum Appended {
+    Success,
+    Conflict,
+    HigherVote(Vote),
+}
+
+impl From<AppendResult<Types>> for Appended {
+    fn from(result: AppendResult<Types>) -> Self {
+        match result {
+            Ok(_) => Self::Success,
+            Err(AppendError::Conflict { .. }) => Self::Conflict,
+            Err(AppendError::HigherVote(vote)) => Self::HigherVote(vote),
+        }
+    }
+}
 
 pub struct Network(pub Arc<Peers>);
 
@@ -49,8 +68,15 @@ impl RaftNetworkV2<Types> for Target {
         &mut self,
         request: AppendEntriesRequest<Types>,
         _: RPCOption,
-    ) -> Result<AppendEntriesResponse<Types>, RPCError<Types>> {
-        self.call(Request::Append(request)).await
+    ) -> Result<AppendResult<Types>, RPCError<Types>> {
+        let previous = request.prev_log_id;
+        let last = request.entries.last().map(|entry| entry.log_id).or(previous);
+        match (self.call::<_, RPCError<Types>>(Request::Append(request)).await?, previous) {
+            (Appended::Success, _) => Ok(Ok(last)),
+            (Appended::Conflict, Some(log_id)) => Ok(Err(AppendError::Conflict { log_id, hint: None })),
+            (Appended::Conflict, None) => Err(Unreachable::from_string("a conflict with no earlier entry").into()),
+            (Appended::HigherVote(vote), _) => Ok(Err(AppendError::HigherVote(vote))),
+        }
     }
 
     async fn vote(

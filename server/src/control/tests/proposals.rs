@@ -6,9 +6,8 @@ use super::*;
 use crate::control::Controller;
 use crate::metadata::Image;
 
-/// glommio can miss a wake-up when its preemption timer fires, so this one never does.
-fn shard() -> glommio::LocalExecutorBuilder {
-    glommio::LocalExecutorBuilder::default().io_memory(0).preempt_timer(Duration::from_secs(3600))
+fn on_shard<T: Send + 'static>(work: impl AsyncFnOnce() -> T + Send + 'static) -> std::thread::JoinHandle<T> {
+    std::thread::spawn(|| spool_runtime::Executor::new().unwrap().run(work()))
 }
 
 #[tokio::test]
@@ -21,16 +20,18 @@ async fn a_shard_is_answered_only_after_the_image_is_published() {
     let (controller, inbox) = Controller::new(&quorum);
     let published = Arc::new(Mutex::new(quorum.image()));
     let seen = published.clone();
-    let shard = shard().spawn(async move || {
+    let shard = on_shard(async move || {
         let tasks = (0..TASKS).map(|number| {
             let (controller, seen, name) = (controller.clone(), seen.clone(), format!("t{number}"));
-            glommio::spawn_local(async move {
+            let (done, first_id) = futures::channel::oneshot::channel();
+            spool_runtime::spawn(async move {
                 controller.ensure_topic(&name, 1, [("retention.ms", "1")]).await.unwrap();
                 assert!(seen.lock().unwrap().topic(&name).is_some());
-                controller.allocate_producer_ids().await.unwrap().start
-            })
+                done.send(controller.allocate_producer_ids().await.unwrap().start).unwrap();
+            });
+            first_id
         });
-        futures::future::join_all(tasks).await
+        futures::future::try_join_all(tasks).await.unwrap()
     });
     let publish = async |image: Arc<Image>| {
         tokio::time::sleep(Duration::from_millis(5)).await;
@@ -38,7 +39,7 @@ async fn a_shard_is_answered_only_after_the_image_is_published() {
     };
     inbox.serve(&quorum, quorum.image(), publish).await;
 
-    let first_ids = std::collections::BTreeSet::from_iter(shard.unwrap().join().unwrap());
+    let first_ids = std::collections::BTreeSet::from_iter(shard.join().unwrap());
     assert_eq!(first_ids.len(), TASKS);
 }
 
@@ -46,8 +47,8 @@ async fn a_shard_is_answered_only_after_the_image_is_published() {
 async fn a_stopped_controller_tells_the_client_to_retry() {
     let directory = tempfile::tempdir().unwrap();
     let (controller, _) = Controller::new(&*open(directory.path()).await);
-    let shard = shard().spawn(async move || controller.allocate_producer_ids().await);
-    assert!(shard.unwrap().join().unwrap().unwrap_err().error.is_retriable());
+    let shard = on_shard(async move || controller.allocate_producer_ids().await);
+    assert!(shard.join().unwrap().unwrap_err().error.is_retriable());
 }
 
 #[tokio::test]

@@ -1,6 +1,6 @@
 //! Wakes a shard that glommio has put to sleep with work to do.
 //!
-//! If a request to preempt, such as another thread's wake-up, arrives just after glommio 0.9 has looked for I/O, the
+//! If a request to preempt, such as another thread's wake-up, arrives just after glommio has looked for I/O, the
 //! executor runs no task, concludes that it has none, and sleeps until the next event. There may never be one. No task
 //! can guard against this, since that task would not run either, so a periodic signal interrupts the sleep.
 
@@ -14,8 +14,18 @@ const SIGNAL: libc::c_int = libc::SIGURG;
 
 extern "C" fn interrupt(_signal: libc::c_int) {}
 
-/// Starts the alarm for the rest of the calling thread's life. Other system calls than the executor's sleep resume.
-pub(super) fn start() -> io::Result<()> {
+/// Rings until it is dropped.
+pub(crate) struct Alarm(libc::timer_t);
+
+impl Drop for Alarm {
+    fn drop(&mut self) {
+        // SAFETY: the timer was created by `start`, and is deleted only here.
+        unsafe { libc::timer_delete(self.0) };
+    }
+}
+
+/// Starts the alarm for the calling thread. Other system calls than the executor's sleep resume.
+pub(crate) fn start() -> io::Result<Alarm> {
     let period = libc::timespec { tv_sec: 0, tv_nsec: PERIOD.subsec_nanos().into() };
     let schedule = libc::itimerspec { it_interval: period, it_value: period };
     let mut timer = std::ptr::null_mut();
@@ -29,7 +39,7 @@ pub(super) fn start() -> io::Result<()> {
             && libc::timer_create(libc::CLOCK_MONOTONIC, &mut event, &mut timer) == 0
             && libc::timer_settime(timer, 0, &schedule, std::ptr::null_mut()) == 0
     };
-    if started { Ok(()) } else { Err(io::Error::last_os_error()) }
+    if started { Ok(Alarm(timer)) } else { Err(io::Error::last_os_error()) }
 }
 
 #[cfg(test)]
@@ -40,7 +50,7 @@ mod tests {
     fn an_executor_whose_preemption_timer_keeps_firing_early_still_finishes() {
         let (finished, outcome) = std::sync::mpsc::channel();
         std::thread::spawn(move || {
-            start().unwrap();
+            let _alarm = start().unwrap();
             // With so short a period, no other load is needed to provoke the stall.
             let builder = glommio::LocalExecutorBuilder::default().preempt_timer(Duration::from_micros(30));
             builder.make().unwrap().run(async {

@@ -1,0 +1,69 @@
+//! Sets up a thread's executor.
+
+use std::io;
+use std::time::Duration;
+
+use glommio::{LocalExecutor, LocalExecutorBuilder, Placement, PoolPlacement};
+use rustix::thread::{CpuSet, sched_getaffinity, sched_setaffinity};
+
+use crate::deadlines::Deadlines;
+use crate::{alarm, cause, kernel_workers};
+
+/// glommio arms this timer on every turn of its loop, which costs most when the timer is the core's next one, and its
+/// firing can stall the executor. So it is set out of reach, and tasks call [`crate::yield_if_busy`] instead.
+const PREEMPT_AFTER: Duration = Duration::from_secs(60);
+/// For catch-up reads and directory operations, so that a slow one does not hold up the rest.
+const BLOCKING_THREADS: usize = 4;
+const RING_DEPTH: usize = 256;
+
+/// Runs the tasks of one thread.
+pub struct Executor {
+    deadlines: Deadlines,
+    executor: LocalExecutor,
+    _alarm: alarm::Alarm,
+}
+
+impl Executor {
+    /// Its helper threads and the kernel's workers keep to the calling thread's cores.
+    pub fn new() -> io::Result<Self> {
+        let executor = LocalExecutorBuilder::new(Placement::Unbound)
+            .preempt_timer(PREEMPT_AFTER)
+            .ring_depth(RING_DEPTH)
+            .io_memory(0)
+            .blocking_thread_pool_placement(PoolPlacement::Unbound(BLOCKING_THREADS))
+            .make()
+            .map_err(|error| explain(cause(error), "cannot set up io_uring; check `ulimit -l` and `ulimit -n`"))?;
+        let alarm = alarm::start().map_err(|error| explain(error, "cannot start a timer; check `ulimit -i`"))?;
+        if let Err(error) = kernel_workers::set_up(sched_getaffinity(None)?) {
+            tracing::debug!("io_uring's workers keep their defaults: {error}");
+        }
+        let deadlines = Deadlines::default();
+        executor.run(async { crate::spawn(deadlines.clone().drive()) });
+        Ok(Self { deadlines, executor, _alarm: alarm })
+    }
+
+    /// Pins the calling thread first.
+    pub fn on_core(core: usize) -> io::Result<Self> {
+        let mut cores = CpuSet::new();
+        cores.set(core);
+        sched_setaffinity(None, &cores)
+            .map_err(|error| explain(error.into(), &format!("cannot pin a thread to core {core}")))?;
+        Self::new()
+    }
+
+    /// Spawned tasks that have not ended by then go on in the next call.
+    pub fn run<T>(&self, work: impl Future<Output = T>) -> T {
+        self.deadlines.make_current();
+        self.executor.run(work)
+    }
+}
+
+impl Drop for Executor {
+    fn drop(&mut self) {
+        self.executor.run(async { self.deadlines.clear() });
+    }
+}
+
+fn explain(error: io::Error, what: &str) -> io::Error {
+    io::Error::new(error.kind(), format!("{what}: {error}"))
+}

@@ -1,0 +1,41 @@
+//! Starts tasks, and lets them take turns.
+
+use std::cell::Cell;
+use std::rc::Rc;
+use std::time::{Duration, Instant};
+
+/// How long a busy task may keep the shard from its sockets and its disk.
+const TURN: Duration = Duration::from_micros(250);
+
+/// Starts a task, which may run before this returns. There is no handle, because glommio leaks a task that is
+/// cancelled: one that must stop early needs a signal.
+pub fn spawn(task: impl Future<Output = ()> + 'static) {
+    glommio::spawn_local(task).detach();
+}
+
+/// Runs a call that blocks on one of the executor's helper threads.
+pub async fn blocking<T: Send + 'static>(call: impl FnOnce() -> T + Send + 'static) -> T {
+    glommio::executor().spawn_blocking(call).await
+}
+
+/// Lets the other tasks that are ready run first.
+pub async fn yield_now() {
+    glommio::executor().yield_now().await;
+}
+
+/// Lets the shard look for I/O if it may not have done so for a turn. Loops that need never wait must call this.
+///
+/// Busy tasks queue for their turns. Otherwise each would take one between two looks, and the disk would stand idle.
+pub async fn yield_if_busy() {
+    thread_local! {
+        static TURN_BEGAN: Cell<Instant> = Cell::new(Instant::now());
+        // Unlike glommio's locks, this one is first come, first served. It needs no runtime.
+        static QUEUE: Rc<tokio::sync::Mutex<()>> = Rc::default();
+    }
+    let queue = QUEUE.with(Rc::clone);
+    let _first_in_line = queue.lock().await;
+    if TURN_BEGAN.get().elapsed() > TURN {
+        crate::look_for_io().await;
+        TURN_BEGAN.set(Instant::now());
+    }
+}

@@ -1,0 +1,21 @@
+//! Which formats and messages the cluster uses. During a rolling upgrade, old and new nodes run side by side.
+
+use serde::{Deserialize, Serialize};
+
+/// A node says which level it supports. The cluster moves up once every node supports the next, and never moves down.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+pub struct FeatureLevel(pub u32);
+
+impl FeatureLevel {
+    /// That of a node which does not say, and of a cluster which has no record of it.
+    pub const V1: Self = Self(1);
+    /// Format version 2 of the files, and the messages that compare and repair replicas.
+    pub const V2: Self = Self(2);
+    pub const SUPPORTED: Self = Self::V2;
+}
+
+impl Default for FeatureLevel {
+    fn default() -> Self {
+        Self::V1
+    }
+}
