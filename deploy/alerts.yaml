@@ -12,6 +12,19 @@ groups:
         for: 1m
         labels: {severity: critical}
         annotations: {summary: A log has failed. See the broker's log and its disk.}
+      - alert: SpoolDiskSick
+        expr: spool_disk_full > 0 or spool_disk_stalled > 0
+        labels: {severity: critical}
+        annotations: {summary: A data directory takes no writes.}
+      - alert: SpoolRecordsDamaged
+        expr: spool_damaged_replicas > 0
+        for: 1m
+        labels: {severity: critical}
+        annotations: {summary: Stored records are damaged and no replica has replaced them.}
+      - alert: SpoolDiskRotting
+        expr: increase(spool_damaged_ranges_total[1d]) > 0
+        labels: {severity: warning}
+        annotations: {summary: A disk has returned damaged records.}
       - alert: SpoolNoController
         expr: spool_controller_id < 0
         for: 1m

@@ -83,7 +83,7 @@ spec:
             periodSeconds: 5
             timeoutSeconds: 10
           livenessProbe:
-            httpGet: {path: /healthz, port: http}
+            httpGet: {path: /livez, port: http}
             periodSeconds: 15
             timeoutSeconds: 10
           # Whole cores, with requests equal to limits, let the static CPU manager give the pod cores of its own.

@@ -123,11 +123,16 @@ class Cluster:
     def partitions(self, topic: Topic) -> list[Partition]:
         return topic.server.client.metadata(topic.name)[1]
 
+    def status(self, nodes: Collection[int] = IDS) -> Json:
+        """What one of these brokers says, once the cluster is healthy."""
+        addresses = ",".join(self.nodes[node].address for node in nodes)
+        command: list[str | Path] = [self._spool, "cluster", "status", "--json", "--wait", "--brokers", addresses]
+        status: Json = json.loads(output_of(command, 90))
+        return status
+
     def quorum(self) -> Json:
         """Its `leader` and `epoch`."""
-        addresses = ",".join(server.address for server in self.nodes.values())
-        command: list[str | Path] = [self._spool, "cluster", "status", "--json", "--wait", "--brokers", addresses]
-        quorum: Json | None = json.loads(output_of(command, 90))["quorum"]
+        quorum: Json | None = self.status()["quorum"]
         if quorum is None:
             raise BenchError("the quorum has no leader")
         return quorum

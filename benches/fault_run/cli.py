@@ -4,38 +4,28 @@ import argparse
 import math
 import os
 import random
-import shutil
-import tempfile
 import time
 from collections.abc import Sequence
 from contextlib import closing
 from dataclasses import replace
 from pathlib import Path
 
-from comparison import build, load
+from comparison import load
 from comparison.brokers import Server, Topic, spool_command
 from comparison.cli import binaries, positive
 from comparison.cluster import IDS, Cluster, node_settings
-from comparison.system import BenchError, exit_status, require, say
-from comparison.tools import FAULTS
+from comparison.system import exit_status, require, say
 
-from . import faults, replicas, report, trend
+from . import faults, ordeal, report, trend
 from .network import Network, host
+from .ordeal import PARTITIONS, RECOVERY_SECONDS, SETTINGS
 from .trend import Sample
 
-PARTITIONS = 6
 PORT, QUORUM_PORT = 9092, 9093
 # The short form shortens the timeouts, so that a fault of a few seconds outlasts them.
 SHORT_SETTINGS = {"broker.session.timeout.ms": "2500", "replica.lag.time.max.ms": "2500"}
-SETTINGS = {
-    "group.initial.rebalance.delay.ms": "0",
-    "leader.imbalance.check.interval.seconds": "2",
-    "log.retention.check.interval.ms": "1000",
-    "offsets.topic.num.partitions": "3",
-}
 # Retention keeps this much of the load, so that a reader can sit out any fault.
 RETAINED_SECONDS = 120
-RECOVERY_SECONDS = 120
 
 EXAMPLES = """examples:
   benches/faults                 each kind of fault once, in about a minute
@@ -59,8 +49,7 @@ def parse(arguments: Sequence[str] | None) -> argparse.Namespace:
     add("--hold", type=positive, metavar="SECONDS", help="how long a fault lasts (default: 5, or 15 in a soak)")
     add("--rate", type=positive, help="records per second (default: 2000, or 20000 in a soak)")
     add("--seed", type=int, default=1, help="chooses the faults and their victims (default: 1)")
-    add("--data-dir", type=Path, default=build.TARGET, metavar="DIR", help="on a disk (default: target/)")
-    add("--bin-dir", type=Path, metavar="DIR", help="use the spool and loadgen there instead of building them")
+    ordeal.add_places(parser)
     add("--report", type=Path, metavar="FILE", help="also write the verdict and the figures there, as Markdown")
     options = parser.parse_args(arguments)
     if options.report and (options.report.is_dir() or not os.access(options.report.parent, os.W_OK)):
@@ -122,51 +111,28 @@ def run(
     cluster.wait_until_whole()
     topic = cluster.create_topic("faults", PARTITIONS, retention if options.minutes else {})
     longest = (options.minutes or 0) * 60 + options.interval + 8 * (options.hold + RECOVERY_SECONDS)
-    flags = ["--rate", str(options.rate), "--duration", str(longest), "--timeout", str(options.hold + RECOVERY_SECONDS)]
-    flags += ["--keys", "uniform", "--producers", "2", "--linger", "5ms", "--group", "faults"]
-    with load.running(bin_dir / "loadgen", [max(os.sched_getaffinity(0))], topic, flags, folder) as it:
+    with ordeal.traffic(bin_dir, topic, folder, options.rate, longest, options.hold + RECOVERY_SECONDS) as it:
         samples = torment(options, cluster, network, topic, it)
         result = it.finish(timeout=3 * RECOVERY_SECONDS)
 
     if options.minutes:
         samples = [sample.with_latency(result, options.interval / 3) for sample in samples]
         tell(trend.describe(samples))
-    counts = ", ".join(f"{result[count]:,} {count}" for count in ("acked", *FAULTS))
-    tell(f"Records: {counts}. Writers paused for at most {result['longest_pause_us'] / 1e6:.1f} s.")
-    problems = [f"{result[count]:,} records were {count}" for count in FAULTS if result[count]]
-    problems += [note for note in result["notes"] if "gave up" in note or "could not be checked a" in note]
-    if not result["acked"] or result["interrupted"]:
-        problems.append("loadgen was interrupted, or nothing was acknowledged")
-    if result["group"]["final_lag"]:
-        problems.append(f"the group's offsets ended {result['group']['final_lag']:,} records behind")
-    cluster.wait_until_whole(topic, RECOVERY_SECONDS)
-    batches, differences = replicas.compare(cluster, topic)
-    tell(f"Replicas: {batches:,} batches read from the three brokers, {len(differences)} partitions differ.")
-    cluster.check_alive()
-    return problems + differences + (trend.growth(samples) if options.minutes else [])
+    return ordeal.losses(result, cluster, topic, tell) + (trend.growth(samples) if options.minutes else [])
 
 
 def passes(options: argparse.Namespace) -> bool:
     os.environ["PATH"] += ":/usr/sbin:/sbin"
     require({"nft": "nftables", "ip": "iproute2", "nsenter": "util-linux", "setpriv": "util-linux"})
     bin_dir = binaries(options)
-    options.data_dir.mkdir(parents=True, exist_ok=True)
     findings: list[str] = []
     with closing(Network()) as network:
-        folder = Path(tempfile.mkdtemp(prefix="faults-", dir=options.data_dir.resolve()))
+        folder = ordeal.new_folder(options.data_dir, "faults")
         with closing(start(options, bin_dir / "spool", network, folder)) as cluster:
-            try:
-                problems = run(options, bin_dir, cluster, network, folder, findings)
-            except (BenchError, OSError) as error:
-                problems = [str(error)]
+            problems = ordeal.problems_of(lambda: run(options, bin_dir, cluster, network, folder, findings))
     if options.report:
         options.report.write_text(report.render(options, bin_dir, findings, problems))
-    if problems:
-        print(*(f"FAILED: {problem}" for problem in problems), f"The logs are in {folder}", sep="\n")
-    else:
-        shutil.rmtree(folder)
-        print("Passed.")
-    return not problems
+    return ordeal.conclude(problems, folder)
 
 
 def main(arguments: Sequence[str] | None = None) -> int:

@@ -10,11 +10,12 @@ use crate::journal::{Entry, MARGIN_BYTES, Mark, take_sized};
 use crate::layout::Stamp;
 use crate::recovery::Era;
 
-const STAMP: Stamp = Stamp(b"SPOOLCKP");
+const STAMP: Stamp = Stamp { kind: b"SPOOLCKP", newest: 2 };
 const HEADER_BYTES: usize = Stamp::BYTES + 12;
 
 #[derive(Debug)]
 pub(crate) struct Checkpoint {
+    pub format: u32,
     pub era: Era,
     /// How many journals the era has. Only the base checkpoint says; the others hold zero.
     pub slots: u32,
@@ -32,8 +33,8 @@ pub(crate) struct SavedLog {
 }
 
 impl Checkpoint {
-    pub fn base(era: Era, slots: u32, logs: Vec<SavedLog>) -> Self {
-        Self { era, slots, mark: Mark { sequence: 0, position: MARGIN_BYTES }, logs }
+    pub fn base(format: u32, era: Era, slots: u32, logs: Vec<SavedLog>) -> Self {
+        Self { format, era, slots, mark: Mark { sequence: 0, position: MARGIN_BYTES }, logs }
     }
 
     /// Of a base checkpoint: whether the journals of its era keep [`MARGIN_BYTES`].
@@ -57,12 +58,12 @@ impl Checkpoint {
 
     pub fn parse(bytes: Bytes, path: &Path) -> Result<Self, StorageError> {
         let mut header = &bytes[..];
-        if !STAMP.strip(&mut header, path)? || bytes.len() < HEADER_BYTES {
+        let Some(format) = STAMP.strip(&mut header, path)?.filter(|_| bytes.len() >= HEADER_BYTES) else {
             return Err(StorageError::damaged(path, 0, "it does not start as a checkpoint does"));
-        }
+        };
         let (crc, body_bytes) = (header.get_u32(), header.get_u64() as usize);
         match header.get(..body_bytes) {
-            Some(body) if crc32c::crc32c(body) == crc => Self::decode(bytes.slice_ref(body))
+            Some(body) if crc32c::crc32c(body) == crc => Self::decode(format, bytes.slice_ref(body))
                 .map_err(|error| StorageError::damaged(path, HEADER_BYTES as u64, error))
                 .and_then(|it| crate::plausible::checkpoint(it).map_err(|why| StorageError::damaged(path, 0, why))),
             _ => Err(StorageError::damaged(path, HEADER_BYTES as u64, "the checksum does not match")),
@@ -82,13 +83,13 @@ impl Checkpoint {
             log.stranded.iter().for_each(|entry| entry.encode(&mut out));
         }
         let (mut header, body) = out.split_at_mut(HEADER_BYTES);
-        STAMP.encode(&mut header);
+        STAMP.encode(self.format, &mut header);
         header.put_u32(crc32c::crc32c(body));
         header.put_u64(body.len() as u64);
         out
     }
 
-    fn decode(mut input: Bytes) -> Result<Self, TryGetError> {
+    fn decode(format: u32, mut input: Bytes) -> Result<Self, TryGetError> {
         let (era, slots) = (Era(input.try_get_u64()?), input.try_get_u32()?);
         let mark = Mark { sequence: input.try_get_u64()?, position: input.try_get_u64()? };
         let mut logs = Vec::new();
@@ -97,6 +98,6 @@ impl Checkpoint {
             let stranded = (0..input.try_get_u32()?).map(|_| Entry::decode(&mut input)).collect::<Result<_, _>>()?;
             logs.push(SavedLog { state, stranded });
         }
-        Ok(Self { era, slots, mark, logs })
+        Ok(Self { format, era, slots, mark, logs })
     }
 }

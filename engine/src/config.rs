@@ -29,6 +29,8 @@ pub struct StoreConfig {
     pub reserve_bytes: u64,
     /// Producers remembered over all logs. Newcomers are refused from three quarters of this.
     pub max_producers: usize,
+    /// The format to write, until [`crate::Store::use_format`] raises it.
+    pub format_version: u32,
 }
 
 impl Default for StoreConfig {
@@ -46,6 +48,7 @@ impl Default for StoreConfig {
             separate_syncs: 32,
             reserve_bytes: 64 * MIB,
             max_producers: 1 << 20,
+            format_version: crate::layout::FORMAT_VERSION,
         }
     }
 }

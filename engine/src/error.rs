@@ -24,13 +24,14 @@ impl StorageError {
         Self::Damaged { path: path.to_owned(), position, reason: reason.to_string() }
     }
 
-    /// Whether stored bytes are wrong or gone, so that trying again will not help.
+    /// Whether bytes of a segment are wrong or gone, so that trying again will not help.
     pub(crate) fn is_damage(&self) -> bool {
         match self {
             Self::Io { cause, .. } => {
                 cause.kind() == io::ErrorKind::NotFound || cause.raw_os_error() == Some(libc::EIO)
             }
-            other => matches!(other, Self::Damaged { .. }),
+            // The checkpoint that lists a segment is at least as new, and has been understood.
+            other => matches!(other, Self::Damaged { .. } | Self::NewerFormat { .. }),
         }
     }
 }
@@ -72,6 +73,8 @@ pub enum AppendError {
     TooManyProducers { count: usize },
     #[error("the disk is nearly full")]
     DiskFull,
+    #[error("the disk has stopped completing writes")]
+    DiskStalled,
     #[error("the log is being truncated")]
     Truncating,
     #[error(transparent)]
@@ -82,6 +85,17 @@ pub enum AppendError {
 pub enum ReadError {
     #[error("the offset is outside the log")]
     OutOfRange,
+    #[error(transparent)]
+    Storage(#[from] StorageError),
+}
+
+/// Why another replica's batches did not replace a damaged range.
+#[derive(Clone, Debug, thiserror::Error)]
+pub enum RepairError {
+    #[error("the batches do not fit the damaged place")]
+    Mismatch,
+    #[error("the batches end before the damaged range does")]
+    Incomplete,
     #[error(transparent)]
     Storage(#[from] StorageError),
 }

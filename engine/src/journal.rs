@@ -4,17 +4,21 @@ use std::ops::Range;
 use std::path::Path;
 
 use bytes::{Buf, BufMut, Bytes, TryGetError};
+use spool_records::Header;
 
 use crate::disk::{BLOCK_BYTES, Disk, OpenFile, align_up};
 use crate::error::StorageError;
-use crate::ids::{PartitionId, SegmentName};
+use crate::ids::{Offset, PartitionId, SegmentName};
 use crate::layout::Stamp;
 use crate::plausible::take_size;
 use crate::recovery::Era;
 
-const STAMP: Stamp = Stamp(b"SPOOLJNL");
+const STAMP: Stamp = Stamp { kind: b"SPOOLJNL", newest: 2 };
 pub(crate) const COMMIT_HEADER_BYTES: u64 = 40;
 pub(crate) const ENTRY_HEADER_BYTES: u64 = 44;
+pub(crate) const RECEIPT_ENTRY_BYTES: u64 = ENTRY_HEADER_BYTES + 20;
+/// Stands for the length in an entry that holds a receipt.
+const RECEIPT_TAG: u32 = u32::MAX;
 pub(crate) const MAX_COMMIT_BYTES: u64 = 4 << 20;
 /// The file is durably this much longer than a commit needs before that is written. So no crash leaves a journal that
 /// ends in or right after a commit, and one that does was shortened.
@@ -38,13 +42,31 @@ impl Mark {
     }
 }
 
-/// Whole batches, and the place in a segment where they belong.
+/// Says that a log was durable up to its entry's place. So what is invalid before that place is damage, not a torn write.
+#[derive(Clone, Copy, Debug)]
+pub(crate) struct Receipt {
+    /// The log's end offset at that place.
+    pub end: Offset,
+    /// The highest before it.
+    pub leader_epoch: i32,
+    pub high_watermark: Offset,
+}
+
+impl Receipt {
+    /// Whether the batch can lie before the receipt's place.
+    pub fn allows(self, batch: &Header) -> bool {
+        batch.next_offset() <= self.end.0 && batch.leader_epoch() <= self.leader_epoch
+    }
+}
+
+/// Whole batches, and the place in a segment where they belong. With a receipt it has no batches.
 #[derive(Clone, Debug)]
 pub(crate) struct Entry {
     pub log: PartitionId,
     pub segment: SegmentName,
     pub at: u64,
     pub bytes: Bytes,
+    pub receipt: Option<Receipt>,
 }
 
 impl Entry {
@@ -55,14 +77,35 @@ impl Entry {
         out.put_u32(bytes as u32);
     }
 
-    pub fn encode(&self, out: &mut Vec<u8>) {
-        Self::encode_header(self.log, self.segment, self.at, self.bytes.len() as u64, out);
+    pub fn encode(&self, out: &mut impl BufMut) {
+        let length = self.receipt.map_or(self.bytes.len() as u64, |_| RECEIPT_TAG.into());
+        Self::encode_header(self.log, self.segment, self.at, length, out);
         out.put_slice(&self.bytes);
+        if let Some(receipt) = self.receipt {
+            out.put_i64(receipt.end.0);
+            out.put_i32(receipt.leader_epoch);
+            out.put_i64(receipt.high_watermark.0);
+        }
     }
 
     pub fn decode(input: &mut Bytes) -> Result<Self, TryGetError> {
         let (log, segment, at) = (PartitionId::decode(input)?, SegmentName::decode(input)?, take_size(input)?);
-        Ok(Self { log, segment, at, bytes: take_sized(input)? })
+        if !input.starts_with(&RECEIPT_TAG.to_be_bytes()) {
+            return Ok(Self { log, segment, at, bytes: take_sized(input)?, receipt: None });
+        }
+        input.advance(size_of_val(&RECEIPT_TAG));
+        let receipt = Receipt {
+            end: crate::plausible::take_offset(input)?,
+            leader_epoch: input.try_get_i32()?,
+            high_watermark: Offset(input.try_get_i64()?),
+        };
+        Ok(Self { log, segment, at, bytes: Bytes::new(), receipt: Some(receipt) })
+    }
+
+    /// The last of a log's entries that has a receipt for segments of this generation. Others were truncated since.
+    pub fn last_receipt(entries: &[Self], generation: u32) -> Option<(&Self, Receipt)> {
+        let mut current = entries.iter().rev().filter(|entry| entry.segment.generation == generation);
+        current.find_map(|entry| Some((entry, entry.receipt?)))
     }
 
     /// The entries of the commit of `len` bytes that starts `bytes`, if it is intact.
@@ -114,10 +157,10 @@ impl Owner {
     }
 
     /// Fills in the header at the start of `commit`, whose entries are already in place.
-    pub fn seal(self, commit: &mut [u8], sequence: u64) {
+    pub fn seal(self, commit: &mut [u8], sequence: u64, format: u32) {
         let bytes = commit.len() as u32;
         let mut header = &mut commit[..];
-        STAMP.encode(&mut header);
+        STAMP.encode(format, &mut header);
         header.put_u32(0);
         header.put_u64(self.era.0);
         header.put_u32(self.slot);
@@ -129,7 +172,8 @@ impl Owner {
 
     /// The sequence number and length of the commit that starts `block`, if it is one of ours.
     pub fn recognise(self, block: &[u8]) -> Option<(u64, u64)> {
-        let mut header = block.get(CRC_AT.end..COMMIT_HEADER_BYTES as usize).filter(|_| block.starts_with(STAMP.0))?;
+        let mut header =
+            block.get(CRC_AT.end..COMMIT_HEADER_BYTES as usize).filter(|_| block.starts_with(STAMP.kind))?;
         let ours = header.get_u64() == self.era.0 && header.get_u32() == self.slot;
         let (sequence, bytes) = (header.get_u64(), u64::from(header.get_u32()));
         (ours && (COMMIT_HEADER_BYTES..=MAX_COMMIT_BYTES).contains(&bytes)).then_some((sequence, bytes))
@@ -144,19 +188,21 @@ pub(crate) struct Ring {
     /// Both count bytes since the first lap began, skipped ends included.
     head: u64,
     tail: u64,
+    /// Where in the file the last lap ended.
+    wrapped_at: u64,
 }
 
 /// A [`Mark`], and what to free once a checkpoint holds it.
 #[derive(Clone, Copy, Debug)]
 pub(crate) struct Cut {
     pub mark: Mark,
-    head: u64,
+    pub head: u64,
 }
 
 impl Ring {
     pub fn new(capacity: u64) -> Self {
         assert_eq!(capacity % BLOCK_BYTES, 0, "the journal holds whole blocks");
-        Self { capacity, sequence: 0, head: 0, tail: 0 }
+        Self { capacity, sequence: 0, head: 0, tail: 0, wrapped_at: capacity }
     }
 
     pub fn used(&self) -> u64 {
@@ -172,7 +218,10 @@ impl Ring {
     pub fn claim(&mut self, bytes: u64) -> Mark {
         assert!(self.has_room(bytes), "{bytes} bytes do not fit {self:?}");
         if self.head % self.capacity + align_up(bytes) > self.capacity {
+            self.wrapped_at = self.head % self.capacity;
             self.head = self.head.next_multiple_of(self.capacity);
+        } else if self.head.is_multiple_of(self.capacity) {
+            self.wrapped_at = self.capacity;
         }
         let mark = self.cut().mark;
         self.sequence += 1;
@@ -186,6 +235,17 @@ impl Ring {
 
     pub fn free_before(&mut self, cut: Cut) {
         self.tail = cut.head;
+    }
+
+    pub fn has_freed(&self, cut: Cut) -> bool {
+        self.tail >= cut.head
+    }
+
+    /// The end of the file that the last lap skipped, as far as this one has not written over it.
+    pub fn skipped(&self) -> Range<u64> {
+        let position = self.head % self.capacity;
+        let has_just_filled = position == 0;
+        if has_just_filled { 0..0 } else { self.wrapped_at.max(position)..self.capacity }
     }
 }
 
@@ -242,6 +302,17 @@ impl<'a, D: Disk> Reader<'a, D> {
         let block = self.bytes(self.next.position, BLOCK_BYTES).await?;
         let begun = self.owner.recognise(&block).filter(|(sequence, _)| *sequence == self.next.sequence);
         Ok(self.next.position + begun.map_or(0, |(_, bytes)| align_up(bytes)))
+    }
+
+    /// Where the commit lies that comes next and is not intact, if its header is there.
+    pub async fn torn_commit(&mut self) -> Result<Option<Range<u64>>, StorageError> {
+        for position in [self.next.position, 0] {
+            let block = self.bytes(position, BLOCK_BYTES).await?;
+            if let Some((_, bytes)) = self.owner.recognise(&block).filter(|(found, _)| *found == self.next.sequence) {
+                return Ok(Some(position..position + bytes));
+            }
+        }
+        Ok(None)
     }
 
     pub fn lost_commit(&self) -> StorageError {

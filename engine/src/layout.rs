@@ -1,5 +1,6 @@
 //! Where each file lies in a data directory, and the stamp that each one starts with.
 
+use std::collections::BTreeSet;
 use std::path::{Path, PathBuf};
 
 use bytes::{Buf, BufMut};
@@ -7,30 +8,35 @@ use bytes::{Buf, BufMut};
 use crate::error::StorageError;
 use crate::ids::{Offset, PartitionId, SegmentName};
 
-/// Raised with any change to a stored byte layout.
-const FORMAT_VERSION: u32 = 1;
+/// The newest format. A store writes an earlier one until it is told that no node needs that any more.
+pub const FORMAT_VERSION: u32 = 2;
 
 /// Eight bytes that say what a file is. The format version follows them.
 #[derive(Clone, Copy)]
-pub(crate) struct Stamp(pub &'static [u8; 8]);
+pub(crate) struct Stamp {
+    pub kind: &'static [u8; 8],
+    /// The last format that changed this kind of file.
+    pub newest: u32,
+}
 
 impl Stamp {
     pub const BYTES: usize = 12;
 
-    pub fn encode(self, out: &mut impl BufMut) {
-        out.put_slice(self.0);
-        out.put_u32(FORMAT_VERSION);
+    pub fn encode(self, format: u32, out: &mut impl BufMut) {
+        out.put_slice(self.kind);
+        out.put_u32(format.min(self.newest));
     }
 
-    /// Takes the stamp off `input`, and returns whether it was there.
-    pub fn strip(self, input: &mut &[u8], path: &Path) -> Result<bool, StorageError> {
-        if input.len() < Self::BYTES || !input.starts_with(self.0) {
-            return Ok(false);
+    /// Takes the stamp off `input`, and returns its version if it was there.
+    pub fn strip(self, input: &mut &[u8], path: &Path) -> Result<Option<u32>, StorageError> {
+        if input.len() < Self::BYTES || !input.starts_with(self.kind) {
+            return Ok(None);
         }
-        input.advance(self.0.len());
+        input.advance(self.kind.len());
         match input.get_u32() {
-            version if version > FORMAT_VERSION => Err(StorageError::NewerFormat { path: path.to_owned(), version }),
-            version => Ok(version == FORMAT_VERSION),
+            0 => Ok(None),
+            version if version > self.newest => Err(StorageError::NewerFormat { path: path.to_owned(), version }),
+            version => Ok(Some(version)),
         }
     }
 }
@@ -75,6 +81,12 @@ impl Layout {
 
     pub fn partition(&self, id: PartitionId) -> PathBuf {
         self.topic(id).join(id.partition.to_string())
+    }
+
+    /// The directories that hold the journals and these logs. Any of them may be a link to another file system.
+    pub fn directories(&self, logs: impl IntoIterator<Item = PartitionId>) -> BTreeSet<PathBuf> {
+        let of_logs = logs.into_iter().flat_map(|id| [self.topic(id), self.partition(id)]);
+        of_logs.chain([self.root.clone(), self.journals(), self.topics()]).collect()
     }
 
     pub fn segment(&self, id: PartitionId, name: SegmentName) -> PathBuf {

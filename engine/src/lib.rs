@@ -3,6 +3,7 @@
 //! [`recover`] turns a data directory into [`Recovered`] logs, which are dealt out to one [`Store`] per shard.
 //! `docs/format.md` gives the byte layouts, the order of writes and the recovery cases.
 
+mod check;
 mod checkpoint;
 mod config;
 mod disk;
@@ -19,11 +20,12 @@ mod signal;
 mod store;
 
 pub use config::{CompactionPolicy, LogPolicy, StoreConfig};
-pub use disk::{Disk, DiskSpace, UringDisk};
-pub use error::{AppendError, ReadError, StorageError};
+pub use disk::{Disk, DiskSpace, Inspector, UringDisk, is_out_of_descriptors, is_out_of_room, release_reserve};
+pub use error::{AppendError, ReadError, RepairError, StorageError};
 pub use ids::{Offset, PartitionId};
-pub use log::{AbortedTransaction, Bounds, Horizon, Log, Piece, ProducerSummary, ReadLimit, Records, Watcher};
+pub use layout::FORMAT_VERSION;
+pub use log::{AbortedTransaction, Bounds, Horizon, Log, Piece, ProducerSummary, Purged, ReadLimit, Records, Watcher};
 pub use offline::{Cost, Damage, Inspection, Verdict};
 pub use recovery::{Era, Recovered, Recovery, recover};
 pub use signal::Signal;
-pub use store::{Append, Appended, Compactor, Counters, DiskDebt, Store, TimedOffset};
+pub use store::{Append, Appended, Compactor, Counters, DiskDebt, DiskHealth, Scrubber, Store, TimedOffset};

@@ -1,8 +1,8 @@
-//! Refuses stored values that pass their checksum, or have none, and that no run can have written. Believed, they
+//! Refuses stored values that pass their checksum and that no run can have written. Believed, they
 //! would overflow a sum or keep a reader going in circles.
 
 use bytes::{Buf, TryGetError};
-use spool_records::{Batch, BatchError, MAX_OFFSET};
+use spool_records::MAX_OFFSET;
 
 use crate::checkpoint::Checkpoint;
 use crate::ids::Offset;
@@ -18,6 +18,13 @@ pub(crate) fn take_size(input: &mut impl Buf) -> Result<u64, TryGetError> {
     match input.try_get_u64()? {
         bytes @ ..=MAX_FILE_BYTES => Ok(bytes),
         bytes => Err(TryGetError { requested: bytes as usize, available: MAX_FILE_BYTES as usize }),
+    }
+}
+
+pub(crate) fn take_offset(input: &mut impl Buf) -> Result<Offset, TryGetError> {
+    match input.try_get_i64()? {
+        offset @ 0..=MAX_OFFSET => Ok(Offset(offset)),
+        offset => Err(TryGetError { requested: offset as usize, available: MAX_OFFSET as usize }),
     }
 }
 
@@ -39,16 +46,4 @@ fn is_in_order(state: &LogState) -> bool {
         && state.segments.is_sorted_by(|earlier, later| earlier.name.base < later.name.base)
         && state.segments.iter().all(|segment| all.contains(&segment.name.base))
         && (active.len == 0 || active.name.base < state.end)
-}
-
-/// Checks the batches of a read from `offset`, one after the other. No checksum covers a batch's own offset.
-pub(crate) fn rising_from(offset: Offset) -> impl FnMut(Batch<'_>) -> Result<(), BatchError> {
-    let mut end = 0;
-    move |batch| {
-        batch.check_crc()?;
-        let header = batch.header();
-        let follows = header.base_offset() >= end && header.next_offset() > offset.0;
-        end = header.next_offset();
-        if follows { Ok(()) } else { Err(BatchError::InvalidRecords("its offset does not fit its place")) }
-    }
 }

@@ -1,4 +1,4 @@
-//! The engine on the real disk, with a directory of its own making and with one that format version 1 left.
+//! The engine on the real disk, with a directory of its own making and with one of each format version.
 
 use std::fs;
 use std::os::unix::fs::FileExt;
@@ -78,6 +78,8 @@ async fn write_sample(store: &Store<UringDisk>) {
     for offset in 6..9 {
         commit(store, offset, SAMPLE[offset as usize]).await;
     }
+    // The time in which the bypass gets its receipt.
+    spool_runtime::sleep(std::time::Duration::from_millis(100)).await;
 }
 
 /// Leaves an aborted transaction, and one whose marker lies above the watermark.
@@ -127,12 +129,14 @@ fn a_store_that_was_never_closed_comes_back_whole() {
     run(&root, 2, check_sample);
 }
 
-/// The fixture is what `write_sample` left under that version. It is never made again.
+/// A fixture is what `write_sample` left under that version. It is never made again.
 #[test]
-fn a_directory_of_format_version_1_opens_whole() {
-    let root = scratch();
-    copy_folder(&Path::new(env!("CARGO_MANIFEST_DIR")).join("tests/fixtures/v1"), root.path());
-    run(root.path(), 2, check_sample);
+fn a_directory_of_each_format_version_opens_whole() {
+    for version in 1..=spool_engine::FORMAT_VERSION {
+        let root = scratch();
+        copy_folder(&Path::new(env!("CARGO_MANIFEST_DIR")).join(format!("tests/fixtures/v{version}")), root.path());
+        run(root.path(), 2, check_sample);
+    }
 }
 
 #[test]

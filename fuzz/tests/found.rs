@@ -48,6 +48,6 @@ fn an_index_never_sends_a_reader_backwards() {
         index[16..24].copy_from_slice(&offset.to_be_bytes());
         (INDEXES.run)(&index)
     };
-    let taken: Vec<_> = (1..10).map(is_taken).collect();
-    assert!(taken[0] && taken.contains(&false), "{taken:?}");
+    let taken: Vec<_> = (0..10).map(is_taken).collect();
+    assert!(taken[1] && taken.contains(&false), "{taken:?}");
 }

@@ -1,7 +1,7 @@
 //! A view of one whole batch.
 
 use crate::header::checksum;
-use crate::{BatchError, HEADER_BYTES, Header, Record};
+use crate::{BatchError, Compression, HEADER_BYTES, Header, Record};
 
 const NO_TIMESTAMP: i64 = -1;
 const TRAILING_BYTES: BatchError = BatchError::InvalidRecords("bytes follow its last record");
@@ -100,6 +100,13 @@ impl<'a> Batch<'a> {
             summary.has_null_key |= record.key.is_none();
         }
         if rest.is_empty() { Ok(summary) } else { Err(TRAILING_BYTES) }
+    }
+
+    /// The same batch under another codec. The caller has validated it.
+    pub fn recompress(&self, to: Compression, scratch: &mut Vec<u8>, max_bytes: usize) -> Result<Vec<u8>, BatchError> {
+        let mut out = Vec::new();
+        self.header.write_batch_as(to, &mut out, self.decompress(scratch, max_bytes)?, self.header.record_count());
+        Ok(out)
     }
 
     /// Appends to `out` a copy of the batch with only the records that `keep` accepts, and returns their number.

@@ -19,6 +19,8 @@ const XERIAL_BLOCK_BYTES: usize = 32 << 10;
 const SNAPPY_MAX_RATIO: usize = 22;
 
 const LZ4_MAGIC: [u8; 4] = 0x184d_2204_u32.to_le_bytes();
+/// At its default level Kafka takes the fast compressor, and at any other the thorough one.
+const LZ4_FAST_LEVEL: u32 = 9;
 const LZ4_INDEPENDENT_BLOCKS: u8 = 0x20;
 
 const ZSTD_OUTPUT_FULL: usize = (ZSTD_ErrorCode::ZSTD_error_dstSize_tooSmall as usize).wrapping_neg();
@@ -58,18 +60,6 @@ impl Codec {
         }
     }
 
-    /// Appends the compressed form of `input` to `out`.
-    pub(crate) fn compress(self, input: &[u8], out: &mut Vec<u8>) {
-        match self {
-            Self::None => out.write_all(input),
-            Self::Gzip => compress_gzip(input, out),
-            Self::Snappy => compress_snappy(input, out),
-            Self::Lz4 => compress_lz4(input, out),
-            Self::Zstd => compress_zstd(input, out),
-        }
-        .expect("compressing into memory cannot fail");
-    }
-
     pub(crate) fn decompress<'a>(
         self,
         input: &'a [u8],
@@ -85,6 +75,36 @@ impl Codec {
             Self::Zstd => decompress_zstd(input, scratch, max_bytes)?,
         }
         if scratch.len() > max_bytes { Err(BatchError::TooLarge) } else { Ok(scratch) }
+    }
+}
+
+/// A codec with its level, numbered as in Kafka's `compression.gzip.level` and the like.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Compression {
+    pub codec: Codec,
+    /// `None` is the codec's default.
+    pub level: Option<i32>,
+}
+
+impl From<Codec> for Compression {
+    fn from(codec: Codec) -> Self {
+        Self { codec, level: None }
+    }
+}
+
+impl Compression {
+    /// Appends the compressed form of `input` to `out`.
+    pub(crate) fn compress(self, input: &[u8], out: &mut Vec<u8>) {
+        let positive_level = self.level.and_then(|level| u32::try_from(level).ok());
+        match (self.codec, positive_level) {
+            (Codec::None, _) => out.write_all(input),
+            (Codec::Gzip, level) => compress_gzip(input, level, out),
+            (Codec::Snappy, _) => compress_snappy(input, out),
+            (Codec::Lz4, None | Some(LZ4_FAST_LEVEL)) => compress_lz4(input, out),
+            (Codec::Lz4, Some(level)) => compress_lz4_at(input, level, out),
+            (Codec::Zstd, _) => compress_zstd(input, self.level.unwrap_or(zstd::DEFAULT_COMPRESSION_LEVEL), out),
+        }
+        .expect("compressing into memory cannot fail");
     }
 }
 
@@ -105,8 +125,8 @@ impl FromStr for Codec {
     }
 }
 
-fn compress_gzip(input: &[u8], out: &mut Vec<u8>) -> io::Result<()> {
-    let mut encoder = flate2::write::GzEncoder::new(out, flate2::Compression::default());
+fn compress_gzip(input: &[u8], level: Option<u32>, out: &mut Vec<u8>) -> io::Result<()> {
+    let mut encoder = flate2::write::GzEncoder::new(out, level.map(flate2::Compression::new).unwrap_or_default());
     encoder.write_all(input)?;
     encoder.try_finish()
 }
@@ -130,11 +150,19 @@ fn compress_lz4(input: &[u8], out: &mut Vec<u8>) -> io::Result<()> {
     Ok(encoder.try_finish()?)
 }
 
-fn compress_zstd(input: &[u8], out: &mut Vec<u8>) -> io::Result<()> {
+fn compress_lz4_at(input: &[u8], level: u32, out: &mut Vec<u8>) -> io::Result<()> {
+    let mut builder = lz4::EncoderBuilder::new();
+    builder.level(level).block_size(lz4::BlockSize::Max64KB).block_mode(lz4::BlockMode::Independent);
+    let mut encoder = builder.checksum(lz4::ContentChecksum::NoChecksum).build(out)?;
+    encoder.write_all(input)?;
+    encoder.finish().1
+}
+
+fn compress_zstd(input: &[u8], level: i32, out: &mut Vec<u8>) -> io::Result<()> {
     let start = out.len();
     out.resize(start + zstd_safe::compress_bound(input.len()), 0);
     let length = ZSTD_ENCODER
-        .with_borrow_mut(|encoder| encoder.compress(&mut out[start..], input, zstd::DEFAULT_COMPRESSION_LEVEL))
+        .with_borrow_mut(|encoder| encoder.compress(&mut out[start..], input, level))
         .map_err(|code| io::Error::other(zstd_safe::get_error_name(code)))?;
     out.truncate(start + length);
     Ok(())

@@ -1,6 +1,6 @@
 //! The fixed-size start of a batch.
 
-use crate::{BatchError, Codec};
+use crate::{BatchError, Codec, Compression};
 
 /// The size of a batch with no records.
 pub const HEADER_BYTES: usize = 61;
@@ -105,6 +105,12 @@ impl Header {
         u32::from_be_bytes(self.field(CRC))
     }
 
+    /// The checksum of this header's share of the batch. CRC-32C over the records goes on from it.
+    #[inline]
+    pub fn partial_crc(&self) -> u32 {
+        checksum(&self.bytes)
+    }
+
     #[inline]
     pub fn codec(&self) -> Codec {
         self.codec
@@ -199,17 +205,20 @@ impl Header {
     /// Appends a whole batch to `out`: this header, then `count` encoded `records`, compressed.
     pub(crate) fn write_batch(&self, out: &mut Vec<u8>, records: &[u8], count: i32) {
         // Kafka writes an empty batch uncompressed, and some clients rely on it.
-        let codec = if count == 0 { Codec::None } else { self.codec };
+        self.write_batch_as(if count == 0 { Codec::None } else { self.codec }.into(), out, records, count);
+    }
+
+    pub(crate) fn write_batch_as(&self, compression: Compression, out: &mut Vec<u8>, records: &[u8], count: i32) {
         let start = out.len();
         out.reserve(HEADER_BYTES + records.len());
         out.extend_from_slice(&self.bytes);
-        codec.compress(records, out);
+        compression.compress(records, out);
 
         let batch = &mut out[start..];
         let length = i32::try_from(batch.len() - LEADER_EPOCH).expect("a batch is smaller than 2 GiB");
         put(batch, LENGTH, length.to_be_bytes());
         put(batch, RECORD_COUNT, count.to_be_bytes());
-        batch[FLAGS] = batch[FLAGS] & !CODEC_MASK | codec as u8;
+        batch[FLAGS] = batch[FLAGS] & !CODEC_MASK | compression.codec as u8;
         update_crc(batch);
     }
 }

@@ -28,7 +28,7 @@ mod varint;
 
 pub use batch::{Batch, Records, Summary, batches};
 pub use builder::BatchBuilder;
-pub use codec::Codec;
+pub use codec::{Codec, Compression};
 pub use error::BatchError;
 pub use header::{
     HEADER_BYTES, Header, MAX_OFFSET, Producer, set_base_offset, set_leader_epoch, set_max_timestamp, set_producer,

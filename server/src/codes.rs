@@ -27,3 +27,6 @@ pub mod acl_filter {
     /// As a pattern type: every pattern that covers the name.
     pub const MATCH: i8 = 2;
 }
+
+/// The feature under which ApiVersions gives the cluster's feature level.
+pub const LEVEL_FEATURE: &str = "spool.version";

@@ -17,6 +17,7 @@ mod http;
 mod machine;
 mod metadata;
 mod metrics;
+mod names;
 mod quotas;
 mod repair_advice;
 mod replication;

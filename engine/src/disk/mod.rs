@@ -1,17 +1,21 @@
 //! The one interface between the engine and the machine.
 
-mod ballast;
+mod reserve;
 mod uring;
 
+use std::collections::BTreeSet;
 use std::io;
 use std::ops::Range;
 use std::path::{Path, PathBuf};
 use std::time::Duration;
 
-pub(crate) use uring::sync_file_system;
-pub use uring::{DiskSpace, UringDisk};
+pub use reserve::{is_out_of_room, release_reserve};
+pub(crate) use uring::sync_file_systems;
+pub use uring::{UringDisk, is_out_of_descriptors};
 
 use crate::error::{IoContext, StorageError};
+use crate::ids::PartitionId;
+use crate::layout::Layout;
 
 /// Every read and write starts and ends on a multiple of this.
 pub(crate) const BLOCK_BYTES: u64 = 4096;
@@ -22,6 +26,21 @@ pub(crate) fn align_down(position: u64) -> u64 {
 
 pub(crate) fn align_up(position: u64) -> u64 {
     position.next_multiple_of(BLOCK_BYTES)
+}
+
+/// A file system's size, and how much of it a user without privileges can still fill.
+#[derive(Clone, Copy, Debug)]
+pub struct DiskSpace {
+    pub total_bytes: u64,
+    pub free_bytes: u64,
+    pub free_inodes: u64,
+}
+
+/// Looks at a file's bytes in order, on any thread.
+pub trait Inspector: Send + 'static {
+    /// How many more it expects to need. Zero ends the inspection.
+    fn wanted_bytes(&self) -> u64;
+    fn inspect(&mut self, bytes: &[u8]);
 }
 
 /// A file system under direct I/O. Nothing is durable until it is synced: a file's bytes by `sync`, a name by
@@ -35,6 +54,14 @@ pub trait Disk: 'static {
     type Shared: Clone;
 
     fn buffer(&self, bytes: usize) -> Self::Buffer;
+    /// A copy of `bytes`, with zeros up to the next block.
+    fn padded(&self, bytes: &[u8]) -> Self::Buffer {
+        let mut buffer = self.buffer(align_up(bytes.len() as u64) as usize);
+        let (data, padding) = buffer.as_mut().split_at_mut(bytes.len());
+        data.copy_from_slice(bytes);
+        padding.fill(0);
+        buffer
+    }
     async fn open(&self, path: &Path) -> io::Result<Self::File>;
     /// Opens the file, making it if it is missing. Its contents stay.
     async fn create(&self, path: &Path) -> io::Result<Self::File>;
@@ -52,8 +79,8 @@ pub trait Disk: 'static {
         self.sync(file).await
     }
     async fn sync_folder(&self, path: &Path) -> io::Result<()>;
-    /// Syncs the whole file system that holds `path`.
-    async fn sync_everything(&self, path: &Path) -> io::Result<()>;
+    /// Syncs each file system that holds any of the directories. They need not exist.
+    async fn sync_everything(&self, directories: BTreeSet<PathBuf>) -> io::Result<()>;
     async fn create_folders(&self, path: &Path) -> io::Result<()>;
     async fn shorten(&self, path: &Path, bytes: u64) -> io::Result<()>;
     async fn rename(&self, from: &Path, to: &Path) -> io::Result<()>;
@@ -63,13 +90,15 @@ pub trait Disk: 'static {
     async fn prune(&self, path: &Path);
     /// Every file below `path`, with its size.
     async fn list(&self, path: &Path) -> io::Result<Vec<(PathBuf, u64)>>;
-    fn free_bytes(&self, path: &Path) -> io::Result<u64>;
-    /// Sets space aside, if there is plenty and none is yet, for the writes that find the disk full.
-    fn hold_ballast(&self, _root: &Path) {}
+    fn space(&self, path: &Path) -> io::Result<DiskSpace>;
+    /// Sets room aside, if there is plenty and none is yet, for the writes that find the disk full.
+    async fn hold_reserve(&self, _root: &Path, _topics: &Path) {}
     /// Opens the file for sending from the page cache.
     async fn share(&self, path: &Path) -> io::Result<Self::Shared>;
-    /// Brings the range into the page cache, so that sending it does not block.
-    async fn prefetch(&self, file: &Self::Shared, range: Range<u64>) -> io::Result<()>;
+    /// Brings as much of the range into the page cache as the inspector wants, so that sending it does not block, and
+    /// shows it what is there. It stops early at the end of the file.
+    async fn prefetch<I: Inspector>(&self, file: &Self::Shared, range: Range<u64>, inspector: I)
+    -> (I, io::Result<()>);
     async fn sleep(&self, time: Duration);
 }
 
@@ -104,11 +133,7 @@ impl<D: Disk> OpenFile<D> {
 
     /// Writes `bytes`, then zeros up to the next block.
     pub async fn write_padded(&self, disk: &D, bytes: &[u8], position: u64) -> Result<(), StorageError> {
-        let mut buffer = disk.buffer(align_up(bytes.len() as u64) as usize);
-        let (data, padding) = buffer.as_mut().split_at_mut(bytes.len());
-        data.copy_from_slice(bytes);
-        padding.fill(0);
-        self.write(disk, buffer, position).await
+        self.write(disk, disk.padded(bytes), position).await
     }
 
     /// Reads any range, aligned or not. Fewer bytes come back only at the end of the file.
@@ -142,6 +167,11 @@ pub(crate) async fn sync_folder(disk: &impl Disk, path: &Path) -> Result<(), Sto
     disk.sync_folder(path).await.context("sync", path)
 }
 
-pub(crate) async fn sync_everything(disk: &impl Disk, path: &Path) -> Result<(), StorageError> {
-    disk.sync_everything(path).await.context("sync the file system of", path)
+/// Syncs each file system that holds the journals or any of the logs.
+pub(crate) async fn sync_everything(
+    disk: &impl Disk,
+    layout: &Layout,
+    logs: impl IntoIterator<Item = PartitionId>,
+) -> Result<(), StorageError> {
+    disk.sync_everything(layout.directories(logs)).await.context("sync the file systems of", &layout.root)
 }

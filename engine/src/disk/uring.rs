@@ -1,46 +1,41 @@
 //! The real disk: `O_DIRECT` files through io_uring, and the executor's helper threads for the rest.
 
-use std::ffi::CString;
+use std::cell::RefCell;
+use std::collections::BTreeSet;
 use std::fs::{self, File};
 use std::io::{self, ErrorKind};
-use std::mem::MaybeUninit;
+use std::num::NonZero;
 use std::ops::Range;
-use std::os::fd::AsRawFd;
-use std::os::unix::ffi::OsStrExt;
+use std::os::unix::fs::{FileExt, MetadataExt};
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 use std::time::Duration;
 
+use rustix::fs::{Advice, fadvise, statvfs, syncfs};
 use spool_runtime::{Buffer, DirectFile};
 
-use super::{Disk, ballast};
+use super::{Disk, DiskSpace, Inspector, is_out_of_room, reserve};
 
 const READ_STEP_BYTES: u64 = 2 << 20;
 /// A commit may have to wait behind one such read.
 const PREFETCH_STEP_BYTES: u64 = 256 << 10;
 const FULL_DISK_PAUSE: Duration = Duration::from_secs(1);
+const DESCRIPTOR_PAUSE: Duration = Duration::from_millis(20);
 
 /// Usable only inside a shard's executor.
 #[derive(Clone, Copy, Debug, Default)]
 pub struct UringDisk;
 
-/// A file system's size, and how much of it a user without privileges can still fill.
-#[derive(Clone, Copy, Debug)]
-pub struct DiskSpace {
-    pub total_bytes: u64,
-    pub free_bytes: u64,
-}
-
 impl UringDisk {
     /// Works on any thread.
-    pub fn space(path: &Path) -> io::Result<DiskSpace> {
-        let path = CString::new(path.as_os_str().as_bytes())?;
-        let mut about = MaybeUninit::<libc::statvfs>::uninit();
-        // SAFETY: the path ends in a NUL, and `about` has room for the answer.
-        check(unsafe { libc::statvfs(path.as_ptr(), about.as_mut_ptr()) } as isize)?;
-        // SAFETY: the call succeeded, so it filled `about`.
-        let about = unsafe { about.assume_init() };
-        Ok(DiskSpace { total_bytes: about.f_blocks * about.f_frsize, free_bytes: about.f_bavail * about.f_frsize })
+    pub fn file_system_space(path: &Path) -> io::Result<DiskSpace> {
+        let about = statvfs(path)?;
+        Ok(DiskSpace {
+            total_bytes: about.f_blocks * about.f_frsize,
+            free_bytes: about.f_bavail * about.f_frsize,
+            // Some file systems make inodes as they need them.
+            free_inodes: if about.f_files == 0 { u64::MAX } else { about.f_favail },
+        })
     }
 }
 
@@ -54,15 +49,15 @@ impl Disk for UringDisk {
     }
 
     async fn open(&self, path: &Path) -> io::Result<DirectFile> {
-        DirectFile::open(path, 0).await
+        open_direct(path, 0).await
     }
 
     async fn create(&self, path: &Path) -> io::Result<DirectFile> {
-        with_room(async || DirectFile::open(path, libc::O_CREAT).await).await
+        with_room(Some(path), async || open_direct(path, libc::O_CREAT).await).await
     }
 
     async fn write(&self, file: &DirectFile, buffer: Buffer, position: u64) -> io::Result<()> {
-        with_room(async || match file.write_at(&buffer, position).await? {
+        with_room(None, async || match file.write_at(&buffer, position).await? {
             written if written == buffer.size_bytes() => Ok(()),
             // A direct write falls short when the disk fills under it.
             _ => Err(ErrorKind::StorageFull.into()),
@@ -87,7 +82,7 @@ impl Disk for UringDisk {
     }
 
     async fn open_durable(&self, path: &Path) -> io::Result<DirectFile> {
-        DirectFile::open(path, libc::O_DSYNC).await
+        open_direct(path, libc::O_DSYNC).await
     }
 
     async fn write_durably(&self, file: &DirectFile, buffer: Buffer, position: u64) -> io::Result<()> {
@@ -96,15 +91,16 @@ impl Disk for UringDisk {
     }
 
     async fn sync_folder(&self, path: &Path) -> io::Result<()> {
-        spool_runtime::sync_directory(path).await
+        with_descriptor(async || spool_runtime::sync_directory(path).await).await
     }
 
-    async fn sync_everything(&self, path: &Path) -> io::Result<()> {
-        blocking(path, sync_file_system).await
+    async fn sync_everything(&self, directories: BTreeSet<PathBuf>) -> io::Result<()> {
+        let directories = Arc::new(directories);
+        blocking(Path::new(""), move |_| sync_file_systems(&directories)).await
     }
 
     async fn create_folders(&self, path: &Path) -> io::Result<()> {
-        with_room(async || blocking(path, |path| fs::create_dir_all(path)).await).await
+        with_room(Some(path), async || blocking(path, |path| fs::create_dir_all(path)).await).await
     }
 
     async fn shorten(&self, path: &Path, bytes: u64) -> io::Result<()> {
@@ -149,39 +145,38 @@ impl Disk for UringDisk {
         .await
     }
 
-    fn free_bytes(&self, path: &Path) -> io::Result<u64> {
-        Ok(Self::space(path)?.free_bytes)
+    fn space(&self, path: &Path) -> io::Result<DiskSpace> {
+        let space = Self::file_system_space(path)?;
+        Ok(if reserve::is_over_quota(path) { DiskSpace { free_bytes: 0, ..space } } else { space })
     }
 
-    fn hold_ballast(&self, root: &Path) {
-        ballast::hold(root);
+    async fn hold_reserve(&self, root: &Path, topics: &Path) {
+        for directory in [root, topics].into_iter().filter(|directory| reserve::claim(directory)) {
+            let (directory, root) = (directory.to_owned(), root.to_owned());
+            spool_runtime::blocking(move || reserve::fill(&directory, &root)).await;
+        }
     }
 
     async fn share(&self, path: &Path) -> io::Result<Arc<File>> {
         blocking(path, |path| {
             let file = File::open(path)?;
             // The kernel's read-ahead could cache the last block, which direct writes still change.
-            advise(&file, 0..0, libc::POSIX_FADV_RANDOM);
+            fadvise(&file, 0, None, Advice::Random)?;
             Ok(Arc::new(file))
         })
         .await
     }
 
-    async fn prefetch(&self, file: &Arc<File>, range: Range<u64>) -> io::Result<()> {
+    async fn prefetch<I: Inspector>(
+        &self,
+        file: &Arc<File>,
+        range: Range<u64>,
+        mut inspector: I,
+    ) -> (I, io::Result<()>) {
         let file = file.clone();
-        blocking(Path::new("/dev/null"), move |null| {
-            // Sending to the null device waits for each page and copies none.
-            let null = File::options().write(true).open(null)?;
-            let mut position = range.start as libc::off_t;
-            while (position as u64) < range.end {
-                let left = (range.end - position as u64).min(PREFETCH_STEP_BYTES) as usize;
-                advise(&file, position as u64..position as u64 + left as u64, libc::POSIX_FADV_WILLNEED);
-                // SAFETY: both descriptors are open, and `position` outlives the call.
-                if check(unsafe { libc::sendfile(null.as_raw_fd(), file.as_raw_fd(), &mut position, left) })? == 0 {
-                    return Err(ErrorKind::UnexpectedEof.into());
-                }
-            }
-            Ok(())
+        spool_runtime::blocking(move || {
+            let outcome = inspect(&file, range, &mut inspector);
+            (inspector, outcome)
         })
         .await
     }
@@ -191,44 +186,102 @@ impl Disk for UringDisk {
     }
 }
 
-pub(crate) fn sync_file_system(path: &Path) -> io::Result<()> {
-    let folder = File::open(path)?;
-    // SAFETY: the descriptor is open for the whole call.
-    check(unsafe { libc::syncfs(folder.as_raw_fd()) } as isize)?;
-    // Without a journal, ext4 writes its inodes after the flush that `syncfs` sends. This sends another.
-    folder.sync_all()
+/// Each step is checked while the disk reads the next.
+fn inspect(
+    file: &File,
+    Range { start: mut position, end }: Range<u64>,
+    inspector: &mut impl Inspector,
+) -> io::Result<()> {
+    thread_local! {
+        static WINDOW: RefCell<Vec<u8>> = RefCell::new(vec![0; PREFETCH_STEP_BYTES as usize]);
+    }
+    let step = |from: u64, wanted: u64| NonZero::new(wanted.min(end - from).min(PREFETCH_STEP_BYTES));
+    WINDOW.with_borrow_mut(|window| {
+        while let Some(bytes) = step(position, inspector.wanted_bytes()) {
+            let read = file.read_at(&mut window[..bytes.get() as usize], position)?;
+            if read == 0 {
+                break;
+            }
+            position += read as u64;
+            if let next @ Some(_) = step(position, inspector.wanted_bytes() - read as u64) {
+                fadvise(file, position, next, Advice::WillNeed)?;
+            }
+            inspector.inspect(&window[..read]);
+        }
+        Ok(())
+    })
 }
 
-fn advise(file: &File, range: Range<u64>, advice: libc::c_int) {
-    let (start, bytes) = (range.start as libc::off_t, (range.end - range.start) as libc::off_t);
-    // SAFETY: the descriptor is open, and the call touches no memory of ours.
-    unsafe { libc::posix_fadvise(file.as_raw_fd(), start, bytes, advice) };
+pub(crate) fn sync_file_systems(directories: &BTreeSet<PathBuf>) -> io::Result<()> {
+    let mut devices = BTreeSet::new();
+    for path in directories {
+        match path.metadata() {
+            Ok(about) if devices.insert(about.dev()) => {
+                let directory = File::open(path)?;
+                syncfs(&directory)?;
+                // Without a journal, ext4 writes its inodes after the flush that `syncfs` sends. This sends another.
+                directory.sync_all()?;
+            }
+            Err(error) if error.kind() != ErrorKind::NotFound => return Err(error),
+            _ => {}
+        }
+    }
+    Ok(())
 }
 
-fn check(result: isize) -> io::Result<isize> {
-    if result < 0 { Err(io::Error::last_os_error()) } else { Ok(result) }
+/// Whether the process or the machine has too many files open.
+pub fn is_out_of_descriptors(error: &io::Error) -> bool {
+    matches!(error.raw_os_error(), Some(libc::EMFILE | libc::ENFILE))
 }
 
-async fn blocking<T: Send + 'static>(path: &Path, job: impl FnOnce(&Path) -> T + Send + 'static) -> T {
-    let path = path.to_owned();
-    spool_runtime::blocking(move || job(&path)).await
+/// Runs a job on a helper thread, again and again while that lacks a descriptor.
+async fn blocking<T: Send + 'static>(
+    path: &Path,
+    job: impl FnOnce(&Path) -> io::Result<T> + Clone + Send + 'static,
+) -> io::Result<T> {
+    with_descriptor(async || {
+        let (path, job) = (path.to_owned(), job.clone());
+        spool_runtime::blocking(move || job(&path)).await
+    })
+    .await
 }
 
-/// Appends stop before the disk is full, but another program can still fill it. Then we wait for room.
-async fn with_room<T>(attempt: impl AsyncFn() -> io::Result<T>) -> io::Result<T> {
+/// A shortage of descriptors passes, and says nothing of the disk.
+async fn with_descriptor<T>(attempt: impl AsyncFn() -> io::Result<T>) -> io::Result<T> {
     let mut warned = false;
     loop {
         match attempt().await {
-            Err(error) if error.kind() == ErrorKind::StorageFull && ballast::release() => {
-                tracing::warn!("the disk is full; using the space that was held back for this");
-            }
-            Err(error) if error.kind() == ErrorKind::StorageFull => {
+            Err(error) if is_out_of_descriptors(&error) => {
                 if !std::mem::replace(&mut warned, true) {
-                    tracing::warn!("the disk is full; a write waits until space is freed");
+                    tracing::warn!("waiting for a file descriptor; raise `ulimit -n`: {error}");
                 }
-                spool_runtime::sleep(FULL_DISK_PAUSE).await;
+                spool_runtime::sleep(DESCRIPTOR_PAUSE).await;
             }
             other => return other,
         }
     }
+}
+
+/// Appends stop before the disk is full, but another program can still fill it. Then we wait for room.
+async fn with_room<T>(path: Option<&Path>, attempt: impl AsyncFn() -> io::Result<T>) -> io::Result<T> {
+    let mut warned = false;
+    loop {
+        let error = match attempt().await {
+            Err(error) if is_out_of_room(&error) => error,
+            other => return other,
+        };
+        let (cause, path) = (error.to_string(), path.map(Path::to_owned));
+        if spool_runtime::blocking(move || reserve::release_reserve(&error, path.as_deref())).await {
+            tracing::warn!("the disk is full; using the room that was held back for this: {cause}");
+        } else {
+            if !std::mem::replace(&mut warned, true) {
+                tracing::warn!("the disk is full; a write waits until there is room: {cause}");
+            }
+            spool_runtime::sleep(FULL_DISK_PAUSE).await;
+        }
+    }
+}
+
+async fn open_direct(path: &Path, flags: libc::c_int) -> io::Result<DirectFile> {
+    with_descriptor(async || DirectFile::open(path, flags).await).await
 }

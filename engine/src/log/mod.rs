@@ -1,5 +1,6 @@
 //! One partition's log as memory knows it. The store does its I/O.
 
+mod damage;
 mod producer;
 mod producers;
 mod records;
@@ -11,12 +12,15 @@ mod watchers;
 
 use std::cell::RefCell;
 use std::ops::Range;
+use std::rc::Rc;
 use std::sync::Arc;
 
+pub(crate) use damage::DamagedRange;
 pub use producer::ProducerSummary;
 pub(crate) use producers::Producers;
 pub use records::{Horizon, Piece, ReadLimit, Records};
 pub(crate) use segment::{SEGMENT_HEADER_BYTES, Segment, check_segment_header, segment_header};
+pub use state::Purged;
 pub(crate) use state::{LogState, Placement};
 pub(crate) use tail::{Boundary, Tail};
 pub use transactions::AbortedTransaction;
@@ -29,6 +33,7 @@ use crate::error::{ReadError, StorageError};
 use crate::ids::{Offset, PartitionId, Position, SegmentName};
 use crate::recovery::Recovered;
 use crate::signal::Signal;
+use crate::store::Receipts;
 
 /// The marks of a log, in rising order.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -59,6 +64,7 @@ pub struct Log {
     pub(crate) inner: RefCell<LogInner>,
     /// Notified when a wait for the watermark may have ended.
     pub(crate) verdict: Signal,
+    receipts: Rc<Receipts>,
 }
 
 #[derive(Debug)]
@@ -86,14 +92,18 @@ pub(crate) struct LogInner {
     pub truncating: bool,
     pub awaiting_commit: bool,
     pub awaiting_write: bool,
+    pub awaiting_receipt: bool,
+    pub holds_purges: bool,
     pub fault: Option<StorageError>,
-    /// What a read found wrong with a segment.
-    pub damage: Option<(SegmentName, StorageError)>,
+    /// For a log that recovery left offline, how far its files say that it reached.
+    pub claimed_end: Option<Offset>,
+    pub damage: Vec<DamagedRange>,
     /// Counts the calls of [`Log::interrupt_waits`].
     pub interruptions: u64,
     pub cache_hits: u64,
     /// The log as the last durable checkpoint has it.
     pub saved: SavedLog,
+    pub saved_start: Offset,
     /// That checkpoint has every segment below this offset as sealed, so recovery never scans them.
     pub settled: Offset,
     /// Segments that have left the log. Their files go once a checkpoint no longer lists them.
@@ -104,7 +114,7 @@ pub(crate) struct LogInner {
 }
 
 impl Log {
-    pub(crate) fn new(Recovered { state, saved, fault, .. }: Recovered) -> Self {
+    pub(crate) fn new(Recovered { state, saved, fault, claimed_end, .. }: Recovered, receipts: Rc<Receipts>) -> Self {
         let end = Boundary { offset: state.end, position: state.active().end() };
         let inner = LogInner {
             policy: LogPolicy::default(),
@@ -121,18 +131,22 @@ impl Log {
             truncating: false,
             awaiting_commit: false,
             awaiting_write: false,
+            awaiting_receipt: false,
+            holds_purges: false,
             fault,
-            damage: None,
+            claimed_end,
+            damage: Vec::new(),
             interruptions: 0,
             cache_hits: 0,
             saved,
+            saved_start: state.start,
             settled: state.active().name.base,
             discarded: Vec::new(),
             watchers: Watchers::default(),
             followers: Watchers::default(),
             state,
         };
-        Self { id: inner.state.id, inner: RefCell::new(inner), verdict: Signal::new() }
+        Self { id: inner.state.id, inner: RefCell::new(inner), verdict: Signal::new(), receipts }
     }
 
     pub fn id(&self) -> PartitionId {
@@ -178,23 +192,46 @@ impl Log {
         if inner.fault.is_none() && inner.state.commit(inner.state.limit.map_or(durable, |limit| limit.min(durable))) {
             inner.tell_watchers();
             self.verdict.notify();
+            if inner.state.limit.is_some() {
+                self.request_receipt(inner);
+            }
         }
     }
 
-    /// What a read or a compaction found wrong with a segment that is still in the log. The log stays online, since
-    /// its other records may have no other copy. [`crate::Store::reset`] makes way for a copy from a replica.
-    pub fn damage(&self) -> Option<StorageError> {
+    /// Where the log would start after a crash.
+    pub fn durable_start(&self) -> Offset {
         let inner = self.inner.borrow();
-        let (name, error) = inner.damage.as_ref()?;
-        inner.state.live_segments().iter().any(|segment| segment.name == *name).then(|| error.clone())
+        inner.saved_start.min(inner.state.start)
     }
 
-    /// Remembers an error from reading a segment, unless it may pass by itself.
-    pub(crate) fn note_damage(&self, segment: SegmentName, error: &StorageError) {
-        if error.is_damage() && self.damage().is_none() {
-            let inner = &mut *self.inner.borrow_mut();
-            inner.damage = Some((segment, error.clone()));
-            inner.tell_watchers();
+    /// How far the log is known to have reached, also if it is offline. `None` if damage has left no way to tell.
+    pub fn claimed_end(&self) -> Option<Offset> {
+        let inner = self.inner.borrow();
+        inner.claimed_end.map(|claimed| claimed.max(inner.durable.offset))
+    }
+
+    /// Whether a recovery has set aside bytes that may have been acknowledged.
+    pub fn is_suspect(&self) -> bool {
+        self.inner.borrow().state.is_suspect
+    }
+
+    pub fn set_suspect(&self, is_suspect: bool) {
+        self.inner.borrow_mut().state.is_suspect = is_suspect;
+    }
+
+    pub fn purged(&self) -> Purged {
+        self.inner.borrow().state.purged
+    }
+
+    /// While this holds, compactions that begin keep all tombstones and markers.
+    pub fn hold_purges(&self, holds: bool) {
+        self.inner.borrow_mut().holds_purges = holds;
+    }
+
+    /// Has the journal note how far the log is durable and committed.
+    pub(crate) fn request_receipt(&self, inner: &mut LogInner) {
+        if !std::mem::replace(&mut inner.awaiting_receipt, true) {
+            self.receipts.request(self.id);
         }
     }
 
@@ -223,7 +260,7 @@ impl Log {
 
     /// The leader epoch in which `offset` was appended.
     pub fn epoch_at(&self, offset: Offset) -> Option<i32> {
-        self.inner.borrow().state.epochs.iter().rfind(|(_, first)| *first <= offset).map(|(epoch, _)| *epoch)
+        self.inner.borrow().state.epoch_at(offset)
     }
 
     /// The latest epoch with records that is not after `epoch`, and the offset at which it ends.

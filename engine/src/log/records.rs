@@ -31,7 +31,7 @@ pub struct ReadLimit {
 #[derive(Clone, Debug)]
 pub enum Piece<F> {
     Memory(Bytes),
-    /// A range that has been brought into the page cache and will never be written again.
+    /// A range that has been brought into the page cache and checked there. It will never be written again.
     File(F, Range<u64>),
 }
 
@@ -48,7 +48,7 @@ impl<F> Piece<F> {
 #[derive(Debug)]
 pub struct Records<F> {
     pub pieces: Vec<Piece<F>>,
-    /// No batch of the last read that found any ends after this. From disk it may lie an index interval too far.
+    /// Where the last read that found any batches ended.
     pub end: Offset,
     /// Small copies share an allocation.
     copies: BytesMut,

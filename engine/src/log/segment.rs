@@ -1,5 +1,6 @@
 //! What is known of one segment without opening it.
 
+use std::ops::Range;
 use std::path::Path;
 
 use bytes::{Buf, BufMut, TryGetError};
@@ -7,17 +8,19 @@ use spool_records::Header;
 
 use crate::error::StorageError;
 use crate::ids::{Offset, PartitionId, Position, SegmentName};
-use crate::index::IndexEntry;
+use crate::index::{GapChecksum, IndexEntry};
 use crate::layout::Stamp;
 
-const STAMP: Stamp = Stamp(b"SPOOLSEG");
+const STAMP: Stamp = Stamp { kind: b"SPOOLSEG", newest: 1 };
 
 /// Batches follow the file's header at once.
 pub(crate) const SEGMENT_HEADER_BYTES: u64 = 64;
+/// The rest of the header is padding.
+const USED_HEADER_BYTES: usize = 44;
 
 pub(crate) fn segment_header(log: PartitionId, name: SegmentName) -> Vec<u8> {
     let mut header = Vec::new();
-    STAMP.encode(&mut header);
+    STAMP.encode(STAMP.newest, &mut header);
     log.encode(&mut header);
     name.encode(&mut header);
     header.resize(SEGMENT_HEADER_BYTES as usize, 0);
@@ -31,7 +34,7 @@ pub(crate) fn check_segment_header(
     path: &Path,
 ) -> Result<(), StorageError> {
     STAMP.strip(&mut &*found, path)?;
-    if found.starts_with(&segment_header(log, name)) {
+    if found.starts_with(&segment_header(log, name)[..USED_HEADER_BYTES]) {
         Ok(())
     } else {
         Err(StorageError::damaged(path, 0, "its header does not match its name"))
@@ -49,6 +52,7 @@ pub(crate) struct Segment {
     pub max_timestamp: i64,
     /// The broker's clock at the last append, which stands in when records carry no timestamp.
     pub touched_ms: i64,
+    pub gaps: GapChecksum,
     /// Entries that are not yet in the index file.
     pub index: Vec<IndexEntry>,
     pub index_file_bytes: u64,
@@ -64,6 +68,7 @@ impl Segment {
             first_timestamp: -1,
             max_timestamp: -1,
             touched_ms: 0,
+            gaps: GapChecksum::NO_GAPS,
             index: Vec::new(),
             index_file_bytes: 0,
             indexed_at: 0,
@@ -74,19 +79,25 @@ impl Segment {
         self.start + self.len
     }
 
+    /// The boundary after its last batch, which ends at or before `offset`.
+    pub fn end_boundary(&self, offset: Offset) -> IndexEntry {
+        IndexEntry { offset, at: self.len, max_timestamp: self.max_timestamp, gaps: self.gaps }
+    }
+
     /// The time from which retention counts.
     pub fn newest_ms(&self) -> i64 {
         if self.max_timestamp >= 0 { self.max_timestamp } else { self.touched_ms }
     }
 
-    /// Accounts for a batch. `boundary` is where the batch before it ended.
-    pub fn push(&mut self, batch: &Header, boundary: Offset, now_ms: i64, index_interval_bytes: u64) {
+    /// Accounts for a batch. `gap` runs from the end of the batch before it to its own base offset.
+    pub fn push(&mut self, batch: &Header, gap: Range<Offset>, now_ms: i64, index_interval_bytes: u64) {
         if self.len == 0 {
             self.first_timestamp = batch.max_timestamp();
         } else if self.len - self.indexed_at >= index_interval_bytes {
-            self.index.push(IndexEntry { offset: boundary, at: self.len, max_timestamp: self.max_timestamp });
+            self.index.push(self.end_boundary(gap.start));
             self.indexed_at = self.len;
         }
+        self.gaps = self.gaps.after(gap.start, gap.end);
         self.len += batch.total_bytes() as u64;
         self.max_timestamp = self.max_timestamp.max(batch.max_timestamp());
         self.touched_ms = now_ms;
@@ -102,8 +113,10 @@ impl Segment {
 
     pub fn decode(input: &mut impl Buf, start: Position) -> Result<Self, TryGetError> {
         let name = SegmentName::decode(input)?;
+        let len = crate::plausible::take_size(input)?;
         Ok(Self {
-            len: crate::plausible::take_size(input)?,
+            len,
+            gaps: if len == 0 { GapChecksum::NO_GAPS } else { GapChecksum::UNKNOWN },
             first_timestamp: input.try_get_i64()?,
             max_timestamp: input.try_get_i64()?,
             touched_ms: input.try_get_i64()?,

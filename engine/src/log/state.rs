@@ -1,13 +1,35 @@
 //! The part of a log that a checkpoint saves. Live appends and recovery change it through the same `apply`.
 
+use std::ops::Range;
+
 use bytes::{Buf, BufMut, Bytes, TryGetError};
 use spool_records::{Batch, Header};
 
 use super::producers::Producers;
 use super::segment::Segment;
 use super::transactions::Transactions;
+use crate::check::LeaderEpochs;
 use crate::ids::{Offset, PartitionId, Position, SegmentName};
+use crate::index::GapChecksum;
 use crate::recovery::Doubt;
+
+/// Starts the fields that format 2 added. No doubt starts with it.
+const FORMAT_2_TAG: u8 = 4;
+
+/// How far compaction has dropped tombstones or transaction markers, here or in a log that this one copied. A replica
+/// that ends earlier may still hold the records that those deleted or aborted.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub struct Purged {
+    pub below: Offset,
+    /// Rises with each purge, within one run.
+    pub count: u64,
+}
+
+impl Purged {
+    pub(crate) fn raise(&mut self, below: Offset) {
+        *self = Self { below: self.below.max(below), count: self.count + 1 };
+    }
+}
 
 /// Where a batch was put, which its own header may not say yet.
 #[derive(Clone, Copy, Debug)]
@@ -42,6 +64,11 @@ pub(crate) struct LogState {
     pub segments: Vec<Segment>,
     /// Each leader epoch with its first offset, rising.
     pub epochs: Vec<(i32, Offset)>,
+    /// From here on no batch has an earlier epoch than one before it, as those after a cut of the metadata log can.
+    pub epochs_rise_from: Offset,
+    pub purged: Purged,
+    /// Recovery set aside bytes that may have been acknowledged, and no other replica has been compared since.
+    pub is_suspect: bool,
     pub producers: Producers,
     pub transactions: Transactions,
     pub doubt: Option<Doubt>,
@@ -61,6 +88,9 @@ impl LogState {
             generation: 0,
             segments: vec![Segment::new(SegmentName { base: zero, generation: 0 }, Position::default())],
             epochs: Vec::new(),
+            epochs_rise_from: zero,
+            purged: Purged::default(),
+            is_suspect: false,
             producers: Producers::default(),
             transactions: Transactions::default(),
             doubt: None,
@@ -133,9 +163,18 @@ impl LogState {
     pub fn apply(&mut self, batch: &Batch<'_>, place: Placement, now_ms: i64, index_interval_bytes: u64) {
         assert!(place.base >= self.end, "{} ends at {}, after {place:?}", self.id, self.end);
         let (header, boundary) = (batch.header(), self.end);
-        self.active_mut().push(&header, boundary, now_ms, index_interval_bytes);
-        if self.epochs.last().is_none_or(|&(epoch, _)| epoch < place.leader_epoch) {
-            self.epochs.push((place.leader_epoch, place.base));
+        self.end = Offset(place.base.0 + i64::from(header.last_offset_delta()) + 1);
+        self.active_mut().push(&header, boundary..place.base, now_ms, index_interval_bytes);
+        match self.epochs.last() {
+            Some(&(last, _)) if last == place.leader_epoch => {}
+            Some(&(last, _)) if last > place.leader_epoch => self.epochs_rise_from = self.end,
+            _ => self.epochs.push((place.leader_epoch, place.base)),
+        }
+        // What another log's compaction left out may have been a tombstone or a marker.
+        if header.record_count() <= header.last_offset_delta() {
+            self.purged.raise(self.end);
+        } else if place.base > boundary {
+            self.purged.raise(place.base);
         }
         if header.producer_id() >= 0 {
             match self.producers.apply(batch, place.base, now_ms, self.limit.is_some()) {
@@ -147,7 +186,18 @@ impl LogState {
                 _ => {}
             }
         }
-        self.end = Offset(place.base.0 + i64::from(header.last_offset_delta()) + 1);
+    }
+
+    /// The leader epoch in which `offset` was appended.
+    pub fn epoch_at(&self, offset: Offset) -> Option<i32> {
+        self.epochs.iter().rfind(|(_, first)| *first <= offset).map(|(epoch, _)| *epoch)
+    }
+
+    /// The epochs that stored batches must have.
+    pub fn expected_epochs(&self, offsets: Range<Offset>) -> LeaderEpochs {
+        let after = |offset| self.epochs.partition_point(|&(_, first)| first <= offset);
+        let (first, end) = (after(offsets.start).saturating_sub(1), after(offsets.end));
+        LeaderEpochs { starts: self.epochs[first..end.max(first)].to_vec(), rise_from: self.epochs_rise_from }
     }
 
     /// Raises the watermark, and returns whether it moved.
@@ -163,14 +213,21 @@ impl LogState {
 
     /// Forgets all but the segments of what lies from `end` on. `replayed` is for [`Producers::truncate`].
     pub fn end_at(&mut self, end: Offset, replayed: Option<Producers>) {
-        let marks = [&mut self.end, &mut self.start, &mut self.cleaned, &mut self.committed];
+        let marks = [
+            &mut self.end,
+            &mut self.start,
+            &mut self.cleaned,
+            &mut self.committed,
+            &mut self.epochs_rise_from,
+            &mut self.purged.below,
+        ];
         marks.into_iter().chain(&mut self.limit).for_each(|mark| *mark = end.min(*mark));
         self.epochs.retain(|&(_, first)| first < end);
         self.producers.truncate(end, replayed);
         self.transactions.truncate(end, &self.producers);
     }
 
-    pub fn encode(&self) -> Bytes {
+    pub fn encode(&self, format: u32) -> Bytes {
         let mut out = Vec::with_capacity(256);
         self.id.encode(&mut out);
         [self.start, self.end, self.cleaned, self.committed].iter().for_each(|offset| out.put_i64(offset.0));
@@ -187,6 +244,13 @@ impl LogState {
         self.producers.encode(&mut out);
         self.transactions.encode(&mut out);
         self.doubt.iter().for_each(|doubt| doubt.encode(&mut out));
+        if format >= 2 {
+            out.put_u8(FORMAT_2_TAG);
+            out.put_i64(self.epochs_rise_from.0);
+            out.put_i64(self.purged.below.0);
+            out.put_u8(self.is_suspect.into());
+            self.live_segments().iter().for_each(|segment| out.put_i64(segment.gaps.to_stored()));
+        }
         out.into()
     }
 
@@ -209,6 +273,17 @@ impl LogState {
         let (start, end, cleaned) = (Offset(start), Offset(end), Offset(cleaned));
         let producers = Producers::decode(input)?;
         let transactions = Transactions::decode(input, &producers)?;
+        let has_doubt = input.first().is_some_and(|&tag| tag != FORMAT_2_TAG);
+        let doubt = has_doubt.then(|| Doubt::decode(input)).transpose()?;
+        let (mut epochs_rise_from, mut purged_below, mut is_suspect) = (end, cleaned, false);
+        if input.try_get_u8() == Ok(FORMAT_2_TAG) {
+            epochs_rise_from = Offset(input.try_get_i64()?);
+            purged_below = Offset(input.try_get_i64()?);
+            is_suspect = input.try_get_u8()? != 0;
+            for segment in &mut segments {
+                segment.gaps = GapChecksum::from_stored(input.try_get_i64()?);
+            }
+        }
         Ok(Self {
             id,
             start,
@@ -220,9 +295,12 @@ impl LogState {
             generation,
             segments,
             epochs,
+            epochs_rise_from,
+            purged: Purged { below: purged_below, count: 0 },
+            is_suspect,
             producers,
             transactions,
-            doubt: (!input.is_empty()).then(|| Doubt::decode(input)).transpose()?,
+            doubt,
         })
     }
 }

@@ -83,6 +83,11 @@ impl Tail {
         self.before(self.count_ends(|end| end.offset <= offset)).position
     }
 
+    /// Where the batches end that lie wholly before `position`.
+    pub fn offset_before(&self, position: Position) -> Offset {
+        self.before(self.count_ends(|end| end.position <= position)).offset
+    }
+
     fn before(&self, nth: usize) -> Boundary {
         nth.checked_sub(1).map_or(self.start, |previous| self.ends[previous])
     }

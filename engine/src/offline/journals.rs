@@ -16,14 +16,14 @@ use crate::recovery::{Doubt, Lost, salvage};
 
 type Logs = BTreeMap<PartitionId, StoredLog>;
 
-/// Gives each log its newest checkpointed state and the journal entries after that.
-pub(super) fn read(layout: &Layout, logs: &mut Logs) -> Result<Vec<Damage>, StorageError> {
+/// Gives each log its newest checkpointed state and the journal entries after that. Also returns the format in use.
+pub(super) fn read(layout: &Layout, logs: &mut Logs) -> Result<(Vec<Damage>, u32), StorageError> {
     let (files, mut damage) = (list(&layout.journals())?, Vec::new());
     let has_slot = |slot: &u32| files.contains(&layout.journal(*slot)) || files.contains(&layout.checkpoint(*slot));
     let (slots_found, path) = ((0..).take_while(has_slot).count() as u32, layout.base_checkpoint());
     let is_empty = |slot| fs::metadata(layout.journal(slot)).is_ok_and(|about| about.len() <= MARGIN_BYTES);
     if logs.is_empty() && !files.contains(&path) && (0..slots_found).all(is_empty) {
-        return Ok(damage);
+        return Ok((damage, 1));
     }
     let base = load(&path, &mut damage)?;
     let (era, slots) = base.as_ref().map_or((None, slots_found), |base| (Some(base.era), base.slots));
@@ -31,6 +31,7 @@ pub(super) fn read(layout: &Layout, logs: &mut Logs) -> Result<Vec<Damage>, Stor
     for slot in 0..slots {
         checkpoints.push(load(&layout.checkpoint(slot), &mut damage)?);
     }
+    let format = checkpoints.iter().flatten().chain(&base).map(|checkpoint| checkpoint.format).max().unwrap_or(1);
     // A lost checkpoint may have had a newer state of any log that no other slot lists.
     let is_whole = damage.is_empty();
     take(base.map(|base| base.logs).unwrap_or_default(), is_whole, &path, logs)?;
@@ -54,7 +55,8 @@ pub(super) fn read(layout: &Layout, logs: &mut Logs) -> Result<Vec<Damage>, Stor
     }
     logs.values_mut().for_each(|log| log.is_rebuilt = !is_whole && !log.is_state_current);
     damage.extend(lift_doubts(layout, logs));
-    Ok(damage)
+    let has_receipts = logs.values().flat_map(|log| &log.entries).any(|entry| entry.receipt.is_some());
+    Ok((damage, if has_receipts { format.max(2) } else { format }))
 }
 
 /// Treats the damage that an earlier start found as if it had been found now.

@@ -9,7 +9,7 @@ use crate::disk::BLOCK_BYTES;
 use crate::error::{IoContext, StorageError};
 use crate::ids::{Offset, PartitionId, SegmentName};
 use crate::index;
-use crate::journal::Entry;
+use crate::journal::{Entry, Receipt};
 use crate::layout::{Layout, LogFile};
 use crate::log::LogState;
 
@@ -37,7 +37,8 @@ impl StoredLog {
     /// Its segments, oldest first.
     pub fn parts(&self) -> Vec<Part> {
         let mut entries = BTreeMap::<SegmentName, Vec<Entry>>::new();
-        self.entries.iter().for_each(|entry| entries.entry(entry.segment).or_default().push(entry.clone()));
+        let with_batches = self.entries.iter().filter(|entry| entry.receipt.is_none());
+        with_batches.for_each(|entry| entries.entry(entry.segment).or_default().push(entry.clone()));
         let (mut parts, mut files) = (Vec::<Part>::new(), self.segment_files());
         if self.is_rebuilt {
             parts.extend(likely_chain(files, &Vec::from_iter(entries.keys().copied())).into_iter().map(Part::new));
@@ -46,15 +47,24 @@ impl StoredLog {
             let active = segments.last().map_or(SegmentName { base: end, generation: 0 }, |segment| segment.name);
             for (nth, segment) in segments.iter().enumerate() {
                 let is_sealed = nth + 1 < segments.len();
-                parts.push(Part { known_len: segment.len, is_sealed, ..Part::new(segment.name) });
+                parts.push(Part { known_len: segment.len, is_sealed, gaps: segment.gaps, ..Part::new(segment.name) });
             }
             if segments.is_empty() {
                 parts.push(Part::new(active));
             }
             parts.last_mut().expect("a log has a segment").known_end = Some(end);
             files.extend(entries.keys());
+            files.extend(self.receipt().map(|(place, _)| place.segment));
             files.retain(|name| name.generation == active.generation && name.base > active.base);
             parts.extend(files.into_iter().map(Part::new));
+            for (nth, part) in parts.iter_mut().enumerate() {
+                let state = self.state.as_ref().filter(|_| nth < segments.len());
+                part.epochs = state.map(|state| state.expected_epochs(part.name.base..end)).unwrap_or_default();
+                part.receipt = self.receipt().filter(|_| !part.is_sealed).and_then(|(place, receipt)| {
+                    let len = if part.name == place.segment { Some(place.at) } else { None };
+                    (part.name.base <= place.segment.base).then_some((len, receipt))
+                });
+            }
         }
         let mut next = None;
         for part in parts.iter_mut().rev() {
@@ -64,6 +74,12 @@ impl StoredLog {
             part.entries.sort_by_key(|entry| entry.at);
         }
         parts
+    }
+
+    /// The last place that the log is known to have been durable up to, if the journal tells of one.
+    pub fn receipt(&self) -> Option<(&Entry, Receipt)> {
+        let generation = self.state.as_ref().map_or(0, LogState::lineage);
+        Entry::last_receipt(&self.entries, generation).filter(|(place, _)| place.at > 0 && !self.is_rebuilt)
     }
 
     fn segment_files(&self) -> BTreeSet<SegmentName> {

@@ -48,6 +48,8 @@ pub struct Inspection {
     logs: BTreeMap<PartitionId, StoredLog>,
     /// In `journal/`.
     damage: Vec<Damage>,
+    /// The newest that the directory uses, which a repair keeps to.
+    format: u32,
 }
 
 /// What reading every record of a directory has shown.
@@ -68,12 +70,12 @@ impl Inspection {
                 }
             }
         }
-        let damage = journals::read(&layout, &mut logs)?;
+        let (damage, format) = journals::read(&layout, &mut logs)?;
         logs.retain(|id, _| !is_deleted(id.topic));
         for (&id, log) in logs.iter_mut().filter(|(_, log)| log.is_rebuilt) {
             log.forget_replaced_entries(&layout, id)?;
         }
-        Ok(Self { layout, logs, damage })
+        Ok(Self { layout, logs, damage, format })
     }
 
     pub fn partitions(&self) -> impl Iterator<Item = PartitionId> {

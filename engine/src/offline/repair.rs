@@ -13,8 +13,10 @@ use super::logs::StoredLog;
 use super::scan::Part;
 use super::{Cost, Damage, Inspection, Verdict, list};
 use crate::checkpoint::{Checkpoint, SavedLog};
+use crate::disk::sync_file_systems;
 use crate::error::{IoContext, StorageError};
 use crate::ids::{PartitionId, Position, SegmentName};
+use crate::index::GapChecksum;
 use crate::layout::{Layout, LogFile};
 use crate::log::{LogState, Placement, SEGMENT_HEADER_BYTES, Segment, segment_header};
 use crate::recovery::Era;
@@ -23,10 +25,12 @@ use crate::recovery::Era;
 const NO_INDEX: u64 = u64::MAX;
 
 impl Verdict {
-    /// Every damaged file, and all of `journal/`, is kept below `keep`, which must be on the same file system.
+    /// Every damaged file, and all of `journal/`, is kept below `keep`.
     pub fn repair(self, keep: &Path, era: Era, now_ms: i64) -> Result<(), StorageError> {
         let damaged: BTreeSet<PathBuf> = self.damage().map(|damage| damage.path.clone()).collect();
-        let Self { inspection: Inspection { layout, logs, .. }, findings } = self;
+        let Self { inspection: Inspection { layout, logs, format, .. }, findings } = self;
+        let directories = layout.directories(logs.keys().copied());
+        let sync_everything = || sync_file_systems(&directories).context("sync the file systems of", &layout.root);
         let base = layout.base_checkpoint();
         let mut replaced = damaged;
         replaced.extend(list(&layout.journals())?);
@@ -41,29 +45,36 @@ impl Verdict {
         for path in &replaced {
             let kept = keep.join(path.strip_prefix(&layout.root).expect("it was found there"));
             create_parent(&kept)?;
-            fs::hard_link(path, &kept).context("keep", path)?;
+            match fs::hard_link(path, &kept) {
+                Err(error) if error.kind() == io::ErrorKind::CrossesDevices => fs::copy(path, &kept).map(drop),
+                linked => linked,
+            }
+            .context("keep", path)?;
         }
 
         let mut saved = Vec::new();
         for (id, log) in logs {
             let damage = &findings[&id].segments;
             saved.push(match log.is_rebuilt || !damage.is_empty() {
-                true => SavedLog { state: mend(&layout, id, log, damage, now_ms)?.encode(), stranded: Vec::new() },
-                false => {
-                    SavedLog { state: log.state.unwrap_or_else(|| LogState::new(id)).encode(), stranded: log.entries }
+                true => {
+                    SavedLog { state: mend(&layout, id, log, damage, now_ms)?.encode(format), stranded: Vec::new() }
                 }
+                false => SavedLog {
+                    state: log.state.unwrap_or_else(|| LogState::new(id)).encode(format),
+                    stranded: log.entries,
+                },
             });
         }
-        let (draft, checkpoint) = (base.with_extension("new"), Checkpoint::base(era, 0, saved));
+        let (draft, checkpoint) = (base.with_extension("new"), Checkpoint::base(format, era, 0, saved));
         create_parent(&draft)?;
         fs::write(&draft, checkpoint.encode()).context("write", &draft)?;
-        sync_everything(&layout.root)?;
+        sync_everything()?;
         fs::rename(&draft, &base).context("replace", &base)?;
-        sync_everything(&layout.root)?;
+        sync_everything()?;
         for path in replaced.iter().filter(|path| ![&base, &draft].contains(path)) {
             fs::remove_file(path).context("remove", path)?;
         }
-        sync_everything(&layout.root)
+        sync_everything()
     }
 }
 
@@ -80,6 +91,7 @@ fn mend(
     let generations = names.chain(log.entries.iter().map(|entry| &entry.segment)).map(|name| name.generation);
     let generation = generations.chain(log.state.as_ref().map(|state| state.generation)).max().unwrap_or(0) + 1;
     let last_known_end = log.state.as_ref().map(|state| state.end).filter(|_| parts.is_empty());
+    let last_known_end = last_known_end.max(log.receipt().map(|(_, receipt)| receipt.end));
     let mut state = log.state.filter(|_| !log.is_rebuilt).unwrap_or_else(|| LogState::new(id));
     let mut checkpointed = std::mem::take(&mut state.segments).into_iter();
     for part in &parts {
@@ -93,12 +105,14 @@ fn mend(
         let new_path = layout.segment(id, name);
         create_parent(&new_path)?;
         let mut out = is_damaged.then(|| begin_segment(&new_path, id, name)).transpose().context("write", &new_path)?;
-        state.segments.push(Segment::new(name, Position::default()));
+        let mut segment = Segment::new(name, Position::default());
+        segment.gaps = GapChecksum::UNKNOWN;
+        state.segments.push(segment);
         part.scan(id, &path, |_, batch| {
             let (header, end) = (batch.header(), state.end);
             match Placement::of(&header) {
                 place if place.base >= end => state.apply(batch, place, now_ms, NO_INDEX),
-                _ => state.active_mut().push(&header, end, now_ms, NO_INDEX),
+                _ => state.active_mut().push(&header, end..end, now_ms, NO_INDEX),
             }
             out.as_mut().map_or(Ok(()), |out| out.write_all(batch.bytes())).context("write", &new_path)
         })?;
@@ -154,8 +168,4 @@ fn write_entries(path: &Path, id: PartitionId, part: &Part) -> io::Result<()> {
 fn create_parent(path: &Path) -> Result<(), StorageError> {
     let folder = path.parent().expect("it lies in the data directory");
     fs::create_dir_all(folder).context("create", folder)
-}
-
-fn sync_everything(root: &Path) -> Result<(), StorageError> {
-    crate::disk::sync_file_system(root).context("sync the file system of", root)
 }

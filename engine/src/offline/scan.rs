@@ -7,9 +7,11 @@ use std::path::Path;
 use spool_records::{Batch, HEADER_BYTES, Header};
 
 use super::{Cost, Damage, unless_missing};
+use crate::check::LeaderEpochs;
 use crate::error::{IoContext, StorageError};
 use crate::ids::{Offset, PartitionId, SegmentName};
-use crate::journal::Entry;
+use crate::index::GapChecksum;
+use crate::journal::{Entry, Receipt};
 use crate::log::{SEGMENT_HEADER_BYTES, check_segment_header};
 use crate::recovery::overlay;
 
@@ -29,6 +31,11 @@ pub(super) struct Part {
     /// Compaction may have removed its last batches, and no checkpoint says whether it has.
     pub may_end_early: bool,
     pub entries: Vec<Entry>,
+    /// Of the bytes that the checkpoint vouches for.
+    pub epochs: LeaderEpochs,
+    pub gaps: GapChecksum,
+    /// With the batch bytes that it vouches for, unless that is all of them.
+    pub receipt: Option<(Option<u64>, Receipt)>,
 }
 
 struct Contents<'a> {
@@ -42,8 +49,43 @@ struct Contents<'a> {
 
 impl Part {
     pub fn new(name: SegmentName) -> Self {
-        let entries = Vec::new();
-        Self { name, known_len: 0, known_end: None, is_sealed: false, next: None, may_end_early: false, entries }
+        Self {
+            name,
+            known_len: 0,
+            known_end: None,
+            is_sealed: false,
+            next: None,
+            may_end_early: false,
+            entries: Vec::new(),
+            epochs: LeaderEpochs::default(),
+            gaps: GapChecksum::UNKNOWN,
+            receipt: None,
+        }
+    }
+
+    /// The batch at `position`, if it is intact and can follow one that ends at `end`. Its checksum covers neither its
+    /// offset nor its leader epoch.
+    fn batch_at(
+        &self,
+        contents: &mut Contents,
+        position: u64,
+        stop: u64,
+        end: Offset,
+    ) -> Result<Option<Header>, StorageError> {
+        let Some(batch) = contents.intact_at(position, stop)? else { return Ok(None) };
+        let at = position - SEGMENT_HEADER_BYTES;
+        let limit = self.known_end.filter(|_| at < self.known_len).or(self.next);
+        let fits = batch.base_offset() >= end.0
+            && limit.is_none_or(|limit| batch.next_offset() <= limit.0)
+            && (at >= self.known_len || self.epochs.allow(&batch))
+            && self.receipt.is_none_or(|(len, receipt)| len.is_some_and(|len| at >= len) || receipt.allows(&batch));
+        // An offset that is too high would otherwise cost the intact batches after it.
+        let mut overlaps_next = false;
+        if fits && batch.base_offset() > end.0 {
+            let next = contents.intact_at(position + batch.total_bytes() as u64, stop)?;
+            overlaps_next = next.is_some_and(|next| (end.0 + 1..batch.next_offset()).contains(&next.base_offset()));
+        }
+        Ok((fits && !overlaps_next).then_some(batch))
     }
 
     /// Passes on each intact batch with its position in the file.
@@ -69,25 +111,33 @@ impl Part {
         }
 
         let (mut position, mut end) = (SEGMENT_HEADER_BYTES, self.name.base);
-        let (mut intact_until, mut has_junk) = (position, false);
+        let (mut intact_until, mut has_junk, mut gaps) = (position, false, GapChecksum::NO_GAPS);
         while position < stop && self.next.is_none_or(|next| end < next) {
-            let limit = self.known_end.filter(|_| position < known).or(self.next);
-            let Some(batch) = contents.batch_at(position, stop, end, limit)? else {
+            let Some(header) = self.batch_at(&mut contents, position, stop, end)? else {
                 has_junk |= contents.get(position, 1)? != [0];
                 position = contents.next_stored(position);
                 continue;
             };
-            let header = batch.header();
             if position > intact_until {
                 let reason = format!("{} bytes are not an intact batch", position - intact_until);
                 report(intact_until, &reason, Cost::Offsets(end..Offset(header.base_offset())));
+                gaps = GapChecksum::UNKNOWN;
             }
-            visit(position, &batch)?;
+            visit(position, &contents.batch(position, &header)?)?;
             position += header.total_bytes() as u64;
+            gaps = gaps.after(end, Offset(header.base_offset()));
+            if position == known && gaps.contradicts(self.gaps) {
+                report(
+                    SEGMENT_HEADER_BYTES,
+                    "a batch's offset has moved within a gap that compaction left",
+                    Cost::Nothing,
+                );
+            }
             (intact_until, has_junk, end) = (position, false, Offset(header.next_offset()));
         }
 
         let stops_early = !self.is_sealed && !self.may_end_early && self.next.is_some_and(|next| end < next);
+        let known = known.max(SEGMENT_HEADER_BYTES + self.receipt.and_then(|(len, _)| len).unwrap_or(0));
         if has_junk || stops_early || intact_until < known {
             let reason = match contents.file {
                 None => "it is missing",
@@ -133,20 +183,15 @@ impl<'a> Contents<'a> {
         entry.map_or(next, |entry| next.max(SEGMENT_HEADER_BYTES + entry.at))
     }
 
-    /// The checksum does not cover a batch's offsets, so they must lie between `first` and `limit`.
-    fn batch_at(
-        &mut self,
-        position: u64,
-        stop: u64,
-        first: Offset,
-        limit: Option<Offset>,
-    ) -> Result<Option<Batch<'_>>, StorageError> {
+    /// The header of the batch at `position`, if that ends by `stop` and its checksum is right.
+    fn intact_at(&mut self, position: u64, stop: u64) -> Result<Option<Header>, StorageError> {
         let Ok(header) = Header::parse(self.get(position, HEADER_BYTES as u64)?) else { return Ok(None) };
-        let (base, bytes) = (header.base_offset(), header.total_bytes() as u64);
-        let last = base.saturating_add(header.last_offset_delta().into());
-        if base < first.0 || last < base || last >= limit.map_or(i64::MAX, |limit| limit.0) || position + bytes > stop {
-            return Ok(None);
-        }
-        Ok(Batch::parse(self.get(position, bytes)?).ok().filter(|batch| batch.check_crc().is_ok()))
+        let bytes = header.total_bytes() as u64;
+        let is_intact = position + bytes <= stop && self.batch(position, &header)?.check_crc().is_ok();
+        Ok(is_intact.then_some(header))
+    }
+
+    fn batch(&mut self, position: u64, header: &Header) -> Result<Batch<'_>, StorageError> {
+        Ok(Batch::parse(self.get(position, header.total_bytes() as u64)?).expect("its header has been parsed"))
     }
 }

@@ -3,6 +3,7 @@
 mod doubt;
 mod replay;
 mod salvage;
+mod set_aside;
 mod survey;
 
 use std::collections::BTreeMap;
@@ -20,7 +21,7 @@ use crate::checkpoint::{Checkpoint, SavedLog};
 use crate::config::StoreConfig;
 use crate::disk::{Disk, OpenFile, sync_everything, sync_folder};
 use crate::error::{IoContext, StorageError};
-use crate::ids::PartitionId;
+use crate::ids::{Offset, PartitionId};
 use crate::journal::{MARGIN_BYTES, Mark};
 use crate::layout::Layout;
 use crate::log::LogState;
@@ -45,11 +46,13 @@ pub struct Recovered {
     pub(crate) saved: SavedLog,
     pub(crate) fault: Option<StorageError>,
     pub(crate) is_presumed: bool,
+    pub(crate) claimed_end: Option<Offset>,
 }
 
 impl Recovered {
-    pub(crate) fn online(state: LogState) -> Self {
-        Self { saved: SavedLog { state: state.encode(), stranded: Vec::new() }, state, fault: None, is_presumed: false }
+    pub(crate) fn online(state: LogState, format: u32) -> Self {
+        let saved = SavedLog { state: state.encode(format), stranded: Vec::new() };
+        Self { saved, state, fault: None, is_presumed: false, claimed_end: Some(Offset(0)) }
     }
 
     pub fn id(&self) -> PartitionId {
@@ -92,20 +95,21 @@ pub async fn recover<D: Disk>(disk: &D, recovery: Recovery<'_>) -> Result<Vec<Re
             found.entry(id).or_default().files.insert(file, bytes);
         }
     }
+    let with_files = Vec::from_iter(found.keys().copied());
     let mut survey = Survey::begin(disk, layout, &journals, found).await?;
-    note_attempt(disk, layout, &journals).await?;
+    note_attempt(disk, layout, &journals, with_files).await?;
 
     let replay = Replay::new(disk, layout, &recovery);
     let mut logs = BTreeMap::new();
     // A log belongs to one journal per era, so memory holds one journal at a time.
     for slot in 0..survey.slots() {
-        replay_all(&replay, survey.read_journal(slot).await?, &mut logs).await?;
+        replay_all(&replay, survey.read_journal(slot, recovery.era).await?, &mut logs).await?;
     }
     let (old_slots, doubts) = (survey.slots(), survey.doubts());
     survey.keep_damaged(recovery.era).await;
     let others = survey.finish(recovery.replicas, |id| logs.contains_key(&id));
     replay_all(&replay, others, &mut logs).await?;
-    replay.sync().await?;
+    replay.sync(logs.keys().copied()).await?;
     let logs = Vec::from_iter(logs.into_values());
     let has_lost_commits = |slot| doubts.iter().any(|doubt| doubt.lost == Lost::Commits && doubt.slot == slot);
     for slot in (0..recovery.slots).filter(|&slot| !has_lost_commits(slot)) {
@@ -116,7 +120,7 @@ pub async fn recover<D: Disk>(disk: &D, recovery: Recovery<'_>) -> Result<Vec<Re
     for doubt in doubts.iter().filter(|doubt| doubt.slot < recovery.slots) {
         match doubt.lost {
             Lost::Commits => prepare_journal(disk, doubt.path(layout), &journals).await?,
-            Lost::SlotCheckpoint => store_empty_checkpoint(disk, recovery.era, &doubt.path(layout)).await?,
+            Lost::SlotCheckpoint => store_empty_checkpoint(disk, &recovery, &doubt.path(layout)).await?,
             Lost::BaseCheckpoint => {}
         }
     }
@@ -130,10 +134,15 @@ async fn list<D: Disk>(disk: &D, folder: &Path) -> Result<BTreeMap<PathBuf, u64>
 
 /// A recovery that was killed may have erased things without syncing. The next would see nothing to erase, and a loss
 /// of power would bring them back. So the base checkpoint's draft is made first, and tells of an unfinished attempt.
-async fn note_attempt<D: Disk>(disk: &D, layout: &Layout, files: &BTreeMap<PathBuf, u64>) -> Result<(), StorageError> {
+async fn note_attempt<D: Disk>(
+    disk: &D,
+    layout: &Layout,
+    files: &BTreeMap<PathBuf, u64>,
+    logs: Vec<PartitionId>,
+) -> Result<(), StorageError> {
     let draft = Checkpoint::draft(&layout.base_checkpoint());
     if files.contains_key(&draft) {
-        sync_everything(disk, &layout.root).await
+        sync_everything(disk, layout, logs).await
     } else {
         OpenFile::create(disk, draft).await.map(drop)
     }
@@ -160,8 +169,9 @@ async fn prepare_journal<D: Disk>(disk: &D, path: PathBuf, sizes: &BTreeMap<Path
     file.sync(disk).await
 }
 
-async fn store_empty_checkpoint<D: Disk>(disk: &D, era: Era, path: &Path) -> Result<(), StorageError> {
-    Checkpoint { era, slots: 0, mark: Mark::default(), logs: Vec::new() }.store(disk, path).await
+async fn store_empty_checkpoint<D: Disk>(disk: &D, recovery: &Recovery<'_>, path: &Path) -> Result<(), StorageError> {
+    let (format, era) = (recovery.config.format_version, recovery.era);
+    Checkpoint { format, era, slots: 0, mark: Mark::default(), logs: Vec::new() }.store(disk, path).await
 }
 
 /// Replacing the base checkpoint is the one step that retires the old journals and checkpoints.
@@ -176,7 +186,7 @@ async fn begin_era<D: Disk>(
     for slot in old_slots..recovery.slots {
         // Every slot has a checkpoint from the start, so that a lost one cannot pass for one that was never taken.
         // Storing it also syncs the journal's name.
-        store_empty_checkpoint(disk, recovery.era, &layout.checkpoint(slot)).await?;
+        store_empty_checkpoint(disk, recovery, &layout.checkpoint(slot)).await?;
     }
     sync_folder(disk, &layout.root).await?;
     if !old_files.contains_key(&layout.base_checkpoint()) {
@@ -188,7 +198,9 @@ async fn begin_era<D: Disk>(
         }
     }
     let logs = logs.iter().map(|log| log.saved.clone()).collect();
-    Checkpoint::base(recovery.era, recovery.slots, logs).store(disk, &layout.base_checkpoint()).await?;
+    Checkpoint::base(recovery.config.format_version, recovery.era, recovery.slots, logs)
+        .store(disk, &layout.base_checkpoint())
+        .await?;
     let spare = (recovery.slots..).take_while(|&slot| old_files.contains_key(&layout.journal(slot)));
     for path in spare.flat_map(|slot| [layout.checkpoint(slot), layout.journal(slot)]) {
         disk.remove(&path).await.context("remove", &path)?;

@@ -4,14 +4,14 @@ use std::cell::{Cell, RefCell};
 use std::collections::{BTreeMap, BTreeSet};
 use std::path::PathBuf;
 
-use spool_records::{Batch, BatchError};
+use spool_records::{Batch, BatchError, Header};
 
-use super::{Recovered, Recovery};
+use super::{Recovered, Recovery, set_aside};
 use crate::checkpoint::SavedLog;
 use crate::disk::{BLOCK_BYTES, Disk, OpenFile, align_down, align_up, sync_everything, sync_folder};
 use crate::error::{IoContext, StorageError};
-use crate::ids::{PartitionId, SegmentName};
-use crate::journal::Entry;
+use crate::ids::{Offset, PartitionId, SegmentName};
+use crate::journal::{Entry, Receipt};
 use crate::layout::{Layout, LogFile};
 use crate::log::{LogState, Placement, SEGMENT_HEADER_BYTES, check_segment_header, segment_header};
 
@@ -26,7 +26,24 @@ pub(super) struct Found {
     pub files: BTreeMap<LogFile, u64>,
     /// Its slot in the last era, if that one's checkpoint or journal names it.
     pub slot: Option<u32>,
+    /// A commit that it may have been in was torn.
+    pub is_suspect: bool,
 }
+
+impl Found {
+    /// How far the journal and `state`, the last checkpoint's, show that the log reached.
+    fn claimed_end(&self, state: &LogState) -> Option<Offset> {
+        let current = self.entries.iter().filter(|entry| entry.segment.generation == state.lineage());
+        let ends = current.filter_map(|entry| {
+            let last = spool_records::batches(&entry.bytes).flatten().last();
+            last.map(|last| Offset(last.header().next_offset())).or(entry.receipt.map(|receipt| receipt.end))
+        });
+        state.doubt.is_none().then(|| ends.fold(state.end, Ord::max))
+    }
+}
+
+/// A place that the log is known to have reached, until the scan has passed it.
+type Unreached<'a> = Option<(&'a Entry, Receipt)>;
 
 pub(super) struct Replay<'a, D: Disk> {
     disk: &'a D,
@@ -52,9 +69,11 @@ impl<'a, D: Disk> Replay<'a, D> {
             return Ok(None);
         }
         let mut state = found.state.take().unwrap_or_else(|| LogState::new(id));
-        let checkpointed = state.encode();
+        let format = self.recovery.config.format_version;
+        state.is_suspect |= found.is_suspect;
+        let checkpointed = state.encode(format);
         match self.advance(&mut state, &found).await {
-            Ok(()) => Ok(Some(Recovered::online(state))),
+            Ok(()) => Ok(Some(Recovered::online(state, format))),
             Err(newer @ StorageError::NewerFormat { .. }) => Err(newer),
             Err(fault) => {
                 tracing::error!("partition {id} stays offline: {fault}");
@@ -64,7 +83,8 @@ impl<'a, D: Disk> Replay<'a, D> {
                 let saved =
                     SavedLog { state: checkpointed, stranded: found.entries.iter().map(Entry::detached).collect() };
                 let is_presumed = state.is_presumed() && found.files.is_empty() && found.entries.is_empty();
-                Ok(Some(Recovered { state, saved, fault: Some(fault), is_presumed }))
+                let claimed_end = found.claimed_end(&state);
+                Ok(Some(Recovered { state, saved, fault: Some(fault), is_presumed, claimed_end }))
             }
         }
     }
@@ -84,17 +104,20 @@ impl<'a, D: Disk> Replay<'a, D> {
         }
         let mut entries = BTreeMap::<SegmentName, Vec<&Entry>>::new();
         let active = state.active().name;
-        for entry in &found.entries {
+        for entry in found.entries.iter().filter(|entry| entry.receipt.is_none()) {
             if entry.segment.generation == active.generation && entry.segment.base >= active.base {
                 entries.entry(entry.segment).or_default().push(entry);
             }
         }
+        let receipt = Entry::last_receipt(&found.entries, active.generation);
+        let checkpointed = (active.base, state.active().len);
+        let mut unreached = receipt.filter(|(place, _)| place.at > 0 && (place.segment.base, place.at) > checkpointed);
         let mut leftover = None;
         loop {
             let name = state.active().name;
             let (own, bytes) = (entries.remove(&name).unwrap_or_default(), file_bytes(name));
             if !own.is_empty() || bytes.is_some() {
-                leftover = self.scan(state, &own, bytes).await?;
+                leftover = self.scan(state, &own, bytes, &mut unreached).await?;
             }
             if own.last().is_some_and(|last| last.end() > state.active().len) {
                 return Err(self.gap(state));
@@ -110,14 +133,25 @@ impl<'a, D: Disk> Replay<'a, D> {
         if !entries.is_empty() {
             return Err(self.gap(state));
         }
+        if let Some((_, Receipt { end, .. })) = unreached {
+            return Err(self.damaged_at_end(state, &format!("records up to offset {} were acknowledged", end.0 - 1)));
+        }
+        if let Some((_, receipt)) = receipt {
+            state.commit(receipt.high_watermark.min(state.end));
+        }
+        state.is_suspect |= leftover.is_some();
         self.drop_torn_tail(state, leftover).await?;
-        self.drop_strays(state, found).await
+        self.drop_strays(state, found, leftover.is_some()).await
     }
 
     /// A journal entry starts where the durable bytes ended, so valid bytes must reach it.
     fn gap(&self, state: &LogState) -> StorageError {
+        self.damaged_at_end(state, "the records stop before a later commit")
+    }
+
+    fn damaged_at_end(&self, state: &LogState, reason: &str) -> StorageError {
         let (path, len) = (self.layout.segment(state.id, state.active().name), state.active().len);
-        StorageError::damaged(&path, SEGMENT_HEADER_BYTES + len, "the records stop before a later commit")
+        StorageError::damaged(&path, SEGMENT_HEADER_BYTES + len, reason)
     }
 
     /// Extends the active segment over every valid batch. Returns the file's size if anything but padding follows.
@@ -126,6 +160,7 @@ impl<'a, D: Disk> Replay<'a, D> {
         state: &mut LogState,
         entries: &[&Entry],
         file_bytes: Option<u64>,
+        unreached: &mut Unreached<'_>,
     ) -> Result<Option<u64>, StorageError> {
         let (name, known) = (state.active().name, state.active().len);
         if file_bytes.is_none() {
@@ -158,7 +193,7 @@ impl<'a, D: Disk> Replay<'a, D> {
                 rewritten = true;
             }
             unparsed.extend_from_slice(&window[from.saturating_sub(start) as usize..]);
-            if !self.take_batches(state, &mut unparsed) {
+            if !self.take_batches(state, &mut unparsed, unreached) {
                 torn = stop < end;
                 break;
             }
@@ -171,15 +206,16 @@ impl<'a, D: Disk> Replay<'a, D> {
     }
 
     /// Takes valid batches off the front of `bytes`. Returns whether more bytes could complete another.
-    fn take_batches(&self, state: &mut LogState, bytes: &mut Vec<u8>) -> bool {
+    fn take_batches(&self, state: &mut LogState, bytes: &mut Vec<u8>, unreached: &mut Unreached<'_>) -> bool {
         let mut taken = 0;
         let open = loop {
             match Batch::parse(&bytes[taken..]) {
-                // The checksum does not cover the offset, where a torn sector would leave zeros.
-                Ok(batch) if batch.check_crc().is_ok() && batch.header().base_offset() >= state.end.0 => {
+                Ok(batch) if batch.check_crc().is_ok() && fits(&batch.header(), state, unreached) => {
                     let (header, recovery) = (batch.header(), self.recovery);
                     state.apply(&batch, Placement::of(&header), recovery.now_ms, recovery.config.index_interval_bytes);
                     taken += header.total_bytes();
+                    unreached
+                        .take_if(|(place, _)| (place.segment, place.at) == (state.active().name, state.active().len));
                 }
                 Err(BatchError::Truncated) => break true,
                 _ => break false,
@@ -189,15 +225,20 @@ impl<'a, D: Disk> Replay<'a, D> {
         open
     }
 
-    /// Erases what follows the last valid batch. Otherwise new appends could end just where an old, unacknowledged
-    /// batch begins, and the next recovery would take that for theirs.
+    /// Moves what follows the last valid batch to a file of its own. Otherwise new appends could end just where an old,
+    /// unacknowledged batch begins, and the next recovery would take that for theirs.
     async fn drop_torn_tail(&self, state: &LogState, leftover: Option<u64>) -> Result<(), StorageError> {
         let active = state.active();
         let Some(file_bytes) = leftover.filter(|_| active.len > 0) else { return Ok(()) };
         let file = OpenFile::open(self.disk, self.layout.segment(state.id, active.name)).await?;
         let end = SEGMENT_HEADER_BYTES + active.len;
-        let (path, torn_bytes) = (file.path.display(), file_bytes - end);
-        tracing::warn!("{path}: dropping {torn_bytes} bytes from byte {end} on, taken for a write that never finished");
+        let copy = set_aside::name_for(&file.path, self.recovery.era, "torn");
+        let (id, offset, bytes) = (state.id, state.end, file_bytes - end);
+        tracing::warn!(
+            "partition {id} ends at offset {offset}; {bytes} bytes after it are set aside in {}",
+            copy.display()
+        );
+        set_aside::copy(self.disk, &file.path, end..file_bytes, &copy).await?;
         if end > align_down(end) {
             let last_block = file.read_exact(self.disk, align_down(end)..end).await?;
             file.write_padded(self.disk, &last_block, align_down(end)).await?;
@@ -207,20 +248,24 @@ impl<'a, D: Disk> Replay<'a, D> {
         Ok(())
     }
 
-    /// Removes the files that are no part of the log. One that starts past the log's end is only set aside, since
-    /// damage to the segment before it would look the same as an unfinished write.
-    async fn drop_strays(&self, state: &mut LogState, found: &Found) -> Result<(), StorageError> {
+    /// Removes the files that are no part of the log. A segment that might have continued it is only set aside,
+    /// since recent damage would look the same as an unfinished write.
+    async fn drop_strays(&self, state: &mut LogState, found: &Found, is_torn: bool) -> Result<(), StorageError> {
         for (&file, &bytes) in &found.files {
             let (LogFile::Segment(name) | LogFile::Index(name)) = file;
             let path = self.layout.file(state.id, file);
-            let unreached = name.base > state.end && name.generation == state.active().name.generation;
+            let active = state.active().name;
+            let unreached =
+                name.generation == active.generation && (name.base > active.base || (name == active && is_torn));
             match (state.segment_mut(name).filter(|segment| segment.len > 0), file) {
                 (Some(segment), LogFile::Index(_)) => segment.index_file_bytes = align_up(bytes),
                 (Some(_), LogFile::Segment(_)) => {}
                 (None, _) => {
                     if unreached && file == LogFile::Segment(name) {
                         tracing::warn!("setting {} aside, because the log ends before it", path.display());
-                        self.disk.rename(&path, &path.with_extension("unreached")).await.context("rename", &path)?;
+                        let aside = set_aside::name_for(&path, self.recovery.era, "unreached");
+                        self.disk.rename(&path, &aside).await.context("rename", &path)?;
+                        state.is_suspect = true;
                     } else {
                         self.disk.remove(&path).await.context("remove", &path)?;
                     }
@@ -232,10 +277,10 @@ impl<'a, D: Disk> Replay<'a, D> {
     }
 
     /// Makes the recovered logs durable as they now are.
-    pub async fn sync(self) -> Result<(), StorageError> {
+    pub async fn sync(self, logs: impl Iterator<Item = PartitionId>) -> Result<(), StorageError> {
         let (disk, layout, unsynced) = (self.disk, self.layout, self.unsynced.take());
         if self.interrupted.get() || unsynced.len() > self.recovery.config.separate_syncs {
-            return sync_everything(disk, &layout.root).await;
+            return sync_everything(disk, layout, logs).await;
         }
         let mut folders = BTreeSet::new();
         for (id, files) in unsynced {
@@ -249,6 +294,11 @@ impl<'a, D: Disk> Replay<'a, D> {
         }
         Ok(())
     }
+}
+
+/// The checksum covers neither the offset, where a torn sector would leave zeros, nor the leader epoch.
+fn fits(batch: &Header, state: &LogState, unreached: &Unreached<'_>) -> bool {
+    batch.base_offset() >= state.end.0 && unreached.is_none_or(|(_, receipt)| receipt.allows(batch))
 }
 
 /// Copies the entries' bytes into the window of a segment file that begins at `start`. Returns whether it changed.

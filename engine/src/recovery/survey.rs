@@ -2,14 +2,15 @@
 
 use std::collections::BTreeMap;
 use std::io::ErrorKind;
+use std::ops::Range;
 use std::path::{Path, PathBuf};
 
 use bytes::Bytes;
 
-use super::Era;
 use super::doubt::{Doubt, Lost};
 use super::replay::Found;
 use super::salvage::{CUT_SHORT, is_cut_short, salvage};
+use super::{Era, set_aside};
 use crate::checkpoint::{Checkpoint, SavedLog};
 use crate::disk::{Disk, OpenFile, sync_folder};
 use crate::error::{IoContext, StorageError};
@@ -91,12 +92,21 @@ impl<'a, D: Disk> Survey<'a, D> {
     }
 
     /// Reads a slot's journal, and hands over the logs of which it shows the end.
-    pub async fn read_journal(&mut self, slot: u32) -> Result<Logs, StorageError> {
+    pub async fn read_journal(&mut self, slot: u32, next: Era) -> Result<Logs, StorageError> {
         let (path, mark) = (self.layout.journal(slot), self.slots[slot as usize].mark);
         let owner = self.era.map(|era| Owner { era, slot });
         if let Some((owner, mark)) = owner.zip(mark) {
             match self.read_commits(&path, owner, mark).await {
-                Ok(entries) => return Ok(self.add_entries(slot, entries, 0)),
+                Ok((entries, None)) => return Ok(self.add_entries(slot, entries, 0)),
+                Ok((entries, Some(torn))) => {
+                    let copy = set_aside::name_for(&path, next, "torn");
+                    tracing::warn!("the journal's last commit is not whole, and is set aside in {}", copy.display());
+                    set_aside::copy(self.disk, &path, torn, &copy).await?;
+                    let mut logs = self.add_entries(slot, entries, 0);
+                    let unplaced = self.logs.values_mut().filter(|log| log.slot.is_none_or(|own| own == slot));
+                    logs.values_mut().chain(unplaced).for_each(|log| log.is_suspect = true);
+                    return Ok(logs);
+                }
                 Err(error) => self.slots[slot as usize].doubt = Some(doubt(error, Lost::Commits, slot)?),
             }
         }
@@ -132,18 +142,10 @@ impl<'a, D: Disk> Survey<'a, D> {
     /// Copies the damaged files, which the next era will write over. The start does not depend on that.
     pub async fn keep_damaged(&self, next: Era) {
         for path in self.doubts().into_iter().map(|doubt| doubt.path(self.layout)) {
-            let mut name = path.clone().into_os_string();
-            name.push(format!(".{:016x}.damaged", next.0));
-            let copy = async {
-                let (bytes, file) = (self.read_whole(&path).await?, OpenFile::create(self.disk, (&name).into()).await?);
-                for (nth, piece) in (0..).zip(bytes.chunks(MAX_COMMIT_BYTES as usize)) {
-                    file.write_padded(self.disk, piece, nth * MAX_COMMIT_BYTES).await?;
-                }
-                file.sync(self.disk).await
-            };
-            if let Err(error) = copy.await {
+            let copy = set_aside::name_for(&path, next, "damaged");
+            if let Err(error) = set_aside::copy(self.disk, &path, 0..self.size(&path).unwrap_or(0), &copy).await {
                 tracing::warn!("no copy of the damaged file is kept: {error}");
-                self.disk.remove(name.as_ref()).await.ok();
+                self.disk.remove(&copy).await.ok();
             }
         }
     }
@@ -174,7 +176,13 @@ impl<'a, D: Disk> Survey<'a, D> {
         Ok(())
     }
 
-    async fn read_commits(&self, path: &Path, owner: Owner, mark: Mark) -> Result<Vec<Entry>, StorageError> {
+    /// Also gives the place of a last commit that is torn.
+    async fn read_commits(
+        &self,
+        path: &Path,
+        owner: Owner,
+        mark: Mark,
+    ) -> Result<(Vec<Entry>, Option<Range<u64>>), StorageError> {
         let size = self.size(path)?;
         let (file, mut entries) = (OpenFile::open(self.disk, path.to_owned()).await?, Vec::new());
         let mut journal = Reader::new(self.disk, &file, owner, mark);
@@ -182,7 +190,8 @@ impl<'a, D: Disk> Survey<'a, D> {
         if is_cut_short(size, mark, journal.reach().await?, self.has_margins) {
             return Err(StorageError::damaged(path, size, CUT_SHORT));
         }
-        journal.check_end().await.map(|()| entries)
+        let torn = journal.torn_commit().await?;
+        journal.check_end().await.map(|()| (entries, torn))
     }
 
     /// An entry starts where its log's durable bytes ended. So replay notices anything that is missing before it.

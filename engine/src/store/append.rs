@@ -71,8 +71,12 @@ impl<D: Disk> Store<D> {
         now_ms: i64,
     ) -> Result<Appended, AppendError> {
         let (header, bytes) = (batch.header(), batch.bytes());
-        self.reserve_space(bytes.len() as u64)?;
-        if needs_new_segment(inner, &header, place.base) {
+        let rolls = needs_new_segment(inner, &header, place.base);
+        if self.is_stalled() {
+            return Err(if self.is_full() { AppendError::DiskFull } else { AppendError::DiskStalled });
+        }
+        self.reserve_space(bytes.len() as u64, rolls || inner.state.active().len == 0)?;
+        if rolls {
             inner.state.roll();
         }
         inner.state.apply(batch, place, now_ms, self.config.index_interval_bytes);

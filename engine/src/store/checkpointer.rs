@@ -10,7 +10,7 @@ use futures::future::{Either, select};
 use futures::{StreamExt, stream};
 use rustc_hash::FxHashMap;
 
-use super::Store;
+use super::{Store, erasure};
 use crate::checkpoint::{Checkpoint, SavedLog};
 use crate::disk::{Disk, OpenFile, sync_everything};
 use crate::error::StorageError;
@@ -24,7 +24,7 @@ use crate::signal::Signal;
 const QUIET_INTERVAL: Duration = Duration::from_secs(30);
 const CONCURRENT_LOGS: usize = 8;
 /// An active segment's index entries stay in memory until there are this many.
-const INDEX_SAVE_ENTRIES: usize = 128;
+const INDEX_SAVE_ENTRIES: usize = 127;
 
 #[derive(Default)]
 pub(super) struct Checkpoints {
@@ -44,6 +44,7 @@ pub(super) struct Checkpoints {
 /// A log at one moment.
 struct Snapshot {
     state: Bytes,
+    start: Offset,
     end: Position,
     /// The bases of its first and last segments.
     first: Offset,
@@ -111,6 +112,7 @@ impl<D: Disk> Store<D> {
         checkpoints.started.update(|count| count + 1);
         checkpoints.journalled_bytes.set(0);
         checkpoints.appended_bytes.set(0);
+        let new_segments = self.space.new_segments.take();
         // Every snapshot is taken after this cut, so it covers all that the journal holds before it.
         let cut = self.commits.durable.get();
         let logs = self.logs();
@@ -120,8 +122,9 @@ impl<D: Disk> Store<D> {
 
         let saved = self.saved_logs(&logs, &snapshots, cut.mark).await?;
         let owner = self.commits.owner;
-        let checkpoint = Checkpoint { era: owner.era, slots: 0, mark: cut.mark, logs: saved };
-        checkpoint.store(&self.disk, &self.layout.checkpoint(owner.slot)).await?;
+        let checkpoint =
+            Checkpoint { format: self.format.get(), era: owner.era, slots: 0, mark: cut.mark, logs: saved };
+        self.journal_watch.over(checkpoint.store(&self.disk, &self.layout.checkpoint(owner.slot))).await?;
         checkpoints.mark.set(cut.mark);
         self.commits.ring.borrow_mut().free_before(cut);
         self.progress.notify();
@@ -134,6 +137,7 @@ impl<D: Disk> Store<D> {
         }
         self.writes.close_unused();
         self.space.declare(logs.len());
+        self.space.pay_segments(new_segments);
         checkpoints.finished.update(|count| count + 1);
         self.progress.notify();
         Ok(())
@@ -147,7 +151,8 @@ impl<D: Disk> Store<D> {
             let snapshot = {
                 let inner = log.inner.borrow();
                 Snapshot {
-                    state: inner.state.encode(),
+                    state: inner.state.encode(self.format.get()),
+                    start: inner.state.start,
                     end: inner.tail.end().position,
                     first: inner.state.live_segments()[0].name.base,
                     active: inner.state.active().name.base,
@@ -167,7 +172,7 @@ impl<D: Disk> Store<D> {
         });
         let unsynced: Vec<_> = unsynced.collect();
         if unsynced.len() > self.config.separate_syncs {
-            sync_everything(&self.disk, &self.layout.root).await?;
+            sync_everything(&self.disk, &self.layout, unsynced.iter().map(|(log, ..)| log.id)).await?;
             for (log, snapshot, end) in unsynced {
                 // A bypass may have a sync under way. If that fails it can lose bytes, and only it is told.
                 let confirm = async {
@@ -228,11 +233,15 @@ impl<D: Disk> Store<D> {
     async fn settle(&self, log: &Log, snapshot: &Snapshot) {
         let gone: Vec<SegmentName> = {
             let inner = &mut *log.inner.borrow_mut();
+            inner.saved_start = snapshot.start;
             inner.settled = snapshot.active.min(inner.state.active().name.base);
             let passed = inner.state.segment_holding(snapshot.first.min(inner.state.start));
             let passed = inner.state.segments.drain(..passed).map(|segment| segment.name);
             passed.chain(inner.discarded.drain(..snapshot.discarded)).collect()
         };
+        if !gone.is_empty() {
+            self.request_erasure(erasure::IN_TIME);
+        }
         if let Err(error) = self.remove_segments(log, &gone).await {
             tracing::warn!("{error}");
         }
@@ -260,10 +269,14 @@ impl<D: Disk> Store<D> {
     async fn save_index(&self, log: &Log, name: SegmentName, synced: Position) -> Result<(), StorageError> {
         let Some((count, blocks, position)) = log.inner.borrow().state.segment(name).map(|segment| {
             let count = segment.index.partition_point(|entry| segment.start + entry.at <= synced);
-            (count, index::encode(&segment.index[..count]), segment.index_file_bytes)
+            (count, index::encode(&segment.index[..count], self.format.get()), segment.index_file_bytes)
         }) else {
             return Ok(());
         };
+        // A truncation may have come since the segment was chosen.
+        if count == 0 {
+            return Ok(());
+        }
         let file = OpenFile::create(&self.disk, self.layout.index(log.id, name)).await?;
         file.write_padded(&self.disk, &blocks, position).await?;
         if let Some(segment) = log.inner.borrow_mut().state.segment_mut(name) {

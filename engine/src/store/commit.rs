@@ -12,7 +12,9 @@ use super::{LogQueue, Store};
 use crate::config::StoreConfig;
 use crate::disk::{Disk, OpenFile, align_up};
 use crate::error::{IoContext, StorageError};
-use crate::journal::{COMMIT_HEADER_BYTES, Cut, ENTRY_HEADER_BYTES, Entry, MARGIN_BYTES, Owner, Ring};
+use crate::journal::{
+    COMMIT_HEADER_BYTES, Cut, ENTRY_HEADER_BYTES, Entry, MARGIN_BYTES, Owner, RECEIPT_ENTRY_BYTES, Ring,
+};
 use crate::layout::Layout;
 use crate::log::{Boundary, Log, LogInner};
 
@@ -48,6 +50,15 @@ impl<D: Disk> Commits<D> {
             large: LogQueue::default(),
             in_flight: Cell::new(0),
         })
+    }
+
+    /// Has the journal's task look for work other than records.
+    pub fn wake(&self) {
+        self.small.filled.notify();
+    }
+
+    pub fn usable_file_bytes(&self) -> u64 {
+        self.growth.borrow().usable_bytes()
     }
 
     pub fn is_idle(&self) -> bool {
@@ -86,6 +97,7 @@ impl<D: Disk> Store<D> {
                 self.count_commit(through.position - inner.assigned, began);
                 inner.assigned = through.position;
                 log.make_durable(inner, through);
+                log.request_receipt(inner);
                 self.schedule_commit(&log, inner);
             }
             self.commits.in_flight.update(|count| count - 1);
@@ -99,27 +111,47 @@ impl<D: Disk> Store<D> {
         let commits = &self.commits;
         let mut pieces = Vec::new();
         loop {
-            commits.small.wait().await;
-            self.progress.until(|| self.journal_has_room()).await;
-            let bytes = self.gather(&mut pieces);
-            if !pieces.is_empty() {
-                commits.in_flight.update(|count| count + 1);
-                let (buffer, place) = self.encode_commit(&pieces, bytes);
-                let began = Instant::now();
-                self.keep_margin_after(place.end).await?;
-                commits.file.write_durably(&self.disk, buffer, place.start).await?;
-                self.count_commit(bytes, began);
-                commits.in_flight.update(|count| count - 1);
-                commits.durable.set(commits.ring.borrow().cut());
-                for (log, through) in pieces.drain(..) {
-                    let mut inner = log.inner.borrow_mut();
-                    log.make_durable(&mut inner, through);
-                    self.schedule_write_behind(&log, &mut inner);
+            let has_work = || !commits.small.logs.borrow().is_empty() || self.receipts.is_overdue.get();
+            commits.small.filled.until(|| has_work() || self.erasure.step.get().is_some()).await;
+            if let Some(step) = self.erasure.step.get() {
+                self.journal_watch.over(self.erase(step)).await?;
+            }
+            if has_work() {
+                self.progress.until(|| self.journal_has_room()).await;
+                let bytes = self.gather(&mut pieces);
+                if !pieces.is_empty() || self.receipts.is_overdue.get() {
+                    self.commit(&mut pieces, bytes).await?;
                 }
-                self.count_journalled(align_up(bytes));
             }
             self.progress.notify();
         }
+    }
+
+    async fn commit(&self, pieces: &mut Vec<(Rc<Log>, Boundary)>, record_bytes: u64) -> Result<(), StorageError> {
+        let commits = &self.commits;
+        commits.in_flight.update(|count| count + 1);
+        let receipts = self.take_receipts(self.config.commit_bytes() - record_bytes);
+        let bytes = record_bytes + receipts.len() as u64 * RECEIPT_ENTRY_BYTES;
+        let (buffer, place) = self.encode_commit(&receipts, pieces, bytes);
+        let began = Instant::now();
+        let write = async {
+            self.keep_margin_after(place.end).await?;
+            commits.file.write_durably(&self.disk, buffer, place.start).await
+        };
+        self.journal_watch.over(write).await?;
+        if !pieces.is_empty() {
+            self.count_commit(bytes, began);
+        }
+        commits.in_flight.update(|count| count - 1);
+        commits.durable.set(commits.ring.borrow().cut());
+        self.receipts.note_commit(!pieces.is_empty());
+        for (log, through) in pieces.drain(..) {
+            let mut inner = log.inner.borrow_mut();
+            log.make_durable(&mut inner, through);
+            self.schedule_write_behind(&log, &mut inner);
+        }
+        self.count_journalled(align_up(bytes));
+        Ok(())
     }
 
     async fn keep_margin_after(&self, end: u64) -> Result<(), StorageError> {
@@ -160,13 +192,14 @@ impl<D: Disk> Store<D> {
     }
 
     /// Returns the bytes to write, and where.
-    fn encode_commit(&self, pieces: &[(Rc<Log>, Boundary)], bytes: u64) -> (D::Buffer, Range<u64>) {
+    fn encode_commit(&self, receipts: &[Entry], pieces: &[(Rc<Log>, Boundary)], bytes: u64) -> (D::Buffer, Range<u64>) {
         let mark = self.commits.ring.borrow_mut().claim(bytes);
         let padded = self.commits.growth.borrow_mut().pad(mark.position, bytes);
         let mut buffer = self.disk.buffer(padded as usize);
         let (commit, padding) = buffer.as_mut().split_at_mut(bytes as usize);
         padding.fill(0);
         let mut out = &mut commit[COMMIT_HEADER_BYTES as usize..];
+        receipts.iter().for_each(|receipt| receipt.encode(&mut out));
         for (log, through) in pieces {
             let mut inner = log.inner.borrow_mut();
             assert_eq!(inner.assigned, inner.durable.position, "an entry of {} would follow a gap", log.id);
@@ -178,7 +211,7 @@ impl<D: Disk> Store<D> {
             }
             inner.assigned = through.position;
         }
-        self.commits.owner.seal(commit, mark.sequence);
+        self.commits.owner.seal(commit, mark.sequence, self.format.get());
         (buffer, mark.position..mark.position + padded)
     }
 }

@@ -21,6 +21,12 @@ pub struct Counters {
     pub cache_misses: u64,
     /// Bytes that reads gave as ranges of files.
     pub file_range_bytes: u64,
+    /// Bytes that the scrub found intact.
+    pub scrubbed_bytes: u64,
+    pub scrub_rounds: u64,
+    /// Those that reads, compaction or the scrub found.
+    pub damaged_ranges: u64,
+    pub repaired_ranges: u64,
 }
 
 impl Counters {

@@ -5,8 +5,8 @@
 
 use std::rc::Rc;
 
-use super::Store;
 use super::guards::Turn;
+use super::{Store, erasure};
 use crate::disk::Disk;
 use crate::error::{IoContext, ReadError, StorageError};
 use crate::ids::{Offset, SegmentName};
@@ -78,12 +78,7 @@ impl<D: Disk> Store<D> {
                 let state = &log.inner.borrow().state;
                 state.segments[state.segment_holding(end)].name
             };
-            let mut boundary = IndexEntry::first(end);
-            if name.base < end
-                && let Some((reader, len)) = self.reader(log, name).await?
-            {
-                boundary = reader.seek(&self.disk, end, len).await?;
-            }
+            let boundary = if name.base < end { self.seek(log, name, end).await? } else { IndexEntry::first(end) };
             self.writes.close(log.id);
             let inner = &mut *log.inner.borrow_mut();
             if replayed.is_none() && !inner.state.producers.can_undo(boundary.offset) {
@@ -141,7 +136,9 @@ impl<D: Disk> Store<D> {
         state.generation = strays.iter().map(|name| name.generation).fold(old.generation, u32::max);
         state.segments.clear();
         inner.discarded.extend(old.segments.iter().map(|segment| segment.name).chain(strays));
-        (inner.fault, inner.damage, inner.folder_synced) = (None, None, false);
+        (inner.fault, inner.claimed_end, inner.folder_synced) = (None, Some(Offset(0)), false);
+        inner.damage.clear();
+        self.request_erasure(erasure::SOON);
         begin_generation(inner);
         Ok(())
     }
@@ -175,6 +172,7 @@ fn cut_segments(inner: &mut LogInner, name: SegmentName, boundary: IndexEntry) {
     if let Some(segment) = state.segment_mut(name) {
         segment.len = boundary.at;
         segment.max_timestamp = boundary.max_timestamp;
+        segment.gaps = boundary.gaps;
         segment.index.retain(|entry| entry.at < boundary.at);
     }
 }

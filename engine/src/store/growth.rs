@@ -22,6 +22,11 @@ impl Growth {
         Self { capacity, file_bytes, written_bytes: align_down(before_last_step) }
     }
 
+    /// The bytes before the margin, which commits of this run or an earlier one may have used.
+    pub fn usable_bytes(&self) -> u64 {
+        align_down(self.file_bytes.saturating_sub(MARGIN_BYTES)).min(self.capacity)
+    }
+
     /// How much to write for a commit of `bytes` at `position`.
     pub fn pad(&mut self, position: u64, bytes: u64) -> u64 {
         let mut padded = align_up(bytes);

@@ -1,6 +1,6 @@
 //! The ways in which records leave a log from its start: retention, a moved start and deletion.
 
-use super::Store;
+use super::{Store, erasure};
 use crate::disk::Disk;
 use crate::error::{IoContext, ReadError, StorageError};
 use crate::ids::{Offset, SegmentName};
@@ -50,6 +50,7 @@ impl<D: Disk> Store<D> {
         self.logs.borrow_mut().remove(&log.id);
         self.counters.borrow_mut().cache_hits += std::mem::take(&mut log.inner.borrow_mut().cache_hits);
         self.mark_offline(log, StorageError::Closed);
+        self.request_erasure(erasure::SOON);
     }
 
     /// Deletes the log and its files. The caller must remember the deletion for recovery, which finishes the job.

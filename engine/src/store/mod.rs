@@ -6,12 +6,18 @@ mod commit;
 mod compact;
 mod counters;
 mod cut;
+mod erasure;
 mod growth;
 mod guards;
+mod health;
 mod life_cycle;
 mod producer_room;
 mod read;
-mod seek;
+mod readers;
+mod receipts;
+mod repair;
+mod scan;
+mod scrub;
 mod space;
 mod write;
 
@@ -26,7 +32,10 @@ use rustc_hash::FxHashMap;
 pub use append::{Append, Appended};
 pub use compact::Compactor;
 pub use counters::Counters;
+pub use health::DiskHealth;
 pub use read::TimedOffset;
+pub(crate) use receipts::Receipts;
+pub use scrub::Scrubber;
 pub use space::DiskDebt;
 
 use self::guards::Turn;
@@ -48,7 +57,13 @@ pub struct Store<D: Disk> {
     commits: commit::Commits<D>,
     writes: write::Writes<D>,
     checkpoints: checkpointer::Checkpoints,
-    readers: RefCell<seek::Readers<D>>,
+    readers: RefCell<readers::Readers<D>>,
+    receipts: Rc<Receipts>,
+    erasure: erasure::Erasure,
+    journal_watch: health::WriteWatch,
+    segment_watch: health::WriteWatch,
+    /// The version of what is written.
+    format: Cell<u32>,
     space: space::Space,
     producer_room: producer_room::ProducerRoom,
     counters: RefCell<Counters>,
@@ -73,14 +88,19 @@ impl<D: Disk> Store<D> {
         config: StoreConfig,
         debt: DiskDebt,
     ) -> Result<Self, StorageError> {
-        disk.hold_ballast(root);
-        let layout = Layout { root: root.to_owned() };
+        let (layout, receipts) = (Layout { root: root.to_owned() }, Rc::<Receipts>::default());
+        let logs = logs.into_iter().map(|log| (log.id(), Rc::new(Log::new(log, receipts.clone())))).collect();
         Ok(Self {
             commits: commit::Commits::open(&disk, &layout, Owner { era, slot }, &config).await?,
             writes: write::Writes::default(),
             checkpoints: checkpointer::Checkpoints::default(),
-            logs: RefCell::new(logs.into_iter().map(|log| (log.id(), Rc::new(Log::new(log)))).collect()),
+            logs: RefCell::new(logs),
             readers: RefCell::default(),
+            receipts,
+            erasure: erasure::Erasure::default(),
+            journal_watch: health::WriteWatch::default(),
+            segment_watch: health::WriteWatch::default(),
+            format: Cell::new(config.format_version),
             space: space::Space::new(debt),
             producer_room: producer_room::ProducerRoom::default(),
             counters: RefCell::default(),
@@ -98,16 +118,29 @@ impl<D: Disk> Store<D> {
     /// Does the store's I/O until it is closed. An error means that the journal or a checkpoint failed: every log is
     /// then offline, and only recovery can go on.
     pub async fn run(&self) -> Result<(), StorageError> {
+        self.request_erasure(erasure::SOON);
         let mut tasks = FuturesUnordered::from_iter([
             self.run_journal().boxed_local(),
             self.run_bypasses().map(Ok).boxed_local(),
             self.run_write_behind().map(Ok).boxed_local(),
             self.run_checkpoints().boxed_local(),
+            self.run_receipts().map(Ok).boxed_local(),
+            self.run_erasure().boxed_local(),
+            self.run_watchdog().map(Ok).boxed_local(),
+            self.keep_reserve().map(Ok).boxed_local(),
             self.stop.until(|| self.ended.borrow().is_some()).map(Ok).boxed_local(),
         ]);
-        let outcome = tasks.next().await.expect("the set is not empty");
+        let outcome = match tasks.next().await.expect("the set is not empty") {
+            Err(StorageError::Closed) => Ok(()),
+            outcome => outcome,
+        };
         self.end(outcome.clone().err().unwrap_or(StorageError::Closed));
         outcome
+    }
+
+    /// Writes this format from now on, if it is newer. Releases from before it cannot open the directory any more.
+    pub fn use_format(&self, version: u32) {
+        self.format.update(|current| current.max(version));
     }
 
     /// Refuses further appends, moves everything into segments and ends [`Self::run`].
@@ -133,8 +166,11 @@ impl<D: Disk> Store<D> {
 
     /// Finds the log, or starts an empty one. That costs no I/O: its folder appears with its first write.
     pub fn log(&self, id: PartitionId) -> Rc<Log> {
-        let fault = || self.ended.borrow().clone();
-        let empty = || Rc::new(Log::new(Recovered { fault: fault(), ..Recovered::online(LogState::new(id)) }));
+        let empty = || {
+            let (fault, online) =
+                (self.ended.borrow().clone(), Recovered::online(LogState::new(id), self.format.get()));
+            Rc::new(Log::new(Recovered { fault, ..online }, self.receipts.clone()))
+        };
         self.logs.borrow_mut().entry(id).or_insert_with(empty).clone()
     }
 

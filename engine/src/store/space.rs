@@ -3,31 +3,45 @@
 use std::cell::Cell;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicU64, Ordering};
+use std::time::Duration;
 
 use super::Store;
-use crate::disk::{BLOCK_BYTES, Disk};
-use crate::error::{AppendError, IoContext};
+use crate::disk::{BLOCK_BYTES, Disk, DiskSpace};
+use crate::error::{AppendError, IoContext, StorageError};
 
 /// The most that a store uses up between two looks at the free space.
 const ALLOWANCE_BYTES: u64 = 8 << 20;
+/// Its file and its index, and at worst the directories of its partition and its topic.
+const INODES_PER_SEGMENT: u64 = 4;
+/// For checkpoints and the metadata.
+const RESERVE_INODES: u64 = 32;
+const RESERVE_CHECK_INTERVAL: Duration = Duration::from_secs(1);
 
-/// The bytes that all the stores of one file system have accepted and not yet written to segments.
+/// What all the stores of one file system have accepted and not yet written to segments.
 #[derive(Clone, Debug, Default)]
-pub struct DiskDebt(Arc<AtomicU64>);
+pub struct DiskDebt(Arc<Owed>);
 
+#[derive(Debug, Default)]
+struct Owed {
+    bytes: AtomicU64,
+    segments: AtomicU64,
+}
+
+#[derive(Default)]
 pub(super) struct Space {
     debt: DiskDebt,
-    /// Our part of `debt`, as of the last look.
+    /// Our part of the debt's bytes, as of the last look.
     declared_bytes: Cell<u64>,
     unwritten_bytes: Cell<u64>,
+    /// The segments begun since the last checkpoint began, which may have no file yet.
+    pub new_segments: Cell<u64>,
     allowance_bytes: Cell<u64>,
     full: Cell<bool>,
 }
 
 impl Space {
     pub fn new(debt: DiskDebt) -> Self {
-        let zero = || Cell::new(0);
-        Self { debt, declared_bytes: zero(), unwritten_bytes: zero(), allowance_bytes: zero(), full: Cell::new(false) }
+        Self { debt, ..Self::default() }
     }
 
     /// Takes account of bytes that were written, or never will be.
@@ -35,37 +49,79 @@ impl Space {
         self.unwritten_bytes.update(|unwritten| unwritten - bytes);
     }
 
+    /// Takes account of new segments that a checkpoint has given their files.
+    pub fn pay_segments(&self, count: u64) {
+        self.debt.0.segments.fetch_sub(count, Ordering::Relaxed);
+    }
+
     /// Brings our part of the debt up to date, and returns the whole.
     pub fn declare(&self, logs: usize) -> u64 {
         // A log's first write costs a folder and a partly filled block.
         let ours = self.unwritten_bytes.get() + 2 * BLOCK_BYTES * logs as u64;
         let change = ours.wrapping_sub(self.declared_bytes.replace(ours));
-        self.debt.0.fetch_add(change, Ordering::Relaxed).wrapping_add(change)
+        self.debt.0.bytes.fetch_add(change, Ordering::Relaxed).wrapping_add(change)
     }
 }
 
 impl<D: Disk> Store<D> {
-    pub(super) fn reserve_space(&self, bytes: u64) -> Result<(), AppendError> {
+    pub(super) fn reserve_space(&self, bytes: u64, begins_segment: bool) -> Result<(), AppendError> {
         let space = &self.space;
         // At worst the batch also grows the journal, in a commit of its own.
         let cost = 2 * bytes + BLOCK_BYTES;
-        if space.allowance_bytes.get() < cost {
-            let root = &self.layout.root;
-            let free = self.disk.free_bytes(root).context("measure the free space of", root)?;
-            let spare = free.saturating_sub(space.declare(self.logs.borrow().len()) + self.config.reserve_bytes);
-            match (space.full.replace(spare < cost), spare < cost) {
-                (false, true) => tracing::warn!("{} has {free} bytes free; appends are refused", root.display()),
-                (true, false) => tracing::info!("{} has room again", root.display()),
-                _ => {}
-            }
-            if space.full.get() {
-                return Err(AppendError::DiskFull);
-            }
-            self.disk.hold_ballast(root);
+        if space.allowance_bytes.get() < cost || begins_segment {
+            let spare = self.spare_bytes(cost)?.ok_or(AppendError::DiskFull)?;
             space.allowance_bytes.set((spare / 16).min(ALLOWANCE_BYTES).max(cost));
+        }
+        if begins_segment {
+            space.new_segments.update(|count| count + 1);
+            space.debt.0.segments.fetch_add(1, Ordering::Relaxed);
         }
         space.allowance_bytes.update(|allowance| allowance - cost);
         space.unwritten_bytes.update(|unwritten| unwritten + bytes);
         Ok(())
+    }
+
+    pub(super) fn is_full(&self) -> bool {
+        matches!(self.spare_bytes(BLOCK_BYTES), Ok(None))
+    }
+
+    /// The less of what the journal and the segments have, which may be on different file systems.
+    pub(super) fn free_space(&self) -> Result<DiskSpace, StorageError> {
+        let [journal, topics] =
+            [self.layout.journals(), self.layout.topics()].map(|path| self.disk.space(&path).context("measure", &path));
+        let (journal, topics) = (journal?, topics?);
+        let free_inodes = journal.free_inodes.min(topics.free_inodes);
+        Ok(DiskSpace { free_bytes: journal.free_bytes.min(topics.free_bytes), free_inodes, ..topics })
+    }
+
+    /// What appends may use, or `None` if that is under `needed` bytes. A disk that was full must have some more, so
+    /// that its replicas do not join and leave their ISRs with every append.
+    fn spare_bytes(&self, needed: u64) -> Result<Option<u64>, StorageError> {
+        let (space, root) = (&self.space, self.layout.root.display());
+        let DiskSpace { free_bytes, free_inodes, .. } = self.free_space()?;
+        let spare = free_bytes.saturating_sub(space.declare(self.logs.borrow().len()) + self.config.reserve_bytes);
+        let owed_inodes = INODES_PER_SEGMENT * space.debt.0.segments.load(Ordering::Relaxed);
+        let (more_bytes, more_inodes) =
+            if space.full.get() { (self.config.reserve_bytes / 4, RESERVE_INODES) } else { (0, 0) };
+        let is_full = spare < needed + more_bytes || free_inodes < owed_inodes + RESERVE_INODES + more_inodes;
+        match (space.full.replace(is_full), is_full) {
+            (false, true) => {
+                tracing::warn!("{root} has {free_bytes} bytes and {free_inodes} inodes free; appends are refused");
+                space.allowance_bytes.set(0);
+                if space.new_segments.get() > 0 {
+                    self.request_checkpoint();
+                }
+            }
+            (true, false) => tracing::info!("{root} has room again"),
+            _ => {}
+        }
+        Ok((!is_full).then_some(spare))
+    }
+
+    pub(super) async fn keep_reserve(&self) {
+        loop {
+            self.disk.hold_reserve(&self.layout.root, &self.layout.topics()).await;
+            self.disk.sleep(RESERVE_CHECK_INTERVAL).await;
+        }
     }
 }

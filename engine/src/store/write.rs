@@ -150,7 +150,7 @@ impl<D: Disk> Store<D> {
         };
         let mut next = from;
         while next < through.position {
-            next = self.write_step(log, next, through.position).await?;
+            next = self.segment_watch.over(self.write_step(log, next, through.position)).await?;
         }
         let bytes = through.position - from;
         {
@@ -227,20 +227,20 @@ impl<D: Disk> Store<D> {
             (names, touched().any(|segment| segment.start >= inner.synced), inner.folder_synced, inner.written)
         };
         let writer = self.writes.writers.borrow_mut().remove(&log.id);
+        let sync = async |name| match writer.as_ref().filter(|writer| writer.name == name) {
+            Some(writer) => writer.file.sync(&self.disk).await,
+            None => OpenFile::open(&self.disk, self.layout.segment(log.id, name)).await?.sync(&self.disk).await,
+        };
         for name in names {
-            match writer.as_ref().filter(|writer| writer.name == name) {
-                Some(writer) => writer.file.sync(&self.disk).await?,
-                None => OpenFile::open(&self.disk, self.layout.segment(log.id, name)).await?.sync(&self.disk).await?,
-            }
+            self.segment_watch.over(sync(name)).await?;
         }
         if let Some(writer) = writer {
             self.keep_writer(log.id, writer);
         }
         if has_new_file {
-            sync_folder(&self.disk, &self.layout.partition(log.id)).await?;
-            if !folder_synced {
-                sync_folder(&self.disk, &self.layout.topic(log.id)).await?;
-                sync_folder(&self.disk, &self.layout.topics()).await?;
+            let folders = [self.layout.partition(log.id), self.layout.topic(log.id), self.layout.topics()];
+            for folder in if folder_synced { &folders[..1] } else { &folders } {
+                self.segment_watch.over(sync_folder(&self.disk, folder)).await?;
             }
         }
         let mut inner = log.inner.borrow_mut();

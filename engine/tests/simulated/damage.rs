@@ -1,6 +1,7 @@
 //! What recovery makes of files that are torn, damaged, missing or too new. `docs/format.md` has the same cases.
 
 use std::path::{Path, PathBuf};
+use std::time::Duration;
 
 use spool_engine::{Offset, ReadError, StorageError};
 use spool_records::Batch;
@@ -37,9 +38,9 @@ fn first_segment(rig: &Rig) -> PathBuf {
     rig.disk.paths(".log").remove(0)
 }
 
-fn stamp_version_2(rig: &Rig, path: &Path) {
+fn stamp_version_3(rig: &Rig, path: &Path) {
     let mut bytes = rig.disk.contents(path);
-    bytes[8..12].copy_from_slice(&2_u32.to_be_bytes());
+    bytes[8..12].copy_from_slice(&3_u32.to_be_bytes());
     rig.disk.tamper(path, Some(bytes));
 }
 
@@ -48,6 +49,13 @@ fn assert_holds(rig: &mut Rig, stored: &[Vec<u8>]) {
     rig.crash();
     assert!(rig.read_all(partition(0)) == stored);
     assert_eq!(rig.read_all(partition(1)).len(), 1);
+}
+
+#[track_caller]
+fn assert_set_aside(rig: &Rig, bytes: &[u8]) {
+    let [copy] = &rig.disk.paths(".torn")[..] else { panic!("not one copy was kept") };
+    assert!(rig.disk.contents(copy).windows(bytes.len()).any(|window| window == bytes));
+    assert!(rig.log(partition(0)).1.is_suspect());
 }
 
 /// Partition 0 stays offline over restarts while partition 1 serves, and is whole once the file is put back.
@@ -61,6 +69,7 @@ fn assert_offline_until_restored(mut rig: Rig, stored: &[Vec<u8>], damage: impl 
         let fault = rig.log(partition(0)).1.bounds().unwrap_err();
         assert!(matches!(&fault, StorageError::Damaged { path, .. } if *path == segment), "{fault}");
         assert!(rig.append(partition(0), &batch(1, SMALL)).is_err());
+        assert_eq!(rig.log(partition(0)).1.claimed_end(), Some(Offset(stored.len() as i64)));
         assert_eq!(rig.read_all(partition(1)).len(), 1);
         rig.checkpoint();
     }
@@ -82,18 +91,20 @@ fn refusal((mut rig, stored): (Rig, Vec<Vec<u8>>), file: &str, damage: impl Fn(&
 }
 
 #[test]
-fn a_torn_last_commit_is_dropped() {
+fn a_torn_last_commit_is_set_aside() {
     let (mut rig, stored) = crashed(&[SMALL; 3]);
     rig.disk.flip_bit(Path::new(Rig::JOURNAL), 2 * 4096 + 100);
     assert_holds(&mut rig, &stored[..2]);
+    assert_set_aside(&rig, &stored[2][100..]);
 }
 
 #[test]
-fn a_torn_segment_tail_is_erased_so_that_it_cannot_rejoin_the_log() {
+fn a_torn_segment_tail_is_set_aside_so_that_it_cannot_rejoin_the_log() {
     let (mut rig, mut stored) = crashed(&[BYPASSED; 3]);
     rig.disk.flip_bit(&first_segment(&rig), 12_000);
-    stored.truncate(1);
+    let last = stored.split_off(1).pop().unwrap();
     assert_holds(&mut rig, &stored);
+    assert_set_aside(&rig, &last);
     stored.push(rig.commit(partition(0), batch(7, BYPASSED)));
     assert_holds(&mut rig, &stored);
 }
@@ -106,7 +117,7 @@ fn a_segment_past_a_torn_tail_is_set_aside() {
     rig.lose_power();
     rig.disk.flip_bit(&first_segment(&rig), 12_000);
     assert_holds(&mut rig, &stored[..1]);
-    assert_eq!(rig.disk.paths("00000000000000000002.0.unreached").len(), 1);
+    assert_eq!(rig.disk.paths(".unreached").len(), 1);
 }
 
 #[test]
@@ -151,18 +162,18 @@ fn a_missing_journal_or_checkpoint_stops_the_start() {
 #[test]
 fn a_newer_format_stops_the_start() {
     for file in [Rig::BASE_CHECKPOINT, Rig::CHECKPOINT, Rig::JOURNAL, ".log"] {
-        let error = refusal(crashed(&[BYPASSED, SMALL]), file, stamp_version_2);
-        assert!(matches!(error, StorageError::NewerFormat { version: 2, .. }), "{error}");
+        let error = refusal(crashed(&[BYPASSED, SMALL]), file, stamp_version_3);
+        assert!(matches!(error, StorageError::NewerFormat { version: 3, .. }), "{error}");
     }
 }
 
 #[test]
 fn a_newer_format_in_an_old_segment_fails_the_read_that_meets_it() {
     let (mut rig, stored) = closed();
-    stamp_version_2(&rig, &first_segment(&rig));
+    stamp_version_3(&rig, &first_segment(&rig));
     rig.start().unwrap();
     let error = rig.read_one(partition(0), Offset(0)).unwrap_err();
-    assert!(matches!(error, ReadError::Storage(StorageError::NewerFormat { version: 2, .. })), "{error}");
+    assert!(matches!(error, ReadError::Storage(StorageError::NewerFormat { version: 3, .. })), "{error}");
     assert!(rig.read_one(partition(0), Offset(4)).unwrap() == stored[4]);
 }
 
@@ -170,6 +181,50 @@ fn a_newer_format_in_an_old_segment_fails_the_read_that_meets_it() {
 fn damaged_bypassed_records_before_a_later_commit_take_the_log_offline() {
     let (rig, stored) = crashed(&[BYPASSED, SMALL]);
     assert_offline_until_restored(rig, &stored, |rig, segment| rig.disk.flip_bit(segment, 1000));
+}
+
+/// Loses power 100 ms after the last acknowledgement.
+fn crashed_later(sizes: &[usize], segment_bytes: u64) -> (Rig, Vec<Vec<u8>>) {
+    let mut rig = Rig::new(0);
+    rig.policy.segment_bytes = segment_bytes;
+    let (mut rig, stored) = filled(rig, sizes);
+    rig.scheduler.pass(Duration::from_millis(100));
+    rig.lose_power();
+    (rig, stored)
+}
+
+#[test]
+fn damage_to_acknowledged_bypasses_is_never_taken_for_a_torn_write() {
+    // The offset's high and low bytes, the length, the leader epoch, the magic, the checksum, and the value.
+    for field in [2, 7, 10, 15, 16, 18, 1000] {
+        for (nth, segment_bytes) in [(0, 1 << 20), (1, 1 << 20), (2, 1 << 20), (1, 20_000)] {
+            let (rig, stored) = crashed_later(&[BYPASSED; 3], segment_bytes);
+            let position = 64 + nth * stored[0].len() + field;
+            assert_offline_until_restored(rig, &stored, |rig, segment| rig.disk.flip_bit(segment, position));
+        }
+    }
+}
+
+#[test]
+fn damage_to_the_last_acknowledged_commit_is_never_taken_for_a_torn_write() {
+    for position in [0, 30, 100] {
+        let (mut rig, _) = crashed_later(&[SMALL; 3], 1 << 20);
+        rig.disk.flip_bit(Path::new(Rig::JOURNAL), 2 * 4096 + position);
+        rig.start().unwrap();
+        assert!(rig.log(partition(0)).1.bounds().is_err());
+    }
+}
+
+#[test]
+fn the_high_watermark_is_durable_within_100_ms() {
+    let mut rig = Rig::with_watermark_limit(Offset(0), 5, SMALL);
+    rig.scheduler.pass(Duration::from_secs(1));
+    rig.log(partition(0)).1.limit_commits(Some(Offset(3)));
+    rig.scheduler.pass(Duration::from_millis(100));
+    rig.crash();
+    let log = rig.log(partition(0)).1;
+    log.limit_commits(Some(Offset(0)));
+    assert_eq!(log.bounds().unwrap().end, Offset(3));
 }
 
 #[test]

@@ -1,9 +1,10 @@
 //! What a running store does when its disk fails or fills.
 
 use std::cell::Cell;
+use std::path::Path;
 use std::time::Duration;
 
-use spool_engine::{AppendError, Offset, StorageError};
+use spool_engine::{AppendError, DiskHealth, Offset, StorageError};
 
 use crate::world::{Effect, Op, Rig, batch, partition};
 
@@ -116,5 +117,57 @@ fn a_sync_of_the_file_system_does_not_vouch_for_a_log_whose_own_sync_failed() {
         rig.checkpoint();
         rig.crash();
         assert!(rig.read_all(partition(0)).starts_with(&stored), "seed {seed}");
+    }
+}
+
+#[test]
+fn a_disk_without_inodes_is_full() {
+    let rig = Rig::started(0);
+    let (store, _) = rig.log(partition(0));
+    rig.disk.set_free_inodes(50);
+    let accepted = (0..100).take_while(|&number| rig.append(partition(number), &batch(1, 10)).is_ok()).count();
+    assert!((1..50 / 4).contains(&accepted), "{accepted} logs were begun");
+    assert_eq!(store.health(), DiskHealth::Full);
+    assert!(matches!(rig.append(partition(0), &batch(1, 10)), Err(AppendError::DiskFull)));
+    rig.disk.set_free_inodes(1000);
+    assert_eq!(store.health(), DiskHealth::Healthy);
+    rig.commit(partition(0), batch(1, 10));
+}
+
+#[test]
+fn a_disk_is_stalled_only_while_none_of_its_writes_complete() {
+    for (file, bytes) in [(".journal", 10), (".log", 9000)] {
+        let rig = Rig::started(0);
+        let (store, _) = rig.log(partition(0));
+        let hold_for = |seconds| {
+            rig.disk.inject(Effect::Hold, move |op, path| op == Op::Write && path.ends_with(file));
+            rig.append(partition(0), &batch(1, bytes)).unwrap();
+            rig.scheduler.pass(Duration::from_secs(seconds));
+            let seen = (store.health(), rig.append(partition(0), &batch(1, bytes)).err());
+            rig.disk.heal(Effect::Hold);
+            rig.scheduler.pass(Duration::from_millis(10));
+            seen
+        };
+        (0..5).for_each(|_| assert!(matches!(hold_for(4), (DiskHealth::Healthy, None))));
+        assert!(matches!(hold_for(6), (DiskHealth::Stalled, Some(AppendError::DiskStalled))));
+        assert_eq!(store.health(), DiskHealth::Healthy);
+    }
+}
+
+#[test]
+fn logs_on_another_file_system_are_synced_too() {
+    let topic = format!("data/topics/{}", partition(0).topic);
+    for (seed, mount) in (0..30).zip(["data/topics", &topic, &format!("{topic}/0")].into_iter().cycle()) {
+        let mut rig = Rig::new(seed);
+        rig.config.separate_syncs = 0;
+        rig.disk.mount(Path::new(mount));
+        rig.start().unwrap();
+        let mut stored = vec![rig.commit(partition(0), batch(1, 100))];
+        rig.checkpoint();
+        rig.crash();
+        stored.push(rig.commit(partition(0), batch(2, 100)));
+        rig.crash();
+        rig.crash();
+        assert!(rig.read_all(partition(0)) == stored, "{mount}");
     }
 }

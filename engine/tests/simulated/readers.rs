@@ -13,8 +13,8 @@ const ID: PartitionId = partition(0);
 
 #[test]
 fn segments_are_closed_once_their_indexes_outgrow_the_cache() {
-    // Each of the three segments has 20 entries of 24 bytes.
-    for (index_cache_bytes, reopened) in [(3 * 480, 0), (480, 3)] {
+    // Each of the three segments has 20 entries of 32 bytes.
+    for (index_cache_bytes, reopened) in [(3 * 640, 0), (640, 3)] {
         let mut rig = Rig::started(0);
         rig.policy.segment_bytes = 20 * batch(0, 1000).len() as u64;
         let stored: Vec<_> = (0..60).map(|mark| rig.commit(ID, batch(mark, 1000))).collect();

@@ -84,7 +84,7 @@ impl Folder {
     }
 
     pub fn free_bytes(&self) -> Option<u64> {
-        spool_engine::UringDisk::space(self.temporary.path()).ok().map(|space| space.free_bytes)
+        spool_engine::UringDisk::file_system_space(self.temporary.path()).ok().map(|space| space.free_bytes)
     }
 }
 

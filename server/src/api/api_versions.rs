@@ -7,12 +7,12 @@ use kafka_protocol::messages::api_versions_response::{ApiVersion, FinalizedFeatu
 use kafka_protocol::messages::{ApiKey, ApiVersionsRequest, ApiVersionsResponse};
 
 use super::Context;
+use crate::codes::LEVEL_FEATURE;
+use crate::metadata::FeatureLevel;
 use crate::transactions::PROTOCOL_LEVEL;
 
 pub(super) const VERSIONS: RangeInclusive<i16> = 0..=4;
 const TRANSACTION_FEATURE: &str = "transaction.version";
-/// Clients keep the features of the highest epoch that they have seen. Ours never change.
-const FEATURES_EPOCH: i64 = 1;
 
 pub(super) async fn handle(cx: &Context, request: ApiVersionsRequest) -> ApiVersionsResponse {
     if cx.version >= 3 && !(is_label(&request.client_software_name) && is_label(&request.client_software_version)) {
@@ -20,14 +20,25 @@ pub(super) async fn handle(cx: &Context, request: ApiVersionsRequest) -> ApiVers
     }
     let mut apis: Vec<_> = super::apis().map(describe).collect();
     apis.sort_by_key(|api| api.api_key);
-    let supported = SupportedFeatureKey::default().with_min_version(PROTOCOL_LEVEL).with_max_version(PROTOCOL_LEVEL);
-    let finalized =
-        FinalizedFeatureKey::default().with_min_version_level(PROTOCOL_LEVEL).with_max_version_level(PROTOCOL_LEVEL);
+    let level = cx.shard.with_image(|image| image.feature_level.0 as i16);
+    let supported = |name: &'static str, min, max| {
+        SupportedFeatureKey::default().with_name(name.into()).with_min_version(min).with_max_version(max)
+    };
+    let finalized = |name: &'static str, level| {
+        FinalizedFeatureKey::default()
+            .with_name(name.into())
+            .with_min_version_level(level)
+            .with_max_version_level(level)
+    };
     ApiVersionsResponse::default()
         .with_api_keys(apis)
-        .with_supported_features(vec![supported.with_name(TRANSACTION_FEATURE.into())])
-        .with_finalized_features_epoch(FEATURES_EPOCH)
-        .with_finalized_features(vec![finalized.with_name(TRANSACTION_FEATURE.into())])
+        .with_supported_features(vec![
+            supported(TRANSACTION_FEATURE, PROTOCOL_LEVEL, PROTOCOL_LEVEL),
+            supported(LEVEL_FEATURE, FeatureLevel::V1.0 as i16, FeatureLevel::SUPPORTED.0 as i16),
+        ])
+        // Clients keep the features of the highest epoch that they have seen, and only the level ever changes.
+        .with_finalized_features_epoch(level.into())
+        .with_finalized_features(vec![finalized(TRANSACTION_FEATURE, PROTOCOL_LEVEL), finalized(LEVEL_FEATURE, level)])
 }
 
 /// Sent as version 0, from which the client learns which version to try instead.

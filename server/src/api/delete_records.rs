@@ -45,7 +45,7 @@ pub(super) async fn handle(cx: &Context, request: DeleteRecordsRequest) -> Delet
     DeleteRecordsResponse::default().with_topics(topics.collect())
 }
 
-/// Waits for the followers too, or the records would be back after a failover.
+/// Waits for the followers' disks too, or the records would be back after a failover.
 async fn delete_everywhere(
     shard: Rc<Shard>,
     asked: Vec<(PartitionId, i64)>,
@@ -66,7 +66,7 @@ async fn delete_everywhere(
 }
 
 fn followers_have_moved(shard: &Shard, id: PartitionId, start: Offset) -> Result<bool, ResponseError> {
-    shard.hosted().partition(id)?.as_leader(|leader| leader.all_start_from(start))
+    shard.hosted().partition(id)?.lead(|leader| leader.require_start(start))
 }
 
 /// One checkpoint covers all the partitions of a shard.

@@ -45,9 +45,18 @@ fn describe(image: &Image, settings: &Settings, owner: ConfigOwner) -> Vec<Descr
     let no_overrides = Configs::new();
     let inherited = |key| image.config_layers(key, &no_overrides, settings);
     match owner {
-        ConfigOwner::Topic(_) => {
-            let layers = |key| image.config_layers(key, image.configs(owner), settings);
-            TOPIC_KEYS.iter().map(|key| entry(key.name, key.kind, &layers(key))).collect()
+        ConfigOwner::Topic(id) => {
+            let in_force = |topic| image.topic_config(topic, settings).min_insync_replicas.of(&topic.partitions[0]);
+            let min_isr = image.topic_by_id(id).map_or(1, |topic| in_force(topic)).to_string();
+            let describe = |key: &TopicKey| {
+                let mut layers = image.config_layers(key, image.configs(owner), settings);
+                // Its default depends on the number of replicas.
+                if key.name == "min.insync.replicas" && layers[0].source == ConfigSource::Default {
+                    layers[0].value = &min_isr;
+                }
+                entry(key.name, key.kind, &layers)
+            };
+            TOPIC_KEYS.iter().map(describe).collect()
         }
         ConfigOwner::Broker(_) => {
             let defaults = TOPIC_KEYS.iter().flat_map(|key| topic_defaults(key, &inherited(key), settings));

@@ -32,8 +32,8 @@ pub(super) async fn handle(cx: &Context, request: DescribeLogDirsRequest) -> Des
                 topics.entry(&topic.name).or_default().insert(id.partition, bytes);
             }
         }
-        let (total, usable) =
-            UringDisk::space(path).map_or((-1, -1), |space| (space.total_bytes as i64, space.free_bytes as i64));
+        let (total, usable) = UringDisk::file_system_space(path)
+            .map_or((-1, -1), |space| (space.total_bytes as i64, space.free_bytes as i64));
         DescribeLogDirsResult::default()
             .with_log_dir(text(&std::path::absolute(path).as_ref().unwrap_or(path).to_string_lossy()))
             .with_topics(topics.into_iter().map(describe_topic).collect())

@@ -256,6 +256,9 @@ pub async fn dispatch(shard: &Rc<Shard>, client: &mut Client, mut head: RequestH
         }
         bail!("{key:?} version {} is not supported, only {} to {}", head.version, versions.start(), versions.end());
     }
+    if matches!(key, ApiKey::Metadata | ApiKey::FindCoordinator) && shard.replication.is_out_of_date() {
+        bail!("a stalled disk keeps this broker's metadata out of date, so the client must ask another");
+    }
     // A fetch waits for long, and by then has given up its claim on the frame.
     if key == ApiKey::Fetch && client.claims.frame.is_some() {
         head.client_id = head.client_id.as_deref().map(spool_wire::text);

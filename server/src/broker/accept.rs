@@ -6,6 +6,7 @@ use std::rc::Rc;
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
+use super::descriptors::Descriptors;
 use super::seats::Seats;
 use super::{Shard, connection};
 
@@ -39,20 +40,28 @@ async fn accept(shard: Rc<Shard>, nth: usize, listener: spool_runtime::TcpListen
     // As in Kafka, clients cannot crowd the brokers out of a listener of their own.
     let is_for_brokers = settings.listeners.len() > 1 && settings.listeners[nth].name == settings.inter_broker_listener;
     let has_tls = settings.listeners.iter().any(|listener| settings.security.policy(listener).tls.is_some());
-    let most = settings.max_connections.min(settings.memory.max_connections(has_tls));
+    let descriptors = Descriptors::of(settings);
+    let most = match is_for_brokers {
+        true => descriptors.all_connections,
+        false => {
+            descriptors.client_connections.min(settings.max_connections).min(settings.memory.max_connections(has_tls))
+        }
+    };
     let (mut failing, mut was_full, mut warned_at) = (false, false, None::<Instant>);
     loop {
         match listener.accept().await {
             Ok(stream) => {
                 failing = false;
-                let is_full = || !is_for_brokers && seats.taken() >= most;
+                let is_full = || seats.taken() >= most;
                 if is_full() && !was_full {
                     spool_runtime::sleep(GRACE).await;
                 }
                 was_full = is_full();
                 if was_full {
                     if warned_at.is_none_or(|at| at.elapsed() > WARNING_INTERVAL) {
-                        tracing::warn!("refusing new clients: max.connections and spool.memory.bytes allow {most}");
+                        tracing::warn!(
+                            "refusing new clients: max.connections, spool.memory.bytes and `ulimit -n` allow {most}"
+                        );
                         warned_at = Some(Instant::now());
                     }
                     drop(stream);

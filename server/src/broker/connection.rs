@@ -176,7 +176,7 @@ impl Connection {
         let (shard, account, memory) = (&self.shard, &self.account, &self.shard.settings.memory);
         let (mut client, mut inbox) =
             (Client::new(self.peer, listener, account.clone()), Inbox::paid_by(account.clone()));
-        let policy = shard.settings.security.policy(&shard.settings.listeners[listener]);
+        let policy = &shard.settings.security.policy(&shard.settings.listeners[listener]);
         // Boxed, so that a connection does not carry the login's state for the rest of its life.
         Box::pin(Newcomer { shard, socket: &self.socket, policy }.admit(&mut client, &mut inbox)).await?;
         let max_bytes = shard.settings.socket_request_max_bytes.min(memory.max_frame_bytes);

@@ -45,7 +45,7 @@ impl HostedTopic {
 
     pub(super) fn assume(&self, partition: &Partition, node_id: i32) {
         let about = self.about(partition);
-        partition.assume(node_id, about, about.min_isr(self.config.min_insync_replicas));
+        partition.assume(node_id, about, self.config.min_insync_replicas.of(about));
     }
 }
 
@@ -68,6 +68,11 @@ impl Hosted {
         self.topics.values()
     }
 
+    /// This shard's log of a partition, whatever its role.
+    pub fn log(&self, id: PartitionId) -> Option<&Partition> {
+        self.topic(id.topic)?.partition(id.partition)
+    }
+
     /// A partition that this broker leads.
     pub fn partition(&self, id: PartitionId) -> Result<&Partition, ResponseError> {
         self.partition_in_epoch(id, -1)
@@ -76,7 +81,8 @@ impl Hosted {
     /// A wrong epoch is reported ahead of a wrong broker, since it tells the client whose metadata is behind.
     pub fn partition_in_epoch(&self, id: PartitionId, believed_epoch: i32) -> Result<&Partition, ResponseError> {
         let topic = self.topic(id.topic).ok_or(ResponseError::UnknownTopicOrPartition)?;
-        let partition = topic.partition(id.partition).ok_or(ResponseError::NotLeaderOrFollower)?;
+        let partition = topic.partition(id.partition).filter(|partition| !partition.is_suspended());
+        let partition = partition.ok_or(ResponseError::NotLeaderOrFollower)?;
         partition.check_epoch(believed_epoch)?.as_leader(|_| partition)
     }
 
@@ -124,7 +130,8 @@ impl Hosted {
         image.topics_gone_since(before).for_each(|topic| drop(topics.remove(&topic.id)));
         let renew = |topic: &Arc<Topic>| drop(topics.insert(topic.id, host(topic)));
         let defaults = [ConfigOwner::Cluster, ConfigOwner::Broker(node_id)];
-        if defaults.into_iter().all(|owner| image.configs(owner) == before.configs(owner)) {
+        let has_same_defaults = defaults.into_iter().all(|owner| image.configs(owner) == before.configs(owner));
+        if has_same_defaults && image.feature_level == before.feature_level {
             image.topics_changed_since(before).for_each(renew);
         } else {
             image.topics().for_each(renew);

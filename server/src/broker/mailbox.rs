@@ -54,6 +54,10 @@ impl Shard {
         self.mailboxes[self.id.0].clone()
     }
 
+    pub fn post_to_all(&self, message: impl FnOnce(&Rc<Shard>) + Clone + Send + 'static) {
+        self.mailboxes.iter().for_each(|mailbox| mailbox.post(message.clone()));
+    }
+
     /// Runs `work` on a shard. `work` itself is called in the order of these calls, whenever its future is awaited.
     pub fn call<R, F, W>(self: &Rc<Self>, target: ShardId, work: W) -> impl Future<Output = R> + use<R, F, W>
     where

@@ -5,6 +5,7 @@ mod admit;
 mod budget;
 mod cleaner;
 mod connection;
+mod descriptors;
 mod fatal;
 mod hosted;
 mod inbox;

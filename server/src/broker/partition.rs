@@ -11,7 +11,7 @@ use spool_records::{Batch, Header};
 use super::Shard;
 use super::overtaking::Overtaking;
 use crate::metadata;
-use crate::replication::{Cut, Leader};
+use crate::replication::{Cut, Leader, Repair};
 
 /// What a write waits for.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -42,6 +42,13 @@ struct Role {
     /// The log is being cut, and may neither lead nor follow until that is done.
     cutting: Cell<bool>,
     overtaking: RefCell<Overtaking>,
+    repair: Cell<Repair>,
+    /// Since this process started.
+    has_been_in_isr: Cell<bool>,
+    /// Another broker may lead by now, without this one being able to learn of it.
+    is_suspended: Cell<bool>,
+    /// The start that this follower last told a leader of.
+    reported_start: Cell<Offset>,
 }
 
 #[derive(Clone)]
@@ -65,13 +72,41 @@ impl Partition {
         match role.as_mut() {
             Some(leader) if leads && leader.epoch() == about.leader_epoch => leader.on_metadata(about, min_isr, now),
             _ => {
-                let appended = self.log.bounds().map_or(Offset(0), |bounds| bounds.appended);
-                *role = leads.then(|| Leader::new(self.log.id(), about, min_isr, appended, now));
+                let held = self.log.bounds().map_or(Offset(0)..Offset(0), |bounds| bounds.start..bounds.appended);
+                *role = leads.then(|| Leader::new(self.log.id(), about, min_isr, held, now));
             }
+        }
+        // It gets there only by catching up with a leader, or by a comparison with the other replicas.
+        if about.isr.contains(&node_id) && self.log.bounds().is_ok() {
+            self.role.has_been_in_isr.set(true);
+            self.log.set_suspect(false);
         }
         // A follower's watermark stands still until its leader tells it more.
         self.log.limit_commits(role.as_ref().map_or(Some(Offset(0)), Leader::commit_limit));
         self.log.interrupt_waits();
+    }
+
+    pub fn has_been_in_isr(&self) -> bool {
+        self.role.has_been_in_isr.get()
+    }
+
+    /// While it is suspended, clients are told that this broker does not lead.
+    pub fn suspend(&self, is_suspended: bool) {
+        self.role.is_suspended.set(is_suspended);
+    }
+
+    pub(super) fn is_suspended(&self) -> bool {
+        self.role.is_suspended.get()
+    }
+
+    /// The start that a follower tells its leader of, which must survive a crash.
+    pub fn report_start(&self) -> Offset {
+        self.role.reported_start.set(self.log.durable_start());
+        self.reported_start()
+    }
+
+    pub fn reported_start(&self) -> Offset {
+        self.role.reported_start.get()
     }
 
     /// Compares the epoch that a client believes current, if it sends one, with ours (KIP-320).
@@ -132,7 +167,8 @@ impl Partition {
         acks: Acks,
         deadline: Instant,
     ) -> Result<(), ResponseError> {
-        self.store.durable(&self.log, end).await.map_err(|error| storage_error(&error))?;
+        let durable = spool_runtime::timeout_at(deadline, self.store.durable(&self.log, end)).await;
+        durable.ok_or(ResponseError::RequestTimedOut)?.map_err(|error| storage_error(&error))?;
         loop {
             // In another epoch these offsets may hold other records.
             let (is_alone, has_enough) =
@@ -154,9 +190,22 @@ impl Partition {
         }
     }
 
-    /// Whether the log is offline, or a read has found it damaged.
+    /// Whether the log is offline, or damaged beyond what can be repaired in place.
     pub fn has_failed(&self) -> bool {
-        self.log.bounds().is_err() || self.log.damage().is_some()
+        self.log.bounds().is_err() || self.repair() == Repair::NeedsWholeCopy
+    }
+
+    pub fn repair(&self) -> Repair {
+        // Retention may have taken the damage away.
+        if self.role.repair.get() != Repair::Untried && self.log.damaged_range().is_none() {
+            self.role.repair.take();
+        }
+        self.role.repair.get()
+    }
+
+    /// Returns how it stood before.
+    pub fn set_repair(&self, repair: Repair) -> Repair {
+        self.role.repair.replace(repair)
     }
 
     pub fn is_being_cut(&self) -> bool {

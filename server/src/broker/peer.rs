@@ -2,7 +2,6 @@
 
 use std::cell::RefCell;
 use std::collections::VecDeque;
-use std::net::ToSocketAddrs;
 use std::rc::Rc;
 use std::time::{Duration, Instant};
 
@@ -13,6 +12,7 @@ use rustc_hash::FxHashMap;
 use spool_runtime::TcpStream;
 use spool_wire::security::{ClientSecurity, Login};
 use spool_wire::{decode_response, encode_request};
+use tokio::sync::Semaphore;
 
 use super::inbox::Inbox;
 use super::socket::Socket;
@@ -21,10 +21,10 @@ use super::{Piece, Shard};
 const CONNECT_TIMEOUT: Duration = Duration::from_secs(3);
 const LOGIN_TIMEOUT: Duration = Duration::from_secs(10);
 const ASK_TIMEOUT: Duration = Duration::from_secs(10);
-/// For each broker. More are opened when they are needed, and closed after use.
-const SPARE_CONNECTIONS: usize = 8;
+/// Further requests wait their turn.
+const POOL_CONNECTIONS: usize = 16;
 /// The other broker closes idle connections, and a request on one of those would be lost.
-const SPARE_FOR: Duration = Duration::from_secs(30);
+const IDLE_FOR: Duration = Duration::from_secs(30);
 
 /// Carries one request at a time. After an error it is of no more use.
 pub struct Peer {
@@ -49,16 +49,13 @@ impl Peer {
         let broker = image.broker(node_id).with_context(|| format!("broker {node_id} is not registered"))?;
         let endpoint =
             broker.endpoint(listener).with_context(|| format!("broker {node_id} has no {listener} listener"))?;
-        let name = (endpoint.host.clone(), endpoint.port);
-        let addresses = spool_runtime::blocking(move || name.to_socket_addrs()).await;
-        let address = addresses.ok().and_then(|addresses| addresses.min_by_key(|address| address.is_ipv6()));
-        let address = address.with_context(|| format!("cannot resolve {}", endpoint.host))?;
+        let address = crate::names::resolve(&endpoint.host, endpoint.port, spool_runtime::sleep).await?[0];
         let stream = TcpStream::connect(address, CONNECT_TIMEOUT).await;
         let stream = stream.map_err(|error| anyhow!("cannot connect to {address}: {error}"))?;
         let client_id = format!("broker-{}", shard.settings.node_id);
         let socket = Rc::new(Socket::new(stream));
         let mut peer = Self { socket, inbox: Inbox::default(), client_id, correlation_id: 0 };
-        within(LOGIN_TIMEOUT, peer.secure(shard.settings.security.towards_brokers()?, &endpoint.host)).await?;
+        within(LOGIN_TIMEOUT, peer.secure(&shard.settings.security.towards_brokers()?, &endpoint.host)).await?;
         Ok(peer)
     }
 
@@ -100,25 +97,34 @@ async fn within<T>(timeout: Duration, work: impl Future<Output = Result<T>>) -> 
     spool_runtime::timeout(timeout, work).await.with_context(|| format!("no answer came within {timeout:?}"))?
 }
 
-/// A shard's spare connections by broker, each with the time of its last use.
+/// A shard's shared connections, by broker and API. One kind of request may wait for another, which must then not wait
+/// for its connections.
 #[derive(Default)]
-pub(super) struct Peers(RefCell<FxHashMap<i32, Vec<(Peer, Instant)>>>);
+pub(super) struct Peers(RefCell<FxHashMap<(i32, i16), Rc<Pool>>>);
+
+struct Pool {
+    permits: Semaphore,
+    /// Each with the time of its last use.
+    idle: RefCell<Vec<(Peer, Instant)>>,
+}
 
 impl Shard {
     /// Sends a request to another broker. After an error it may or may not have been carried out.
     pub async fn ask<R: Request>(&self, node_id: i32, version: i16, request: &R) -> Result<R::Response> {
-        let spare = self.peers.0.borrow_mut().get_mut(&node_id).and_then(Vec::pop);
-        let mut peer = match spare.filter(|(_, used_at)| used_at.elapsed() < SPARE_FOR) {
+        let new_pool = || Rc::new(Pool { permits: Semaphore::new(POOL_CONNECTIONS), idle: RefCell::default() });
+        let pool = self.peers.0.borrow_mut().entry((node_id, R::KEY)).or_insert_with(new_pool).clone();
+        let permit = within(ASK_TIMEOUT, async { Ok(pool.permits.acquire().await?) }).await;
+        let _permit = permit.with_context(|| format!("all connections to broker {node_id} are busy"))?;
+        pool.idle.borrow_mut().retain(|(_, used_at)| used_at.elapsed() < IDLE_FOR);
+        let idle = pool.idle.borrow_mut().pop();
+        let mut peer = match idle {
             Some((peer, _)) => peer,
             None => Peer::connect(self, node_id).await?,
         };
         let response = peer.send(version, request, ASK_TIMEOUT).await;
-        let mut all = self.peers.0.borrow_mut();
-        let spares = all.entry(node_id).or_default();
-        if response.is_err() {
-            spares.clear();
-        } else if spares.len() < SPARE_CONNECTIONS {
-            spares.push((peer, Instant::now()));
+        match response {
+            Ok(_) => pool.idle.borrow_mut().push((peer, Instant::now())),
+            Err(_) => pool.idle.borrow_mut().clear(),
         }
         response.with_context(|| format!("broker {node_id} did not answer"))
     }

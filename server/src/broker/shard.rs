@@ -1,13 +1,14 @@
 //! What the tasks of one shard share.
 
 use std::cell::RefCell;
+use std::pin::pin;
 use std::rc::Rc;
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
-use anyhow::Result;
+use anyhow::{Result, bail};
 use bytes::Bytes;
-use futures::future::try_join_all;
+use futures::future::{Either, select, try_join_all};
 use kafka_protocol::ResponseError;
 use spool_engine::{Horizon, Offset, PartitionId, ReadLimit, Store, UringDisk};
 use spool_records::Batch;
@@ -30,6 +31,7 @@ use crate::transactions::Transactions;
 const INTERNAL_READ: ReadLimit = ReadLimit { max_bytes: 1 << 20, at_least_one: true, horizon: Horizon::Committed };
 /// How long a coordinator waits for its followers.
 const INTERNAL_TIMEOUT: Duration = Duration::from_secs(5);
+const STALL_CHECK_INTERVAL: Duration = Duration::from_millis(250);
 
 pub struct Shard {
     pub id: ShardId,
@@ -118,6 +120,7 @@ impl Shard {
         let deleted = deleted.filter_map(|topic| before.topic(topic.id));
         let deleted: Vec<_> = deleted.flat_map(|hosted| hosted.partitions().cloned()).collect();
         let touched: Vec<_> = image.topics_touched_since(&old).map(|topic| topic.id).collect();
+        self.stores.iter().for_each(|store| store.use_format(image.feature_level.0));
         self.image.replace(image);
         self.replication.on_image(self, &before, &touched);
         self.groups.wake();
@@ -160,7 +163,15 @@ impl Shard {
     /// Stops taking requests, lets those in flight be answered, and closes the stores.
     pub(super) async fn close(&self) -> Result<()> {
         self.connections.stop_reading().await;
-        try_join_all(self.stores.iter().map(|store| store.close())).await?;
-        Ok(())
+        let closed = pin!(try_join_all(self.stores.iter().map(|store| store.close())));
+        let stalled = pin!(async {
+            while !self.stores.iter().any(|store| store.is_stalled()) {
+                spool_runtime::sleep(STALL_CHECK_INTERVAL).await;
+            }
+        });
+        match select(closed, stalled).await {
+            Either::Left((closed, _)) => Ok(closed.map(drop)?),
+            Either::Right(_) => bail!("a disk is full or stalled; the next start recovers every acknowledged record"),
+        }
     }
 }

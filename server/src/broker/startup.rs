@@ -10,6 +10,7 @@ use spool_engine::{DiskDebt, Era, Recovered, Recovery, Store, StoreConfig, Uring
 use spool_runtime::Executor;
 use uuid::Uuid;
 
+use super::descriptors::Descriptors;
 use super::mailbox::{Deliveries, Mailbox, ShardId};
 use super::owners::Owners;
 use super::{Shard, fatal, unix_ms, upkeep};
@@ -48,7 +49,7 @@ pub(super) fn start_shards(
     controller: Controller,
 ) -> Result<Arc<[Mailbox]>> {
     let (mailboxes, deliveries): (Vec<_>, Vec<_>) = settings.cores.iter().map(|_| Mailbox::new()).unzip();
-    let (config, debts) = (store_config(&settings), debts(&settings)?);
+    let (config, debts) = (store_config(&settings, &image), debts(&settings)?);
     let era = Era::new(Uuid::new_v4().as_u64_pair().1);
     let plan = Plan { settings, image, controller, mailboxes: mailboxes.into(), config, era, debts };
 
@@ -137,20 +138,16 @@ impl Plan {
     }
 }
 
-fn store_config(settings: &Settings) -> StoreConfig {
-    let mut limit = libc::rlimit { rlim_cur: 1024, rlim_max: 1024 };
-    // SAFETY: the call writes only to `limit`, which keeps the usual default if it fails.
-    unsafe { libc::getrlimit(libc::RLIMIT_NOFILE, &mut limit) };
-    // Segments get a little over half of the descriptors, and connections the rest.
-    let open_files = (limit.rlim_cur.min(1 << 20) as usize * 3 / 5) / (settings.cores.len() * settings.log_dirs.len());
+fn store_config(settings: &Settings, image: &Image) -> StoreConfig {
     let journal_bytes = settings.memory.journal_bytes as u64;
     StoreConfig {
         journal_bytes,
         checkpoint_journal_bytes: journal_bytes / 3,
         tail_cache_bytes: (settings.memory.tail_cache_bytes / settings.log_dirs.len()) as u64,
         index_cache_bytes: settings.memory.index_bytes,
-        open_files: open_files.clamp(4, 16_384),
+        open_files: Descriptors::of(settings).open_segments,
         max_producers: settings.limits.producers / settings.log_dirs.len(),
+        format_version: image.feature_level.0,
         ..StoreConfig::default()
     }
 }

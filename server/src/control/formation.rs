@@ -175,7 +175,7 @@ mod tests {
     use crate::control::types::Address;
 
     fn node(id: u64, cluster_id: Option<&str>) -> Hello {
-        Hello { cluster_id: cluster_id.map(str::to_owned), id, member: Member::default(), process: Uuid::new_v4() }
+        Hello { cluster_id: cluster_id.map(str::to_owned), id, process: Uuid::new_v4(), ..Hello::default() }
     }
 
     fn seed() -> Seed {

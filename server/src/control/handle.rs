@@ -1,5 +1,6 @@
 //! A shard's way to the active controller, on whichever node that is.
 
+use std::collections::BTreeMap;
 use std::ops::Range;
 use std::sync::Arc;
 use std::time::Instant;
@@ -7,13 +8,15 @@ use std::time::Instant;
 use futures::channel::mpsc;
 use kafka_protocol::ResponseError;
 use spool_engine::PartitionId;
+use uuid::Uuid;
 
 use super::inbox::{Change, Drafting, Inbox, Question};
+use super::log_progress::LogProgress;
 use super::messages::{Answer, Ask, QuorumStatus, VoterKey, timed_out, unexpected};
 use super::standing::Standing;
 use super::{Quorum, reply};
 use crate::controller::{Reply, Request};
-use crate::metadata::{Draft, Image, IsrChange, NewTopic, Refusal, Topic, new_public_id};
+use crate::metadata::{Draft, Image, IsrChange, LogReport, NewTopic, Refusal, Topic, new_public_id};
 
 /// An answer comes once the change is committed and every shard of this broker has the new image.
 #[derive(Clone, Debug)]
@@ -23,6 +26,7 @@ pub struct Controller {
     changes: mpsc::UnboundedSender<Box<dyn Change>>,
     questions: mpsc::UnboundedSender<Question>,
     standing: Arc<Standing>,
+    log_progress: Arc<LogProgress>,
 }
 
 fn stopping<T>(_: impl Sized) -> Result<T, Refusal> {
@@ -33,7 +37,8 @@ impl Controller {
     pub fn new(quorum: &Quorum) -> (Self, Inbox) {
         let (changes, questions) = (mpsc::unbounded(), mpsc::unbounded());
         let inbox = Inbox { changes: changes.1, questions: questions.1 };
-        (Self { changes: changes.0, questions: questions.0, standing: quorum.standing.clone() }, inbox)
+        let (standing, log_progress) = (quorum.standing.clone(), quorum.log.progress.clone());
+        (Self { changes: changes.0, questions: questions.0, standing, log_progress }, inbox)
     }
 
     /// The node that leads the quorum, if this one is in touch with it.
@@ -44,6 +49,21 @@ impl Controller {
     /// Whether the controller is still bound to leave this broker the partitions that its image says it leads.
     pub fn has_lease(&self, now: Instant) -> bool {
         self.standing.has_lease(now)
+    }
+
+    /// Whether the disk that holds this node's metadata has stopped taking writes.
+    pub fn is_log_stalled(&self) -> bool {
+        self.log_progress.is_stalled()
+    }
+
+    /// Has [`Self::is_log_stalled`] decide sooner for a while.
+    pub fn note_stalled_data_directory(&self) {
+        self.log_progress.suspect();
+    }
+
+    /// Whether this broker has known for a while of newer metadata than its shards have.
+    pub fn is_behind(&self, now: Instant) -> bool {
+        self.standing.is_behind(now)
     }
 
     /// Runs `change` on the newest metadata and commits what it did. If another change comes between, a copy of it runs
@@ -103,8 +123,25 @@ impl Controller {
     /// Says that this broker's logs of these partitions are offline.
     pub async fn report_failed(&self, partitions: Vec<PartitionId>) -> Result<(), Refusal> {
         let (node_id, epoch) = (self.standing.node_id, self.standing.broker_epoch());
-        let partitions = partitions.into_iter().map(|id| (id.topic, id.partition)).collect();
-        self.control(Request::ReplicasFailed { node_id, epoch, partitions }).await.map(drop)
+        self.control(Request::ReplicasFailed { node_id, epoch, partitions: as_pairs(partitions) }).await.map(drop)
+    }
+
+    /// Says that this broker's logs of these partitions are on a disk that is full or stalled.
+    pub async fn report_sick(&self, partitions: Vec<PartitionId>) -> Result<(), Refusal> {
+        let (node_id, epoch) = (self.standing.node_id, self.standing.broker_epoch());
+        self.control(Request::ReplicasSick { node_id, epoch, partitions: as_pairs(partitions) }).await.map(drop)
+    }
+
+    pub async fn report_logs(&self, reports: Vec<LogReport>) -> Result<(), Refusal> {
+        let (node_id, epoch) = (self.standing.node_id, self.standing.broker_epoch());
+        self.control(Request::ReportLogs { node_id, epoch, reports }).await.map(drop)
+    }
+
+    /// Says that the leaders in these epochs lack records that this broker knows to be committed.
+    pub async fn report_lacking_leaders(&self, leader_epochs: BTreeMap<PartitionId, i32>) -> Result<(), Refusal> {
+        let (node_id, epoch) = (self.standing.node_id, self.standing.broker_epoch());
+        let partitions = leader_epochs.into_iter().map(|(id, led_in)| (id.topic, id.partition, led_in)).collect();
+        self.control(Request::LeadersLackRecords { node_id, epoch, partitions }).await.map(drop)
     }
 
     pub async fn describe_quorum(&self) -> Result<QuorumStatus, Refusal> {
@@ -136,6 +173,10 @@ impl Controller {
         self.questions.unbounded_send((ask, reply)).ok();
         answer.await.unwrap_or_else(stopping)
     }
+}
+
+fn as_pairs(partitions: Vec<PartitionId>) -> Vec<(Uuid, i32)> {
+    partitions.into_iter().map(|id| (id.topic, id.partition)).collect()
 }
 
 fn require_cluster(image: &Image, cluster_id: Option<&str>) -> Result<(), Refusal> {

@@ -70,6 +70,16 @@ impl LogReader {
     fn log(&self) -> MutexGuard<'_, Log> {
         self.0.lock().expect("no panic while the metadata log is locked")
     }
+
+    pub fn committed(&self) -> Option<LogIdOf<Types>> {
+        self.log().committed
+    }
+
+    /// Whether the entry at that index is committed, and is another.
+    pub fn has_committed_other_than(&self, id: LogIdOf<Types>) -> bool {
+        let log = self.log();
+        id.index < log.committed.next_index() && log.entries.get(&id.index).is_some_and(|entry| entry.log_id != id)
+    }
 }
 
 impl LogStore {
@@ -85,6 +95,10 @@ impl LogStore {
 
     pub fn writer(&self) -> LogWriter {
         self.writer.clone()
+    }
+
+    pub fn reader(&self) -> LogReader {
+        self.reader.clone()
     }
 
     /// The changes can be read at once, and become durable in order.

@@ -1,11 +1,13 @@
 //! Writes the metadata log's file on a thread of its own, so that heartbeats do not wait for the disk.
 
 use std::io;
-use std::sync::mpsc;
+use std::sync::{Arc, mpsc};
 
 use tokio::sync::{oneshot, watch};
 
+use super::disk::when_there_is_room;
 use super::log_file::LogFile;
+use super::log_progress::LogProgress;
 use super::log_store::Change;
 
 type Done = Box<dyn FnOnce(io::Result<()>) + Send>;
@@ -21,6 +23,7 @@ enum Job {
 pub(super) struct LogWriter {
     jobs: mpsc::Sender<Job>,
     pub file_bytes: watch::Receiver<u64>,
+    pub progress: Arc<LogProgress>,
 }
 
 impl LogWriter {
@@ -28,9 +31,11 @@ impl LogWriter {
     pub fn start(file: LogFile) -> io::Result<Self> {
         let (jobs, queue) = mpsc::channel();
         let (size, file_bytes) = watch::channel(file.bytes());
-        let output = Output { file, size, line: Vec::new(), reports: Vec::new(), outcome: Ok(()) };
+        let progress = Arc::<LogProgress>::default();
+        let output =
+            Output { file, size, progress: progress.clone(), line: Vec::new(), reports: Vec::new(), outcome: Ok(()) };
         std::thread::Builder::new().name("metadata-log".into()).spawn(move || output.run(&queue))?;
-        Ok(Self { jobs, file_bytes })
+        Ok(Self { jobs, file_bytes, progress })
     }
 
     pub fn append(&self, changes: Vec<Change>) {
@@ -57,6 +62,7 @@ impl LogWriter {
 struct Output {
     file: LogFile,
     size: watch::Sender<u64>,
+    progress: Arc<LogProgress>,
     /// The changes that will share the next line, and who waits for it.
     line: Vec<Change>,
     reports: Vec<Done>,
@@ -73,7 +79,7 @@ impl Output {
                     Job::Replace(changes) => {
                         self.line.clear();
                         if self.outcome.is_ok() {
-                            self.outcome = self.file.replace(&changes);
+                            self.outcome = self.progress.watch(|| when_there_is_room(|| self.file.replace(&changes)));
                         }
                     }
                 }
@@ -85,7 +91,7 @@ impl Output {
     fn finish_line(&mut self) {
         let line = std::mem::take(&mut self.line);
         if self.outcome.is_ok() && !line.is_empty() {
-            self.outcome = self.file.append(&line);
+            self.outcome = self.progress.watch(|| when_there_is_room(|| self.file.append(&line)));
         }
         self.size.send_replace(self.file.bytes());
         for done in self.reports.drain(..) {

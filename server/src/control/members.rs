@@ -12,8 +12,8 @@ use tokio::time::timeout;
 use super::Quorum;
 use super::messages::{Declined, MemberStatus, QuorumStatus, VoterKey};
 use super::net::{Hello, Request};
-use super::types::{Member, RaftId, node_id, raft_id};
-use crate::metadata::Refusal;
+use super::types::{Member, Proposal, RaftId, node_id, raft_id};
+use crate::metadata::{FeatureLevel, Record, Refusal};
 
 const RIVAL_TIMEOUT: Duration = Duration::from_secs(2);
 const TRANSFER_TIMEOUT: Duration = Duration::from_secs(2);
@@ -29,6 +29,7 @@ impl Quorum {
     pub(super) async fn admit(&self, node: &Hello, is_listed: bool) -> Result<(), Declined> {
         self.require_majority().await?;
         self.refuse_if_duplicate(node).await?;
+        self.refuse_if_outdated(node)?;
         let is_known = self.view().membership_config.get_node(&node.id) == Some(&node.member);
         let _turn = match self.changing_members.try_lock() {
             Ok(turn) => turn,
@@ -36,9 +37,11 @@ impl Quorum {
             Err(_) => self.changing_members.lock().await,
         };
         if !is_known {
+            self.refuse_if_outdated(node)?;
             self.change(ChangeMembers::SetNodes(BTreeMap::from([(node.id, node.member.clone())]))).await?;
         }
         // The node is in. What fails from here on is tried again when it next asks.
+        self.raise_feature_level().await.ok();
         if node.id == self.plan.id {
             self.tidy().await.ok();
         } else {
@@ -158,6 +161,35 @@ impl Quorum {
             // It will answer, or its link will be closed for silence.
             _ => Err(Declined::NotNow(None)),
         }
+    }
+
+    fn refuse_if_outdated(&self, node: &Hello) -> Result<(), Declined> {
+        let (FeatureLevel(supported), FeatureLevel(needed)) = (node.feature_level, self.image().feature_level);
+        if supported >= needed {
+            return Ok(());
+        }
+        let message =
+            format!("The cluster is at feature level {needed}, and this Spool supports {supported}. Upgrade it");
+        refuse(ResponseError::UnsupportedVersion, message)
+    }
+
+    /// Turns new formats and messages on, once every member and every registered broker runs a release that has them.
+    async fn raise_feature_level(&self) -> Result<(), Declined> {
+        let (base, image, members) = (self.version(), self.image(), self.view().membership_config);
+        let supports = |node| {
+            let links = self.peers.links_of(node);
+            let is_new = links.iter().all(|link| link.peer.feature_level >= FeatureLevel::SUPPORTED);
+            node == self.plan.settings.node_id || (is_new && !links.is_empty())
+        };
+        let mut nodes = members.nodes().map(|(id, _)| node_id(*id)).chain(image.brokers().map(|broker| broker.id));
+        if image.feature_level < FeatureLevel::SUPPORTED && nodes.all(supports) {
+            let records = vec![Record::FeatureLevel(FeatureLevel::SUPPORTED)];
+            self.jobs.propose(self.plan.id, Proposal { base, records }).await?;
+            if self.image().feature_level > image.feature_level && !image.cluster_id.is_empty() {
+                tracing::info!("the cluster is now at feature level {}", FeatureLevel::SUPPORTED.0);
+            }
+        }
+        Ok(())
     }
 
     /// A node that was emptied has forgotten its votes and entries, so it counts as another voter. It takes its old

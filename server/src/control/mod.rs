@@ -5,10 +5,12 @@ mod complaint;
 #[cfg(test)]
 mod crashes;
 mod disk;
+mod elections;
 mod formation;
 mod handle;
 mod inbox;
 mod log_file;
+mod log_progress;
 mod log_store;
 mod log_writer;
 mod members;

@@ -5,7 +5,8 @@ use std::os::unix::fs::PermissionsExt;
 use std::panic::AssertUnwindSafe;
 use std::path::Path;
 use std::sync::Arc;
-use std::time::Instant;
+use std::sync::atomic::AtomicBool;
+use std::time::{Duration, Instant};
 
 use anyhow::{Context, Result, anyhow, ensure};
 use futures::FutureExt;
@@ -17,7 +18,7 @@ use tokio::sync::{mpsc, watch};
 use tokio::task::JoinHandle;
 
 use super::disk::RealDisk;
-use super::log_store::LogStore;
+use super::log_store::{LogReader, LogStore};
 use super::log_writer::LogWriter;
 use super::messages::{Answer, Ask, Declined, Outcome};
 use super::net::{Hello, Incoming, Network, Peers, Request};
@@ -31,6 +32,7 @@ use crate::metadata::Image;
 use crate::settings::Settings;
 
 pub(super) const ENTRIES_PER_SNAPSHOT: u64 = 500;
+const CLOSE_TIMEOUT: Duration = Duration::from_secs(10);
 
 /// Runs on the tokio runtime that opened it, until it is closed.
 pub struct Quorum {
@@ -45,7 +47,10 @@ pub struct Quorum {
     pub(super) jobs: active::Jobs,
     /// Raft takes one change of members at a time.
     pub(super) changing_members: tokio::sync::Mutex<()>,
-    log: LogWriter,
+    pub(super) log: LogWriter,
+    pub(super) log_reader: LogReader,
+    pub(super) opened_at: Instant,
+    pub(super) is_leaving: AtomicBool,
     is_closed: watch::Sender<bool>,
     ending: watch::Sender<Option<Result<(), String>>>,
 }
@@ -68,14 +73,15 @@ impl Quorum {
         let store = LogStore::open(Arc::new(RealDisk), directory)?;
         let (log, machine) = (store.writer(), StateMachine::open(Arc::new(RealDisk), directory, store.writer())?);
         let (plan, applied) = (Arc::new(Plan::new(settings, directory_id)), machine.subscribe());
-        let (peers, requests) = Peers::new(plan.clone());
+        let (log_reader, opened_at) = (store.reader(), Instant::now());
+        let (peers, requests) = Peers::new(plan.clone(), log_reader.clone(), applied.clone());
         let raft = Raft::new(plan.id, Arc::new(config(&plan).validate()?), Network(peers.clone()), store, machine);
         let (jobs, queue) = active::Jobs::new();
         let quorum = Arc::new(Self {
             raft: raft.await?,
             standing: Arc::new(Standing::new(settings.node_id, plan.is_alone())),
             published: Default::default(),
-            route: watch::Sender::new(Route::Lost(Instant::now())),
+            route: watch::Sender::new(Route::Lost(opened_at)),
             changing_members: Default::default(),
             is_closed: Default::default(),
             ending: Default::default(),
@@ -84,14 +90,21 @@ impl Quorum {
             applied,
             jobs,
             log,
+            log_reader,
+            opened_at,
+            is_leaving: AtomicBool::new(false),
         });
         if let Some(listener) = listener {
-            quorum.spawn(quorum.peers.clone().accept(listener, quorum.applied.clone()));
+            quorum.spawn(quorum.peers.clone().accept(listener));
         }
         quorum.spawn(quorum.clone().serve(requests));
         quorum.spawn(active::run(quorum.clone(), queue));
         quorum.spawn(trim::run(quorum.clone(), quorum.log.file_bytes.clone()));
         quorum.spawn(quorum.clone().watch_raft());
+        if !quorum.plan.is_alone() {
+            quorum.spawn(quorum.clone().pace_elections());
+            quorum.spawn(quorum.clone().step_down_when_stalled());
+        }
         Ok(quorum)
     }
 
@@ -107,9 +120,12 @@ impl Quorum {
 
     pub async fn close(&self) -> Result<()> {
         self.is_closed.send_replace(true);
-        self.raft.shutdown().await.context("cannot close the metadata log")?;
-        self.peers.close();
-        self.flush().await
+        let close = async {
+            self.raft.shutdown().await.context("cannot close the metadata log")?;
+            self.peers.close();
+            self.flush().await
+        };
+        tokio::time::timeout(CLOSE_TIMEOUT, close).await.context("the disk of the metadata log is full or stalled")?
     }
 
     pub(super) async fn flush(&self) -> Result<()> {
@@ -192,6 +208,16 @@ impl Quorum {
             outcome.map_err(|error| error.to_string())
         }
         let raft = &self.raft;
+        if let Request::Vote(vote) | Request::PreVote(vote) = &request
+            && let refusal @ Err(_) = self.check_candidate(&incoming.link.peer, vote)
+        {
+            return incoming.answer(&plain(refusal));
+        }
+        if let Request::Append(append) = &request
+            && let divergence @ Err(_) = self.check_history(append)
+        {
+            return self.end(divergence);
+        }
         match request {
             Request::Ping => incoming.answer(&()),
             Request::Append(request) => {
@@ -238,6 +264,8 @@ fn config(plan: &Plan) -> Config {
         // Without peers there is no heartbeat to send or miss, and an idle broker need not wake for them.
         enable_tick: !plan.is_alone(),
         enable_leader_restore: Some(false),
+        // A follower that was restored from an older copy gets its entries again.
+        allow_log_reversion: Some(true),
         backoff: Some("20ms 40ms ...500ms".into()),
         max_payload_entries: 32,
         install_snapshot_timeout: 120_000,

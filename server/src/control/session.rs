@@ -12,9 +12,10 @@ use super::Quorum;
 use super::complaint::Complaint;
 use super::messages::{Answer, Ask, Decision, unexpected};
 use crate::controller::{BrokerState, Reply, Request};
-use crate::metadata::{Refusal, Registration};
+use crate::metadata::{Broker, FeatureLevel, Refusal, Registration};
 
 const RETRY: Duration = Duration::from_millis(100);
+const UPGRADE_LOOK: Duration = Duration::from_secs(1);
 /// A stop goes ahead after this long, and the controller then finds the port closed.
 const RELIEF_TIMEOUT: Duration = Duration::from_secs(10);
 
@@ -54,6 +55,7 @@ impl Session {
             quorum.spawn(session.clone().keep_alive());
         }
         quorum.until_applied(version).await;
+        quorum.spawn(quorum.clone().complete_registration(registration));
         Ok(session)
     }
 
@@ -87,7 +89,7 @@ impl Session {
                 }
             }
         }
-        quorum.raft.runtime_config().elect(false);
+        quorum.stop_standing();
         if quorum.reaches_most_of(&quorum.voters()) {
             quorum.hand_over().await;
         }
@@ -125,7 +127,9 @@ impl Session {
         };
         let renew = async {
             while let Some((state, sent, Decision { version, session_timeout, .. })) = unapplied.recv().await {
+                quorum.standing.set_awaiting_metadata(Some(Instant::now()));
                 quorum.until_published(version).await;
+                quorum.standing.set_awaiting_metadata(None);
                 // The controller counts the session from when the heartbeat arrived, which is later.
                 quorum.standing.extend_lease(sent + session_timeout);
                 self.confirmed.send_replace(state);
@@ -144,6 +148,21 @@ impl Session {
 }
 
 impl Quorum {
+    /// A controller from before [`FeatureLevel::V2`] drops the fields that it does not know. Registering again, as the
+    /// same process, changes nothing else.
+    async fn complete_registration(self: Arc<Self>, registration: Registration) {
+        let is_incomplete = |broker: &Broker| {
+            broker.process.id == registration.process.id
+                && broker.has_default_min_isr != registration.has_default_min_isr
+        };
+        while self.image().broker(registration.node_id).is_some_and(is_incomplete) {
+            if self.image().feature_level >= FeatureLevel::V2 {
+                self.decide(Request::Register(registration.clone())).await.ok();
+            }
+            sleep(UPGRADE_LOOK).await;
+        }
+    }
+
     async fn decide(self: &Arc<Self>, request: Request) -> Result<Decision, Refusal> {
         match self.ask(Ask::Control(request)).await? {
             Answer::Decided(decision) => Ok(decision),

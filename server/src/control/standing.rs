@@ -2,7 +2,10 @@
 
 use std::sync::atomic::Ordering::{Acquire, Release};
 use std::sync::atomic::{AtomicI32, AtomicI64, AtomicU64};
-use std::time::Instant;
+use std::time::{Duration, Instant};
+
+/// Metadata that a heartbeat's answer tells of reaches the shards of a healthy broker within this time.
+const PUBLISHING_TIME: Duration = Duration::from_secs(1);
 
 #[derive(Debug)]
 pub(super) struct Standing {
@@ -12,13 +15,15 @@ pub(super) struct Standing {
     origin: Instant,
     /// Counted from `origin`.
     lease_end_us: AtomicU64,
+    behind_from_us: AtomicU64,
 }
 
 impl Standing {
     /// Nobody can depose a node that is alone, so its lease never ends.
     pub fn new(node_id: i32, is_alone: bool) -> Self {
         let lease_end_us = AtomicU64::new(if is_alone { u64::MAX } else { 0 });
-        Self { node_id, broker_epoch: (-1).into(), active_id: (-1).into(), origin: Instant::now(), lease_end_us }
+        let (origin, behind_from_us) = (Instant::now(), u64::MAX.into());
+        Self { node_id, broker_epoch: (-1).into(), active_id: (-1).into(), origin, lease_end_us, behind_from_us }
     }
 
     pub fn broker_epoch(&self) -> i64 {
@@ -43,6 +48,15 @@ impl Standing {
 
     pub fn extend_lease(&self, end: Instant) {
         self.lease_end_us.fetch_max(self.micros(end), Release);
+    }
+
+    pub fn is_behind(&self, now: Instant) -> bool {
+        self.micros(now) >= self.behind_from_us.load(Acquire)
+    }
+
+    /// Says since when the shards lack metadata that this node has heard of, if they do.
+    pub fn set_awaiting_metadata(&self, since: Option<Instant>) {
+        self.behind_from_us.store(since.map_or(u64::MAX, |since| self.micros(since + PUBLISHING_TIME)), Release);
     }
 
     /// For a broker that the controller no longer knows.

@@ -13,7 +13,7 @@ use serde::{Deserialize, Serialize};
 use tokio::sync::watch;
 use tokio::task::spawn_blocking;
 
-use super::disk::Disk;
+use super::disk::{Disk, when_there_is_room};
 use super::log_writer::LogWriter;
 use super::spare;
 use super::types::{Contents, Proposal, RaftId, Types, Version};
@@ -60,7 +60,7 @@ impl SnapshotStore {
         let save = move || {
             let mut saved = self.saved.lock().expect("no panic while a snapshot is saved");
             if *saved <= file.applied.last_log_id {
-                spare::replace(&*self.disk, &self.path, KIND, &file)?;
+                when_there_is_room(|| spare::replace(&*self.disk, &self.path, KIND, &file))?;
                 *saved = file.applied.last_log_id;
             }
             Ok(file)

@@ -3,7 +3,7 @@
 use serde::{Deserialize, Serialize};
 use uuid::Uuid;
 
-use crate::metadata::{IsrChange, Registration};
+use crate::metadata::{IsrChange, LogReport, Registration};
 
 /// `epoch` is always that of the broker `node_id`. A request with any but its newest is refused: with
 /// `StaleBrokerEpoch` if another process has taken its place, and with `BrokerIdNotRegistered` if it was removed.
@@ -32,6 +32,25 @@ pub enum Request {
         node_id: i32,
         epoch: i64,
         partitions: Vec<(Uuid, i32)>,
+    },
+    /// Their disk is full or stalled. This and those below need `FeatureLevel::V2`.
+    ReplicasSick {
+        node_id: i32,
+        epoch: i64,
+        partitions: Vec<(Uuid, i32)>,
+    },
+    /// Repeated for as long as the partitions have no leader.
+    ReportLogs {
+        node_id: i32,
+        epoch: i64,
+        reports: Vec<LogReport>,
+    },
+    /// The leaders of these partitions, each in the leader epoch given last, lack records that this broker knows to be
+    /// committed, and have committed nothing in their place.
+    LeadersLackRecords {
+        node_id: i32,
+        epoch: i64,
+        partitions: Vec<(Uuid, i32, i32)>,
     },
 }
 

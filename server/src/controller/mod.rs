@@ -3,6 +3,7 @@
 //! Each call changes a draft. The driver sends a reply only once that draft is committed, and if it cannot be, drops
 //! the [`ActiveController`] and makes another when it next leads.
 
+mod comparisons;
 mod messages;
 mod sessions;
 #[cfg(test)]
@@ -13,6 +14,7 @@ use std::time::Instant;
 use kafka_protocol::ResponseError;
 use spool_engine::PartitionId;
 
+use self::comparisons::Comparisons;
 pub use self::messages::{BrokerState, Reply, Request};
 use self::sessions::Sessions;
 use crate::metadata::{Broker, Draft, Image, IsrChange, Refusal, Registration};
@@ -23,6 +25,7 @@ use crate::settings::{ClusterSettings, Settings};
 pub struct ActiveController {
     settings: ClusterSettings,
     sessions: Sessions,
+    comparisons: Comparisons,
     next_review: Instant,
 }
 
@@ -32,7 +35,8 @@ impl ActiveController {
         let mut sessions = Sessions::new(settings.node_id, settings.cluster.session_timeout, now);
         image.brokers().filter(|broker| !broker.fenced).for_each(|broker| sessions.presume_alive(broker.id, now));
         let settings = settings.cluster.clone();
-        Self { sessions, next_review: now + settings.leader_imbalance_check_interval, settings }
+        let comparisons = Comparisons::new(settings.session_timeout);
+        Self { sessions, comparisons, next_review: now + settings.leader_imbalance_check_interval, settings }
     }
 
     pub fn handle(&mut self, draft: &mut Draft, request: Request, now: Instant) -> Result<Reply, Refusal> {
@@ -67,6 +71,25 @@ impl ActiveController {
                     draft.replica_failed(node_id, PartitionId { topic, partition });
                 }
             }
+            Request::ReplicasSick { node_id, epoch, partitions } => {
+                current(draft.image(), node_id, epoch)?;
+                for (topic, partition) in partitions {
+                    draft.replica_sick(node_id, PartitionId { topic, partition });
+                }
+            }
+            Request::ReportLogs { node_id, epoch, reports } => {
+                current(draft.image(), node_id, epoch)?;
+                for report in reports {
+                    self.comparisons.note(draft.image(), (node_id, epoch), report);
+                }
+                self.comparisons.conclude(draft, |node_id| self.sessions.is_alive(node_id, now), now);
+            }
+            Request::LeadersLackRecords { node_id, epoch, partitions } => {
+                current(draft.image(), node_id, epoch)?;
+                for (topic, partition, leader_epoch) in partitions {
+                    draft.leader_lacks_records(node_id, PartitionId { topic, partition }, leader_epoch);
+                }
+            }
         }
         Ok(Reply::Done)
     }
@@ -95,7 +118,9 @@ impl ActiveController {
         let node_id = new.node_id;
         if let Some(old) = draft.image().broker(node_id) {
             if old.process.id == new.process.id {
-                return Ok(Reply::Registered { epoch: old.epoch });
+                let epoch = old.epoch;
+                draft.complete_registration(&new);
+                return Ok(Reply::Registered { epoch });
             }
             // The lock on a directory shows that its last user is gone. The times keep a dead process's request,
             // if it arrives late, from unseating its successor.

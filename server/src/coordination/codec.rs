@@ -43,6 +43,21 @@ pub(crate) enum Unreadable {
     Malformed,
 }
 
+impl Unreadable {
+    /// A malformed record costs only what it holds. One from a newer release stops the load, since skipping all of its
+    /// kind would lose too much.
+    pub fn skip_if_malformed(self, key: &[u8]) -> Result<(), Self> {
+        if self != Self::Malformed {
+            return Err(self);
+        }
+        tracing::error!(
+            "leaving out a coordinator's record that is malformed, with the key {:.300}",
+            key.escape_ascii().to_string()
+        );
+        Ok(())
+    }
+}
+
 /// A whole record value, stored behind its version.
 pub(crate) trait Value: Field {
     const VERSION: i16;

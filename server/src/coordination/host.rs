@@ -20,8 +20,8 @@ use crate::metadata::Image;
 const RELOAD_PAUSE: Duration = Duration::from_secs(2);
 /// A new leader's log is committed as soon as its followers have fetched.
 const UNCOMMITTED_PAUSE: Duration = Duration::from_millis(100);
-/// A partition that cannot be read will hardly mend itself.
-const UNREADABLE_PAUSE: Duration = Duration::from_secs(60);
+/// A replica may have repaired the damage by then.
+const UNREADABLE_PAUSE: Duration = Duration::from_secs(5);
 /// Requests wait this long for a load, which is quicker for them than to be told to try again.
 const LOAD_PATIENCE: Duration = Duration::from_secs(5);
 const IDLE_TIME: Duration = Duration::from_secs(3600);

@@ -102,9 +102,10 @@ impl Endpoint {
     async fn answer(self: Arc<Self>, path: String) -> Response {
         let outcome = match path.as_str() {
             "/metrics" => self.metrics().await.map(Response::metrics),
-            "/healthz" => self.check_alive().await.map(|()| Response::text(200, "ok")),
+            "/healthz" => self.check_disks().await.map(|()| Response::text(200, "ok")),
+            "/livez" => self.check_alive().await.map(|()| Response::text(200, "ok")),
             "/readyz" => self.check_ready().await.map(|()| Response::text(200, "ready")),
-            _ => Ok(Response::text(404, "there are /metrics, /healthz and /readyz")),
+            _ => Ok(Response::text(404, "there are /metrics, /healthz, /livez and /readyz")),
         };
         outcome.unwrap_or_else(|error| Response::text(503, error))
     }
@@ -121,6 +122,11 @@ impl Endpoint {
     async fn check_alive(&self) -> Result<()> {
         let Ok(node) = self.node() else { return Ok(()) };
         Health::check_alive(&node).await
+    }
+
+    async fn check_disks(&self) -> Result<()> {
+        let Ok(node) = self.node() else { return Ok(()) };
+        Health::check_disks(&node).await
     }
 
     async fn check_ready(&self) -> Result<()> {

@@ -23,7 +23,10 @@ pub struct Broker {
     pub directory_id: Uuid,
     /// The default in its own file, which the controller's file need not share.
     pub min_insync_replicas: usize,
-    /// The epoch with which it last came back without one of its disks, or 0.
+    /// Its file sets none, so `min_insync_replicas` is only the least that it would keep to.
+    #[serde(default)]
+    pub has_default_min_isr: bool,
+    /// The epoch with which it last came back without one of its disks, or with an older copy of one, or 0.
     pub disk_lost_in_epoch: i64,
 }
 
@@ -55,6 +58,11 @@ pub struct Registration {
     pub endpoints: Vec<Endpoint>,
     pub rack: Option<String>,
     pub min_insync_replicas: usize,
+    #[serde(default)]
+    pub has_default_min_isr: bool,
+    /// That of its last registration, as its own disk has it.
+    #[serde(default)]
+    pub last_broker_epoch: Option<i64>,
     /// Asks to be refused if a directory that it lacks may hold the last copy of a partition.
     pub guards_last_copies: bool,
 }
@@ -89,6 +97,8 @@ impl Registration {
             endpoints: endpoints.collect(),
             rack: settings.rack.clone(),
             min_insync_replicas: min_insync_replicas.unwrap_or(1),
+            has_default_min_isr: min_insync_replicas.is_none(),
+            last_broker_epoch: None,
             guards_last_copies: false,
         }
     }

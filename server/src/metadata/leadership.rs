@@ -5,9 +5,11 @@ use spool_engine::PartitionId;
 
 use super::broker::Broker;
 use super::draft::{Draft, Refusal};
-use super::image::Topic;
+use super::feature_level::FeatureLevel;
+use super::image::{Image, Topic};
 use super::partition::{IsrChange, NO_LEADER, Partition};
 use super::record::{ConfigOwner, Record};
+use crate::settings::Settings;
 
 /// Each move interrupts a partition's clients, so a broker that returns gets its leaders back in portions.
 const MOVES_PER_REVIEW: usize = 1000;
@@ -18,6 +20,16 @@ pub enum Election {
     Preferred,
     /// Gives a partition without a leader to any running replica, at the price of the records that it lacks.
     Unclean,
+}
+
+impl Image {
+    /// Whether a replica whose last record has `last_epoch` may truncate below its high watermark. A controller from
+    /// before [`FeatureLevel::V2`] leaves no trace of an unclean election.
+    pub fn may_lose_committed(&self, id: PartitionId, last_epoch: i32, settings: &Settings) -> bool {
+        self.feature_level < FeatureLevel::V2
+            || self.partition(id).is_some_and(|about| last_epoch < about.unclean_epoch)
+            || self.topic_by_id(id.topic).is_some_and(|topic| self.allows_unclean_election(topic, settings))
+    }
 }
 
 impl Draft<'_> {
@@ -59,6 +71,66 @@ impl Draft<'_> {
         }
     }
 
+    /// Takes a replica whose disk is full or stalled out of the ISR, if another member can go on without it. Its log
+    /// is sound, so it may stay eligible.
+    pub fn replica_sick(&mut self, node_id: i32, id: PartitionId) {
+        let Some(old) = self.image().partition(id).filter(|old| old.isr.contains(&node_id)) else { return };
+        if old.isr.iter().any(|&member| member != node_id && self.is_active(member)) {
+            self.revise(id, |partition| {
+                partition.shrink_isr(|id| id == node_id);
+                // Or the leader would have it back at once, for how far it had come.
+                partition.leader_epoch += 1;
+            });
+        }
+    }
+
+    /// Deposes the leader of this epoch, of which replica `witness` has found that it lacks committed records. The
+    /// logs are then compared anew.
+    pub fn leader_lacks_records(&mut self, witness: i32, id: PartitionId, leader_epoch: i32) {
+        let is_current = |old: &&Partition| old.leader_epoch == leader_epoch && old.replicas.contains(&witness);
+        let Some(old) = self.image().partition(id).filter(is_current) else { return };
+        if [witness, NO_LEADER].contains(&old.leader) || !self.is_active(witness) {
+            return;
+        }
+        let (name, leader) = (self.name_of(id), old.leader);
+        tracing::warn!(
+            "broker {leader} no longer leads {name}: it lacks committed records that broker {witness} has. Was it \
+             restored from an older copy?"
+        );
+        self.revise(id, |partition| (partition.isr, partition.eligible) = (Vec::new(), vec![witness]));
+    }
+
+    /// Ends a comparison of logs. The `lacking` replicas turned out not to have every committed record.
+    pub fn elect_most_complete(&mut self, id: PartitionId, leader: i32, lacking: &[i32]) {
+        for node_id in lacking {
+            let name = self.name_of(id);
+            tracing::warn!(
+                "broker {leader} leads {name}: broker {node_id} has lost committed records, to damage or by being \
+                 restored from an older copy"
+            );
+        }
+        self.revise(id, |partition| {
+            partition.distrust(|id| lacking.contains(&id));
+            partition.isr = vec![leader];
+        });
+    }
+
+    pub fn elect_uncleanly(&mut self, id: PartitionId, leader: i32) {
+        let name = self.name_of(id);
+        tracing::warn!("unclean election in {name}: broker {leader} leads, and may lack committed records");
+        self.revise(id, |partition| partition.restart_uncleanly(leader));
+    }
+
+    pub fn allows_unclean_election(&self, id: PartitionId) -> bool {
+        let image = self.image();
+        image.topic_by_id(id.topic).is_some_and(|topic| image.allows_unclean_election(topic, self.settings))
+    }
+
+    fn name_of(&self, id: PartitionId) -> String {
+        let topic = self.image().topic_by_id(id.topic).map_or("", |topic| &topic.name);
+        format!("{topic}-{}", id.partition)
+    }
+
     pub fn elect(&mut self, id: PartitionId, election: Election) -> Result<(), Refusal> {
         let old = self.image().partition(id).ok_or_else(Refusal::unknown_topic)?;
         let leader = self.image().leader_of(old).map(|leader| leader.id);
@@ -74,9 +146,7 @@ impl Draft<'_> {
                 }
             },
             Election::Unclean if leader.is_none() => match self.last_resort(old) {
-                Some(chosen) => {
-                    self.revise(id, |partition| (partition.isr, partition.eligible) = (vec![chosen], vec![]))
-                }
+                Some(chosen) => self.elect_uncleanly(id, chosen),
                 None => {
                     let message = "Eligible topic partition leaders are not available.";
                     return refuse(ResponseError::EligibleLeadersNotAvailable, message);
@@ -123,7 +193,7 @@ impl Draft<'_> {
         }
     }
 
-    fn revise_all(&mut self, mut revised: impl FnMut(&Self, &Topic, &Partition) -> Option<Partition>) {
+    pub(super) fn revise_all(&mut self, mut revised: impl FnMut(&Self, &Topic, &Partition) -> Option<Partition>) {
         let mut records = Vec::new();
         for topic in self.image().topics() {
             let numbered = (0..).zip(&topic.partitions);
@@ -137,12 +207,17 @@ impl Draft<'_> {
     }
 
     /// What `old` becomes after `change` and all that follows from it, unless that is no different.
-    fn revised(&self, topic: &Topic, old: &Partition, change: impl FnOnce(&mut Partition)) -> Option<Partition> {
+    pub(super) fn revised(
+        &self,
+        topic: &Topic,
+        old: &Partition,
+        change: impl FnOnce(&mut Partition),
+    ) -> Option<Partition> {
         let mut new = old.clone();
         change(&mut new);
         if new.replicas.len() > 1 {
             self.drop_absent_members(&mut new);
-            if new.isr.is_empty() {
+            if new.isr.is_empty() && self.image().feature_level < FeatureLevel::V2 {
                 self.restart_isr(topic, &mut new);
             }
             self.complete_reassignment(topic, &mut new);
@@ -154,7 +229,9 @@ impl Draft<'_> {
             new.leader = new.replicas.iter().copied().find(|id| new.isr.contains(id)).unwrap_or(NO_LEADER);
         }
         new.eligible.retain(|id| !new.isr.contains(id));
-        if !new.eligible.is_empty() && new.isr.len() >= self.image().least_min_isr(topic, &new.replicas) {
+        if !new.eligible.is_empty()
+            && new.isr.len() >= self.image().least_min_isr(topic, &new.replicas, new.adding.len())
+        {
             new.eligible.clear();
         }
         // A removed replica empties its log. Should it be added again, the leader must not recall how far it was.
@@ -171,6 +248,7 @@ impl Draft<'_> {
         }
     }
 
+    /// Until every broker can report on its logs, so that the controller can compare them.
     fn restart_isr(&self, topic: &Topic, partition: &mut Partition) {
         if let Some(eligible) = partition.eligible.iter().copied().find(|&id| self.is_active(id)) {
             partition.isr.push(eligible);
@@ -178,14 +256,17 @@ impl Draft<'_> {
             && self.image().allows_unclean_election(topic, self.settings)
         {
             tracing::warn!("unclean election in {}: broker {chosen} leads, and may lack committed records", topic.name);
-            (partition.isr, partition.eligible) = (vec![chosen], Vec::new());
+            partition.restart_uncleanly(chosen);
         }
     }
 
     /// The replica for an unclean election. One that lost a disk, or is only being added, is likely to lack the most.
     fn last_resort(&self, partition: &Partition) -> Option<i32> {
         let running = partition.replicas.iter().filter_map(|&id| self.image().broker(id)).filter(|it| it.is_active());
-        running.min_by_key(|broker| (partition.adding.contains(&broker.id), broker.disk_lost_in_epoch)).map(|it| it.id)
+        let doubts = |broker: &&Broker| {
+            (!partition.eligible.contains(&broker.id), partition.adding.contains(&broker.id), broker.disk_lost_in_epoch)
+        };
+        running.min_by_key(doubts).map(|broker| broker.id)
     }
 
     fn can_be_led_by_preferred(&self, partition: &Partition) -> bool {

@@ -35,6 +35,9 @@ impl Draft<'_> {
         self.name_cluster(&node.cluster_id);
         let (node_id, known) = (node.node_id, self.image().directories(node.node_id));
         let lost_disk = self.image().missing_directories(&node).next().is_some();
+        // Its own copy of the metadata has each of its registrations before it serves.
+        let has_run_since = |epoch| self.image().broker(node_id).is_some_and(|old| old.epoch > epoch);
+        let is_restored = !lost_disk && node.last_broker_epoch.is_some_and(has_run_since);
         if known != node.directories {
             self.push(Record::Directories { node_id, directories: node.directories });
         }
@@ -51,7 +54,8 @@ impl Draft<'_> {
                 process: node.process,
                 directory_id: node.directory_id,
                 min_insync_replicas: node.min_insync_replicas,
-                disk_lost_in_epoch: if lost_disk { epoch } else { earlier_loss.unwrap_or(0) },
+                has_default_min_isr: node.has_default_min_isr,
+                disk_lost_in_epoch: if lost_disk || is_restored { epoch } else { earlier_loss.unwrap_or(0) },
             }));
         } else if earlier_loss.is_some() {
             self.push(Record::RemoveBroker(node_id));
@@ -59,14 +63,27 @@ impl Draft<'_> {
         if lost_disk {
             tracing::warn!("node {node_id} has lost a disk, so its replicas count for nothing until they catch up");
         }
+        if is_restored {
+            tracing::warn!(
+                "node {node_id} was restored from an older copy of its disk, so its replicas must catch up before they lead"
+            );
+        }
         self.revise_replicas_of(node_id, |partition| {
-            if lost_disk {
+            if lost_disk || (is_restored && partition.holders().any(|holder| holder != node_id)) {
                 partition.distrust(|id| id == node_id);
-                // An only replica begins again, and a new epoch lets its consumers find that out.
-                partition.leader_epoch += i32::from(partition.replicas.len() == 1);
+            }
+            // An only replica has gone back, and a new epoch lets its consumers find that out.
+            if (lost_disk || is_restored) && partition.replicas.len() == 1 {
+                partition.restart_uncleanly(node_id);
+                partition.leader_epoch += 1;
             }
         });
         Ok(epoch)
+    }
+
+    /// Takes in what a controller from before this field existed left out of the broker's registration.
+    pub fn complete_registration(&mut self, node: &Registration) {
+        self.change_broker(node.node_id, |broker| broker.has_default_min_isr = node.has_default_min_isr);
     }
 
     pub fn fence_broker(&mut self, node_id: i32) {
@@ -107,7 +124,10 @@ impl Draft<'_> {
             return refuse(format!("Broker {node_id} is the cluster's only broker."));
         }
         self.push(Record::RemoveBroker(node_id));
-        self.revise_replicas_of(node_id, |_| {});
+        self.revise_all(|draft, topic, old| {
+            let is_named = old.replicas.contains(&node_id) || old.vacated.contains(&node_id);
+            is_named.then(|| draft.revised(topic, old, |new| new.vacated.retain(|&id| id != node_id)))?
+        });
         Ok(())
     }
 

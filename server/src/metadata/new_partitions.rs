@@ -7,9 +7,10 @@ use kafka_protocol::ResponseError;
 use super::draft::{Draft, NewTopic, Refusal, bad_assignment};
 use super::partition::Partition;
 use super::placement::Placer;
+use crate::settings::Settings;
 
-/// For an internal topic whose factor is not set, in a cluster that is large enough.
-const INTERNAL_COPIES: usize = 3;
+/// Where no replication factor is set, in a cluster that is large enough.
+const DEFAULT_COPIES: usize = 3;
 
 impl Draft<'_> {
     pub(super) fn first_partitions(&self, new: &NewTopic) -> Result<Vec<Partition>, Refusal> {
@@ -103,13 +104,7 @@ impl Draft<'_> {
     }
 
     fn default_factor(&self, topic: &str) -> usize {
-        let cluster = &self.settings.cluster;
-        let given = match topic {
-            "__consumer_offsets" => cluster.offsets_topic_replication_factor,
-            "__transaction_state" => cluster.transaction_topic_replication_factor,
-            _ => Some(cluster.default_replication_factor),
-        };
-        given.unwrap_or_else(|| self.expected_brokers().clamp(1, INTERNAL_COPIES))
+        given_factor(topic, self.settings).unwrap_or_else(|| self.expected_brokers().clamp(1, DEFAULT_COPIES))
     }
 
     /// A broker that votes takes the voters that have never registered for its like, so that the first nodes to start
@@ -120,6 +115,19 @@ impl Draft<'_> {
         let awaited = cluster.voters.iter().filter(|voter| cluster.is_controller && is_unseen(voter.id));
         image.brokers().count() + awaited.count()
     }
+}
+
+fn given_factor(topic: &str, Settings { cluster, .. }: &Settings) -> Option<usize> {
+    match topic {
+        "__consumer_offsets" => cluster.offsets_topic_replication_factor,
+        "__transaction_state" => cluster.transaction_topic_replication_factor,
+        _ => cluster.default_replication_factor,
+    }
+}
+
+/// The replication factor that a topic gets by default, once there are brokers enough.
+pub(super) fn wanted_factor(topic: &str, settings: &Settings) -> usize {
+    given_factor(topic, settings).unwrap_or(DEFAULT_COPIES)
 }
 
 /// The replicas that a client assigned, by partition number.

@@ -27,6 +27,17 @@ pub struct Partition {
     pub adding: Vec<i32>,
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub removing: Vec<i32>,
+    /// The last leader epoch that began by giving up committed records, or 0. Only a log that ends in an earlier epoch
+    /// may be truncated below its high watermark.
+    #[serde(default, skip_serializing_if = "is_zero")]
+    pub unclean_epoch: i32,
+    /// Of an internal topic: the brokers that an operator moved it off, which it does not grow back onto.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub vacated: Vec<i32>,
+}
+
+fn is_zero(epoch: &i32) -> bool {
+    *epoch == 0
 }
 
 /// A leader's proposal, which holds only for the state of the partition that it names.
@@ -43,7 +54,7 @@ pub struct IsrChange {
 
 #[derive(Serialize, Deserialize)]
 #[serde(remote = "PartitionId")]
-struct PartitionIdFields {
+pub(super) struct PartitionIdFields {
     topic: Uuid,
     partition: i32,
 }
@@ -61,12 +72,9 @@ impl Partition {
             eligible: none(),
             adding: none(),
             removing: none(),
+            unclean_epoch: 0,
+            vacated: none(),
         }
-    }
-
-    /// The size of ISR below which nothing commits, given the topic's `min.insync.replicas`.
-    pub fn min_isr(&self, configured: usize) -> usize {
-        configured.min(self.replicas.len())
     }
 
     pub fn is_reassigning(&self) -> bool {
@@ -76,6 +84,16 @@ impl Partition {
     /// The replicas that it will have once any reassignment is complete.
     pub(super) fn target(&self) -> &[i32] {
         &self.replicas[..self.replicas.len() - self.removing.len()]
+    }
+
+    pub(super) fn may_gain(&self, node_id: i32) -> bool {
+        !self.replicas.contains(&node_id) && !self.vacated.contains(&node_id)
+    }
+
+    /// Gives up whatever `leader` lacks, in the next leader epoch.
+    pub(super) fn restart_uncleanly(&mut self, leader: i32) {
+        (self.isr, self.eligible) = (vec![leader], Vec::new());
+        self.unclean_epoch = self.leader_epoch + 1;
     }
 
     /// The replicas that are known to have every committed record.

@@ -42,7 +42,7 @@ impl<'a> Placer<'a> {
         let leader = leader.expect("the caller counted the brokers");
         let (mut chosen, turn) = (vec![leader.broker], leader.in_cluster.leaders);
         while chosen.len() < factor {
-            chosen.push(self.follower(&chosen, turn));
+            chosen.push(self.follower(&chosen, turn, |_| true).expect("the caller counted the brokers"));
         }
         let mut replicas: Vec<i32> = chosen.iter().map(|broker| broker.id).collect();
         // The second replica takes over from the first, so a broker's partitions should not all have the same one.
@@ -53,16 +53,34 @@ impl<'a> Placer<'a> {
         replicas
     }
 
-    fn follower(&self, chosen: &[&Broker], turn: usize) -> &'a Broker {
+    /// `replicas` and more that `is_fit` allows, up to `factor` in all.
+    pub fn extend(&mut self, replicas: &[i32], factor: usize, is_fit: impl Fn(&Broker) -> bool) -> Vec<i32> {
+        let known = self.0.iter().map(|candidate| candidate.broker);
+        let mut chosen: Vec<_> = known.filter(|broker| replicas.contains(&broker.id)).collect();
+        let mut extended = replicas.to_vec();
+        while extended.len() < factor
+            && let Some(next) = self.follower(&chosen, 0, &is_fit)
+        {
+            chosen.push(next);
+            extended.push(next.id);
+            for candidate in self.0.iter_mut().filter(|candidate| candidate.broker.id == next.id) {
+                candidate.in_topic.replicas += 1;
+                candidate.in_cluster.replicas += 1;
+            }
+        }
+        extended
+    }
+
+    fn follower(&self, chosen: &[&Broker], turn: usize, is_fit: impl Fn(&Broker) -> bool) -> Option<&'a Broker> {
         let (earlier, later) = self.0.split_at(turn % self.0.len());
         let free = later.iter().chain(earlier).filter(|next| chosen.iter().all(|taken| taken.id != next.broker.id));
-        let best = free.min_by_key(|Candidate { broker, in_topic, in_cluster }| {
+        let best = free.filter(|next| is_fit(next.broker)).min_by_key(|Candidate { broker, in_topic, in_cluster }| {
             let in_rack = chosen.iter().filter(|taken| taken.rack.is_some() && taken.rack == broker.rack).count();
             // A broker that is short of leaders is about to get a replica that way.
             let (topic, cluster) = (Reverse(in_topic.leaders), Reverse(in_cluster.leaders));
             (!broker.is_active(), in_rack, in_topic.replicas, topic, in_cluster.replicas, cluster)
         });
-        best.expect("the caller counted the brokers").broker
+        best.map(|candidate| candidate.broker)
     }
 
     fn count(&mut self, replicas: &[i32], load: impl for<'c> Fn(&'c mut Candidate<'a>) -> &'c mut Load) {

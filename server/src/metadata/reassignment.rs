@@ -1,10 +1,12 @@
 //! Moves a partition to other brokers: the new replicas are added, and the old ones go once those are in sync.
 
+use std::collections::BTreeSet;
+
 use kafka_protocol::ResponseError;
 use spool_engine::PartitionId;
 
 use super::draft::{Draft, Refusal, bad_assignment};
-use super::image::Topic;
+use super::image::{Topic, is_internal_topic};
 use super::partition::Partition;
 
 impl Draft<'_> {
@@ -23,7 +25,11 @@ impl Draft<'_> {
         let stays_for_now = |id: &i32| is_settled(id) || old.holders().any(|holder| holder == *id);
         let removing: Vec<i32> =
             old.replicas.iter().copied().filter(|id| !target.contains(id) && stays_for_now(id)).collect();
+        let is_internal = self.image().topic_by_id(id.topic).is_some_and(|topic| is_internal_topic(&topic.name));
+        let left = old.vacated.iter().chain(&old.replicas).copied().filter(|id| is_internal && !target.contains(id));
+        let vacated = Vec::from_iter(BTreeSet::from_iter(left));
         self.revise(id, |partition| {
+            partition.vacated = vacated;
             partition.replicas = [target, removing.clone()].concat();
             (partition.adding, partition.removing) = (adding, removing);
         });
@@ -39,7 +45,7 @@ impl Draft<'_> {
         let topic = self.image().topic_by_id(id.topic).ok_or_else(Refusal::unknown_topic)?;
         let staying: Vec<i32> = old.replicas.iter().copied().filter(|id| !old.adding.contains(id)).collect();
         let kept = old.holders().filter(|holder| staying.contains(holder)).count();
-        let needed = self.image().least_min_isr(topic, &staying);
+        let needed = self.image().least_min_isr(topic, &staying, 0);
         // Kafka refuses only if none is left. But the records were acknowledged on the promise of the minimum.
         if kept < needed && kept < old.holders().count() {
             return Err(bad_assignment(format!(
@@ -48,20 +54,28 @@ impl Draft<'_> {
                  partition to them."
             )));
         }
+        let is_internal = is_internal_topic(&topic.name);
         self.revise(id, |partition| {
+            partition.vacated.retain(|id| !staying.contains(id));
+            partition.vacated.extend(partition.adding.iter().filter(|_| is_internal));
             partition.drop_replicas(&partition.adding.clone());
             partition.removing.clear();
         });
         Ok(())
     }
 
-    /// Waits until the partition would also take writes without the replicas that go.
+    /// Waits until the partition would also take writes without the replicas that go. A move to fewer replicas waits
+    /// for all that stay, as in Kafka, or it would trade a live copy for one that is down.
     pub(super) fn complete_reassignment(&self, topic: &Topic, partition: &mut Partition) {
         if !partition.is_reassigning() || !partition.adding.iter().all(|id| partition.isr.contains(id)) {
             return;
         }
         let in_sync = partition.target().iter().filter(|id| partition.isr.contains(id)).count();
-        if in_sync >= self.image().least_min_isr(topic, partition.target()) {
+        let is_shrinking = partition.removing.len() > partition.adding.len();
+        if is_shrinking && in_sync < partition.target().len() {
+            return;
+        }
+        if in_sync >= self.image().least_min_isr(topic, partition.target(), 0) {
             partition.drop_replicas(&partition.removing.clone());
             partition.adding.clear();
         }

@@ -5,7 +5,7 @@ use std::sync::Arc;
 use uuid::Uuid;
 
 use super::broker::Process;
-use super::{Directory, Draft, Endpoint, Registration};
+use super::{Directory, Draft, Endpoint, FeatureLevel, Record, Registration};
 use crate::settings::Settings;
 
 impl Registration {
@@ -22,6 +22,8 @@ impl Registration {
             endpoints: vec![Endpoint { listener: "PLAINTEXT".into(), host: format!("broker{node_id}"), port: 9092 }],
             rack: None,
             min_insync_replicas: 1,
+            has_default_min_isr: false,
+            last_broker_epoch: None,
             guards_last_copies: false,
         }
     }
@@ -33,6 +35,10 @@ impl<'a> Draft<'a> {
         let mut draft = Self::new(Arc::default(), settings);
         (1..=count).for_each(|node_id| draft.add_broker(node_id));
         draft
+    }
+
+    pub fn set_level(&mut self, level: FeatureLevel) {
+        self.push(Record::FeatureLevel(level));
     }
 
     pub fn add_broker(&mut self, node_id: i32) {

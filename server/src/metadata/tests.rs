@@ -110,7 +110,7 @@ fn a_refused_or_merely_validated_change_leaves_no_trace() {
         (with(&[("retention.mss", "1")]), InvalidConfig),
         (with(&[("segment.bytes", "1")]), InvalidConfig),
         (with(&[("min.cleanable.dirty.ratio", "NaN")]), InvalidConfig),
-        (with(&[("compression.type", "zstd")]), InvalidConfig),
+        (with(&[("compression.gzip.level", "0")]), InvalidConfig),
         (with(&[("min.compaction.lag.ms", "9"), ("max.compaction.lag.ms", "8")]), InvalidConfig),
     ] {
         assert_eq!(create(&mut draft, new.clone()).unwrap_err().error, expected, "{new:?}");

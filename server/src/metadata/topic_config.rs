@@ -3,7 +3,10 @@
 use std::fmt::Debug;
 use std::str::FromStr;
 
+use spool_records::{Codec, Compression};
+
 use super::image::{Configs, Image, Topic};
+use super::min_isr::MinIsr;
 use super::record::ConfigOwner;
 use crate::settings::{Settings, TopicKey, list_items};
 
@@ -29,8 +32,9 @@ pub struct TopicConfig {
     pub log_append_time: bool,
     pub timestamp_before_max_ms: i64,
     pub timestamp_after_max_ms: i64,
-    /// See `Partition::min_isr` for the number in force.
-    pub min_insync_replicas: usize,
+    pub min_insync_replicas: MinIsr,
+    /// `None` keeps the producer's.
+    pub compression: Option<Compression>,
 }
 
 /// Where a value was set, numbered as in a DescribeConfigs response.
@@ -90,24 +94,14 @@ impl Image {
         layers
     }
 
-    /// The lowest minimum ISR that any of `replicas` would keep to as the leader. Their files may differ, and a replica
-    /// stays eligible only for as long as no leader can commit without it.
-    pub(super) fn least_min_isr(&self, topic: &Topic, replicas: &[i32]) -> usize {
-        let on_broker = |id: i32| {
-            let layers = [&topic.configs, self.configs(ConfigOwner::Broker(id)), self.configs(ConfigOwner::Cluster)];
-            let set = layers.into_iter().find_map(|configs| configs.get(MIN_ISR)).cloned().map(parsed);
-            set.or(self.broker(id).map(|broker| broker.min_insync_replicas))
-        };
-        replicas.iter().filter_map(|&id| on_broker(id)).min().unwrap_or(1).min(replicas.len())
-    }
-
     pub(super) fn allows_unclean_election(&self, topic: &Topic, settings: &Settings) -> bool {
         self.config_layers(known_key(UNCLEAN_ELECTION), &topic.configs, settings)[0].value == "true"
     }
 
     pub(super) fn resolve(&self, overrides: &Configs, settings: &Settings) -> TopicConfig {
-        let text = |name| self.config_layers(known_key(name), overrides, settings)[0].value_in_topic_units();
+        let text = |name: &str| self.config_layers(known_key(name), overrides, settings)[0].value_in_topic_units();
         let policy = text("cleanup.policy");
+        let min_isr = self.config_layers(known_key(MIN_ISR), overrides, settings)[0];
         TopicConfig {
             retention_ms: Some(parsed(text("retention.ms"))).filter(|&ms| ms >= 0),
             retention_bytes: u64::try_from(parsed::<i64>(text("retention.bytes"))).ok(),
@@ -123,7 +117,19 @@ impl Image {
             log_append_time: text("message.timestamp.type") == "LogAppendTime",
             timestamp_before_max_ms: parsed(text("message.timestamp.before.max.ms")),
             timestamp_after_max_ms: parsed(text("message.timestamp.after.max.ms")),
-            min_insync_replicas: parsed(text(MIN_ISR)),
+            min_insync_replicas: MinIsr {
+                configured: (min_isr.source != ConfigSource::Default).then(|| parsed(text(MIN_ISR))),
+                level: self.feature_level,
+            },
+            compression: match text("compression.type").as_str() {
+                "producer" => None,
+                "uncompressed" => Some(Codec::None.into()),
+                "snappy" => Some(Codec::Snappy.into()),
+                codec => {
+                    let level = Some(parsed(text(&format!("compression.{codec}.level"))));
+                    Some(Compression { codec: parsed(codec.to_owned()), level })
+                }
+            },
         }
     }
 }
@@ -132,6 +138,6 @@ fn known_key(name: &str) -> &'static TopicKey {
     TopicKey::named(name).unwrap_or_else(|| panic!("{name} is not in the table of topic keys"))
 }
 
-fn parsed<T: FromStr<Err: Debug>>(text: String) -> T {
+pub(super) fn parsed<T: FromStr<Err: Debug>>(text: String) -> T {
     text.parse().unwrap_or_else(|error| panic!("the setting {text:?} was stored without being checked: {error:?}"))
 }

@@ -1,11 +1,14 @@
-//! Decides whether a node that has started is alive, and whether it is ready.
+//! Decides whether a node that has started is alive, healthy and ready.
 
+use std::rc::Rc;
 use std::sync::atomic::{AtomicBool, Ordering};
 
 use anyhow::{Context, Result, ensure};
 use futures::future::{ready, try_join_all};
+use spool_engine::DiskHealth;
 
 use super::{Node, on_shard};
+use crate::broker::Shard;
 use crate::metadata::{Broker, Image, Partition};
 
 #[derive(Default)]
@@ -17,6 +20,19 @@ pub struct Health {
 impl Health {
     pub async fn check_alive(node: &Node) -> Result<()> {
         try_join_all(node.shards.iter().map(|shard| on_shard(shard, |_| ready(())))).await.map(drop)
+    }
+
+    /// Fails while a disk is full or stalled.
+    pub async fn check_disks(node: &Node) -> Result<()> {
+        let look = |shard: Rc<Shard>| ready(Vec::from_iter(shard.stores.iter().map(|store| store.health())));
+        for health in try_join_all(node.shards.iter().map(|shard| on_shard(shard, look))).await? {
+            for (directory, health) in node.settings.log_dirs.iter().zip(health) {
+                ensure!(health != DiskHealth::Full, "the disk of {} is full", directory.display());
+                ensure!(health != DiskHealth::Stalled, "the disk of {} is stalled", directory.display());
+            }
+        }
+        ensure!(!node.controller.is_log_stalled(), "the disk of the metadata log is stalled");
+        Ok(())
     }
 
     /// A rolling restart that waits for this never has two replicas of a partition out of sync at once.

@@ -3,7 +3,7 @@
 use std::collections::BTreeMap;
 
 use kafka_protocol::messages::ApiKey;
-use spool_engine::{Counters, PartitionId, UringDisk};
+use spool_engine::{Counters, DiskHealth, PartitionId, UringDisk};
 
 use super::health::is_behind;
 use super::lag::Ends;
@@ -92,10 +92,28 @@ fn stores(page: &mut Page, settings: &Settings, samples: &[Sample]) {
     each(page.counter("spool_cache_misses_total", "Reads that went to a segment."), |store| store.cache_misses);
     let sent = page.counter("spool_sendfile_bytes_total", "Bytes sent from files. TLS connections copy them.");
     each(sent, |store| store.file_range_bytes);
+    each(page.counter("spool_scrub_bytes_total", "Stored bytes that the scrub has checked."), |it| it.scrubbed_bytes);
+    each(page.counter("spool_damaged_ranges_total", "Damaged ranges that were found."), |store| store.damaged_ranges);
+    let repaired = page.counter("spool_repaired_ranges_total", "Damaged ranges that were copied from a replica.");
+    each(repaired, |store| store.repaired_ranges);
+    let mut family = page.counter("spool_scrub_passes_total", "Passes of the scrub over a whole data directory.");
+    for (nth, dir) in dirs() {
+        family.set(&[("dir", &dir)], samples.iter().map(|sample| sample.stores[nth].scrub_rounds).min().unwrap_or(0));
+    }
+    for (name, help, health) in [
+        ("spool_disk_full", "1 while a data directory refuses writes for want of room.", DiskHealth::Full),
+        ("spool_disk_stalled", "1 while a data directory's writes do not complete.", DiskHealth::Stalled),
+    ] {
+        let mut family = page.gauge(name, help);
+        for (nth, dir) in dirs() {
+            family.set(&[("dir", &dir)], u8::from(samples.iter().any(|sample| sample.disks[nth] == health)));
+        }
+    }
 }
 
 fn disks(page: &mut Page, settings: &Settings) {
-    let spaces: Vec<_> = settings.log_dirs.iter().filter_map(|dir| Some((dir, UringDisk::space(dir).ok()?))).collect();
+    let spaces: Vec<_> =
+        settings.log_dirs.iter().filter_map(|dir| Some((dir, UringDisk::file_system_space(dir).ok()?))).collect();
     let mut family = page.gauge("spool_disk_size_bytes", "Size of a data directory's file system.");
     spaces.iter().for_each(|(dir, space)| family.set(&[("dir", &dir.display())], space.total_bytes));
     let mut family = page.gauge("spool_disk_free_bytes", "Usable space on a data directory's file system.");
@@ -129,6 +147,9 @@ fn replicas(page: &mut Page, settings: &Settings, samples: &[Sample]) {
     }
     let offline = all.iter().filter(|(_, _, replica, _)| replica.high_watermark.is_none());
     page.gauge("spool_offline_replicas", "Replicas on this broker whose log has failed.").set(&[], offline.count());
+    let damaged = all.iter().filter(|(_, _, replica, _)| replica.is_damaged);
+    page.gauge("spool_damaged_replicas", "Replicas on this broker with damage that is not repaired.")
+        .set(&[], damaged.count());
 }
 
 fn replication(page: &mut Page, settings: &Settings, image: &Image) {
@@ -139,7 +160,7 @@ fn replication(page: &mut Page, settings: &Settings, image: &Image) {
             let is_led = *leader == settings.node_id;
             led += u32::from(is_led);
             short += u32::from(is_led && replicas.iter().any(|&id| is_behind(partition, id)));
-            below_minimum += u32::from(is_led && isr.len() < partition.min_isr(minimum));
+            below_minimum += u32::from(is_led && isr.len() < minimum.of(partition));
             leaderless += u32::from(*leader < 0);
             behind += u32::from(is_behind(partition, settings.node_id));
         }

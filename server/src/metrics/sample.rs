@@ -4,7 +4,7 @@ use std::rc::Rc;
 use std::sync::Arc;
 use std::time::Duration;
 
-use spool_engine::{Counters, PartitionId};
+use spool_engine::{Counters, DiskHealth, PartitionId};
 
 use super::process::cpu_time;
 use super::requests::Api;
@@ -23,6 +23,7 @@ pub(super) struct Sample {
     pub apis: Vec<Api>,
     /// By data directory.
     pub stores: Vec<Counters>,
+    pub disks: Vec<DiskHealth>,
     pub replicas: Vec<Replica>,
     pub groups: Vec<GroupProgress>,
 }
@@ -34,6 +35,7 @@ pub(super) struct Replica {
     pub size_bytes: u64,
     /// `None` if the log is offline.
     pub high_watermark: Option<i64>,
+    pub is_damaged: bool,
 }
 
 impl Sample {
@@ -47,6 +49,7 @@ impl Sample {
                 directory: shard.stores.iter().position(|store| Rc::ptr_eq(store, &partition.store)).unwrap_or(0),
                 size_bytes: partition.log.size_bytes(),
                 high_watermark: partition.log.bounds().ok().map(|bounds| bounds.end.0),
+                is_damaged: partition.log.damaged_range().is_some(),
             });
             if replicas.len() % REPLICAS_IN_A_STEP == 0 {
                 spool_runtime::yield_if_busy().await;
@@ -58,6 +61,7 @@ impl Sample {
             connections: shard.connection_count(),
             apis: shard.requests.copy(),
             stores: shard.stores.iter().map(|store| store.counters()).collect(),
+            disks: shard.stores.iter().map(|store| store.health()).collect(),
             replicas,
             groups,
         }

@@ -4,6 +4,8 @@
 //! partitions of a response at once, and whatever the leader takes in meanwhile makes the next commit larger.
 
 use std::cell::{Cell, RefCell};
+use std::collections::BTreeSet;
+use std::ops::Range;
 use std::rc::Rc;
 use std::time::{Duration, Instant};
 
@@ -20,7 +22,7 @@ use super::{Cut, Mismatch, cut_for};
 use crate::broker::{HangUp, Partition, Peer, Shard, unix_ms};
 
 /// The first that carries the follower's broker epoch.
-const FETCH_VERSION: i16 = 15;
+pub(super) const FETCH_VERSION: i16 = 15;
 /// Beyond the time for which the fetch may wait.
 const ANSWER_TIMEOUT: Duration = Duration::from_secs(10);
 const FIRST_PAUSE: Duration = Duration::from_millis(20);
@@ -36,8 +38,10 @@ pub(super) struct Fetcher {
     leader: i32,
     broker_epoch: i64,
     followed: RefCell<Followed>,
-    /// Those that were added or dropped since the last request.
+    /// Those that were added or dropped since the last request, or have a new start to report.
     amended: RefCell<Vec<PartitionId>>,
+    /// Those whose new start waits for a checkpoint.
+    saving: RefCell<BTreeSet<PartitionId>>,
     /// The leader's session keeps a place for each partition that was dropped.
     dropped: Cell<usize>,
     alert_until: Cell<Instant>,
@@ -61,6 +65,7 @@ impl Fetcher {
             broker_epoch,
             followed: RefCell::new(followed),
             amended: RefCell::default(),
+            saving: RefCell::default(),
             dropped: Cell::new(0),
             alert_until: Cell::new(Instant::now() + ALERT_FOR),
             stopped: Cell::new(false),
@@ -123,7 +128,7 @@ impl Fetcher {
     }
 
     /// Ends without an error only once it is stopped.
-    async fn follow(&self, pause: &mut Duration) -> Result<()> {
+    async fn follow(self: &Rc<Self>, pause: &mut Duration) -> Result<()> {
         let mut peer = Peer::connect(&self.shard, self.leader).await?;
         self.connection.replace(Some(peer.hang_up()));
         let (mut session, settings) = (Session::default(), &self.shard.settings);
@@ -131,7 +136,7 @@ impl Fetcher {
             ReplicaState::default().with_replica_id(settings.node_id.into()).with_replica_epoch(self.broker_epoch);
         while !self.stopped.get() {
             let now = Instant::now();
-            let request = session.request(&self.followed.borrow(), self.amended.take(), now);
+            let request = session.request(&self.shard, &self.followed.borrow(), self.amended.take(), now);
             let wait = session.patience(settings.cluster.replica_fetch_wait_max, now);
             let wait = if now < self.alert_until.get() { wait.min(ALERT_WAIT) } else { wait };
             let Some(request) = request else {
@@ -161,15 +166,23 @@ impl Fetcher {
         Ok(())
     }
 
-    async fn take_response(&self, parts: impl Iterator<Item = (PartitionId, PartitionData)>, session: &mut Session) {
+    async fn take_response(
+        self: &Rc<Self>,
+        parts: impl Iterator<Item = (PartitionId, PartitionData)>,
+        session: &mut Session,
+    ) {
         let (mut commits, mut cuts, mut failures, now_ms) = (Vec::new(), Vec::new(), Vec::new(), unix_ms());
         for (id, data) in parts.take_while(|_| !self.stopped.get()) {
             let Some(partition) = self.followed.borrow().get(&id).cloned() else { continue };
-            match take(&partition, data, now_ms) {
+            let has_old_start = partition.reported_start() < Offset(data.log_start_offset);
+            let next = take(&self.shard, &partition, data, now_ms);
+            if has_old_start && matches!(next, Ok(Next::Nothing | Next::Commit(_))) {
+                self.report_start_once_saved(&partition);
+            }
+            match next {
                 Ok(Next::Nothing) => session.note_answered(id),
                 Ok(Next::Commit(end)) => commits.push((partition, end)),
                 Ok(Next::Cut(cut, batches)) => {
-                    tracing::info!("partition {id} differs from its leader's: {cut:?}");
                     let cut = partition.cut(&self.shard, cut);
                     cuts.push(async move { (id, self.after_cut(&partition, cut.await, &batches).await) });
                 }
@@ -192,6 +205,19 @@ impl Fetcher {
         }
     }
 
+    /// The leader answers DeleteRecords on this report. Copying goes on meanwhile, as a checkpoint takes a while.
+    fn report_start_once_saved(self: &Rc<Self>, partition: &Partition) {
+        let (this, partition, id) = (self.clone(), partition.clone(), partition.log.id());
+        if self.saving.borrow_mut().insert(id) {
+            spool_runtime::spawn(async move {
+                let is_unsaved = || partition.log.bounds().is_ok_and(|it| partition.log.durable_start() < it.start);
+                while is_unsaved() && partition.store.checkpoint().await.is_ok() {}
+                this.saving.borrow_mut().remove(&id);
+                this.amended.borrow_mut().push(id);
+            });
+        }
+    }
+
     async fn after_cut(
         &self,
         partition: &Partition,
@@ -207,7 +233,7 @@ impl Fetcher {
     }
 }
 
-fn take(partition: &Partition, data: PartitionData, now_ms: i64) -> Result<Next> {
+fn take(shard: &Shard, partition: &Partition, data: PartitionData, now_ms: i64) -> Result<Next> {
     ensure!(!partition.is_being_cut(), "it is being cut");
     let (log, bounds, leader_start) = (&partition.log, partition.log.bounds()?, Offset(data.log_start_offset));
     let diverging = &data.diverging_epoch;
@@ -220,7 +246,13 @@ fn take(partition: &Partition, data: PartitionData, now_ms: i64) -> Result<Next>
             .then_some(Mismatch::Diverges { epoch: diverging.epoch, end: Offset(diverging.end_offset) }),
     };
     if let Some(mismatch) = mismatch {
-        return Ok(Next::Cut(cut_for(mismatch, &bounds, |epoch| log.end_of_epoch(epoch)), Bytes::new()));
+        let cut = cut_for(mismatch, &bounds, |epoch| log.end_of_epoch(epoch));
+        if mismatch.drops_committed(cut, &bounds) {
+            check_loss_is_allowed(shard, partition, cut.offset()..bounds.end, Offset(data.high_watermark))?;
+        } else {
+            tracing::info!("partition {} differs from its leader's: {cut:?}", log.id());
+        }
+        return Ok(Next::Cut(cut, Bytes::new()));
     }
     let batches = data.records.unwrap_or_default();
     // The leader's start may lie within a batch, which an emptied log then takes whole.
@@ -236,14 +268,31 @@ fn take(partition: &Partition, data: PartitionData, now_ms: i64) -> Result<Next>
     if start > bounds.start {
         partition.store.advance_start(log, start)?;
     }
-    Ok(if end > bounds.durable || start > bounds.start { Next::Commit(end) } else { Next::Nothing })
+    Ok(if end > bounds.durable { Next::Commit(end) } else { Next::Nothing })
+}
+
+/// Only an unclean election gives up committed records. Any other leader that lacks them has lost them, and is deposed
+/// unless it has committed others in their place. Then both histories are kept, for an operator to choose between.
+fn check_loss_is_allowed(shard: &Shard, partition: &Partition, lost: Range<Offset>, committed: Offset) -> Result<()> {
+    let (id, image, last_epoch) = (partition.log.id(), shard.image(), partition.log.last_epoch().unwrap_or(-1));
+    let lost_text = format!("the committed offsets {} to {}", lost.start, lost.end.0 - 1);
+    if image.may_lose_committed(id, last_epoch, &shard.settings) {
+        tracing::warn!("partition {id} gives up {lost_text}, which its leader lacks after an unclean election");
+        return Ok(());
+    }
+    ensure!(
+        committed <= lost.start,
+        "the leader has committed other records at {lost_text}. This replica keeps its own, and stays out of the ISR. \
+         To give them up, set unclean.leader.election.enable=true on the topic for a moment"
+    );
+    shard.replication.lacking_leaders.put(id, partition.leader_epoch);
+    bail!("the leader lacks {lost_text}")
 }
 
 /// Returns the log's new end.
 fn append(partition: &Partition, batches: &[u8], now_ms: i64) -> Result<Offset> {
     for batch in spool_records::batches(batches) {
         let batch = batch?;
-        // The leader sends old records without looking at them.
         batch.check_crc()?;
         partition.store.append_copy(&partition.log, &batch, now_ms)?;
     }

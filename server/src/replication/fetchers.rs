@@ -25,11 +25,16 @@ impl Fetchers {
         let broker_epoch = shard.image().broker(node_id).map_or(-1, |broker| broker.epoch);
         let has_new_epoch = std::mem::replace(&mut self.broker_epoch, broker_epoch) != broker_epoch;
         if has_new_epoch {
-            std::mem::take(&mut self.by_leader).values().for_each(|fetcher| fetcher.stop());
-        }
-        if has_new_epoch || !touched.iter().all(|&id| self.amend(before.topic(id), hosted.topic(id), node_id)) {
+            self.restart(shard);
+        } else if !touched.iter().all(|&id| self.amend(before.topic(id), hosted.topic(id), node_id)) {
             self.replace_outdated(shard);
         }
+    }
+
+    /// Has every partition asked for anew. A fetcher that waits for a stalled disk no longer holds up the others.
+    pub fn restart(&mut self, shard: &Rc<Shard>) {
+        std::mem::take(&mut self.by_leader).values().for_each(|fetcher| fetcher.stop());
+        self.replace_outdated(shard);
     }
 
     /// Returns whether the running fetchers could take the whole change of one topic.

@@ -1,10 +1,12 @@
 //! What a partition's leader knows of its followers. It decides how far the watermark may go and who belongs in the
 //! ISR, without I/O.
 
+use std::ops::Range;
 use std::time::{Duration, Instant};
 
-use spool_engine::{Bounds, Offset, PartitionId};
+use spool_engine::{Bounds, Offset, PartitionId, Purged};
 
+use super::Mismatch;
 use crate::metadata::{Image, IsrChange, Partition};
 
 /// A proposal that has not shown in the metadata by then is made again.
@@ -22,15 +24,19 @@ const PRESENT_MEMBER: i64 = -1;
 pub struct Progress {
     pub follower: i32,
     pub broker_epoch: i64,
+    /// Where its log would start after a crash.
     pub start: Offset,
     /// Everything below this is durable there, and the same as in the leader's log.
     pub end: Offset,
+    /// One whose disk is full goes on fetching, to learn of deletions, but must not join the ISR.
+    pub has_room: bool,
 }
 
 #[derive(Debug)]
 struct Follower {
     id: i32,
     in_isr: bool,
+    is_eligible: bool,
     /// The controller may have added it, or may still do so (KIP-497).
     proposed: bool,
     /// `None` until it fetches in this leader epoch.
@@ -39,9 +45,29 @@ struct Follower {
     last_fetch: Option<(Offset, Instant)>,
     caught_up_at: Instant,
     held_for_until: Option<Instant>,
+    /// Its broker epoch and the log's count of purges, when its log was last known to have missed none.
+    purges_seen: Option<(i64, u64)>,
 }
 
 impl Follower {
+    fn new(id: i32, now: Instant) -> Self {
+        Self {
+            id,
+            in_isr: false,
+            is_eligible: false,
+            proposed: false,
+            progress: None,
+            last_fetch: None,
+            caught_up_at: now,
+            held_for_until: None,
+            purges_seen: None,
+        }
+    }
+
+    fn starts_from(&self, start: Offset) -> bool {
+        self.progress.is_some_and(|progress| progress.start >= start)
+    }
+
     fn end(&self) -> Offset {
         self.progress.map_or(STOPPED, |progress| progress.end)
     }
@@ -51,7 +77,7 @@ impl Follower {
     fn may_join(&self, image: &Image) -> bool {
         let (progress, broker) = (self.progress, image.broker(self.id));
         progress.zip(broker).is_some_and(|(progress, broker)| {
-            progress.broker_epoch == broker.epoch && !broker.fenced && !broker.stopping
+            progress.broker_epoch == broker.epoch && progress.has_room && broker.is_active()
         })
     }
 }
@@ -65,6 +91,8 @@ pub struct Leader {
     partition_epoch: i32,
     /// The log's end when the epoch began. Anything below it may have been committed by an earlier leader.
     epoch_start: Offset,
+    /// A deletion up to here may have been acknowledged, so no follower joins the ISR with earlier records.
+    required_start: Offset,
     min_isr: usize,
     followers: Vec<Follower>,
     proposed_at: Option<Instant>,
@@ -72,13 +100,14 @@ pub struct Leader {
 
 impl Leader {
     /// `min_isr` is the number in force for this partition.
-    pub fn new(id: PartitionId, about: &Partition, min_isr: usize, appended: Offset, now: Instant) -> Self {
+    pub fn new(id: PartitionId, about: &Partition, min_isr: usize, log: Range<Offset>, now: Instant) -> Self {
         let mut leader = Self {
             id,
             node_id: about.leader,
             epoch: about.leader_epoch,
             partition_epoch: about.partition_epoch,
-            epoch_start: appended,
+            epoch_start: log.end,
+            required_start: log.start,
             min_isr,
             followers: Vec::new(),
             proposed_at: None,
@@ -105,17 +134,7 @@ impl Leader {
         self.followers.retain(|follower| about.replicas.contains(&follower.id));
         for &id in about.replicas.iter().filter(|&&id| id != self.node_id) {
             let nth = self.followers.iter().position(|follower| follower.id == id).unwrap_or_else(|| {
-                let (progress, last_fetch, held_for_until) = (None, None, None);
-                let (in_isr, proposed, caught_up_at) = (false, false, now);
-                self.followers.push(Follower {
-                    id,
-                    in_isr,
-                    proposed,
-                    progress,
-                    last_fetch,
-                    caught_up_at,
-                    held_for_until,
-                });
+                self.followers.push(Follower::new(id, now));
                 self.followers.len() - 1
             });
             let (follower, in_isr) = (&mut self.followers[nth], about.isr.contains(&id));
@@ -123,7 +142,47 @@ impl Leader {
                 (follower.caught_up_at, follower.held_for_until) = (now, None);
             }
             follower.proposed &= !is_settled;
+            follower.is_eligible = about.eligible.contains(&id);
         }
+    }
+
+    /// Whether the sender of a fetch must empty its log and copy all of this one. Compaction may have dropped
+    /// tombstones and markers that it has yet to fetch, while it still holds the records that they deleted or aborted.
+    ///
+    /// A log that has been copied without a break since the last such purge is sound wherever it ends.
+    pub fn must_start_over(
+        &mut self,
+        progress: Progress,
+        last_epoch: i32,
+        mismatch: Option<Mismatch>,
+        purged: Purged,
+        log: &Bounds,
+    ) -> bool {
+        let Some(follower) = self.followers.iter_mut().find(|follower| follower.id == progress.follower) else {
+            return false;
+        };
+        let seen = Some((progress.broker_epoch, purged.count));
+        // A log that diverges has at least its last record wrong, or in an epoch that compaction has left nothing of.
+        let sound_end = match mismatch {
+            Some(Mismatch::Diverges { end, .. }) => end.min(Offset(progress.end.0 - 1)),
+            _ => progress.end,
+        };
+        let may_have_missed = last_epoch >= 0 && log.start < progress.end && sound_end < purged.below.min(log.end);
+        let is_counted_on = follower.in_isr || follower.is_eligible || follower.proposed;
+        let starts_over = may_have_missed && follower.purges_seen != seen && !is_counted_on;
+        if starts_over {
+            (follower.progress, follower.held_for_until) = (None, None);
+        } else if mismatch.is_none() {
+            follower.purges_seen = seen;
+        }
+        starts_over
+    }
+
+    /// Whether a follower is catching up, which each purge would send back to the start.
+    pub fn is_being_copied(&self, log: &Bounds, max_lag: Duration, now: Instant) -> bool {
+        let is_fetching = |follower: &Follower| follower.last_fetch.is_some_and(|(_, at)| now < at + max_lag);
+        let is_behind = |follower: &Follower| follower.progress.is_some_and(|it| it.has_room && it.end < log.end);
+        self.followers.iter().any(|follower| !follower.in_isr && is_fetching(follower) && is_behind(follower))
     }
 
     /// Notes a fetch that [`super::mismatch`] found to continue this log. Returns whether the sender is a replica.
@@ -169,10 +228,12 @@ impl Leader {
         log.end >= self.epoch_start
     }
 
-    /// Whether every replica that could take over starts at `start` or later.
-    pub fn all_start_from(&self, start: Offset) -> bool {
-        let mut in_sync = self.followers.iter().filter(|follower| follower.in_isr);
-        in_sync.all(|follower| follower.progress.is_some_and(|progress| progress.start >= start))
+    /// Keeps out of the ISR any follower that still has records below `start`. Returns whether every replica that could
+    /// take over has durably given them up.
+    pub fn require_start(&mut self, start: Offset) -> bool {
+        self.required_start = self.required_start.max(start);
+        let mut successors = self.followers.iter().filter(|it| it.in_isr || it.proposed || it.is_eligible);
+        successors.all(|follower| follower.starts_from(start))
     }
 
     /// Whether a fetch of this follower calls for a [`Self::review`].
@@ -193,10 +254,11 @@ impl Leader {
         if self.proposed_at.is_some_and(|at| now < at + PROPOSAL_RETRY) {
             return None;
         }
-        let needed = log.end.max(self.epoch_start);
+        let (needed, required_start) = (log.end.max(self.epoch_start), self.required_start);
+        let is_level = |follower: &Follower| follower.end() >= needed && follower.starts_from(required_start);
         let belongs = |follower: &Follower| {
             let keeps_up = now.saturating_duration_since(follower.caught_up_at) <= max_lag;
-            keeps_up && (follower.in_isr || (follower.may_join(image) && follower.end() >= needed))
+            keeps_up && (follower.in_isr || (follower.may_join(image) && is_level(follower)))
         };
         // An unsettled proposal is replaced even by the present ISR, which voids it should it still be on its way.
         if self.proposed_at.is_none() && self.followers.iter().all(|follower| belongs(follower) == follower.in_isr) {

@@ -1,14 +1,20 @@
 //! Copies partitions between brokers. `docs/replication.md` gives the rules.
 //!
-//! `leader` and `reconcile` decide without I/O. `fetcher` and `keeper` are the tasks that carry their decisions out.
+//! `leader` and `reconcile` decide without I/O. The rest are the tasks that carry their decisions out.
 
+mod disks;
 mod fetcher;
 mod fetchers;
 mod keeper;
 mod leader;
 mod reconcile;
+mod repair;
+mod replacement;
+mod reports;
 mod session;
+mod work_list;
 
 pub use self::keeper::Replication;
 pub use self::leader::{Leader, Progress};
 pub use self::reconcile::{Cut, Mismatch, cut_for, mismatch};
+pub use self::repair::{REPAIR_TAG, Repair};

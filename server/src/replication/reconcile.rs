@@ -10,7 +10,7 @@ pub type EpochEnd = Option<(i32, Offset)>;
 pub enum Mismatch {
     /// The leader's log has `epoch` up to `end`, and nothing of the fetcher's later epochs.
     Diverges { epoch: i32, end: Offset },
-    /// The leader's log begins at `start`, and does not have the offset.
+    /// The leader's log begins at `start`, and cannot continue the fetcher's from that offset.
     OutOfRange { start: Offset },
 }
 
@@ -20,6 +20,22 @@ pub enum Cut {
     Truncate(Offset),
     /// Empties the log, which begins again at this offset.
     Reset(Offset),
+}
+
+impl Mismatch {
+    /// Whether making `cut` would drop records that the follower knows to be committed, and the leader does not have.
+    /// A follower that is out of range lacks only what the leader has moved past.
+    pub fn drops_committed(self, cut: Cut, log: &Bounds) -> bool {
+        matches!(self, Self::Diverges { .. }) && cut.offset().max(log.start) < log.end
+    }
+}
+
+impl Cut {
+    /// Where the log ends afterwards.
+    pub fn offset(self) -> Offset {
+        let (Self::Truncate(offset) | Self::Reset(offset)) = self;
+        offset
+    }
 }
 
 /// The leader's check of a fetch from `offset`, whose sender's last record has `last_epoch`, or -1 if it has none.

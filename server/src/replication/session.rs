@@ -5,9 +5,9 @@ use std::time::{Duration, Instant};
 
 use kafka_protocol::messages::FetchRequest;
 use kafka_protocol::messages::fetch_request::{FetchPartition, FetchTopic, ForgottenTopic};
-use spool_engine::PartitionId;
+use spool_engine::{DiskHealth, PartitionId};
 
-use crate::broker::Partition;
+use crate::broker::{Partition, Shard};
 
 const PARTITION_BYTES: i32 = 4 << 20;
 /// The usual cause of an error is that one of the two brokers has the new metadata a moment later than the other.
@@ -61,7 +61,13 @@ impl Session {
 
     /// The partitions of the next request, or `None` if all are resting. Every log must be durable to its end.
     /// The `amended` ones have joined or left `followed` since the last request.
-    pub fn request(&mut self, followed: &Followed, amended: Vec<PartitionId>, now: Instant) -> Option<FetchRequest> {
+    pub fn request(
+        &mut self,
+        shard: &Shard,
+        followed: &Followed,
+        amended: Vec<PartitionId>,
+        now: Instant,
+    ) -> Option<FetchRequest> {
         let (mut named, dropped): (Vec<_>, Vec<_>) = amended.into_iter().partition(|id| followed.contains_key(id));
         for id in &dropped {
             self.resting_until.remove(id);
@@ -81,7 +87,8 @@ impl Session {
 
         let mut topics: Vec<FetchTopic> = Vec::new();
         for id in named {
-            let Some(position) = position(&followed[&id]) else {
+            let Some(position) = position(&followed[&id], shard.replication.disks.health_of(shard, &followed[&id]))
+            else {
                 self.rest(id, now);
                 continue;
             };
@@ -104,16 +111,16 @@ impl Session {
     }
 }
 
-/// `None` while the log cannot say what it durably holds.
-fn position(partition: &Partition) -> Option<FetchPartition> {
+/// `None` while the log cannot say what it durably holds. With a full disk, it asks for no bytes.
+fn position(partition: &Partition, disk: DiskHealth) -> Option<FetchPartition> {
     let bounds = partition.log.bounds().ok().filter(|bounds| bounds.durable == bounds.appended)?;
-    (!partition.is_being_cut() && !partition.has_failed()).then(|| {
+    (!partition.is_being_cut() && !partition.has_failed() && disk != DiskHealth::Stalled).then(|| {
         FetchPartition::default()
             .with_partition(partition.log.id().partition)
             .with_current_leader_epoch(partition.leader_epoch)
             .with_fetch_offset(bounds.durable.0)
             .with_last_fetched_epoch(partition.log.last_epoch().unwrap_or(-1))
-            .with_log_start_offset(bounds.start.0)
-            .with_partition_max_bytes(PARTITION_BYTES)
+            .with_log_start_offset(partition.report_start().0)
+            .with_partition_max_bytes(if disk == DiskHealth::Full { 0 } else { PARTITION_BYTES })
     })
 }

@@ -45,7 +45,7 @@ pub async fn connect(settings: &Settings, host: &str, socket: TcpStream) -> Resu
 /// Secures a connection that another node has opened. It may wait seconds for that node, so give it its own task.
 pub async fn accept(settings: &Settings, image: &Image, socket: TcpStream) -> Result<(Stream, Principal)> {
     let listener = settings.controller_listener.as_ref().context("this node has no controller listener")?;
-    let policy = settings.security.policy(listener);
+    let policy = &settings.security.policy(listener);
     socket.set_nodelay(true)?;
     timeout(policy.limits.time, admit(policy, image, socket)).await.map_err(|_| policy.limits.too_slow())?
 }

@@ -1,10 +1,11 @@
 //! Claims the data directories, and notices one that is missing, foreign or in use.
 
 use std::ffi::CString;
-use std::fs::File;
+use std::fs::{DirEntry, File, Permissions};
 use std::io;
 use std::os::fd::AsRawFd;
 use std::os::unix::ffi::OsStrExt;
+use std::os::unix::fs::{MetadataExt, PermissionsExt};
 use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result, bail, ensure};
@@ -160,6 +161,7 @@ impl Claim {
             "it holds Apache Kafka's data, which Spool cannot read. Choose another with --data-dir or log.dirs"
         );
         let lock = lock(&path)?;
+        make_private(&path);
         let identity: Option<Identity> = spare::read_one(&RealDisk, &path.join(IDENTITY), IDENTITY)?;
         ensure!(
             identity.is_some() || !(holds_any(&path, &RECORD_FOLDERS) || holds_any(&path, &[METADATA])),
@@ -191,6 +193,26 @@ impl Claim {
 
 pub(super) fn is_given_up(directory: &Directory, lost: &[PathBuf]) -> bool {
     lost.iter().any(|lost| std::path::absolute(lost).is_ok_and(|lost| lost == directory.path))
+}
+
+/// ACLs would mean little if every user of the machine could read the records.
+pub fn keep_new_files_private() {
+    rustix::process::umask(rustix::fs::Mode::from_raw_mode(0o077));
+}
+
+/// Closes the directories that hold records to other users. The data directory itself may be shared with other files.
+fn make_private(directory: &Path) {
+    let holds_records = |entry: &DirEntry| {
+        let name = entry.file_name();
+        name == METADATA || RECORD_FOLDERS.iter().any(|it| name == *it) || name.as_bytes().starts_with(b"damaged-")
+    };
+    for path in directory.read_dir().into_iter().flatten().flatten().filter(holds_records).map(|entry| entry.path()) {
+        if let Some(mode) = path.metadata().ok().map(|about| about.mode()).filter(|mode| mode & 0o077 != 0)
+            && let Err(error) = std::fs::set_permissions(&path, Permissions::from_mode(mode & !0o077))
+        {
+            tracing::warn!("other users may be able to read {}, whose mode cannot be changed: {error}", path.display());
+        }
+    }
 }
 
 /// Keeps other processes out of a data directory until the file is closed.

@@ -4,6 +4,7 @@ mod allocator;
 mod directories;
 mod logging;
 pub mod preflight;
+mod signals;
 mod sockets;
 
 use std::io::{self, Write};
@@ -11,11 +12,10 @@ use std::pin::pin;
 use std::sync::Arc;
 
 use anyhow::{Context, Result};
-use tokio::signal::unix::{SignalKind, signal};
 use tokio::task::spawn_blocking;
 
-pub use self::directories::lock;
 use self::directories::{Directories, is_given_up};
+pub use self::directories::{keep_new_files_private, lock};
 pub use self::sockets::bind_address;
 use self::sockets::{Closer, Port};
 use crate::broker::Broker;
@@ -35,19 +35,21 @@ pub fn run(sources: &Sources) -> Result<()> {
     listeners
         .filter_map(|listener| settings.security.warning(listener))
         .for_each(|warning| tracing::warn!("{warning}"));
+    keep_new_files_private();
     allocator::fit(&settings.memory);
     check_listeners(&settings)?;
     preflight::prepare(&settings)?;
     let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build()?;
     let advice = Advice::new(&settings);
-    let served = runtime.block_on(serve(settings)).map_err(|error| advice.add_to(error));
+    let served = runtime.block_on(serve(sources, settings)).map_err(|error| advice.add_to(error));
     // A name that is still being looked up must not hold up the exit.
     runtime.shutdown_background();
     served
 }
 
-async fn serve(mut settings: Settings) -> Result<()> {
-    let stop_signal = stop_signal().context("cannot watch for signals")?;
+async fn serve(sources: &Sources, mut settings: Settings) -> Result<()> {
+    let stop_signal = signals::stop().context("cannot watch for signals")?;
+    tokio::spawn(signals::reload(sources.clone(), settings.clone()).context("cannot watch for signals")?);
     let (ports, controller_port) = sockets::bind_all(&mut settings)?;
     let monitor = Monitor::start(&settings)?;
     let mut directories = Directories::claim(&settings)?;
@@ -86,6 +88,8 @@ async fn register(
     if settings.controller_listener.is_some() {
         directories.describe_for_kafka_tools()?;
     }
+    // Catching up would hide that the disk was restored from an older copy.
+    let last_broker_epoch = quorum.image().broker(settings.node_id).map(|broker| broker.epoch);
     quorum.enter(&directories.home.cluster_id).await?;
     let (known, lost) = (quorum.image().directories(settings.node_id).to_vec(), &settings.lost_log_dirs);
     let in_use = directories.reconcile(&known, lost)?;
@@ -93,7 +97,7 @@ async fn register(
     settings.log_dirs = in_use.iter().map(|directory| directory.path.clone()).collect();
     let home = &directories.home;
     let registration = Registration::new(settings, &home.cluster_id, home.directory_id, in_use);
-    Session::begin(quorum, Registration { guards_last_copies, ..registration }).await
+    Session::begin(quorum, Registration { guards_last_copies, last_broker_epoch, ..registration }).await
 }
 
 /// The shards start and stop off this thread, since the quorum needs its heartbeats meanwhile.
@@ -106,13 +110,17 @@ async fn take_part(
     end: impl Future<Output = Result<()>>,
 ) -> Result<()> {
     let ((controller, inbox), image) = (Controller::new(quorum), quorum.image());
-    let (mut broker, mut closers) = (None, Vec::new());
+    let (mut broker, mut closers, mut end) = (None, Vec::new(), pin!(end));
     if settings.cluster.is_broker {
         let listeners = ports.into_iter().map(Port::open_for_shard).collect::<Result<Vec<_>>>()?;
         closers = listeners.iter().map(Closer::of).collect::<io::Result<_>>()?;
         let listeners = listeners.into_iter().enumerate().collect();
         let (settings, image, controller) = (settings.clone(), image.clone(), controller.clone());
-        broker = Some(spawn_blocking(|| Broker::start(settings, image, controller, listeners)).await??);
+        // A recovery may be waiting for room, and can be interrupted at any point.
+        tokio::select! {
+            started = spawn_blocking(|| Broker::start(settings, image, controller, listeners)) => broker = Some(started??),
+            outcome = &mut end => return outcome,
+        }
     }
     let publish = async |image| {
         if let Some(broker) = &broker {
@@ -141,21 +149,6 @@ async fn take_part(
     let stopped = spawn_blocking(|| broker.map_or(Ok(()), Broker::stop)).await?;
     drop(closers);
     served.and(stopped)
-}
-
-/// Catches SIGTERM and SIGINT from now on. After the first, a second one kills the process.
-fn stop_signal() -> io::Result<impl Future<Output = ()>> {
-    let (mut terminate, mut interrupt) = (signal(SignalKind::terminate())?, signal(SignalKind::interrupt())?);
-    Ok(async move {
-        tokio::select! {
-            _ = terminate.recv() => {}
-            _ = interrupt.recv() => {}
-        }
-        for number in [libc::SIGTERM, libc::SIGINT] {
-            // SAFETY: restoring the default action installs no code of ours.
-            unsafe { libc::signal(number, libc::SIG_DFL) };
-        }
-    })
 }
 
 fn announce(settings: &Settings) {

@@ -16,14 +16,16 @@ pub(super) const KEYS: &[BrokerKey] = &[
     key("broker.session.timeout.ms", Kind::int_from(1), "6000"),
     optional("controller.quorum.bootstrap.servers", List),
     optional("controller.quorum.voters", List),
-    key("default.replication.factor", COPIES, "1"),
+    key("default.replication.factor", COPIES, "3"),
     key("leader.imbalance.check.interval.seconds", Kind::int_from(1), "30"),
-    optional("offsets.topic.replication.factor", COPIES),
+    key("offsets.topic.replication.factor", COPIES, "3"),
     key("process.roles", ListOf(&["broker", "controller"]), "broker,controller"),
     key("replica.fetch.min.bytes", Kind::int_from(1), "1"),
     key("replica.fetch.wait.max.ms", Kind::int_from(1), "500"),
     key("replica.lag.time.max.ms", Long(1), "30000"),
-    optional("transaction.state.log.replication.factor", COPIES),
+    key("spool.scrub.bytes.per.second", Long(0), "8388608"),
+    key("spool.scrub.interval.ms", Long(1), "604800000"),
+    key("transaction.state.log.replication.factor", COPIES, "3"),
 ];
 
 #[derive(Clone, Debug)]
@@ -39,12 +41,15 @@ pub struct ClusterSettings {
     pub replica_lag_time_max: Duration,
     pub replica_fetch_min_bytes: i32,
     pub replica_fetch_wait_max: Duration,
-    pub default_replication_factor: usize,
-    /// `None` leaves it to the size of the cluster.
+    /// For these three, `None` leaves it to the size of the cluster.
+    pub default_replication_factor: Option<usize>,
     pub offsets_topic_replication_factor: Option<usize>,
     pub transaction_topic_replication_factor: Option<usize>,
     pub auto_leader_rebalance: bool,
     pub leader_imbalance_check_interval: Duration,
+    /// For each data directory. Zero turns the scrub off.
+    pub scrub_bytes_per_second: u64,
+    pub scrub_interval: Duration,
 }
 
 /// An entry of `controller.quorum.voters`.
@@ -77,13 +82,15 @@ impl ClusterSettings {
             replica_lag_time_max: given.millis("replica.lag.time.max.ms"),
             replica_fetch_min_bytes: given.parsed("replica.fetch.min.bytes"),
             replica_fetch_wait_max: given.millis("replica.fetch.wait.max.ms"),
-            default_replication_factor: given.parsed("default.replication.factor"),
+            default_replication_factor: copies("default.replication.factor"),
             offsets_topic_replication_factor: copies("offsets.topic.replication.factor"),
             transaction_topic_replication_factor: copies("transaction.state.log.replication.factor"),
             auto_leader_rebalance: given.parsed("auto.leader.rebalance.enable"),
             leader_imbalance_check_interval: Duration::from_secs(
                 given.parsed("leader.imbalance.check.interval.seconds"),
             ),
+            scrub_bytes_per_second: given.parsed("spool.scrub.bytes.per.second"),
+            scrub_interval: given.millis("spool.scrub.interval.ms"),
         };
         settings.check_relations(node_id)?;
         Ok(settings)

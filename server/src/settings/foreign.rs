@@ -6,6 +6,7 @@ use super::topic_keys::{TOPIC_KEYS, TopicKey};
 const NO_ACLS: &str = "only authorizer.class.name, spelt just so, turns ACLs on, so every client could do everything";
 const NOT_OF_SECURITY: &str =
     "it is not among the settings in docs/security.md, and may be meant to protect the broker";
+const NOT_WITH_PREFIX: &str = "it holds for all listeners, so give it without the prefix";
 const NO_PLUGINS: &str = "Spool cannot load Java classes, so this one's rules would not be applied";
 
 /// A name (or with a final dot, a family of names), the one value that asks for nothing, and why no other can work.
@@ -13,7 +14,6 @@ const REFUSED: &[(&str, &str, &str)] = &[
     ("alter.config.policy.class.name", "", NO_PLUGINS),
     ("authorizer.class.name", "", NO_ACLS),
     ("client.quota.callback.class", "", NO_PLUGINS),
-    ("config.providers", "", "Spool does not fill in variables from providers"),
     ("connections.max.reauth.ms", "0", "Spool does not make clients log in again"),
     ("create.topic.policy.class.name", "", NO_PLUGINS),
     ("delegation.token.secret.key", "", "Spool has no delegation tokens"),
@@ -67,11 +67,11 @@ pub(super) enum Verdict {
 }
 
 pub(super) fn judge(name: &str, value: &str) -> Verdict {
-    let for_listener = name.strip_prefix("listener.name.").and_then(|rest| rest.split_once('.'));
-    if let Some((_, inner)) = for_listener {
+    let for_listener = name.strip_prefix("listener.name.").and_then(|rest| Some(rest.split_once('.')?.1));
+    if let Some(inner) = for_listener.or_else(|| after_mechanism(name)) {
         // A mechanism's name may stand between the listener's and the key, as in `plain.sasl.jaas.config`.
-        let inner = inner.find("sasl.").map_or(inner, |start| &inner[start..]);
-        return refusal(inner, value).or_else(|| misspelt_security(inner)).unwrap_or(Verdict::Ignore);
+        let mut keys = std::iter::successors(Some(inner), |key| Some(key.split_once('.')?.1));
+        return keys.find_map(|key| judge_prefixed(key, value)).unwrap_or(Verdict::Ignore);
     }
     if let Some(verdict) = refusal(name, value) {
         return verdict;
@@ -92,6 +92,26 @@ pub(super) fn judge(name: &str, value: &str) -> Verdict {
         return Verdict::Ignore;
     }
     Verdict::Unknown { nearest: nearest.or_else(|| TopicKey::named(name)?.broker_name) }
+}
+
+/// Whether Kafka would take the name for a setting, or a slip of one.
+pub(super) fn is_meant_as_setting(name: &str, value: &str) -> bool {
+    judge(name, value) != Verdict::Unknown { nearest: None }
+}
+
+fn after_mechanism(name: &str) -> Option<&str> {
+    let (first, rest) = name.split_once('.')?;
+    let mechanisms = ["plain", "scram-sha-256", "scram-sha-512", "gssapi", "oauthbearer"];
+    mechanisms.iter().any(|mechanism| mechanism.eq_ignore_ascii_case(first)).then_some(rest)
+}
+
+/// `None` if the key protects nothing.
+fn judge_prefixed(key: &str, value: &str) -> Option<Verdict> {
+    let protects =
+        |name: &str| name.starts_with("max.connections") || super::access::KEYS.iter().any(|it| it.name == name);
+    let meant = nearest(key, known_names()).unwrap_or(key);
+    let for_all = protects(meant).then_some(Verdict::Refuse(NOT_WITH_PREFIX));
+    for_all.or_else(|| refusal(key, value)).or_else(|| refusal(meant, value)).or_else(|| misspelt_security(key))
 }
 
 fn refusal(name: &str, value: &str) -> Option<Verdict> {

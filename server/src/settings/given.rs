@@ -8,6 +8,7 @@ use std::time::Duration;
 use anyhow::{Result, bail};
 
 use super::broker_keys::BrokerKey;
+use super::environment::KAFKA_PREFIX;
 use super::foreign::{self, Verdict};
 use super::kind::list_items;
 use super::sources::Written;
@@ -58,6 +59,11 @@ impl Given {
         }
         if !errors.is_empty() {
             bail!(errors.join("\n"));
+        }
+        let places = written.values().map(|written| written.place.as_str());
+        let variables = Vec::from_iter(places.filter(|place| place.starts_with(KAFKA_PREFIX) && !place.contains(':')));
+        if !variables.is_empty() {
+            warnings.push(format!("taking settings from {}", variables.join(", ")));
         }
         if !ignored.is_empty() {
             warnings.push(format!("these Kafka settings have no effect in Spool: {}", ignored.join(", ")));

@@ -12,6 +12,7 @@ mod kind;
 mod limits;
 mod listeners;
 mod memory;
+mod providers;
 mod security;
 mod sources;
 #[cfg(test)]
@@ -19,7 +20,7 @@ mod tests;
 mod topic_keys;
 mod transactions;
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 use std::path::PathBuf;
 use std::time::Duration;
 
@@ -176,6 +177,20 @@ impl Settings {
     /// The value that the file or the command line gave for a key that Spool knows, unless it is secret.
     pub fn given(&self, name: &str) -> Option<&str> {
         self.given.get(name).filter(|_| !given::broker_key(name).is_some_and(|key| key.kind.is_secret()))
+    }
+
+    /// Puts the certificates, trust stores and users of `new` in force for further connections, in every copy of these
+    /// settings. Returns the names of the other settings that differ, which take a restart.
+    pub fn reload(&self, new: &Self) -> Result<Vec<String>> {
+        let shape = |settings: &Self| {
+            let listeners = settings.listeners.iter().chain(&settings.controller_listener);
+            (Vec::from_iter(listeners.map(|it| (it.name.clone(), it.protocol))), settings.inter_broker_listener.clone())
+        };
+        ensure!(shape(self) == shape(new), "the listeners have changed, which takes a restart");
+        self.security.replace_with(&new.security);
+        let names = BTreeSet::from_iter(self.given.names().chain(new.given.names()));
+        let differs = |name: &&str| self.given.get(name) != new.given.get(name) && !security::is_own(name);
+        Ok(names.into_iter().filter(differs).map(str::to_owned).collect())
     }
 
     fn check_relations(&self) -> Result<()> {

@@ -6,6 +6,7 @@ use std::sync::Arc;
 
 use anyhow::{Context, Result, anyhow, ensure};
 use spool_wire::security::{ClientAuth, ClientSecurity, Jaas, Mechanism, TlsSettings};
+use tokio::sync::watch;
 
 use super::broker_keys::{BrokerKey, key, optional};
 use super::given::Given;
@@ -43,8 +44,12 @@ pub(super) const KEYS: &[BrokerKey] = &[
     key("ssl.truststore.type", Text, "PEM"),
 ];
 
+/// Its clones share their contents, which a reload replaces.
 #[derive(Clone, Debug)]
-pub struct SecuritySettings {
+pub struct SecuritySettings(watch::Sender<Current>);
+
+#[derive(Clone, Debug)]
+struct Current {
     policies: BTreeMap<String, Arc<Policy>>,
     /// A node alone calls nobody, so it may start with an error here.
     towards_brokers: Result<ClientSecurity, String>,
@@ -69,7 +74,7 @@ impl SecuritySettings {
         };
         let controller = listeners.controller.as_ref().map(|listener| listener.name.as_str());
         let controller = controller.or(given.list("controller.listener.names").first().copied());
-        let settings = Self {
+        let current = Current {
             policies,
             towards_brokers: calling(&listeners.inter_broker, INTER_BROKER_MECHANISM),
             towards_controllers: controller.map_or(Ok(Default::default()), |name| calling(name, CONTROLLER_MECHANISM)),
@@ -77,9 +82,10 @@ impl SecuritySettings {
             connections_by_address: connection_overrides(given)?,
         };
         ensure!(
-            settings.connections_per_address > 0 || !settings.connections_by_address.is_empty(),
+            current.connections_per_address > 0 || !current.connections_by_address.is_empty(),
             "max.connections.per.ip=0 lets nobody in, unless max.connections.per.ip.overrides names some addresses"
         );
+        let settings = Self(watch::Sender::new(current));
         let is_combined = cluster.is_broker && cluster.is_controller;
         if !is_combined || cluster.voters.len() > 1 || cluster.bootstrap_servers.len() > 1 {
             settings.towards_controllers()?;
@@ -90,20 +96,26 @@ impl SecuritySettings {
         Ok(settings)
     }
 
-    pub fn policy(&self, listener: &Listener) -> &Policy {
-        &self.policies[&listener.name]
+    pub(super) fn replace_with(&self, new: &Self) {
+        let new = new.0.borrow().clone();
+        self.0.send_replace(new);
     }
 
-    pub fn towards_brokers(&self) -> Result<&ClientSecurity> {
-        self.towards_brokers.as_ref().map_err(|reason| anyhow!("{reason}"))
+    pub fn policy(&self, listener: &Listener) -> Arc<Policy> {
+        self.0.borrow().policies[&listener.name].clone()
     }
 
-    pub fn towards_controllers(&self) -> Result<&ClientSecurity> {
-        self.towards_controllers.as_ref().map_err(|reason| anyhow!("{reason}"))
+    pub fn towards_brokers(&self) -> Result<ClientSecurity> {
+        self.0.borrow().towards_brokers.clone().map_err(anyhow::Error::msg)
+    }
+
+    pub fn towards_controllers(&self) -> Result<ClientSecurity> {
+        self.0.borrow().towards_controllers.clone().map_err(anyhow::Error::msg)
     }
 
     pub fn max_connections_from(&self, address: IpAddr) -> usize {
-        self.connections_by_address.get(&address).copied().unwrap_or(self.connections_per_address)
+        let current = self.0.borrow();
+        current.connections_by_address.get(&address).copied().unwrap_or(current.connections_per_address)
     }
 
     /// What the operator should know if other machines can reach the listener.
@@ -121,6 +133,10 @@ impl SecuritySettings {
                 .then(|| format!("the listener {name} takes PLAIN passwords unencrypted. Use SASL_SSL, or SCRAM"))
         }
     }
+}
+
+pub(super) fn is_own(name: &str) -> bool {
+    KEYS.iter().any(|key| key.name == name) || for_listener(name).is_some()
 }
 
 /// The listener and the key in `listener.name.LISTENER.KEY` or `listener.name.LISTENER.MECHANISM.sasl.jaas.config`.

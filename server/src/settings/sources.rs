@@ -9,8 +9,8 @@ use spool_wire::text_file::{self, Property};
 
 use super::environment::{self, Variable};
 
-/// Where a broker's settings come from. Flags win over `--override`, then come `SPOOL_*` variables, then the file.
-#[derive(Default, clap::Args)]
+/// Where a broker's settings come from. Flags win over `--override`, then come `SPOOL_*` and `KAFKA_*` variables, then the file.
+#[derive(Clone, Default, clap::Args)]
 pub struct Sources {
     /// A Kafka server.properties file
     pub file: Option<PathBuf>,
@@ -26,10 +26,10 @@ pub struct Sources {
     /// The cores to run on, one shard each, such as 0,2-5 [default: all that the process may use]
     #[arg(long, value_name = "LIST")]
     pub cores: Option<String>,
-    /// Serve /metrics, /healthz and /readyz here, to anyone who can connect [default: off]
+    /// Serve /metrics, /livez, /healthz and /readyz here, to anyone who can connect [default: off]
     #[arg(long, value_name = "HOST:PORT")]
     pub http: Option<String>,
-    /// Take no settings from variables such as SPOOL_LOG_DIRS
+    /// Take no settings from variables such as SPOOL_LOG_DIRS and KAFKA_LOG_DIRS
     #[arg(long)]
     pub ignore_environment: bool,
     #[arg(skip = std::env::vars_os().collect::<Vec<_>>())]
@@ -86,6 +86,7 @@ impl Sources {
         if let Some(address) = &self.http {
             set("spool.http", address, "--http");
         }
+        super::providers::fill_in(&mut all, &self.environment)?;
         Ok(all)
     }
 }

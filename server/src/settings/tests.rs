@@ -137,7 +137,12 @@ fn a_setting_that_is_wrong_or_cannot_be_honoured_stops_the_start() {
         ("process.roles=broker", "needs controllers to join"),
         ("process.roles=broker\ncontroller.quorum.voters=1@a:1", "process.roles lacks controller"),
         ("broker.session.timeout.ms=100", "must be less than broker.session.timeout.ms"),
-        ("compression.type=gzip", "only producer works"),
+        ("max.decompressed.message.bytes=1000", "only 2147483639 works"),
+        ("listener.name.plaintext.plain.connections.max.reauth.ms=1000", "log in again"),
+        ("listener.name.plaintext.SCRAM-SHA-256.principal.builder.class=Mine", "Java classes"),
+        ("scram-sha-512.connections.max.reauth.ms=1000", "log in again"),
+        ("listener.name.plaintext.max.connections=10", "without the prefix"),
+        ("listener.name.plaintext.plain.ssl.client.auth=required", "cannot be honoured"),
         ("spool.cores=3-1", "cannot read 3-1"),
         ("log.dirs=", "log.dirs is empty"),
     ] {

@@ -37,11 +37,10 @@ const fn key(name: &'static str, kind: Kind, default: &'static str, broker_name:
 
 pub const TOPIC_KEYS: &[TopicKey] = &[
     key("cleanup.policy", ListOf(&["compact", "delete"]), "delete", "log.cleanup.policy"),
-    key("compression.gzip.level", Int(-1, 9), "-1", "compression.gzip.level").hint(),
-    key("compression.lz4.level", Int(1, 17), "9", "compression.lz4.level").hint(),
-    key("compression.type", OneOf(CODECS), "producer", "compression.type")
-        .default_only("Spool stores batches as they were sent, so choose the codec in the producer"),
-    key("compression.zstd.level", Int(-131_072, 22), "3", "compression.zstd.level").hint(),
+    key("compression.gzip.level", Int(-1, 9), "-1", "compression.gzip.level"),
+    key("compression.lz4.level", Int(1, 17), "9", "compression.lz4.level"),
+    key("compression.type", OneOf(CODECS), "producer", "compression.type"),
+    key("compression.zstd.level", Int(-131_072, 22), "3", "compression.zstd.level"),
     key("delete.retention.ms", Long(0), "86400000", "log.cleaner.delete.retention.ms"),
     key("errors.deadletterqueue.group.enable", Boolean, "false", "").default_only("Spool has no share groups"),
     key("file.delete.delay.ms", Long(0), "60000", "log.segment.delete.delay.ms").hint(),
@@ -110,6 +109,9 @@ impl TopicKey {
         match self.support {
             Support::DefaultOnly(reason) if value != self.default => {
                 Err(format!("Invalid value {value} for configuration {name}: only {} works. {reason}", self.default))
+            }
+            _ if self.name == "compression.gzip.level" && value == "0" => {
+                Err(format!("Invalid value 0 for configuration {name}: Value must be between 1 and 9 or equal to -1"))
             }
             _ => Ok(value),
         }

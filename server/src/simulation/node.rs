@@ -109,7 +109,8 @@ impl Node {
     pub fn tick(&mut self, net: &mut Network) {
         let (node_id, cluster) = (self.id, &self.settings.cluster);
         let Some(process) = &mut self.process else { return };
-        if process.next_heartbeat <= net.now {
+        let is_heartbeat_due = process.next_heartbeat <= net.now;
+        if is_heartbeat_due {
             process.next_heartbeat = net.now + cluster.heartbeat_interval;
             match process.epoch {
                 None => process.registering = Some(ask(net, node_id, Request::Register(process.registration.clone()))),
@@ -130,6 +131,10 @@ impl Node {
             replica.answer_writes(net);
             replica.follow(epoch, net);
             failed.extend(replica.log.failed.then_some(id));
+        }
+        let reports: Vec<_> = self.replicas.values().filter_map(Replica::log_report).collect();
+        if !reports.is_empty() && is_heartbeat_due {
+            ask(net, node_id, Request::ReportLogs { node_id, epoch, reports });
         }
         if !changes.is_empty() {
             ask(net, node_id, Request::AlterIsr { node_id, epoch, changes });
@@ -195,7 +200,7 @@ impl Node {
             for (partition, about) in (0..).zip(&topic.partitions) {
                 let id = PartitionId { topic: topic.id, partition };
                 let replica = self.replicas.entry(id).or_insert_with(|| Replica::new(id, self.id, Log::default()));
-                replica.on_metadata(about, about.min_isr(configured), now);
+                replica.on_metadata(about, configured.of(about), now);
             }
         }
         process.view = view;

@@ -9,7 +9,7 @@ use spool_engine::{Offset, PartitionId};
 
 use super::log::{Entry, Log, Record};
 use super::network::{Address, Fetch, Fetched, Message, Network, Ticket};
-use crate::metadata::{Image, IsrChange, NO_LEADER, Partition};
+use crate::metadata::{Image, IsrChange, LogReport, LogTrust, NO_LEADER, Partition};
 use crate::replication::{Cut, Leader, Progress, cut_for, mismatch};
 
 const FETCH_TIMEOUT: Duration = Duration::from_millis(300);
@@ -56,13 +56,13 @@ impl Replica {
     }
 
     fn assume_role(&mut self, now: Instant) {
-        let (about, appended) = (&self.about, self.log.bounds().appended);
+        let (about, held) = (&self.about, self.log.bounds().start..self.log.bounds().appended);
         let leads = about.leader == self.node_id && self.cutting.is_none();
         match &mut self.leader {
             Some(leader) if leads && leader.epoch() == about.leader_epoch => {
                 leader.on_metadata(about, self.min_isr, now)
             }
-            role => *role = leads.then(|| Leader::new(self.id, about, self.min_isr, appended, now)),
+            role => *role = leads.then(|| Leader::new(self.id, about, self.min_isr, held, now)),
         }
         self.log.limit_commits(self.leader.as_ref().map_or(Some(Offset(0)), Leader::commit_limit));
     }
@@ -118,6 +118,19 @@ impl Replica {
         self.lead(|leader, log| leader.review(&log.bounds(), image, max_lag, now)).ok()?
     }
 
+    pub fn log_report(&self) -> Option<LogReport> {
+        let (about, bounds) = (&self.about, self.log.bounds());
+        let is_due = about.leader == NO_LEADER && about.replicas.contains(&self.node_id) && self.cutting.is_none();
+        is_due.then(|| LogReport {
+            id: self.id,
+            leader_epoch: about.leader_epoch,
+            last_epoch: self.log.last_epoch(),
+            log_end_offset: bounds.appended.0,
+            high_watermark: bounds.end.0,
+            trust: if self.log.failed { LogTrust::Offline } else { LogTrust::Restarted },
+        })
+    }
+
     /// The offset that ListOffsets gives as the latest.
     pub fn latest_offset(&self) -> Option<Offset> {
         let bounds = self.log.bounds();
@@ -156,7 +169,13 @@ impl Replica {
         let is_ready = bounds.durable == bounds.appended && self.cutting.is_none() && !self.log.failed;
         let is_waiting = self.fetching.is_some_and(|(_, deadline)| net.now < deadline);
         if is_ready && !is_waiting && ![self.node_id, NO_LEADER].contains(&self.about.leader) {
-            let progress = Progress { follower: self.node_id, broker_epoch, start: bounds.start, end: bounds.durable };
+            let progress = Progress {
+                follower: self.node_id,
+                broker_epoch,
+                start: bounds.start,
+                end: bounds.durable,
+                has_room: true,
+            };
             let fetch = Fetch { leader_epoch: self.about.leader_epoch, last_epoch: self.log.last_epoch(), progress };
             let (ticket, leader) = (net.ticket(), Address::Broker(self.about.leader));
             self.fetching = Some((ticket, net.now + FETCH_TIMEOUT));

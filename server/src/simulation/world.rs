@@ -12,7 +12,7 @@ use super::node::Node;
 use super::producer::Producer;
 use super::quorum::Quorum;
 use crate::controller::Request;
-use crate::metadata::{Draft, Image, NewTopic, Partition};
+use crate::metadata::{Draft, FeatureLevel, Image, NewTopic, Partition};
 use crate::settings::Settings;
 
 pub const STEP: Duration = Duration::from_millis(20);
@@ -39,6 +39,7 @@ impl World {
         let quorum = Quorum::new(settings, net.now);
         let mut world =
             Self { net, quorum, nodes, producers: Vec::new(), ledger: Ledger::default(), parcels: Vec::new() };
+        world.change(|draft| draft.set_level(FeatureLevel::SUPPORTED));
         world.heal();
         world.until("the brokers serve", |world| world.serving() == brokers as usize);
         world

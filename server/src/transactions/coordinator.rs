@@ -74,11 +74,14 @@ pub(crate) struct Coordinator {
 impl Coordinator {
     /// Takes up the transactions that were ending.
     pub fn restore(turn: &mut Turn, records: &Latest) -> Result<Self, Unreadable> {
-        let decode = |(mut key, value): (&[u8], &[u8])| match take(&mut key)? {
-            TRANSACTION_KEY => Ok((take(&mut key)?, codec::decode(value)?)),
+        let decode = |mut key: &[u8], value| match take(&mut key)? {
+            TRANSACTION_KEY => Ok((take::<String>(&mut key)?, codec::decode(value)?)),
             other => Err(Unreadable::KeyKind(other)),
         };
-        let stored: Vec<(String, Transaction)> = records.iter().map(decode).collect::<Result<_, _>>()?;
+        let mut stored = Vec::new();
+        for (key, value) in records.iter() {
+            decode(key, value).map(|found| stored.push(found)).or_else(|error| error.skip_if_malformed(key))?;
+        }
         let mut coordinator = Self::default();
         stored.into_iter().for_each(|(id, transaction)| coordinator.apply(turn, &id, Some(transaction)));
         Ok(coordinator)

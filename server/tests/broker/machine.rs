@@ -105,3 +105,40 @@ fn the_doctor_measures_the_disk_and_leaves_nothing_behind() {
     let (status, findings) = doctor(directory.path().join("file"));
     assert!(status == Some(1) && findings.iter().any(|finding| finding["grade"] == "fail"), "{findings:?}");
 }
+
+#[test]
+fn more_connections_than_descriptors_cost_no_record() {
+    let data = scratch();
+    let mut command = serve(data.path(), DEFAULTS);
+    limit(&mut command, libc::RLIMIT_NOFILE as _, 512, 512);
+    let mut broker = Process::start(command);
+    let mut client = broker.connect();
+    client.create_topic("t", 200);
+    let idle: Vec<_> = (0..560).map(|_| std::net::TcpStream::connect(broker.address()).unwrap()).collect();
+    broker.wait_for_log("refusing new clients");
+    let value = "x".repeat(60_000);
+    (0..200).for_each(|partition| assert_eq!(client.produce("t", partition, &[&value]), 0));
+    client.create_topic("other", 1);
+    broker.stop_with(libc::SIGTERM);
+    drop(idle);
+    assert!(!broker.log().contains("ERROR"));
+}
+
+#[test]
+fn no_other_user_can_read_the_records_of_a_new_directory_or_an_old_one() {
+    let data = scratch();
+    let mut command = serve(data.path(), DEFAULTS);
+    // SAFETY: the closure makes one system call, which takes no pointer.
+    unsafe { command.pre_exec(|| Ok(_ = libc::umask(0))) };
+    let mut broker = Process::start(command);
+    broker.connect().create_topic("t", 1);
+    broker.connect().produce("t", 0, &["secret"]);
+    broker.stop_with(libc::SIGTERM);
+    let is_private = |path: &std::path::PathBuf| path.metadata().unwrap().permissions().mode() & 0o077 == 0;
+    assert!(crate::support::files_below(data.path()).iter().all(is_private));
+
+    let directories = ["journal", "topics", "metadata"].map(|name| data.path().join(name));
+    directories.iter().for_each(|path| fs::set_permissions(path, fs::Permissions::from_mode(0o755)).unwrap());
+    let _broker = Process::start(serve(data.path(), DEFAULTS));
+    assert!(directories.iter().all(is_private));
+}

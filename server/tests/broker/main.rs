@@ -4,6 +4,7 @@ mod access;
 mod bounds;
 mod cluster;
 mod commands;
+mod compression;
 mod configs;
 mod connections;
 mod directories;

@@ -10,6 +10,7 @@ mod scram;
 mod secret;
 mod session;
 mod tls;
+mod trust;
 mod verifier;
 
 pub use client::ClientSecurity;

@@ -11,6 +11,7 @@ use rustls::sign::{CertifiedKey, SingleCertAndKey};
 use rustls::{ClientConfig, ClientConnection, RootCertStore, ServerConfig, SupportedProtocolVersion, version};
 
 use super::pem::Pem;
+use super::trust::TrustStore;
 use super::verifier::{BrokerVerifier, ClientVerifier};
 use super::{Lookup, SettingsError, TlsSession, read_text, unusable};
 
@@ -63,9 +64,9 @@ impl TlsSettings {
     }
 
     pub fn client(&self) -> Result<ClientTls, SettingsError> {
-        let trusted = self.trusted.clone().map_or_else(system_authorities, Ok)?;
+        let trusted = trust_store(self.trusted.clone().map_or_else(system_authorities, Ok)?)?;
         let verifier = BrokerVerifier {
-            authorities: authorities(&trusted)?,
+            authorities: trusted.authorities(),
             trusted,
             verify_host: self.verify_host,
             algorithms: self.provider.signature_verification_algorithms,
@@ -88,12 +89,14 @@ impl TlsSettings {
             // The system's authorities would let in anyone who owns a domain.
             (_, None) => return Err(unusable!("ssl.client.auth needs ssl.truststore.location, to say whom to let in")),
             (_, Some(trusted)) => {
-                let builder =
-                    WebPkiClientVerifier::builder_with_provider(authorities(trusted)?.into(), self.provider.clone());
-                let builder =
-                    if client_auth == ClientAuth::Requested { builder.allow_unauthenticated() } else { builder };
-                let usual = builder.build().map_err(|cause| unusable!("cannot use the trust store: {cause}"))?;
-                Arc::new(ClientVerifier { trusted: trusted.clone(), usual })
+                let trusted = trust_store(trusted.clone())?;
+                let builder = |roots: RootCertStore| {
+                    WebPkiClientVerifier::builder_with_provider(roots.into(), self.provider.clone())
+                };
+                let usual = builder(trusted.all());
+                let usual = if client_auth == ClientAuth::Requested { usual.allow_unauthenticated() } else { usual };
+                let usual = usual.build().map_err(|cause| unusable!("cannot use the trust store: {cause}"))?;
+                Arc::new(ClientVerifier { signed: builder(trusted.authorities()).build().ok(), trusted, usual })
             }
         };
         let builder = ServerConfig::builder_with_provider(self.provider.clone());
@@ -176,12 +179,9 @@ fn identity(setting: Lookup, provider: &CryptoProvider) -> Result<Option<Arc<Sin
     }
 }
 
-fn authorities(trusted: &[CertificateDer<'static>]) -> Result<RootCertStore, SettingsError> {
-    let mut store = RootCertStore::empty();
-    match store.add_parsable_certificates(trusted.iter().cloned()) {
-        (0, _) => Err(unusable!("the trust store has no certificate that can be read")),
-        _ => Ok(store),
-    }
+fn trust_store(certificates: Vec<CertificateDer<'static>>) -> Result<TrustStore, SettingsError> {
+    let store = Some(TrustStore(certificates)).filter(|store| !store.all().is_empty());
+    store.ok_or_else(|| unusable!("the trust store has no certificate that can be read"))
 }
 
 fn system_authorities() -> Result<Vec<CertificateDer<'static>>, SettingsError> {

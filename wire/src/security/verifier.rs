@@ -10,12 +10,13 @@ use rustls::server::ParsedCertificate;
 use rustls::server::danger::{ClientCertVerified, ClientCertVerifier};
 use rustls::{CertificateError, DigitallySignedStruct, DistinguishedName, Error, RootCertStore, SignatureScheme};
 
+use super::trust::TrustStore;
+
 type Verdict = Result<HandshakeSignatureValid, Error>;
 
 #[derive(Debug)]
 pub(super) struct BrokerVerifier {
-    /// The certificates of the trust store, from which `authorities` was made.
-    pub trusted: Vec<CertificateDer<'static>>,
+    pub trusted: TrustStore,
     pub authorities: RootCertStore,
     pub verify_host: bool,
     pub algorithms: WebPkiSupportedAlgorithms,
@@ -31,8 +32,9 @@ impl ServerCertVerifier for BrokerVerifier {
         now: UnixTime,
     ) -> Result<ServerCertVerified, Error> {
         let parsed = ParsedCertificate::try_from(certificate)?;
-        verify_server_cert_signed_by_trust_anchor(&parsed, &self.authorities, chain, now, self.algorithms.all)
-            .or_else(|error| trust_as_itself(certificate, &self.trusted, error))?;
+        let signed =
+            || verify_server_cert_signed_by_trust_anchor(&parsed, &self.authorities, chain, now, self.algorithms.all);
+        self.trusted.judge_pinned(certificate, now).unwrap_or_else(signed).map_err(plainly)?;
         if self.verify_host {
             verify_server_name(&parsed, host)?;
         }
@@ -64,7 +66,10 @@ impl ServerCertVerifier for BrokerVerifier {
 
 #[derive(Debug)]
 pub(super) struct ClientVerifier {
-    pub trusted: Vec<CertificateDer<'static>>,
+    pub trusted: TrustStore,
+    /// Checks chains. `None` if the store has no authority.
+    pub signed: Option<Arc<dyn ClientCertVerifier>>,
+    /// Knows the whole store, and does all the rest.
     pub usual: Arc<dyn ClientCertVerifier>,
 }
 
@@ -75,9 +80,10 @@ impl ClientCertVerifier for ClientVerifier {
         chain: &[CertificateDer],
         now: UnixTime,
     ) -> Result<ClientCertVerified, Error> {
-        match self.usual.verify_client_cert(certificate, chain, now) {
-            Err(error) => trust_as_itself(certificate, &self.trusted, error).map(|()| ClientCertVerified::assertion()),
-            outcome => outcome,
+        match (self.trusted.judge_pinned(certificate, now), &self.signed) {
+            (Some(verdict), _) => verdict.map(|()| ClientCertVerified::assertion()),
+            (None, Some(signed)) => signed.verify_client_cert(certificate, chain, now).map_err(plainly),
+            (None, None) => Err(CertificateError::UnknownIssuer.into()),
         }
     }
 
@@ -112,10 +118,7 @@ impl ClientCertVerifier for ClientVerifier {
     }
 }
 
-/// `openssl req -x509` marks what it makes as an authority, for which rustls refuses it after checking its dates.
-fn trust_as_itself(certificate: &CertificateDer, trusted: &[CertificateDer], error: Error) -> Result<(), Error> {
-    if !format!("{error:?}").contains("CaUsedAsEndEntity") {
-        return Err(error);
-    }
-    if trusted.contains(certificate) { Ok(()) } else { Err(CertificateError::UnknownIssuer.into()) }
+/// `openssl req -x509` marks what it makes as an authority, which is not why it is refused here.
+fn plainly(error: Error) -> Error {
+    if format!("{error:?}").contains("CaUsedAsEndEntity") { CertificateError::UnknownIssuer.into() } else { error }
 }

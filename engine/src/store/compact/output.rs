@@ -35,7 +35,12 @@ impl<'a, D: Disk> Output<'a, D> {
     /// Adds one batch, from a segment that was last appended to at `touched_ms`.
     pub async fn push(&mut self, batch: &[u8], touched_ms: i64) -> Result<(), Halt> {
         let header = Header::parse(batch).expect("the sieve gives whole batches");
-        self.segment.push(&header, self.end, touched_ms, self.store.config.index_interval_bytes);
+        self.segment.push(
+            &header,
+            self.end..Offset(header.base_offset()),
+            touched_ms,
+            self.store.config.index_interval_bytes,
+        );
         self.end = Offset(header.next_offset());
         self.unwritten.extend_from_slice(batch);
         if self.unwritten.len() >= WRITE_BYTES {
@@ -76,7 +81,7 @@ impl<'a, D: Disk> Output<'a, D> {
     fn check_room(&self, bytes: u64) -> Result<(), StorageError> {
         let (store, root) = (self.store, &self.store.layout.root);
         let needed = bytes + store.space.declare(store.logs.borrow().len()) + 2 * store.config.reserve_bytes;
-        if store.disk.free_bytes(root).context("measure the free space of", root)? < needed {
+        if store.free_space()?.free_bytes < needed {
             return Err(ErrorKind::StorageFull.into()).context("write a compacted segment in", root);
         }
         Ok(())

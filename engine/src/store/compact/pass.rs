@@ -66,7 +66,7 @@ impl<'a, D: Disk> Pass<'a, D> {
     async fn learn_keys(&self, sieve: &mut Sieve<'_>) -> Result<bool, Halt> {
         for &input in self.plan.inputs.iter().filter(|input| input.end > self.plan.dirty) {
             if input.len > 0 {
-                let mut scan = Scan::open(self.store, self.log, input, self.plan.dirty).await?;
+                let mut scan = Scan::new(self.store, self.log, input, self.plan.dirty);
                 while let Some(batch) = scan.next().await? {
                     if !sieve.learn(&batch).map_err(|error| scan.damaged(error))? {
                         return Ok(false);
@@ -114,6 +114,7 @@ impl<'a, D: Disk> Pass<'a, D> {
                 state.cleaned = state.cleaned.max(sieve.mapped.min(run[taken - 1].end));
                 let markers = std::mem::take(&mut sieve.dropped_markers);
                 state.transactions.forget_aborts(|marker| markers.binary_search(&marker).is_ok());
+                sieve.purged_below.take().into_iter().for_each(|below| state.purged.raise(below));
                 let unvisited = state.last_horizon_ms.filter(|_| !inputs.is_empty());
                 state.last_horizon_ms = sieve.last_horizon_ms.max(unvisited);
             }))
@@ -131,7 +132,7 @@ impl<'a, D: Disk> Pass<'a, D> {
         sieve: &mut Sieve<'_>,
         clock: &dyn Fn() -> i64,
     ) -> Result<(), Halt> {
-        let mut scan = Scan::open(self.store, self.log, input, self.plan.start).await?;
+        let mut scan = Scan::new(self.store, self.log, input, self.plan.start);
         let mut kept = Vec::new();
         while let Some(batch) = scan.next().await? {
             kept.clear();

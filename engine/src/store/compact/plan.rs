@@ -25,6 +25,8 @@ pub(super) struct Plan {
     pub dirty: Offset,
     /// The first offset of each aborted transaction among the inputs, by its producer and the offset of its marker.
     pub aborts: BTreeMap<(i64, Offset), Offset>,
+    /// Whether tombstones and markers go when their time is up.
+    pub purges: bool,
     lineage: u32,
 }
 
@@ -51,12 +53,21 @@ impl Plan {
         let total_bytes: u64 = inputs.iter().map(|input| input.len).sum();
         let filthy = dirty_bytes as f64 > policy.min_dirty_ratio * total_bytes as f64;
         // A busy log sheds its tombstones in the passes that it needs anyway. An idle one takes one more for them all.
-        let expired = state.last_horizon_ms.is_some_and(|horizon| horizon <= now_ms) && total_bytes > 0;
+        let purges = !inner.holds_purges;
+        let expired = purges && state.last_horizon_ms.is_some_and(|horizon| horizon <= now_ms) && total_bytes > 0;
         let end = inputs.last().filter(|_| filthy || overdue || expired)?.end;
         let aborts = state.transactions.aborts(state.start..end);
         let aborts =
             aborts.map(|abort| ((abort.transaction.producer_id, abort.marker), abort.transaction.first_offset));
-        Some(Self { policy, inputs, start: state.start, dirty, aborts: aborts.collect(), lineage: state.lineage() })
+        Some(Self {
+            policy,
+            inputs,
+            start: state.start,
+            dirty,
+            aborts: aborts.collect(),
+            purges,
+            lineage: state.lineage(),
+        })
     }
 
     /// Whether the records that supersede others are still in the log, and the log still wants compaction.

@@ -23,6 +23,8 @@ pub(super) struct Sieve<'a> {
     pub work: usize,
     /// The offsets of the markers that have gone, rising.
     pub dropped_markers: Vec<Offset>,
+    /// The end of the last tombstone or marker that has gone because its time was up.
+    pub purged_below: Option<Offset>,
     /// The producers of which a transactional batch was kept since their last marker.
     unmarked: FxHashSet<i64>,
     max_batch_bytes: usize,
@@ -40,6 +42,7 @@ impl<'a> Sieve<'a> {
             last_horizon_ms: None,
             work: 0,
             dropped_markers: Vec::new(),
+            purged_below: None,
             unmarked: FxHashSet::default(),
             max_batch_bytes,
             scratch: Vec::new(),
@@ -75,6 +78,10 @@ impl<'a> Sieve<'a> {
         batch.delete_horizon().unwrap_or(now_ms.saturating_add(self.plan.policy.delete_retention_ms))
     }
 
+    fn has_expired(&self, batch: &Header, now_ms: i64) -> bool {
+        self.plan.purges && batch.delete_horizon().is_some_and(|horizon| horizon <= now_ms)
+    }
+
     /// Appends to `out` what is left of the batch: all of it, some records, a bare header or nothing.
     pub fn sift(&mut self, batch: &Batch<'_>, now_ms: i64, out: &mut Vec<u8>) -> Result<(), BatchError> {
         let header = batch.header();
@@ -87,7 +94,7 @@ impl<'a> Sieve<'a> {
         if header.is_control() {
             return self.sift_marker(batch, now_ms, out);
         }
-        let has_tombstone = self.judge(batch, header.delete_horizon().is_some_and(|horizon| horizon <= now_ms))?;
+        let has_tombstone = self.judge(batch, self.has_expired(&header, now_ms))?;
         // A tombstone's time starts once the values before it are gone, which takes the whole batch to be mapped.
         let horizon = (has_tombstone && end <= self.mapped).then(|| self.horizon_of(&header, now_ms));
         self.last_horizon_ms = self.last_horizon_ms.max(horizon);
@@ -112,7 +119,8 @@ impl<'a> Sieve<'a> {
         let header = batch.header();
         if self.unmarked.remove(&header.producer_id()) || self.landmarks.contains(&Offset(header.next_offset())) {
             out.extend_from_slice(batch.bytes());
-        } else if header.delete_horizon().is_some_and(|horizon| horizon <= now_ms) {
+        } else if self.has_expired(&header, now_ms) {
+            self.purged_below = Some(Offset(header.next_offset()));
             self.dropped_markers.push(Offset(header.base_offset()));
         } else {
             let horizon = Some(self.horizon_of(&header, now_ms));
@@ -134,6 +142,9 @@ impl<'a> Sieve<'a> {
             let latest = offset >= self.plan.start && record.key.is_some_and(|key| !self.keys.supersedes(key, offset));
             let stays = !aborted && (offset >= self.mapped || (latest && !(tombstone && tombstones_expired)));
             has_tombstone |= stays && tombstone;
+            if tombstone && latest && !aborted && !stays {
+                self.purged_below = Some(Offset(offset.0 + 1));
+            }
             self.verdicts.push(stays);
         }
         Ok(has_tombstone)

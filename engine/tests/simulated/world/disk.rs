@@ -1,13 +1,14 @@
 //! The fake [`Disk`]: slow at random, strict about its rules, and faulty on request.
 
 use std::cell::{Cell, RefCell};
-use std::io::{self, ErrorKind};
+use std::collections::BTreeSet;
+use std::io;
 use std::ops::Range;
 use std::path::{Path, PathBuf};
 use std::rc::Rc;
 use std::time::Duration;
 
-use spool_engine::{Disk, Signal};
+use spool_engine::{Disk, DiskSpace, Inspector, Signal};
 
 use super::Scheduler;
 use super::tree::{Folder, Node, SharedFile};
@@ -52,6 +53,9 @@ struct Machine {
     observer: RefCell<OnOp<()>>,
     healed: Signal,
     capacity_bytes: Cell<Option<u64>>,
+    free_inodes: Cell<u64>,
+    /// Where other file systems are mounted.
+    mounts: RefCell<Vec<PathBuf>>,
 }
 
 #[derive(Clone)]
@@ -98,6 +102,8 @@ impl FakeDisk {
             observer: RefCell::new(Box::new(|_, _| ())),
             healed,
             capacity_bytes: Cell::new(None),
+            free_inodes: Cell::new(u64::MAX),
+            mounts: RefCell::default(),
         }))
     }
 
@@ -131,6 +137,21 @@ impl FakeDisk {
     /// Makes the disk so small that `bytes` are free. A write that then finds no room fails the test.
     pub fn set_free_bytes(&self, bytes: u64) {
         self.0.capacity_bytes.set(Some(self.used_bytes() + bytes));
+    }
+
+    pub fn set_free_inodes(&self, count: u64) {
+        self.0.free_inodes.set(count);
+    }
+
+    /// Makes the directory a file system of its own, which a sync of another does not cover.
+    pub fn mount(&self, path: &Path) {
+        self.make_folders(path);
+        path.ancestors().skip(1).for_each(|folder| self.0.top.folder(folder).unwrap().sync(u64::MAX));
+        self.0.mounts.borrow_mut().push(path.to_owned());
+    }
+
+    fn file_system_of(&self, path: &Path) -> Option<PathBuf> {
+        self.0.mounts.borrow().iter().filter(|mount| path.starts_with(mount)).max().cloned()
     }
 
     /// Ends the process. What it wrote stays visible, but is no more durable than before.
@@ -265,6 +286,11 @@ impl Disk for FakeDisk {
         Ok(Handle { file, path: path.to_owned() })
     }
 
+    /// Only a repair opens a segment so. It may write to cached pages, which the kernel then drops.
+    async fn open_durable(&self, path: &Path) -> io::Result<Handle> {
+        self.open(path).await.inspect(|handle| handle.file.borrow_mut().prefetched.clear())
+    }
+
     async fn create(&self, path: &Path) -> io::Result<Handle> {
         Ok(Handle { file: self.perform(Op::Create, path, || self.make_file(path)).await?, path: path.to_owned() })
     }
@@ -279,7 +305,7 @@ impl Disk for FakeDisk {
         self.begin(Op::Write, path).await?;
         assert!(!file.borrow().prefetched.iter().any(overlaps), "{range:?} of {path:?} is in the page cache");
         let growth = range.end.saturating_sub(file.borrow().written.len() as u64);
-        assert!(growth <= self.free_bytes(path)?, "the disk ran full under a write to {path:?}");
+        assert!(growth <= self.space(path)?.free_bytes, "the disk ran full under a write to {path:?}");
         file.borrow_mut().write(self.moment(), position as usize, flight.bytes.take().unwrap());
         Ok(())
     }
@@ -307,18 +333,20 @@ impl Disk for FakeDisk {
         self.perform_sync(Op::SyncFolder, path, |began| self.0.top.folder(path).map(|folder| folder.sync(began))).await
     }
 
-    async fn sync_everything(&self, path: &Path) -> io::Result<()> {
+    async fn sync_everything(&self, directories: BTreeSet<PathBuf>) -> io::Result<()> {
+        let file_systems = BTreeSet::from_iter(directories.iter().map(|path| self.file_system_of(path)));
         let sync = |began| {
             self.0.top.sync(began);
-            for (_, node) in self.0.top.walk(Path::new("")) {
+            for (path, node) in self.0.top.walk(Path::new("")) {
                 match node {
+                    _ if !file_systems.contains(&self.file_system_of(&path)) => {}
                     Node::File(file) => file.borrow_mut().sync(began),
                     Node::Folder(folder) => folder.sync(began),
                 }
             }
             Ok(())
         };
-        self.perform_sync(Op::SyncEverything, path, sync).await
+        self.perform_sync(Op::SyncEverything, directories.first().unwrap(), sync).await
     }
 
     async fn create_folders(&self, path: &Path) -> io::Result<()> {
@@ -365,21 +393,35 @@ impl Disk for FakeDisk {
         Ok(files.into_iter().map(|(path, file)| (path, file.borrow().written.len() as u64)).collect())
     }
 
-    fn free_bytes(&self, _: &Path) -> io::Result<u64> {
-        Ok(self.0.capacity_bytes.get().map_or(1 << 40, |capacity| capacity.saturating_sub(self.used_bytes())))
+    fn space(&self, _: &Path) -> io::Result<DiskSpace> {
+        let capacity = self.0.capacity_bytes.get();
+        let free_bytes = capacity.map_or(1 << 40, |capacity| capacity.saturating_sub(self.used_bytes()));
+        Ok(DiskSpace { total_bytes: 1 << 40, free_bytes, free_inodes: self.0.free_inodes.get() })
     }
 
     async fn share(&self, path: &Path) -> io::Result<Handle> {
         self.open(path).await
     }
 
-    async fn prefetch(&self, Handle { file, path }: &Handle, range: Range<u64>) -> io::Result<()> {
+    async fn prefetch<I: Inspector>(
+        &self,
+        handle: &Handle,
+        range: Range<u64>,
+        mut inspector: I,
+    ) -> (I, io::Result<()>) {
         let prefetch = || {
-            let mut file = file.borrow_mut();
-            file.prefetched.push(range.clone());
-            if range.end > file.written.len() as u64 { Err(ErrorKind::UnexpectedEof.into()) } else { Ok(()) }
+            let mut file = handle.file.borrow_mut();
+            let (mut position, end) = (range.start, range.end.min(file.written.len() as u64));
+            while let wanted @ 1.. = inspector.wanted_bytes().min(end.saturating_sub(position)) {
+                let bytes = self.0.scheduler.rng().u64(1..=wanted);
+                inspector.inspect(&file.written[position as usize..][..bytes as usize]);
+                position += bytes;
+            }
+            file.prefetched.push(range.start..position);
+            Ok(())
         };
-        self.perform(Op::Prefetch, path, prefetch).await
+        let outcome = self.perform(Op::Prefetch, &handle.path, prefetch).await;
+        (inspector, outcome)
     }
 
     async fn sleep(&self, time: Duration) {

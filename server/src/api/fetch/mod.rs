@@ -40,7 +40,9 @@ pub(super) async fn handle(cx: &Context, client: &mut Client, request: FetchRequ
         return encode::refusal(cx, ResponseError::ClusterAuthorizationFailed);
     }
     let is_full = matches!(request.session_epoch, START_SESSION | NO_SESSION);
+    // A session looks only at partitions that change, and would not find that this broker may have been replaced.
     let named = kept.take_if(|session| session.id() == request.session_id);
+    let named = named.filter(|_| !cx.shard.replication.is_out_of_date());
     let mut session = match named {
         _ if is_full => Session::new(cx, reader, request.session_epoch == START_SESSION),
         None => return encode::refusal(cx, ResponseError::FetchSessionIdNotFound),

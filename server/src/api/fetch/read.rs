@@ -1,30 +1,37 @@
 //! The owner's part of a fetch.
 
-use std::fs::File;
 use std::rc::Rc;
 use std::sync::Arc;
 use std::time::Instant;
 
 use kafka_protocol::ResponseError;
 use kafka_protocol::messages::FetchRequest;
-use spool_engine::{AbortedTransaction, Horizon, Offset, PartitionId, ReadError, ReadLimit, Records, Watcher};
+use spool_engine::{
+    AbortedTransaction, Horizon, Offset, PartitionId, ReadError, ReadLimit, Records, StorageError, Watcher,
+};
 
 use super::lookout::Lookout;
 use super::wake::Bell;
 use crate::broker::{Partition, Piece, Shard, storage_error};
-use crate::replication::{Mismatch, Progress, mismatch};
+use crate::replication::{Leader, Mismatch, Progress, REPAIR_TAG, Repair, mismatch};
 
 /// Who fetches.
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub(super) enum Reader {
     ReadUncommitted,
     ReadCommitted,
-    Follower { id: i32, broker_epoch: i64 },
+    Follower {
+        id: i32,
+        broker_epoch: i64,
+    },
+    /// A broker that replaces damaged records of its own. Any replica serves it.
+    Repairer,
 }
 
 impl Reader {
     pub fn of(request: &FetchRequest) -> Self {
         match (request.replica_id.0.max(request.replica_state.replica_id.0), request.isolation_level) {
+            (0.., _) if request.unknown_tagged_fields.contains_key(&REPAIR_TAG) => Self::Repairer,
             (id @ 0.., _) => Self::Follower { id, broker_epoch: request.replica_state.replica_epoch },
             (_, 1) => Self::ReadCommitted,
             _ => Self::ReadUncommitted,
@@ -32,12 +39,12 @@ impl Reader {
     }
 
     pub fn is_follower(self) -> bool {
-        matches!(self, Self::Follower { .. })
+        matches!(self, Self::Follower { .. } | Self::Repairer)
     }
 
     fn horizon(self) -> Horizon {
         match self {
-            Self::ReadUncommitted => Horizon::Committed,
+            Self::ReadUncommitted | Self::Repairer => Horizon::Committed,
             Self::ReadCommitted => Horizon::Stable,
             Self::Follower { .. } => Horizon::Appended,
         }
@@ -62,8 +69,6 @@ pub(super) struct Cursor {
     pub last_epoch: i32,
     /// Where a follower's own log starts.
     pub log_start: Offset,
-    /// It has just added the partition to its session, or has named this offset twice.
-    pub is_resumed: bool,
 }
 
 #[derive(Clone, Copy)]
@@ -118,27 +123,35 @@ pub(super) async fn read_all(
     let wants_lookout = bell.home != shard.id && !reader.is_follower();
     for read @ Read { id, cursor, token } in reads {
         let fetch = async {
-            let partition = hosted.partition_in_epoch(id, cursor.leader_epoch)?;
+            let partition = match reader {
+                Reader::Repairer => hosted.log(id).ok_or(ResponseError::NotLeaderOrFollower)?,
+                _ => hosted.partition_in_epoch(id, cursor.leader_epoch)?,
+            };
             let (log, left) = (&partition.log, max_bytes.saturating_sub(total));
             let mismatch = check_position(&shard, partition, reader, cursor, now)?;
-            let limit = ReadLimit { max_bytes: left.min(cursor.max_bytes as usize), at_least_one: total == 0, horizon };
+            // A follower that asks for no bytes has no room for any.
+            let at_least_one = total == 0 && (cursor.max_bytes > 0 || !reader.is_follower());
+            let limit = ReadLimit { max_bytes: left.min(cursor.max_bytes as usize), at_least_one, horizon };
             let found =
                 match mismatch.map_or_else(|| log.read_cached(cursor.offset, limit, &mut records), |_| Ok(Some(0))) {
                     // A nearly full response is not worth a trip to the disk for each remaining partition.
                     Ok(None) if left < (cursor.max_bytes as usize).min(max_bytes / 4) => Ok(0),
-                    Ok(None) => Box::pin(read_stored(partition, reader, cursor, limit, &mut records)).await,
+                    Ok(None) => Box::pin(partition.store.read(log, cursor.offset, limit, &mut records)).await,
                     cached => cached.map(Option::unwrap_or_default),
                 };
             let (end, mut pieces) = (records.end, records.pieces.drain(..));
-            let bytes = found.map_err(|error| match error {
-                ReadError::OutOfRange => ResponseError::OffsetOutOfRange,
-                ReadError::Storage(error) => {
-                    tracing::warn!("cannot read partition {id}: {error}");
-                    storage_error(&error)
+            let bytes = match found {
+                Ok(bytes) => bytes,
+                Err(ReadError::OutOfRange) => return Err(ResponseError::OffsetOutOfRange),
+                Err(ReadError::Storage(error)) => {
+                    on_read_error(&shard, partition, reader, &error).map_or(Ok(0), Err)?
                 }
-            })?;
+            };
             // If leadership went during a read from the disk, the records may be of another history.
-            let bounds = partition.as_leader(|_| ()).and_then(|()| partition.bounds())?;
+            if reader != Reader::Repairer {
+                partition.as_leader(|_| ())?;
+            }
+            let bounds = partition.bounds()?;
             let has_aborts = reader == Reader::ReadCommitted && bytes > 0;
             let aborted = if has_aborts { log.aborted(cursor.offset..end) } else { Vec::new() };
             total += bytes;
@@ -162,19 +175,22 @@ pub(super) async fn read_all(
     results
 }
 
-/// Nobody here looks at the records that are sent from a file. A follower does: it takes those before a bad batch, drops
-/// the partition and resumes at that batch. Checking it marks the log as damaged, so that it is replaced by a copy.
-async fn read_stored(
-    Partition { store, log, .. }: &Partition,
-    reader: Reader,
-    cursor: Cursor,
-    limit: ReadLimit,
-    records: &mut Records<Arc<File>>,
-) -> Result<usize, ReadError> {
-    if reader.is_follower() && cursor.is_resumed {
-        store.read_bytes(log, cursor.offset, ReadLimit { max_bytes: 1, at_least_one: true, ..limit }).await?;
-    }
-    store.read(log, cursor.offset, limit, records).await
+/// What a reader is told of damage. `None` has it wait, as for new records, while they are fetched from a replica.
+fn on_read_error(shard: &Shard, partition: &Partition, reader: Reader, error: &StorageError) -> Option<ResponseError> {
+    let is_damaged = partition.log.bounds().is_ok() && partition.log.damaged_range().is_some();
+    let is_only_copy = partition.as_leader(|leader| !leader.has_followers()) == Ok(true);
+    let answer = match partition.repair() {
+        _ if !is_damaged => storage_error(error),
+        _ if is_only_copy || reader == Reader::Repairer => ResponseError::CorruptMessage,
+        Repair::Untried => {
+            shard.replication.on_damage(partition);
+            return None;
+        }
+        Repair::NoCopy => ResponseError::CorruptMessage,
+        Repair::Waiting | Repair::NeedsWholeCopy => ResponseError::KafkaStorageError,
+    };
+    tracing::warn!("cannot read partition {}: {error}", partition.log.id());
+    Some(answer)
 }
 
 /// Checks that the reader's records are a prefix of ours. If so, a follower's position is also its acknowledgement.
@@ -185,13 +201,23 @@ fn check_position(
     cursor: Cursor,
     now: Instant,
 ) -> Result<Option<Mismatch>, ResponseError> {
-    let end_of_epoch = |epoch| partition.log.end_of_epoch(epoch);
-    match (mismatch(cursor.offset, cursor.last_epoch, &partition.bounds()?, end_of_epoch), reader) {
-        (None, Reader::Follower { id, broker_epoch }) => {
-            let progress = Progress { follower: id, broker_epoch, start: cursor.log_start, end: cursor.offset };
-            shard.replication.on_fetch(shard, partition, progress, now).map(|()| None)
-        }
-        (Some(Mismatch::OutOfRange { .. }), _) if !reader.is_follower() => Err(ResponseError::OffsetOutOfRange),
-        (found, _) => Ok(found),
+    let (log, bounds) = (&partition.log, partition.bounds()?);
+    let found = mismatch(cursor.offset, cursor.last_epoch, &bounds, |epoch| log.end_of_epoch(epoch));
+    let Reader::Follower { id, broker_epoch } = reader else {
+        return match found {
+            Some(Mismatch::OutOfRange { .. }) => Err(ResponseError::OffsetOutOfRange),
+            found => Ok(found),
+        };
+    };
+    let (start, has_room) = (cursor.log_start, cursor.max_bytes > 0);
+    let progress = Progress { follower: id, broker_epoch, start, end: cursor.offset, has_room };
+    let fetch = |leader: &mut Leader| leader.must_start_over(progress, cursor.last_epoch, found, log.purged(), &bounds);
+    if partition.lead(fetch)? {
+        tracing::info!("broker {id} must copy partition {} anew: compaction has gone past its end", log.id());
+        return Ok(Some(Mismatch::OutOfRange { start: bounds.start }));
     }
+    if found.is_none() {
+        shard.replication.on_fetch(shard, partition, progress, now)?;
+    }
+    Ok(found)
 }

@@ -139,7 +139,6 @@ impl Session {
                     leader_epoch: wanted.current_leader_epoch,
                     last_epoch: wanted.last_fetched_epoch,
                     log_start: Offset(wanted.log_start_offset),
-                    is_resumed: self.slots[token as usize].cursor.is_none_or(|old| old.offset.0 == wanted.fetch_offset),
                 };
                 let slot = &mut self.slots[token as usize];
                 let old = slot.cursor.replace(cursor);

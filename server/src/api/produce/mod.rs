@@ -29,6 +29,8 @@ pub(super) const VERSIONS: RangeInclusive<i16> = 3..=13;
 const FIRST_WITH_STORAGE_ERROR: i16 = 4;
 const FIRST_WITH_ZSTD: i16 = 7;
 const FIRST_WITH_TOPIC_IDS: i16 = 13;
+/// Kafka's timeout covers only the wait for replicas, so some clients send none. Here there is a sync to wait for too.
+const LEAST_TIMEOUT: Duration = Duration::from_millis(250);
 
 struct Write {
     id: PartitionId,
@@ -76,7 +78,7 @@ impl From<AppendError> for Refusal {
             AppendError::StaleCoordinatorEpoch { .. } => ResponseError::TransactionCoordinatorFenced,
             AppendError::OffsetBeforeEnd { .. } | AppendError::InvalidMarker => ResponseError::InvalidRecord,
             AppendError::TooManyProducers { .. } => ResponseError::PolicyViolation,
-            AppendError::DiskFull => ResponseError::KafkaStorageError,
+            AppendError::DiskFull | AppendError::DiskStalled => ResponseError::KafkaStorageError,
             AppendError::Truncating => ResponseError::NotLeaderOrFollower,
             // The cause names our paths, which are for the operator's log.
             AppendError::Offline(cause) => return storage_error(cause).into(),
@@ -132,7 +134,7 @@ pub(super) async fn start(cx: &Context, request: ProduceRequest) -> Reply {
         transactional::admit(cx, id, &mut jobs).boxed_local().await;
     }
     let awaited = if request.acks == -1 { Acks::All } else { Acks::Leader };
-    let deadline = Instant::now() + Duration::from_millis(request.timeout_ms.max(0) as u64);
+    let deadline = Instant::now() + Duration::from_millis(request.timeout_ms.max(0) as u64).max(LEAST_TIMEOUT);
     let outcomes = cx.shard.scatter(jobs, move |shard, writes| append(shard, writes, awaited, deadline));
     let (acks, version, correlation_id) = (request.acks, cx.version, cx.correlation_id);
     let reply = async move {
@@ -172,7 +174,27 @@ fn admit(
         spool_records::set_max_timestamp(&mut copy, max_timestamp, stamped_by_broker);
         batch = copy.into();
     }
+    if let Some(wanted) = topic.config.compression
+        && let sent = Batch::parse(&batch)?
+        && sent.header().codec() != wanted.codec
+    {
+        batch = unpacking.recompress(&sent, wanted)?.into();
+        check_size(&batch, &topic.config)?;
+    }
     Ok(Job::At(owner, Write { id, batch, stamped_by_broker, permit: None }))
+}
+
+fn check_size(batch: &[u8], config: &TopicConfig) -> Result<(), Refusal> {
+    let (error, reason) = if batch.len() > config.max_message_bytes {
+        let reason =
+            format!("the batch has {} bytes, and max.message.bytes is {}", batch.len(), config.max_message_bytes);
+        (ResponseError::MessageTooLarge, reason)
+    } else if batch.len() as u64 > config.segment_bytes {
+        (ResponseError::RecordListTooLarge, "the batch is larger than segment.bytes".to_owned())
+    } else {
+        return Ok(());
+    };
+    Err(Refusal(error, Some(reason)))
 }
 
 /// Checks every byte of a batch. Returns the greatest timestamp that its header should have, if it has another.
@@ -192,13 +214,8 @@ fn check(
         return invalid("a request holds exactly one batch for each partition");
     } else if header.codec() == Codec::Zstd && version < FIRST_WITH_ZSTD {
         return Err(ResponseError::UnsupportedCompressionType.into());
-    } else if bytes.len() > config.max_message_bytes {
-        let reason =
-            format!("the batch has {} bytes, and max.message.bytes is {}", bytes.len(), config.max_message_bytes);
-        return refuse(ResponseError::MessageTooLarge, &reason);
-    } else if bytes.len() as u64 > config.segment_bytes {
-        return refuse(ResponseError::RecordListTooLarge, "the batch is larger than segment.bytes");
     }
+    check_size(bytes, config)?;
     let records = unpacking.validate(&batch)?;
     if header.base_offset() != 0 {
         invalid("a producer's batch must have base offset 0")

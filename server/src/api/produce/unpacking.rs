@@ -2,7 +2,7 @@
 
 use std::cell::RefCell;
 
-use spool_records::{Batch, BatchError, Codec, Summary};
+use spool_records::{Batch, BatchError, Codec, Compression, Summary};
 
 /// A request may unpack to twice what one batch may, and this many times its batches' size on top.
 const RATIO: usize = 64;
@@ -29,10 +29,24 @@ impl Unpacking {
     }
 
     pub fn validate(&mut self, batch: &Batch<'_>) -> Result<Summary, BatchError> {
-        let codec = batch.header().codec();
-        if codec == Codec::None {
-            return batch.validate(&mut Vec::new(), 0);
+        match batch.header().codec() {
+            Codec::None => batch.validate(&mut Vec::new(), 0),
+            _ => self.unpack(batch, |scratch, max_bytes| batch.validate(scratch, max_bytes)),
         }
+    }
+
+    /// For a batch that has been validated, which has paid for its size.
+    pub fn recompress(&mut self, batch: &Batch<'_>, to: Compression) -> Result<Vec<u8>, BatchError> {
+        self.has_worked = true;
+        Self::new(self.batch_bytes).unpack(batch, |scratch, max_bytes| batch.recompress(to, scratch, max_bytes))
+    }
+
+    fn unpack<T>(
+        &mut self,
+        batch: &Batch<'_>,
+        work: impl FnOnce(&mut Vec<u8>, usize) -> Result<T, BatchError>,
+    ) -> Result<T, BatchError> {
+        let codec = batch.header().codec();
         self.left_bytes += RATIO * batch.bytes().len();
         self.has_worked = true;
         let max_bytes = self.batch_bytes.min(self.left_bytes);
@@ -42,7 +56,7 @@ impl Unpacking {
                 *scratch = Vec::new();
             }
             scratch.clear();
-            let outcome = batch.validate(scratch, max_bytes);
+            let outcome = work(scratch, max_bytes);
             // When zstd fails, it does not say how far it came.
             let unpacked = if codec == Codec::Zstd && outcome.is_err() { scratch.capacity() } else { scratch.len() };
             self.left_bytes = self.left_bytes.saturating_sub(unpacked);

@@ -1,5 +1,6 @@
 //! `spool cluster`.
 
+mod copies;
 mod dev;
 mod moves;
 mod placement;

@@ -9,8 +9,10 @@ use anyhow::{Result, bail, ensure};
 use serde::Serialize;
 use spool_wire::{ClientError, Cluster};
 
-use super::survey::{Broker, Members, Quorum, reassignments};
+use super::copies::{TooFewReplicas, too_few_replicas};
+use super::survey::{Broker, Members, Quorum, feature_level, has_loaded_coordinators, reassignments};
 use crate::commands::output::{Output, Table, counted, listed, or_dash, printable};
+use crate::metadata::FeatureLevel;
 
 const POLL_INTERVAL: Duration = Duration::from_millis(200);
 /// The text names this many partitions in trouble. The JSON has them all.
@@ -20,6 +22,7 @@ const MAX_LISTED: usize = 20;
 struct Status {
     cluster_id: String,
     healthy: bool,
+    feature_level: Option<i16>,
     controller: Option<i32>,
     /// Absent while the quorum has no leader.
     quorum: Option<Quorum>,
@@ -29,6 +32,9 @@ struct Status {
     offline: usize,
     /// Includes the partitions that are offline.
     under_replicated: Vec<Lacking>,
+    too_few_replicas: Vec<TooFewReplicas>,
+    /// The brokers that cannot serve all of their groups and transactional ids.
+    coordinators_not_loaded: Vec<i32>,
 }
 
 #[derive(Serialize)]
@@ -75,9 +81,23 @@ impl Status {
         let moving = if quorum.is_some() { reassignments(cluster)?.len() } else { 0 };
         let Members { cluster_id, brokers } = Members::of(cluster)?;
 
+        let (topics, feature_level) = (cluster.topics()?, feature_level(cluster)?);
+        let too_few_replicas = match too_few_replicas(cluster, &brokers, &topics) {
+            // The broker that was asked has just gone, or nobody is there to say so.
+            Err(error) if error.is_retriable() => None,
+            outcome => Some(outcome?),
+        };
+        // A user's topic may have few replicas on purpose. Internal ones cannot grow in the middle of an upgrade.
+        let can_grow = feature_level >= Some(FeatureLevel::V2.0 as i16);
+        let has_enough = too_few_replicas.as_ref().is_some_and(|all| !can_grow || all.iter().all(|it| !it.is_internal));
+
+        // Without a quorum, brokers that are gone still count as up.
+        let up = brokers.iter().filter(|broker| broker.up && quorum.is_some()).map(|broker| broker.id);
+        let coordinators_not_loaded: Vec<_> = up.filter(|&id| !has_loaded_coordinators(cluster, id)).collect();
+
         let (mut leaders, mut replicas) = (HashMap::<i32, usize>::new(), HashMap::<i32, usize>::new());
         let (mut partitions, mut under_replicated) = (0, Vec::new());
-        for topic in cluster.topics()? {
+        for topic in topics {
             partitions += topic.partitions.len();
             for partition in topic.partitions {
                 partition.leader.iter().for_each(|&id| *leaders.entry(id).or_default() += 1);
@@ -98,7 +118,10 @@ impl Status {
             cluster_id,
             healthy: quorum.as_ref().is_some_and(|quorum| quorum.voters.iter().all(|voter| voter.up))
                 && under_replicated.is_empty()
+                && has_enough
+                && coordinators_not_loaded.is_empty()
                 && brokers.iter().all(|broker| broker.up),
+            feature_level,
             controller: quorum.as_ref().map(|quorum| quorum.leader),
             quorum,
             brokers: (brokers.into_iter())
@@ -112,6 +135,8 @@ impl Status {
             moving,
             offline: under_replicated.iter().filter(|partition| partition.leader.is_none()).count(),
             under_replicated,
+            too_few_replicas: too_few_replicas.unwrap_or_default(),
+            coordinators_not_loaded,
         })
     }
 }
@@ -158,6 +183,19 @@ impl Display for Status {
         }
         if lacking > MAX_LISTED {
             writeln!(f, "and {} more; --json lists them all", lacking - MAX_LISTED)?;
+        }
+        for id in &self.coordinators_not_loaded {
+            writeln!(
+                f,
+                "Broker {id} has not loaded all of its groups and transactions. If that lasts, its log says why."
+            )?;
+        }
+        if !self.too_few_replicas.is_empty() {
+            let topics = counted(self.too_few_replicas.len(), "topic");
+            writeln!(f, "{topics} with fewer replicas than a new one would get:\n")?;
+            let rows = self.too_few_replicas.iter().take(MAX_LISTED);
+            let rows = rows.map(|it| [it.topic.clone(), it.replication_factor.to_string(), it.expected.to_string()]);
+            Table::new(["TOPIC", ">REPLICAS", ">EXPECTED"], rows).fmt(f)?;
         }
         Ok(())
     }

@@ -4,12 +4,15 @@ use std::collections::BTreeMap;
 
 use kafka_protocol::ResponseError;
 use kafka_protocol::messages::describe_quorum_request::{PartitionData, TopicData};
-use kafka_protocol::messages::{DescribeClusterRequest, DescribeQuorumRequest, ListPartitionReassignmentsRequest};
+use kafka_protocol::messages::{
+    ApiVersionsRequest, DescribeClusterRequest, DescribeQuorumRequest, ListGroupsRequest,
+    ListPartitionReassignmentsRequest, ListTransactionsRequest,
+};
 use serde::Serialize;
 use spool_wire::{ClientError, Cluster, Route, only, text};
 use uuid::Uuid;
 
-use crate::codes::METADATA_TOPIC;
+use crate::codes::{LEVEL_FEATURE, METADATA_TOPIC};
 
 /// The first version of DescribeCluster that can list brokers that are down.
 const FENCED_BROKERS_VERSION: i16 = 2;
@@ -56,6 +59,15 @@ impl Members {
     pub fn broker(&self, id: i32) -> Option<&Broker> {
         self.brokers.iter().find(|broker| broker.id == id)
     }
+}
+
+/// Which formats and messages the cluster uses. `None` if the broker does not say.
+pub fn feature_level(cluster: &mut Cluster) -> Result<Option<i16>, ClientError> {
+    let request = ApiVersionsRequest::default()
+        .with_client_software_name(text("spool"))
+        .with_client_software_version(text(env!("CARGO_PKG_VERSION")));
+    let features = cluster.retry(|cluster| cluster.send(Route::Any, &request))?.finalized_features;
+    Ok(features.iter().find(|feature| *feature.name == *LEVEL_FEATURE).map(|feature| feature.max_version_level))
 }
 
 /// A voter hears from its leader twice a second.
@@ -123,4 +135,16 @@ pub fn reassignments(cluster: &mut Cluster) -> Result<BTreeMap<(String, i32), Ve
         }
         Ok(targets)
     })
+}
+
+/// Whether the broker has loaded all of its partitions of `__consumer_offsets` and `__transaction_state`. The filters
+/// keep the answers empty.
+pub fn has_loaded_coordinators(cluster: &mut Cluster, id: i32) -> bool {
+    let groups = ListGroupsRequest::default().with_states_filter(vec![text("Dead")]);
+    let transactions = ListTransactionsRequest::default().with_state_filters(vec![text("Dead")]);
+    let codes = [
+        cluster.send(Route::Broker(id), &groups).map(|response| response.error_code),
+        cluster.send(Route::Broker(id), &transactions).map(|response| response.error_code),
+    ];
+    !codes.into_iter().flatten().any(|code| code == ResponseError::CoordinatorLoadInProgress.code())
 }

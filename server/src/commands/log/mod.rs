@@ -68,6 +68,7 @@ struct Node {
 }
 
 pub fn run(arguments: Arguments) -> Result<()> {
+    crate::serve::keep_new_files_private();
     match arguments.action {
         Action::Verify { directories, json } => {
             let node = Node::open(directories)?;

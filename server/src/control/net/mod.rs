@@ -6,7 +6,7 @@ mod peers;
 mod raft;
 
 use openraft::raft::{AppendEntriesRequest, TransferLeaderRequest, VoteRequest};
-use openraft::type_config::alias::SnapshotMetaOf;
+use openraft::type_config::alias::{LogIdOf, SnapshotMetaOf};
 use serde::{Deserialize, Serialize};
 use uuid::Uuid;
 
@@ -15,9 +15,10 @@ pub(super) use self::peers::{Peers, Unmet};
 pub(super) use self::raft::{Appended, Network};
 use super::messages::Ask;
 use super::types::{Contents, Member, RaftId, Types, Vote, node_id};
+use crate::metadata::FeatureLevel;
 
 /// What each side of a new connection says of itself. The connection stays open only within one cluster.
-#[derive(Clone, Debug, Serialize, Deserialize)]
+#[derive(Clone, Debug, Default, Serialize, Deserialize)]
 pub(super) struct Hello {
     /// `None` until the node has formed or joined a cluster.
     pub cluster_id: Option<String>,
@@ -25,6 +26,15 @@ pub(super) struct Hello {
     pub member: Member,
     /// New at every start.
     pub process: Uuid,
+    /// The highest that it supports.
+    #[serde(default)]
+    pub feature_level: FeatureLevel,
+    /// The last entry that it knew to be committed when it connected.
+    #[serde(default)]
+    pub committed: Option<LogIdOf<Types>>,
+    /// That of its latest registration, as its own copy of the metadata had it then.
+    #[serde(default)]
+    pub broker_epoch: Option<i64>,
 }
 
 impl Hello {

@@ -3,9 +3,9 @@
 use std::collections::BTreeMap;
 use std::io::ErrorKind;
 use std::sync::{Arc, Mutex, MutexGuard, OnceLock};
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
-use anyhow::{Context, Result, ensure};
+use anyhow::{Context, Result, bail, ensure};
 use futures::FutureExt;
 use futures::future::{BoxFuture, Shared};
 use tokio::net::{TcpListener, TcpStream};
@@ -14,13 +14,17 @@ use tokio::time::{sleep, timeout};
 
 use super::{Hello, Incoming, Link, Request, frame};
 use crate::control::complaint::Complaint;
+use crate::control::log_store::LogReader;
 use crate::control::plan::Plan;
 use crate::control::state_machine::Applied;
 use crate::control::types::{Address, Member, RaftId};
+use crate::metadata::FeatureLevel;
 use crate::security::link::{self, Stream};
 
 const CONNECT_TIMEOUT: Duration = Duration::from_secs(2);
 const HANDSHAKE_TIMEOUT: Duration = Duration::from_secs(10);
+/// After this long, a voter that is still missing is taken to be gone.
+const RESTORED_VOTER_WAIT: Duration = Duration::from_secs(300);
 const MAX_HANDSHAKES: usize = 256;
 /// Two nodes need two at most, if each has called the other.
 const MAX_LINKS_PER_NODE: usize = 8;
@@ -46,6 +50,10 @@ type Dial = Shared<BoxFuture<'static, Result<Met, Unmet>>>;
 pub struct Peers {
     plan: Arc<Plan>,
     cluster_id: OnceLock<String>,
+    log: LogReader,
+    applied: watch::Receiver<Applied>,
+    started: Instant,
+    restored: Complaint,
     /// Oldest first.
     links: watch::Sender<Vec<Arc<Link>>>,
     dials: Mutex<BTreeMap<Address, Dial>>,
@@ -54,10 +62,23 @@ pub struct Peers {
 
 impl Peers {
     /// Requests from every link arrive at the receiver. Each link bounds its own.
-    pub fn new(plan: Arc<Plan>) -> (Arc<Self>, mpsc::UnboundedReceiver<(Request, Incoming)>) {
+    pub fn new(
+        plan: Arc<Plan>,
+        log: LogReader,
+        applied: watch::Receiver<Applied>,
+    ) -> (Arc<Self>, mpsc::UnboundedReceiver<(Request, Incoming)>) {
         let (requests, incoming) = mpsc::unbounded_channel();
-        let peers =
-            Self { plan, cluster_id: OnceLock::new(), links: Default::default(), dials: Mutex::default(), requests };
+        let peers = Self {
+            plan,
+            log,
+            applied,
+            started: Instant::now(),
+            restored: Complaint::at_once(),
+            cluster_id: OnceLock::new(),
+            links: Default::default(),
+            dials: Mutex::default(),
+            requests,
+        };
         (Arc::new(peers), incoming)
     }
 
@@ -72,7 +93,32 @@ impl Peers {
 
     pub fn hello(&self) -> Hello {
         let Plan { id, member, process, .. } = &*self.plan;
-        Hello { cluster_id: self.cluster_id.get().cloned(), id: *id, member: member.clone(), process: *process }
+        Hello {
+            cluster_id: self.cluster_id.get().cloned(),
+            id: *id,
+            member: member.clone(),
+            process: *process,
+            feature_level: FeatureLevel::SUPPORTED,
+            committed: self.log.committed(),
+            broker_epoch: self.applied.borrow().image.broker(self.plan.settings.node_id).map(|broker| broker.epoch),
+        }
+    }
+
+    /// Fails for a node that has forgotten a run in which it served, and so perhaps entries and votes too. It has no say
+    /// in elections until it has caught up and registered again, unless the others cannot do without it.
+    pub fn check_not_restored(&self, node: &Hello) -> Result<()> {
+        let image = self.applied.borrow().image.clone();
+        let is_restored = image.broker(node.node_id()).is_some_and(|known| {
+            let has_served = !known.fenced || known.stopping;
+            has_served && known.process.id != node.process && node.broker_epoch.is_some_and(|own| own < known.epoch)
+        });
+        if is_restored && self.plan.seeds.len() >= 2 && self.started.elapsed() < RESTORED_VOTER_WAIT {
+            let message =
+                format!("node {} was restored from an older copy, so the other voters must elect", node.node_id());
+            self.restored.make(&message);
+            bail!(message);
+        }
+        Ok(())
     }
 
     /// Changes whenever a link opens or closes.
@@ -129,7 +175,9 @@ impl Peers {
     }
 
     pub async fn connect(address: &Address) -> Result<TcpStream, Unmet> {
-        match timeout(CONNECT_TIMEOUT, TcpStream::connect((address.host.as_str(), address.port))).await {
+        let addresses = crate::names::resolve(&address.host, address.port, sleep).await;
+        let addresses = addresses.map_err(|error| Unmet::Failed(error.to_string()))?;
+        match timeout(CONNECT_TIMEOUT, TcpStream::connect(addresses.as_slice())).await {
             Ok(Ok(socket)) => Ok(socket),
             Ok(Err(error)) if error.kind() == ErrorKind::ConnectionRefused => Err(Unmet::Refused),
             Ok(Err(error)) => Err(Unmet::Failed(error.to_string())),
@@ -137,7 +185,7 @@ impl Peers {
         }
     }
 
-    pub async fn accept(self: Arc<Self>, listener: TcpListener, applied: watch::Receiver<Applied>) {
+    pub async fn accept(self: Arc<Self>, listener: TcpListener) {
         let (handshakes, complaint) = (Arc::new(Semaphore::new(MAX_HANDSHAKES)), Arc::new(Complaint::at_once()));
         while let Ok(place) = handshakes.clone().acquire_owned().await {
             let (socket, from) = match listener.accept().await {
@@ -148,7 +196,7 @@ impl Peers {
                     continue;
                 }
             };
-            let (peers, complaint, image) = (self.clone(), complaint.clone(), applied.borrow().image.clone());
+            let (peers, complaint, image) = (self.clone(), complaint.clone(), self.applied.borrow().image.clone());
             tokio::spawn(async move {
                 let handshake = async {
                     // A health check connects and leaves without a word.

@@ -55,6 +55,9 @@ impl Target {
     async fn call<R: DeserializeOwned, E: From<Unreachable<Types>>>(&self, request: Request) -> Result<R, E> {
         let call = async {
             let link = self.peers.link(self.id, &self.member).await?;
+            if matches!(request, Request::Vote(_) | Request::PreVote(_)) {
+                self.peers.check_not_restored(&link.peer)?;
+            }
             link.call::<Result<R, String>>(&request).await?.map_err(anyhow::Error::msg)
         };
         call.await.map_err(|error| Unreachable::from_string(format!("{error:#}")).into())

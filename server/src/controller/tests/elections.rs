@@ -2,8 +2,6 @@
 
 use super::*;
 
-const MIN_TWO: &[(&str, &str)] = &[("min.insync.replicas", "2")];
-
 #[test]
 fn three_replicas_survive_two_losses_and_wait_for_the_last_to_return() {
     let mut cluster = Cluster::with_chat(&[]);

@@ -1,5 +1,6 @@
 //! Stories of a cluster, as its controller lives them.
 
+mod comparisons;
 mod elections;
 mod membership;
 mod placement;
@@ -18,6 +19,7 @@ use crate::metadata::{ConfigChange, ConfigEdit, ConfigOwner, Election, NO_LEADER
 
 const SESSION: Duration = Duration::from_secs(6);
 const BEAT: Duration = Duration::from_millis(500);
+const MIN_TWO: &[(&str, &str)] = &[("min.insync.replicas", "2")];
 /// The one partition that most stories are about.
 const CHAT: PartitionId = PartitionId { topic: Uuid::max(), partition: 0 };
 

@@ -42,6 +42,39 @@ fn a_move_waits_until_the_partition_would_take_writes_without_the_old_replicas()
 }
 
 #[test]
+fn a_move_to_fewer_replicas_keeps_a_live_copy_until_all_that_stay_are_in_sync() {
+    let mut cluster = Cluster::with_chat(&[]);
+    cluster.kill(3);
+    cluster.reassign(&[1, 3]).unwrap();
+    assert_eq!((cluster.plan(), cluster.state()), ([&[1, 3, 2][..], &[], &[2]], (1, vec![1, 2], vec![])));
+    cluster.start(3);
+    cluster.propose(&[1, 2, 3]).unwrap();
+    assert_eq!((cluster.plan(), cluster.state()), ([&[1, 3][..], &[], &[]], (1, vec![1, 3], vec![])));
+}
+
+#[test]
+fn an_internal_topic_grows_onto_new_brokers_but_not_back_onto_one_that_it_was_moved_off() {
+    const OFFSETS: &str = "__consumer_offsets";
+    let mut cluster = Cluster::of(1, &[]);
+    cluster.change(|draft| draft.set_level(crate::metadata::FeatureLevel::V2));
+    cluster.change(|draft| draft.create_topic(CHAT.topic, NewTopic::with_defaults(OFFSETS))).unwrap();
+    let grow = |cluster: &mut Cluster| {
+        assert!(cluster.image.can_grow(cluster.image.topic(OFFSETS).unwrap(), &cluster.settings));
+        cluster.change(|draft| draft.grow_internal_topic(OFFSETS));
+        cluster.propose(&cluster.chat().replicas.clone()).unwrap();
+        assert!(!cluster.image.can_grow(cluster.image.topic(OFFSETS).unwrap(), &cluster.settings));
+        cluster.chat().replicas.clone()
+    };
+    cluster.start(2);
+    assert_eq!(grow(&mut cluster), [1, 2]);
+    cluster.reassign(&[2]).unwrap();
+    cluster.start(3);
+    assert_eq!(grow(&mut cluster), [2, 3]);
+    [4, 5].into_iter().for_each(|node_id| cluster.start(node_id));
+    assert_eq!(grow(&mut cluster).len(), 3);
+}
+
+#[test]
 fn a_new_order_or_fewer_replicas_take_effect_at_once() {
     let mut cluster = Cluster::with_chat(&[]);
     cluster.reassign(&[3, 2, 1]).unwrap();

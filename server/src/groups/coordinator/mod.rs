@@ -33,7 +33,8 @@ impl Coordinator {
     pub(super) fn restore(turn: &mut Turn, records: &Latest) -> Result<Self, Unreadable> {
         let mut coordinator = Self::default();
         for (key, value) in records.iter() {
-            coordinator.restore_record(turn, Key::decode(key)?, value)?;
+            let restored = Key::decode(key).and_then(|key| coordinator.restore_record(turn, key, value));
+            restored.or_else(|error| error.skip_if_malformed(key))?;
         }
         coordinator.change_all(|_, group| {
             group.drop_offsets_of_deleted_topics(turn);
@@ -56,7 +57,11 @@ impl Coordinator {
                 self.group(&id).membership = Membership::Consumer(ConsumerGroup::new(&id, decode(value)?));
             }
             Key::ConsumerMember { group: id, member } => match &mut self.group(&id).membership {
-                Membership::Consumer(group) => group.restore_member(turn, &member, decode(value)?)?,
+                Membership::Consumer(group) => {
+                    // It claims another member's partitions, so it is told to join again.
+                    let restored = group.restore_member(turn, &member, decode(value)?);
+                    restored.inspect_err(|_| turn.erase(&Key::ConsumerMember { group: id, member }))?;
+                }
                 // A crash came between the first member's record and the group's, so nobody was answered.
                 Membership::Classic(_) => turn.erase(&Key::ConsumerMember { group: id, member }),
             },

@@ -65,19 +65,30 @@ fn a_consumer_group_is_laid_out_as_documented() {
 }
 
 #[test]
-fn unknown_and_cut_records_stop_the_load() {
+fn a_cut_record_is_left_out_and_one_of_a_newer_release_stops_the_load() {
     let mut world = World::new();
     world.form::<2>();
     let Record { key, value } = world.log[0].clone();
     let value = value.unwrap();
     for length in 0..value.len() {
         world.log = vec![Record { key: key.clone(), value: Some(value[..length].to_vec()) }];
-        assert_eq!(restore(&mut world), Err(Unreadable::Malformed));
+        assert_eq!(restore(&mut world), Ok(()));
     }
     world.log = vec![Record { key, value: Some(vec![0, 9]) }];
     assert_eq!(restore(&mut world), Err(Unreadable::ValueVersion(9)));
     world.log = vec![Record { key: vec![0, 77], value: Some(value) }];
     assert_eq!(restore(&mut world), Err(Unreadable::KeyKind(77)));
+}
+
+#[test]
+fn a_member_that_has_come_back_from_the_dead_costs_no_more_than_a_rebalance() {
+    let mut world = World::new();
+    settle(&mut world, &mut [Consumer::new("a", &["orders"])]);
+    let mut revived = world.log.iter().rfind(|record| record.key.starts_with(&1002i16.to_be_bytes())).unwrap().clone();
+    *revived.key.last_mut().unwrap() = b'z';
+    world.log.push(revived.clone());
+    assert_eq!(restore(&mut world), Ok(()));
+    assert!(world.latest().iter().all(|(key, _)| key != revived.key));
 }
 
 #[test]

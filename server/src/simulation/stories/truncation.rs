@@ -14,6 +14,7 @@ fn a_follower_that_restarts_with_an_old_watermark_keeps_its_records() {
     story.restart(2);
     assert_eq!((story.bounds(2).end, story.bounds(2).durable), (Offset(0), Offset(2)));
     story.kill(1);
+    story.run(LONG);
     assert_eq!((story.partition().leader, story.bounds(2).durable), (2, Offset(2)));
     story.expect_recovery_with(2);
 }
@@ -53,6 +54,7 @@ fn what_a_follower_fetched_before_the_leader_synced_it_is_not_mistaken_for_later
     story.crash(1, false);
     story.node(1).disk_speed = 1000;
     story.restart(1);
+    story.run(LONG);
     assert_eq!(story.write_and_wait(1), Some(Ok(Offset(1))));
     story.expect_recovery_with(2);
 }

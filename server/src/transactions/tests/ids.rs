@@ -121,7 +121,7 @@ fn a_record_is_laid_out_as_documented() {
 }
 
 #[test]
-fn unknown_and_cut_records_stop_the_load() {
+fn a_cut_record_is_left_out_and_one_of_a_newer_release_stops_the_load() {
     let (mut world, _) = World::begun();
     let Record { key, value } = world.log.pop().unwrap();
     let mut load = |key: &[u8], value: &[u8]| {
@@ -129,7 +129,7 @@ fn unknown_and_cut_records_stop_the_load() {
         world.fail_over()
     };
     let value = value.unwrap();
-    (0..value.len()).for_each(|length| assert_eq!(load(&key, &value[..length]), Err(Unreadable::Malformed)));
+    (0..value.len()).for_each(|length| assert_eq!(load(&key, &value[..length]), Ok(())));
     assert_eq!(load(&key, &[0, 9]), Err(Unreadable::ValueVersion(9)));
     assert_eq!(load(&[0, 0], &value), Err(Unreadable::KeyKind(0)));
 }

@@ -39,7 +39,7 @@ fn a_client_past_what_the_memory_allows_is_refused_until_another_leaves() {
     let broker = broker_with(SMALL_MIB, 1);
     let mut seated: Vec<_> = (0..512).map(|_| greeted(&broker)).collect();
     (0..100).for_each(|_| Pipeline::connect(broker.address()).expect_closed());
-    broker.process().wait_for_log("spool.memory.bytes allow 512");
+    broker.process().wait_for_log("spool.memory.bytes and `ulimit -n` allow 512");
     seated.pop();
     eventually("the place is free again", || Connection::connect(broker.address()).ok());
     broker.process().assert_peak_within(SMALL_MIB);

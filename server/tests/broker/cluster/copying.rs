@@ -1,7 +1,6 @@
 //! Replicas that are copied again: after a lost disk, after damage, and to another broker.
 
-use std::fs::{self, File};
-use std::path::PathBuf;
+use std::fs::File;
 
 use kafka_protocol::messages::DeleteRecordsRequest;
 use kafka_protocol::messages::delete_records_request::{DeleteRecordsPartition, DeleteRecordsTopic};
@@ -17,12 +16,6 @@ fn fill(nodes: &Nodes, partition: Named) -> Vec<String> {
     let values: Vec<_> = (0..30).map(|number| format!("{number:>60000}")).collect();
     values.chunks(3).for_each(|values| _ = nodes.write(partition, values));
     values
-}
-
-fn segments(nodes: &Nodes, id: i32, (topic, index): Named) -> Vec<PathBuf> {
-    let topic_id = nodes.client().topic(topic).unwrap().id;
-    let files = fs::read_dir(nodes.data_dir(id).join(format!("topics/{topic_id}/{index}"))).into_iter().flatten();
-    files.flatten().map(|file| file.path()).filter(|path| path.extension().is_some_and(|kind| kind == "log")).collect()
 }
 
 #[test]
@@ -42,7 +35,7 @@ fn a_replica_with_a_shortened_segment_is_copied_again() {
     let chat = nodes.place("chat", &[1, 2, 3], &[]);
     let values = fill(&nodes, chat);
     nodes.stop(1);
-    File::options().write(true).open(&segments(&nodes, 1, chat)[0]).unwrap().set_len(100_000).unwrap();
+    File::options().write(true).open(&nodes.segments(1, chat)[0]).unwrap().set_len(100_000).unwrap();
     nodes.restart(1);
     assert!(nodes.identical_values(chat) == values);
 }
@@ -100,12 +93,12 @@ fn a_partition_moves_to_other_brokers_and_back_under_traffic() {
     let traffic = Traffic::start(&nodes, &[chat]);
     // A clean stop puts the records into a segment.
     nodes.restart(1);
-    assert!(!segments(&nodes, 1, chat).is_empty());
+    assert!(!nodes.segments(1, chat).is_empty());
 
     nodes.reassign(chat, &[2, 3]);
     nodes.await_without(chat, 1);
     traffic.carries_on();
-    wait_until("broker 1 has dropped its copy", || segments(&nodes, 1, chat).is_empty());
+    wait_until("broker 1 has dropped its copy", || nodes.segments(1, chat).is_empty());
     nodes.reassign(chat, &[1, 2]);
     let written = traffic.finish();
     assert_eq!(nodes.identical_values(chat), written);

@@ -1,10 +1,9 @@
-//! Disks that are not mounted, and disks that rot.
+//! Disks that are not mounted.
 
 use std::fs;
-use std::os::unix::fs::FileExt;
 
 use super::SETTINGS;
-use crate::support::{Nodes, wait_until};
+use crate::support::Nodes;
 
 fn unmount(nodes: &Nodes, id: i32) {
     fs::rename(nodes.data_dir(id), nodes.data_dir(id).with_extension("unmounted")).unwrap();
@@ -70,29 +69,4 @@ fn a_last_copy_can_be_given_up_on_purpose() {
     nodes.give_up_data(1);
     nodes.restart(1);
     assert_eq!(nodes.write(alone, &["anew"]), 0);
-}
-
-#[test]
-fn a_flipped_bit_that_a_follower_finds_in_the_leaders_segment_is_repaired_from_a_third() {
-    let mut nodes = Nodes::start_apart(1, 3, SETTINGS);
-    let chat = nodes.place("chat", &[1, 2, 3], &[]);
-    nodes.stop(3);
-    let values: Vec<_> = (0..10).map(|number| format!("{number:>60000}")).collect();
-    values.iter().for_each(|value| _ = nodes.write(chat, &[value]));
-    // After a restart the records are only in the segment.
-    nodes.restart(1);
-    nodes.await_state(chat, "has broker 1 back", |state| state.in_sync_replicas.contains(&1));
-    nodes.stop(2);
-    nodes.restart(2);
-    nodes.await_state(chat, "is led by broker 1", |state| state.leader == Some(1) && state.in_sync_replicas.len() == 2);
-
-    let topic = nodes.client().topic("chat").unwrap().id;
-    let segment = nodes.data_dir(1).join(format!("topics/{topic}/0/00000000000000000000.0.log"));
-    let file = fs::File::options().write(true).open(&segment).unwrap();
-    file.write_all_at(b"!", 270_000).and_then(|()| file.sync_all()).unwrap();
-
-    nodes.restart(3);
-    wait_until("broker 1 has dropped the segment", || !segment.exists());
-    assert!(nodes.process(1).log().contains("00000000000000000000.0.log is damaged"));
-    assert!(nodes.identical_values(chat) == values);
 }

@@ -4,12 +4,18 @@ mod admin;
 mod commands;
 mod copying;
 mod damage;
+mod defaults;
 mod disks;
 mod failover;
+mod files;
 mod following;
 mod leadership;
 mod outages;
 mod replicas;
+mod restored;
+mod rot;
+mod stale;
+mod stalls;
 mod traffic;
 
 /// Leaders stay where a test puts them.

@@ -48,7 +48,7 @@ fn clients_carry_on_when_the_killed_leader_is_also_the_controller() {
 
 #[test]
 fn with_separate_controllers_two_of_three_replicas_can_die() {
-    let mut nodes = Nodes::start_apart(1, 3, SETTINGS);
+    let mut nodes = Nodes::start_apart(1, 3, &[SETTINGS, &["min.insync.replicas=1"]].concat());
     let traffic = Traffic::start(&nodes, &[nodes.place("chat", &[1, 2, 3], &[])]);
     let mut leader = 1;
     for in_sync in [2, 1] {

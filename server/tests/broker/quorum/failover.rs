@@ -83,7 +83,7 @@ fn a_stopping_controller_hands_over_before_it_goes() {
 
 #[test]
 fn separate_controllers_outlive_most_brokers_and_brokers_follow_a_new_controller() {
-    let mut nodes = Nodes::start_apart(3, 3, ENDLESS_SESSION);
+    let mut nodes = Nodes::start_apart(3, 3, &[ENDLESS_SESSION, &["min.insync.replicas=1"]].concat());
     wait_for_members(&nodes, &[101, 102, 103], &[1, 2, 3]);
     nodes.kill(nodes.controller());
     nodes.kill(1);

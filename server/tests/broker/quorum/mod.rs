@@ -2,6 +2,8 @@
 
 mod failover;
 mod forming;
+mod restored;
+mod slow_disks;
 mod voters;
 
 use kafka_protocol::messages::describe_quorum_response::ReplicaState;

@@ -142,3 +142,47 @@ fn a_silent_newcomer_is_dropped() {
     let broker = authority.broker("SSL", &["spool.authentication.timeout.ms=100"]);
     Pipeline::connect(broker.address()).expect_closed();
 }
+
+#[test]
+fn a_pinned_certificate_that_is_no_authority_signs_nothing() {
+    for (is_ca, has_authority_too) in [(IsCa::ExplicitNoCa, false), (IsCa::NoCa, true)] {
+        let authority = Authority::new("ca");
+        let (mut params, key) = (named("alice", "127.0.0.1"), KeyPair::generate().unwrap());
+        params.is_ca = is_ca;
+        let pinned = params.self_signed(&key).unwrap().pem();
+        let own = authority.write("alice.pem", key.serialize_pem() + &pinned);
+        let admin_key = KeyPair::generate().unwrap();
+        let admin = named("admin", "127.0.0.1").signed_by(&admin_key, &rcgen::Issuer::new(params, key)).unwrap();
+        let forged = authority.write("admin.pem", admin_key.serialize_pem() + &admin.pem());
+        let others =
+            if has_authority_too { std::fs::read_to_string(authority.path("ca.pem")).unwrap() } else { String::new() };
+        let trusted = format!("ssl.truststore.location={}", authority.write("pinned.pem", others + &pinned));
+
+        let broker = authority.broker("SSL", &["ssl.client.auth=required", &trusted]);
+        let as_client =
+            |path| connect(broker.address(), &[SSL, &authority.truststore(), &format!("ssl.keystore.location={path}")]);
+        assert!(as_client(&own).is_ok() && as_client(&forged).is_err());
+        let as_broker = |path| {
+            connect(authority.broker("SSL", &[&format!("ssl.keystore.location={path}")]).address(), &[SSL, &trusted])
+        };
+        assert!(as_broker(&own).is_ok() && as_broker(&forged).is_err());
+    }
+}
+
+#[test]
+fn sighup_reloads_the_certificate_and_keeps_the_old_one_if_the_new_is_bad() {
+    let (old, new) = (Authority::new("old"), Authority::new("new"));
+    let broker = old.broker("SSL", &[]);
+    let mut earlier = connect(broker.address(), &[SSL, &old.truststore()]).unwrap();
+    old.write("broker.pem", "not a key");
+    broker.process().signal(libc::SIGHUP);
+    broker.process().wait_for_log("nothing was reloaded");
+    connect(broker.address(), &[SSL, &old.truststore()]).unwrap();
+
+    new.keystore("broker", "127.0.0.1");
+    old.write("broker.pem", std::fs::read(new.path("broker.pem")).unwrap());
+    broker.process().signal(libc::SIGHUP);
+    broker.process().wait_for_log("reloaded the certificates");
+    connect(broker.address(), &[SSL, &new.truststore()]).unwrap();
+    earlier.create_topic("t", 1);
+}

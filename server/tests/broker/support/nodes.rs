@@ -41,6 +41,8 @@ pub struct Nodes {
     nodes: BTreeMap<i32, Node>,
     /// What `controller.quorum.voters` lists at a node's next start.
     pub voters: Vec<i32>,
+    /// Variables for every node, from its next start on.
+    pub environment: Vec<(&'static str, PathBuf)>,
     overrides: Vec<String>,
     scratch: TempDir,
 }
@@ -64,7 +66,8 @@ impl Nodes {
     /// Starts nothing. Every controller is listed as a voter.
     pub fn plan(roles: impl IntoIterator<Item = (i32, Roles)>, overrides: &[&str]) -> Self {
         let overrides = overrides.iter().map(|pair| pair.to_string()).collect();
-        let mut nodes = Self { nodes: BTreeMap::new(), voters: Vec::new(), overrides, scratch: scratch() };
+        let mut nodes =
+            Self { nodes: BTreeMap::new(), voters: Vec::new(), environment: Vec::new(), overrides, scratch: scratch() };
         for (id, roles) in roles {
             nodes.add(id, roles);
             nodes.voters.extend((roles != Roles::Broker).then_some(id));
@@ -102,7 +105,9 @@ impl Nodes {
             format!("controller.quorum.voters={}", voters.join(",")),
         ];
         let all: Vec<&String> = own.iter().chain(&self.overrides).chain(overrides).collect();
-        let process = Process::launch(serve(&self.data_dir(id), &all));
+        let mut command = serve(&self.data_dir(id), &all);
+        command.envs(self.environment.iter().cloned());
+        let process = Process::launch(command);
         (self.node(id).process, self.node(id).is_paused) = (Some(process), false);
     }
 

@@ -1,4 +1,4 @@
-//! Whole data directories of format version 1, which every later release must open.
+//! Whole data directories of each format version, which every later release must open.
 
 use std::fs;
 use std::path::{Path, PathBuf};
@@ -122,6 +122,11 @@ fn a_data_directory_of_version_1_opens_with_its_groups_transactions_and_compacte
 }
 
 #[test]
+fn a_data_directory_of_version_2_opens_with_its_groups_transactions_and_compacted_topic() {
+    check_sample(fixture("v2").path());
+}
+
+#[test]
 fn a_data_directory_with_no_spares_and_no_margins_is_sound_and_gets_them() {
     let directory = fixture("v1");
     // Such a journal may end with its last commit.
@@ -153,10 +158,10 @@ fn a_file_of_a_newer_version_is_refused_by_name() {
         let mut bytes = fs::read(directory.path().join(name)).unwrap();
         let is_text = bytes.starts_with(b"spool ");
         let last_of_version = if is_text { bytes.iter().position(|&byte| byte == b'\n').unwrap() - 1 } else { 11 };
-        bytes[last_of_version] += 1;
+        bytes[last_of_version] += 2;
         fs::write(directory.path().join(name), &bytes).unwrap();
         let said = refusal_of(serve(directory.path(), SETTINGS));
-        assert!(said.contains(name) && said.contains("has format version 2"), "{said}");
+        assert!(said.contains(name) && said.contains("has format version 3"), "{said}");
         assert!(fs::read(directory.path().join(name)).unwrap() == bytes);
     }
 }

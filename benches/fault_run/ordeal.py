@@ -1,0 +1,82 @@
+"""What every fault run does: it keeps a cluster under load, and then checks that nothing was lost."""
+
+import argparse
+import os
+import shutil
+import tempfile
+from collections.abc import Callable, Sequence
+from contextlib import AbstractContextManager
+from pathlib import Path
+
+from comparison import build, load
+from comparison.brokers import Topic
+from comparison.cluster import Cluster
+from comparison.store import Json
+from comparison.system import BenchError
+from comparison.tools import FAULTS
+
+from . import replicas
+
+PARTITIONS = 6
+RECOVERY_SECONDS = 120
+SETTINGS = {
+    "group.initial.rebalance.delay.ms": "0",
+    "leader.imbalance.check.interval.seconds": "2",
+    "log.retention.check.interval.ms": "1000",
+    "offsets.topic.num.partitions": "3",
+}
+
+
+def add_places(parser: argparse.ArgumentParser) -> None:
+    add = parser.add_argument
+    add("--data-dir", type=Path, default=build.TARGET, metavar="DIR", help="on a disk (default: target/)")
+    add("--bin-dir", type=Path, metavar="DIR", help="use the spool and loadgen there instead of building them")
+
+
+def new_folder(parent: Path, name: str) -> Path:
+    parent.mkdir(parents=True, exist_ok=True)
+    return Path(tempfile.mkdtemp(prefix=f"{name}-", dir=parent.resolve()))
+
+
+def traffic(
+    bin_dir: Path, topic: Topic, folder: Path, rate: int, seconds: float, patience: float = RECOVERY_SECONDS
+) -> AbstractContextManager[load.Load]:
+    """Two producers and a consumer group, for `seconds` at most."""
+    flags = ["--rate", str(rate), "--duration", str(seconds), "--timeout", str(patience)]
+    flags += ["--keys", "uniform", "--producers", "2", "--linger", "5ms", "--group", "faults"]
+    return load.running(bin_dir / "loadgen", [max(os.sched_getaffinity(0))], topic, flags, folder)
+
+
+def losses(result: Json, cluster: Cluster, topic: Topic, tell: Callable[[str], None] = print) -> list[str]:
+    """What is wrong with loadgen's result, or with the replicas."""
+    counts = ", ".join(f"{result[count]:,} {count}" for count in ("acked", *FAULTS))
+    tell(f"Records: {counts}. Writers paused for at most {result['longest_pause_us'] / 1e6:.1f} s.")
+    problems = [f"{result[count]:,} records were {count}" for count in FAULTS if result[count]]
+    problems += [note for note in result["notes"] if "gave up" in note or "could not be checked a" in note]
+    if not result["acked"] or result["interrupted"]:
+        problems.append("loadgen was interrupted, or nothing was acknowledged")
+    if result["group"]["final_lag"]:
+        problems.append(f"the group's offsets ended {result['group']['final_lag']:,} records behind")
+    cluster.wait_until_whole(topic, RECOVERY_SECONDS)
+    batches, differences = replicas.compare(cluster, topic)
+    tell(f"Replicas: {batches:,} batches read from the three brokers, {len(differences)} partitions differ.")
+    cluster.check_alive()
+    return problems + differences
+
+
+def problems_of(run: Callable[[], list[str]]) -> list[str]:
+    """An error in mid-run is the cluster's failure, not the set-up's."""
+    try:
+        return run()
+    except (BenchError, OSError) as error:
+        return [str(error)]
+
+
+def conclude(problems: Sequence[str], folder: Path) -> bool:
+    """Says whether the run passed. The folder is kept if it did not."""
+    if problems:
+        print(*(f"FAILED: {problem}" for problem in problems), f"The logs are in {folder}", sep="\n")
+    else:
+        shutil.rmtree(folder)
+        print("Passed.")
+    return not problems

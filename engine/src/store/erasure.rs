@@ -1,0 +1,117 @@
+//! Writes zeros over the journal's old commits once records have been deleted. A quiet ring would keep them for ever.
+
+use std::cell::Cell;
+use std::ops::Range;
+use std::time::Duration;
+
+use super::Store;
+use crate::disk::Disk;
+use crate::error::StorageError;
+use crate::journal::{COMMIT_HEADER_BYTES, Cut};
+use crate::signal::Signal;
+
+const TICK: Duration = Duration::from_secs(5);
+/// After the deletion of a log, and after a start, since the last run may not have come to it.
+pub(super) const SOON: Duration = Duration::from_secs(10);
+/// After retention or compaction, which happen all the time. A busy ring writes over itself meanwhile.
+pub(super) const IN_TIME: Duration = Duration::from_secs(600);
+/// A commit may have to wait behind one such write.
+const STEP_BYTES: u64 = 256 << 10;
+const PAUSE: Duration = Duration::from_millis(10);
+
+#[derive(Default)]
+pub(super) struct Erasure {
+    /// What lies before the cut is to go, after that much time.
+    request: Cell<Option<(Cut, Duration)>>,
+    requested: Signal,
+    /// Counted as the ring's head is: up to here, the head will find only zeros ahead of it.
+    clean_until: Cell<u64>,
+    /// The journal's task does the writing, so that no commit is in flight.
+    pub step: Cell<Option<Step>>,
+}
+
+#[derive(Clone, Copy)]
+pub(super) enum Step {
+    /// Goes on towards that place ahead of the ring's head.
+    Ahead { until: u64 },
+    /// The end of the file that the last lap did not use, from that position on.
+    Skipped { from: u64 },
+}
+
+impl<D: Disk> Store<D> {
+    pub(super) fn request_erasure(&self, within: Duration) {
+        let earlier = self.erasure.request.get().map_or(within, |(_, left)| left);
+        self.erasure.request.set(Some((self.commits.ring.borrow().cut(), within.min(earlier))));
+        self.erasure.requested.notify();
+    }
+
+    pub(super) async fn run_erasure(&self) -> Result<(), StorageError> {
+        let (erasure, capacity) = (&self.erasure, self.config.journal_bytes);
+        loop {
+            erasure.requested.until(|| erasure.request.get().is_some()).await;
+            self.disk.sleep(TICK).await;
+            let (cut, left) = erasure.request.take().expect("only this task takes a request");
+            // Zeros for a hole in the file need space.
+            if left > TICK || self.is_full() {
+                erasure.request.set(Some((cut, left.saturating_sub(TICK))));
+                continue;
+            }
+            while !self.commits.ring.borrow().has_freed(cut) {
+                self.checkpoint().await?;
+            }
+            let until = cut.head + capacity;
+            while !self.unerased_ahead(until).is_empty() {
+                self.await_step(Step::Ahead { until }).await;
+            }
+            let skipped = self.commits.ring.borrow().skipped();
+            for from in skipped.step_by(STEP_BYTES as usize) {
+                self.await_step(Step::Skipped { from }).await;
+            }
+        }
+    }
+
+    async fn await_step(&self, step: Step) {
+        self.erasure.step.set(Some(step));
+        self.commits.wake();
+        self.progress.until(|| self.erasure.step.get().is_none()).await;
+        self.disk.sleep(PAUSE).await;
+    }
+
+    /// The next range of the file between the ring's head and `until` that may hold records.
+    fn unerased_ahead(&self, until: u64) -> Range<u64> {
+        let (capacity, used) = (self.config.journal_bytes, self.commits.usable_file_bytes());
+        let mut next = self.erasure.clean_until.get().max(self.commits.ring.borrow().cut().head);
+        if next % capacity >= used {
+            next += capacity - next % capacity;
+        }
+        self.erasure.clean_until.set(next.min(until));
+        let position = next % capacity;
+        position..used.min(position + until.saturating_sub(next).min(STEP_BYTES))
+    }
+
+    /// Only for the journal's task, between two commits.
+    pub(super) async fn erase(&self, step: Step) -> Result<(), StorageError> {
+        let range = match step {
+            Step::Ahead { until } => {
+                let range = self.unerased_ahead(until);
+                self.erasure.clean_until.update(|next| next + range.end.saturating_sub(range.start));
+                range
+            }
+            Step::Skipped { from } => {
+                let skipped = self.commits.ring.borrow().skipped();
+                skipped.start.max(from)..skipped.end.min(from + STEP_BYTES).min(self.commits.usable_file_bytes())
+            }
+        };
+        if !range.is_empty() {
+            let mut zeros = self.disk.buffer((range.end - range.start) as usize);
+            zeros.as_mut().fill(0);
+            if range.start == 0 {
+                // If the base checkpoint is damaged, only the journal's first bytes tell its era.
+                self.commits.owner.seal(&mut zeros.as_mut()[..COMMIT_HEADER_BYTES as usize], 0, self.format.get());
+            }
+            self.commits.file.write_durably(&self.disk, zeros, range.start).await?;
+        }
+        self.erasure.step.set(None);
+        Ok(())
+    }
+}
