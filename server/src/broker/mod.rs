@@ -23,6 +23,7 @@ mod startup;
 mod upkeep;
 
 use std::net::TcpListener;
+use std::rc::Rc;
 use std::sync::{Arc, mpsc};
 use std::time::{Duration, SystemTime};
 
@@ -97,10 +98,19 @@ impl Broker {
 impl Publisher {
     /// Completes when every shard uses `image`.
     pub async fn publish(&self, image: Arc<Image>) {
+        self.on_every_shard(move |shard| shard.apply_image(image)).await;
+    }
+
+    /// Completes when every shard has answered.
+    pub async fn ping(&self) {
+        self.on_every_shard(|_| ()).await;
+    }
+
+    async fn on_every_shard(&self, work: impl FnOnce(&Rc<Shard>) + Clone + Send + 'static) {
         let applied = self.mailboxes.iter().map(|mailbox| {
-            let (image, (done, applied)) = (image.clone(), oneshot::channel());
+            let (work, (done, applied)) = (work.clone(), oneshot::channel());
             mailbox.post(move |shard| {
-                shard.apply_image(image);
+                work(shard);
                 done.send(()).ok();
             });
             applied

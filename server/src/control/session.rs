@@ -1,5 +1,7 @@
 //! This process's registration with the controller, and the heartbeats that keep it and its lease.
 
+use std::convert::Infallible;
+use std::pin::pin;
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
@@ -15,6 +17,8 @@ use crate::controller::{BrokerState, Reply, Request};
 use crate::metadata::{Broker, FeatureLevel, Refusal, Registration};
 
 const RETRY: Duration = Duration::from_millis(100);
+const PING_INTERVAL: Duration = Duration::from_millis(500);
+const PING_TIMEOUT: Duration = Duration::from_millis(2500);
 const UPGRADE_LOOK: Duration = Duration::from_secs(1);
 /// A stop goes ahead after this long, and the controller then finds the port closed.
 const RELIEF_TIMEOUT: Duration = Duration::from_secs(10);
@@ -25,6 +29,7 @@ pub struct Session {
     wanted: watch::Sender<BrokerState>,
     /// The state that the controller has acted on, with the result on every shard.
     confirmed: watch::Sender<BrokerState>,
+    has_hung_shard: watch::Sender<bool>,
 }
 
 impl Session {
@@ -50,7 +55,12 @@ impl Session {
         };
         quorum.standing.set_broker_epoch(epoch);
         let starting = || watch::Sender::new(BrokerState::Starting);
-        let session = Arc::new(Self { quorum: quorum.clone(), wanted: starting(), confirmed: starting() });
+        let session = Arc::new(Self {
+            quorum: quorum.clone(),
+            wanted: starting(),
+            confirmed: starting(),
+            has_hung_shard: Default::default(),
+        });
         if registration.is_broker {
             quorum.spawn(session.clone().keep_alive());
         }
@@ -64,6 +74,21 @@ impl Session {
         if self.quorum.plan.settings.cluster.is_broker {
             self.reach(BrokerState::Serving).await;
         }
+    }
+
+    /// Withholds heartbeats while a shard does not answer `ping`, so that the broker is fenced if that lasts. Before Linux
+    /// 6.12, a write to a frozen file system blocks the thread that submits it, which then cannot report the stall.
+    pub async fn watch_shards(&self, ping: impl AsyncFn()) -> Infallible {
+        while !self.quorum.plan.is_alone() {
+            sleep(PING_INTERVAL).await;
+            let mut answered = pin!(ping());
+            if timeout(PING_TIMEOUT, &mut answered).await.is_err() {
+                self.has_hung_shard.send_replace(true);
+                answered.await;
+                self.has_hung_shard.send_replace(false);
+            }
+        }
+        std::future::pending().await
     }
 
     /// Hands over the partitions and then the quorum's lead, as far as that can be done soon.
@@ -110,6 +135,7 @@ impl Session {
         let interval = if quorum.plan.is_alone() { cluster.session_timeout / 2 } else { cluster.heartbeat_interval };
         let beat = async {
             loop {
+                self.has_hung_shard.subscribe().wait_for(|has_hung| !has_hung).await.map(drop).ok();
                 let (state, sent) = (*wanted.borrow_and_update(), Instant::now());
                 routes.mark_unchanged();
                 let (node_id, epoch) = (quorum.standing.node_id, quorum.standing.broker_epoch());

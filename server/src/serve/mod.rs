@@ -132,7 +132,10 @@ async fn take_part(
         let shards = broker.as_ref().map(Broker::mailboxes).unwrap_or_default();
         monitor.serving(Node { settings: settings.clone(), controller: controller.clone(), shards });
         announce(&settings);
-        std::future::pending().await
+        match &broker {
+            Some(broker) => match session.watch_shards(async || broker.publisher().ping().await).await {},
+            None => std::future::pending().await,
+        }
     };
     let run = async {
         let outcome = tokio::select! { biased; outcome = end => outcome, never = open => never };

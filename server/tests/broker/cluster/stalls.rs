@@ -74,3 +74,20 @@ fn a_broker_with_a_stalled_disk_leaves_every_isr_until_the_disk_is_back() {
         assert_eq!(nodes.identical_values(partition).last().unwrap(), "without broker 1");
     }
 }
+
+#[test]
+fn a_broker_with_a_shard_that_hangs_is_fenced_until_that_answers() {
+    let mut nodes = Nodes::start_apart(1, 2, &[SETTINGS, &["broker.session.timeout.ms=2000"]].concat());
+    let chat = nodes.place("chat", &[1, 2], &[]);
+    let mut threads = fs::read_dir(format!("/proc/{}/task", nodes.process(1).id())).unwrap().flatten();
+    let is_shard =
+        |thread: &fs::DirEntry| fs::read_to_string(thread.path().join("comm")).is_ok_and(|it| it == "shard-0\n");
+    let shard: libc::pid_t = threads.find(is_shard).unwrap().file_name().to_str().unwrap().parse().unwrap();
+    // SAFETY: none of these requests takes a pointer, and the thread is of our own child.
+    let trace = |request| assert_eq!(unsafe { libc::ptrace(request, shard, 0_usize, 0_usize) }, 0);
+    trace(libc::PTRACE_SEIZE);
+    trace(libc::PTRACE_INTERRUPT);
+    nodes.process(101).wait_for_log("fencing broker 1: no heartbeat");
+    trace(libc::PTRACE_DETACH);
+    assert_eq!(nodes.await_in_sync(chat).in_sync_replicas.len(), 2);
+}
