@@ -8,7 +8,8 @@ use criterion::{BenchmarkId, Criterion, Throughput};
 use kafka_protocol::messages::create_topics_request::CreatableTopic;
 use kafka_protocol::messages::list_offsets_request::{ListOffsetsPartition, ListOffsetsTopic};
 use kafka_protocol::messages::{CreateTopicsRequest, ListOffsetsRequest};
-use spool_wire::{Connection, text};
+use spool_client::Connection;
+use spool_protocol::text;
 use tempfile::TempDir;
 
 use crate::rig::folder;

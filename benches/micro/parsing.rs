@@ -9,8 +9,8 @@ use kafka_protocol::messages::fetch_request::{FetchPartition, FetchTopic};
 use kafka_protocol::messages::produce_request::{PartitionProduceData, TopicProduceData};
 use kafka_protocol::messages::{FetchRequest, ProduceRequest};
 use kafka_protocol::protocol::Request;
+use spool_protocol::{RequestHead, decode_request, encode_request, text};
 use spool_records::{Batch, Codec};
-use spool_wire::{RequestHead, decode_request, encode_request, text};
 
 use crate::samples::{self, RECORDS_IN_16_KIB};
 

@@ -9,7 +9,7 @@ use std::sync::mpsc::{Receiver, channel};
 use std::time::{Duration, Instant};
 
 use anyhow::{Context, Result, ensure};
-use spool_wire::{ClientOptions, Cluster, Connection};
+use spool_client::{ClientOptions, Cluster, Connection};
 use tempfile::TempDir;
 
 /// Long enough for a JVM on a busy machine. Only a failing check waits it out.

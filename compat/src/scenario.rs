@@ -3,8 +3,8 @@
 use std::process::Command;
 
 use anyhow::{Result, ensure};
+use spool_client::{Cluster, NewTopic};
 use spool_records::{Codec, Header};
-use spool_wire::{Cluster, NewTopic};
 
 use crate::client::Client;
 use crate::{Broker, StoredTopic};

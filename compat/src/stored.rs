@@ -5,8 +5,9 @@ use std::collections::BTreeMap;
 use anyhow::Result;
 use kafka_protocol::messages::FetchRequest;
 use kafka_protocol::messages::fetch_request::{FetchPartition, FetchTopic};
+use spool_client::{ClientError, Connection};
+use spool_protocol::{only, text};
 use spool_records::{Header, batches};
-use spool_wire::{ClientError, Connection, only, text};
 
 use crate::Broker;
 

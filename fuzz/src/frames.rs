@@ -5,8 +5,8 @@ use fastrand::Rng;
 use kafka_protocol::messages::consumer_protocol_assignment::TopicPartition;
 use kafka_protocol::messages::{ApiKey, ConsumerProtocolAssignment, ConsumerProtocolSubscription, RequestHeader};
 use kafka_protocol::protocol::{Decodable, Encodable, Request};
-use spool_wire::fuzzing::{RequestVisitor, each_request, sample_request};
-use spool_wire::{RequestHead, decode_assignment, decode_request, decode_subscription, encode_request, text};
+use spool_protocol::fuzzing::{RequestVisitor, each_request, sample_request};
+use spool_protocol::{RequestHead, decode_assignment, decode_request, decode_subscription, encode_request, text};
 
 use crate::allocation::within;
 

@@ -2,7 +2,7 @@
 
 use std::fmt::{Debug, Write};
 
-use spool::fuzzing::load_settings;
+use spool_config::fuzzing::load_settings;
 use spool_loadgen::fuzzing::{check_flags, translate_workload};
 
 use crate::allocation::{MIB, within};

@@ -7,7 +7,7 @@ use std::time::Duration;
 
 use anyhow::{anyhow, ensure};
 use clap::Parser;
-use spool_wire::security::SecurityFlags;
+use spool_auth::SecurityFlags;
 
 use crate::traffic::{MAX_RUN_TIME, STAMP_BYTES, Spread};
 use crate::units::{format_bytes, format_count, parse_bytes, parse_duration};

@@ -1,7 +1,7 @@
 //! The way in for the fuzz target.
 
 use clap::Parser;
-use spool_wire::text_file;
+use spool_text::file as text_file;
 
 use crate::workload::Workload;
 use crate::{RunArgs, openmessaging};

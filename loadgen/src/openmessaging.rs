@@ -7,7 +7,7 @@ use std::path::Path;
 use anyhow::{Context, ensure};
 use serde::Deserialize;
 use serde::de::IgnoredAny;
-use spool_wire::text_file;
+use spool_text::file as text_file;
 
 use crate::RunArgs;
 use crate::progress::say;

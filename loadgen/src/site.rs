@@ -5,7 +5,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use anyhow::{Context, ensure};
-use spool_wire::security::ClientSecurity;
+use spool_auth::ClientSecurity;
 
 use crate::RunArgs;
 use crate::clock::{Clock, SECOND, micros};

@@ -5,9 +5,9 @@ use std::io::{self, Write};
 use std::process::ExitCode;
 
 use clap::{CommandFactory, Parser};
+use spool_config::Sources;
 
-use crate::settings::Sources;
-use crate::{commands, doctor, serve};
+use crate::{doctor, serve};
 
 /// A Kafka-compatible broker that puts every acknowledged record on disk
 #[derive(Debug, Parser)]
@@ -22,7 +22,7 @@ enum Command {
     /// Check this machine for a broker, and say how to fix what is amiss
     Doctor(doctor::Arguments),
     #[command(flatten)]
-    Client(commands::Command),
+    Client(spool_cli::Command),
 }
 
 /// Runs the `spool` command line. The first argument is the program's name.

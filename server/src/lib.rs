@@ -6,29 +6,16 @@ mod access;
 mod api;
 mod broker;
 mod cli;
-mod codes;
-mod commands;
-mod control;
-mod controller;
-mod coordination;
+mod coordinator;
 mod doctor;
-mod groups;
 mod http;
-mod machine;
-mod metadata;
 mod metrics;
-mod names;
 mod quotas;
 mod repair_advice;
 mod replication;
-mod security;
 mod serve;
-mod settings;
 #[cfg(test)]
 mod simulation;
-mod transactions;
 
 #[doc(hidden)]
 pub use cli::run;
-#[doc(hidden)]
-pub use settings::fuzzing;

@@ -4,11 +4,10 @@ use std::io::{self, ErrorKind};
 use std::path::Path;
 
 use anyhow::anyhow;
+use spool_config::Settings;
 use spool_engine::StorageError;
-
-use crate::commands::output::counted;
-use crate::control::has_peers;
-use crate::settings::Settings;
+use spool_quorum::has_peers;
+use spool_text::output::counted;
 
 pub struct Advice {
     /// With the node's directories, and no option.

@@ -137,7 +137,7 @@ fn brief(answer: Option<&Answer>) -> String {
 mod tests {
     use kafka_protocol::messages::DeleteTopicsResponse;
     use kafka_protocol::messages::delete_topics_response::DeletableTopicResult;
-    use spool_wire::text;
+    use spool_protocol::text;
     use uuid::Uuid;
 
     use super::*;

@@ -7,7 +7,8 @@ use std::time::{Duration, Instant};
 
 use kafka_protocol::messages::{ApiKey, GroupId, TopicName};
 use kafka_protocol::protocol::{Request, StrBytes};
-use spool_wire::{ClientError, Cluster, Connection, NewTopic, Position, text};
+use spool_client::{ClientError, Cluster, Connection, NewTopic, Position};
+use spool_protocol::text;
 use uuid::Uuid;
 
 use super::answer::Answer;

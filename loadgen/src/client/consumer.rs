@@ -9,8 +9,9 @@ use bytes::{Buf, Bytes};
 use kafka_protocol::ResponseError;
 use kafka_protocol::messages::fetch_request::{FetchPartition, FetchTopic};
 use kafka_protocol::messages::{FetchRequest, FetchResponse};
+use spool_client::ClientError;
+use spool_protocol::{decode_response, encode_request};
 use spool_records::{Batch, BatchError};
-use spool_wire::{ClientError, decode_response, encode_request};
 
 use super::link::Link;
 use super::{CLIENT_ID, Client, TURN_BYTES, Turn};

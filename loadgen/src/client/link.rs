@@ -7,7 +7,7 @@ use kafka_protocol::messages::ApiVersionsRequest;
 use mio::event::Event;
 use mio::net::TcpStream;
 use mio::{Interest, Token};
-use spool_wire::security::{ClientSecurity, Login, LoginError, TlsSession};
+use spool_auth::{ClientSecurity, Login, LoginError, TlsSession};
 
 use super::{CLIENT_ID, TURN_BYTES, Turn};
 use crate::clock::MILLISECOND;
@@ -109,7 +109,7 @@ impl Link {
             }
         }
         if self.phase == Phase::Connecting && self.writable {
-            let greeting = spool_wire::encode_request(0, CLIENT_ID, 0, &ApiVersionsRequest::default());
+            let greeting = spool_protocol::encode_request(0, CLIENT_ID, 0, &ApiVersionsRequest::default());
             self.write_short(&greeting.map_err(io::Error::other)?, turn.now)?;
             self.phase = Phase::Greeting;
         }

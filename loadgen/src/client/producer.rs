@@ -8,7 +8,8 @@ use anyhow::{Context, ensure};
 use bytes::Bytes;
 use kafka_protocol::ResponseError;
 use kafka_protocol::messages::ProduceResponse;
-use spool_wire::{ClientError, decode_response};
+use spool_client::ClientError;
+use spool_protocol::decode_response;
 
 use super::accumulator::Accumulator;
 use super::link::Link;

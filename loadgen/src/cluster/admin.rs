@@ -13,8 +13,9 @@ use kafka_protocol::messages::{
     DescribeConfigsRequest, DescribeLogDirsRequest, FetchRequest, InitProducerIdRequest, MetadataRequest,
     ProduceRequest,
 };
-use spool_wire::security::ClientSecurity;
-use spool_wire::{ClientError, ClientOptions, Cluster, Position, Route, text};
+use spool_auth::ClientSecurity;
+use spool_client::{ClientError, ClientOptions, Cluster, Position, Route};
+use spool_protocol::text;
 
 use super::scout::Scout;
 use super::{Endpoint, Routes, Topics};

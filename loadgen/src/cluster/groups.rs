@@ -2,14 +2,16 @@
 //!
 //! Joining can block for minutes, so these threads are detached and own what they use.
 
-use std::sync::atomic::{AtomicBool, AtomicU64, Ordering::Relaxed};
+use std::sync::atomic::Ordering::Relaxed;
+use std::sync::atomic::{AtomicBool, AtomicU64};
 use std::sync::{Arc, OnceLock};
 use std::thread::{self, JoinHandle};
 use std::time::{Duration, Instant};
 
 use anyhow::{bail, ensure};
 use kafka_protocol::messages::DeleteGroupsRequest;
-use spool_wire::{ClientError, GroupMember, Offsets, Route, text};
+use spool_client::{ClientError, GroupMember, Offsets, Route};
+use spool_protocol::text;
 
 use super::{Admin, Topics};
 use crate::local::signals;

@@ -4,7 +4,7 @@ use std::time::{Duration, Instant};
 
 use kafka_protocol::ResponseError;
 use kafka_protocol::messages::{MetadataRequest, MetadataResponse};
-use spool_wire::{ClientError, ClientOptions, Cluster, Connection};
+use spool_client::{ClientError, ClientOptions, Cluster, Connection};
 
 /// How long a broker may take while there are others to ask.
 const PATIENCE: Duration = Duration::from_secs(1);

@@ -6,7 +6,8 @@ use anyhow::{Context, ensure};
 use kafka_protocol::ResponseError;
 use kafka_protocol::messages::TopicName;
 use rustc_hash::FxHashMap;
-use spool_wire::{ClientError, Cluster, NewTopic, text};
+use spool_client::{ClientError, Cluster, NewTopic};
+use spool_protocol::text;
 
 use crate::RunArgs;
 use crate::local::signals;

@@ -51,7 +51,7 @@ fn records_that_were_read_and_then_vanished_count_as_lost() {
 
     let finished = loadgen.finish();
     let result = finished.result();
-    let ends = broker.client().list_offsets("events", 0..2, spool_wire::Position::Latest).unwrap();
+    let ends = broker.client().list_offsets("events", 0..2, spool_client::Position::Latest).unwrap();
     let kept = ends.values().sum::<i64>() as u64;
     assert!(kept < 8_000 && result.lost >= 8_000 - kept, "{kept} kept: {}", finished.stdout);
     assert_eq!((result.acked, finished.status), (8_000, Some(1)));

@@ -5,8 +5,8 @@ use std::path::{Path, PathBuf};
 use std::process::{Child, ChildStderr, Command, Stdio};
 use std::time::{Duration, Instant};
 
+use spool_client::{ClientOptions, Cluster, NewTopic};
 use spool_loadgen::RunResult;
-use spool_wire::{ClientOptions, Cluster, NewTopic};
 use tempfile::TempDir;
 
 const LOADGEN: &str = env!("CARGO_BIN_EXE_loadgen");

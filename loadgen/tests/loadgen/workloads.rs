@@ -3,7 +3,7 @@
 use base64::prelude::{BASE64_STANDARD, Engine};
 use hdrhistogram::serialization::Deserializer;
 use hdrhistogram::serialization::interval_log::{IntervalLogIterator, LogEntry};
-use spool_wire::Position;
+use spool_client::Position;
 
 use crate::harness::{Broker, Loadgen, allowed_cores, eventually, run, signal};
 

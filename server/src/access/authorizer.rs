@@ -5,9 +5,10 @@ use std::net::IpAddr;
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
+use spool_auth::server::Principal;
+use spool_metadata::{Acl, CLUSTER_NAME, Grants, Image, Operation, Pattern, Permission, ResourceType, WILDCARD};
+
 use crate::api::Context;
-use crate::metadata::{Acl, CLUSTER_NAME, Grants, Image, Operation, Pattern, Permission, ResourceType, WILDCARD};
-use crate::security::Principal;
 
 const EVERY_USER: &str = "User:*";
 /// Each shard logs at most one denial in this time, so that a client cannot fill the log.

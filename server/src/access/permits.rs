@@ -2,9 +2,10 @@
 
 use std::sync::Arc;
 
+use spool_metadata::{Acls, Operation, ResourceType};
+
 use super::Access;
 use crate::api::Context;
-use crate::metadata::{Acls, Operation, ResourceType};
 
 /// Remembers the decision for each of a session's topics until the ACLs change.
 #[derive(Default)]

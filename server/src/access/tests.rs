@@ -1,10 +1,11 @@
+use spool_auth::server::Principal;
+use spool_metadata::Operation::*;
+use spool_metadata::Pattern::{self, Literal, Prefixed};
+use spool_metadata::Permission::{self, Allow, Deny};
+use spool_metadata::ResourceType::{Group, Topic};
+use spool_metadata::{Acl, Image, Operation, Record};
+
 use super::Access;
-use crate::metadata::Operation::*;
-use crate::metadata::Pattern::{Literal, Prefixed};
-use crate::metadata::Permission::{Allow, Deny};
-use crate::metadata::ResourceType::{Group, Topic};
-use crate::metadata::{Acl, Image, Operation, Pattern, Permission, Record};
-use crate::security::Principal;
 
 fn acl(permission: Permission, operation: Operation, pattern: Pattern, name: &str) -> Acl {
     let (principal, host) = (Principal::anonymous().as_str().into(), "*".into());

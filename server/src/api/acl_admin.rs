@@ -3,11 +3,11 @@
 use kafka_protocol::ResponseError;
 use kafka_protocol::messages::delete_acls_request::DeleteAclsFilter;
 use kafka_protocol::protocol::StrBytes;
+use spool_metadata::{AclFilter, PatternFilter, Refusal};
+use spool_protocol::codes::acl_filter::{ANY, MATCH};
 
 use super::Context;
 use super::admin::invalid_request;
-use crate::codes::acl_filter::{ANY, MATCH};
-use crate::metadata::{AclFilter, PatternFilter, Refusal};
 
 /// As in Kafka. It bounds the time that one request takes on the controller.
 const MAX_CHANGES: usize = 10_000;

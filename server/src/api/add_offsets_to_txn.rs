@@ -4,11 +4,12 @@ use std::ops::RangeInclusive;
 
 use kafka_protocol::ResponseError;
 use kafka_protocol::messages::{AddOffsetsToTxnRequest, AddOffsetsToTxnResponse};
-use spool_wire::text;
+use spool_coordinators::partition_for;
+use spool_coordinators::transactions::{Enrolment, Producer};
+use spool_protocol::text;
 
 use super::{Context, code_of};
-use crate::coordination::{offsets_topic, partition_for};
-use crate::transactions::{self, Enrolment, Producer};
+use crate::coordinator::{offsets_topic, transactions};
 
 pub(super) const VERSIONS: RangeInclusive<i16> = 0..=4;
 const FIRST_WITH_FENCED: i16 = 2;

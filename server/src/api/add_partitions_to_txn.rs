@@ -9,7 +9,7 @@ use kafka_protocol::messages::add_partitions_to_txn_response::{
 use kafka_protocol::messages::{AddPartitionsToTxnRequest, AddPartitionsToTxnResponse};
 
 use super::{Context, code_of};
-use crate::transactions;
+use crate::coordinator::transactions;
 
 pub(super) const VERSIONS: RangeInclusive<i16> = 0..=5;
 const FIRST_WITH_FENCED: i16 = 2;

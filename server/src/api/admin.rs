@@ -8,9 +8,8 @@ use kafka_protocol::ResponseError;
 use kafka_protocol::messages::BrokerId;
 use kafka_protocol::protocol::StrBytes;
 use spool_engine::PartitionId;
-use spool_wire::text;
-
-use crate::metadata::{Image, Refusal, check_topic_name, is_internal_topic};
+use spool_metadata::{Image, Refusal, check_topic_name, is_internal_topic};
+use spool_protocol::text;
 
 /// Every operation that applies to a topic, as bits numbered by Kafka's ACL operations. The gates narrow them.
 pub(super) const TOPIC_OPERATIONS: i32 = 0b1101_1111_1000;

@@ -7,10 +7,10 @@ use kafka_protocol::messages::alter_client_quotas_request::{EntryData, OpData};
 use kafka_protocol::messages::alter_client_quotas_response::{EntityData, EntryData as Outcome};
 use kafka_protocol::messages::{AlterClientQuotasRequest, AlterClientQuotasResponse};
 use kafka_protocol::protocol::StrBytes;
+use spool_metadata::{Draft, QuotaEntity, QuotaKey, Refusal};
 
 use super::Context;
 use super::admin::{invalid_request, status};
-use crate::metadata::{Draft, QuotaEntity, QuotaKey, Refusal};
 
 pub(super) const VERSIONS: RangeInclusive<i16> = 0..=1;
 

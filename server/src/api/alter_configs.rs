@@ -4,11 +4,11 @@ use std::ops::RangeInclusive;
 
 use kafka_protocol::messages::alter_configs_response::AlterConfigsResourceResponse;
 use kafka_protocol::messages::{AlterConfigsRequest, AlterConfigsResponse};
+use spool_metadata::ConfigEdit;
 
 use super::Context;
 use super::admin::status;
 use super::config_resource::{Resource, alter, required};
-use crate::metadata::ConfigEdit;
 
 pub(super) const VERSIONS: RangeInclusive<i16> = 0..=2;
 

@@ -7,10 +7,10 @@ use kafka_protocol::messages::alter_partition_reassignments_response::{
     ReassignablePartitionResponse, ReassignableTopicResponse,
 };
 use kafka_protocol::messages::{AlterPartitionReassignmentsRequest, AlterPartitionReassignmentsResponse, TopicName};
+use spool_metadata::Draft;
 
 use super::Context;
 use super::admin::{locate, node_ids, status};
-use crate::metadata::Draft;
 
 pub(super) const VERSIONS: RangeInclusive<i16> = 0..=1;
 

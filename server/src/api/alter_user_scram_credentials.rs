@@ -7,12 +7,12 @@ use kafka_protocol::ResponseError;
 use kafka_protocol::messages::alter_user_scram_credentials_request::ScramCredentialUpsertion;
 use kafka_protocol::messages::alter_user_scram_credentials_response::AlterUserScramCredentialsResult;
 use kafka_protocol::messages::{AlterUserScramCredentialsRequest, AlterUserScramCredentialsResponse};
-use spool_wire::security::{Scram, random_bytes};
-use spool_wire::text;
+use spool_auth::{Credential, Scram, random_bytes};
+use spool_metadata::{Draft, Refusal};
+use spool_protocol::text;
 
 use super::Context;
 use super::admin::status;
-use crate::metadata::{Credential, Draft, Refusal};
 
 pub(super) const VERSIONS: RangeInclusive<i16> = 0..=0;
 

@@ -5,11 +5,11 @@ use std::ops::RangeInclusive;
 use kafka_protocol::ResponseError;
 use kafka_protocol::messages::api_versions_response::{ApiVersion, FinalizedFeatureKey, SupportedFeatureKey};
 use kafka_protocol::messages::{ApiKey, ApiVersionsRequest, ApiVersionsResponse};
+use spool_coordinators::transactions::PROTOCOL_LEVEL;
+use spool_metadata::FeatureLevel;
+use spool_protocol::codes::LEVEL_FEATURE;
 
 use super::Context;
-use crate::codes::LEVEL_FEATURE;
-use crate::metadata::FeatureLevel;
-use crate::transactions::PROTOCOL_LEVEL;
 
 pub(super) const VERSIONS: RangeInclusive<i16> = 0..=4;
 const TRANSACTION_FEATURE: &str = "transaction.version";

@@ -4,11 +4,11 @@ use std::collections::HashSet;
 
 use kafka_protocol::ResponseError;
 use kafka_protocol::protocol::StrBytes;
+use spool_metadata::{ConfigChange, ConfigEdit, ConfigOwner, Draft, Image, Refusal};
+use spool_protocol::codes::resource::{BROKER, BROKER_LOGGER, CLIENT_METRICS, GROUP, TOPIC};
 
 use super::Context;
 use super::admin::{distinct, invalid_request, no_such_topic};
-use crate::codes::resource::{BROKER, BROKER_LOGGER, CLIENT_METRICS, GROUP, TOPIC};
-use crate::metadata::{ConfigChange, ConfigEdit, ConfigOwner, Draft, Image, Refusal};
 
 /// These have settings of their own in Kafka, and none in Spool.
 pub(super) const WITHOUT_SETTINGS: [i8; 3] = [BROKER_LOGGER, CLIENT_METRICS, GROUP];

@@ -5,11 +5,11 @@ use std::ops::RangeInclusive;
 use kafka_protocol::messages::create_acls_request::AclCreation;
 use kafka_protocol::messages::create_acls_response::AclCreationResult;
 use kafka_protocol::messages::{CreateAclsRequest, CreateAclsResponse};
+use spool_metadata::{Acl, Refusal};
 
 use super::Context;
 use super::acl_admin::admit;
 use super::admin::status;
-use crate::metadata::{Acl, Refusal};
 
 pub(super) const VERSIONS: RangeInclusive<i16> = 1..=3;
 

@@ -5,10 +5,10 @@ use std::ops::RangeInclusive;
 use kafka_protocol::messages::create_partitions_request::CreatePartitionsTopic;
 use kafka_protocol::messages::create_partitions_response::CreatePartitionsTopicResult;
 use kafka_protocol::messages::{CreatePartitionsRequest, CreatePartitionsResponse};
+use spool_metadata::{Draft, Refusal};
 
 use super::Context;
 use super::admin::{distinct, node_ids, require_ordinary_topic, status};
-use crate::metadata::{Draft, Refusal};
 
 pub(super) const VERSIONS: RangeInclusive<i16> = 0..=3;
 

@@ -5,12 +5,12 @@ use std::ops::RangeInclusive;
 use kafka_protocol::messages::create_topics_request::CreatableTopic;
 use kafka_protocol::messages::create_topics_response::{CreatableTopicConfigs, CreatableTopicResult};
 use kafka_protocol::messages::{CreateTopicsRequest, CreateTopicsResponse};
-use spool_wire::text;
+use spool_config::{MAX_NEW_PARTITIONS, TOPIC_KEYS};
+use spool_metadata::{NewTopic, Refusal, Topic, new_public_id};
+use spool_protocol::text;
 
 use super::Context;
 use super::admin::{distinct, node_ids, status};
-use crate::metadata::{NewTopic, Refusal, Topic, new_public_id};
-use crate::settings::{MAX_NEW_PARTITIONS, TOPIC_KEYS};
 
 pub(super) const VERSIONS: RangeInclusive<i16> = 2..=7;
 

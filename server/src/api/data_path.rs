@@ -8,12 +8,12 @@ use futures::future::ready;
 use futures::{FutureExt, TryFutureExt};
 use kafka_protocol::messages::{FetchRequest, FetchResponse, ProduceRequest, ProduceResponse};
 use kafka_protocol::protocol::HeaderVersion;
-use spool_wire::{RequestHead, decode_request, decode_response, encode_response};
+use spool_metadata::QuotaKey;
+use spool_protocol::{RequestHead, decode_request, decode_response, encode_response};
 
 use super::{Client, Context, Reply, fetch, produce, reply_now};
 use crate::access;
 use crate::broker::Piece;
-use crate::metadata::QuotaKey;
 
 pub(super) async fn produce(cx: &Context, client: &mut Client, head: RequestHead) -> Result<Reply> {
     let throttle_ms = client.throttle.charge(cx, QuotaKey::Produce, head.body.len());

@@ -9,10 +9,10 @@ use kafka_protocol::ResponseError;
 use kafka_protocol::messages::delete_records_response::{DeleteRecordsPartitionResult, DeleteRecordsTopicResult};
 use kafka_protocol::messages::{DeleteRecordsRequest, DeleteRecordsResponse};
 use spool_engine::{Offset, PartitionId, ReadError};
+use spool_metadata::is_internal_topic;
 
 use super::{Context, code_of};
 use crate::broker::{Job, Shard, storage_error};
-use crate::metadata::is_internal_topic;
 
 pub(super) const VERSIONS: RangeInclusive<i16> = 0..=2;
 

@@ -7,11 +7,11 @@ use kafka_protocol::ResponseError;
 use kafka_protocol::messages::delete_topics_request::DeleteTopicState;
 use kafka_protocol::messages::delete_topics_response::DeletableTopicResult;
 use kafka_protocol::messages::{DeleteTopicsRequest, DeleteTopicsResponse};
-use spool_wire::text;
+use spool_metadata::{Draft, Refusal, Topic};
+use spool_protocol::text;
 
 use super::Context;
 use super::admin::{distinct, invalid_request, require_ordinary_topic, status};
-use crate::metadata::{Draft, Refusal, Topic};
 
 pub(super) const VERSIONS: RangeInclusive<i16> = 1..=6;
 

@@ -5,12 +5,12 @@ use std::ops::RangeInclusive;
 use kafka_protocol::messages::delete_acls_request::DeleteAclsFilter;
 use kafka_protocol::messages::describe_acls_response::{AclDescription, DescribeAclsResource};
 use kafka_protocol::messages::{DescribeAclsRequest, DescribeAclsResponse};
-use spool_wire::text;
+use spool_metadata::Acl;
+use spool_protocol::text;
 
 use super::Context;
 use super::acl_admin::{admit, filter};
 use super::admin::status;
-use crate::metadata::Acl;
 
 pub(super) const VERSIONS: RangeInclusive<i16> = 1..=3;
 

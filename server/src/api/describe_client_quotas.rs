@@ -7,11 +7,11 @@ use kafka_protocol::ResponseError;
 use kafka_protocol::messages::describe_client_quotas_request::ComponentData;
 use kafka_protocol::messages::describe_client_quotas_response::{EntityData, EntryData, ValueData};
 use kafka_protocol::messages::{DescribeClientQuotasRequest, DescribeClientQuotasResponse};
-use spool_wire::text;
+use spool_metadata::{CLIENT_ENTITY, QuotaEntity, Rates, Refusal, USER_ENTITY};
+use spool_protocol::text;
 
 use super::Context;
 use super::admin::{invalid_request, status};
-use crate::metadata::{CLIENT_ENTITY, QuotaEntity, Rates, Refusal, USER_ENTITY};
 
 pub(super) const VERSIONS: RangeInclusive<i16> = 0..=1;
 

@@ -5,7 +5,7 @@ use std::ops::RangeInclusive;
 use kafka_protocol::ResponseError;
 use kafka_protocol::messages::describe_cluster_response::DescribeClusterBroker;
 use kafka_protocol::messages::{BrokerId, DescribeClusterRequest, DescribeClusterResponse};
-use spool_wire::text;
+use spool_protocol::text;
 
 use super::Context;
 use super::admin::{CLUSTER_OPERATIONS, operations_if};

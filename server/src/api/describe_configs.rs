@@ -7,13 +7,13 @@ use kafka_protocol::messages::describe_configs_response::{
     DescribeConfigsResourceResult as Described, DescribeConfigsResult, DescribeConfigsSynonym,
 };
 use kafka_protocol::messages::{DescribeConfigsRequest, DescribeConfigsResponse};
-use spool_wire::text;
+use spool_config::{BrokerKey, Kind, Settings, TOPIC_KEYS, TopicKey};
+use spool_metadata::{ConfigLayer, ConfigOwner, ConfigSource, Configs, Image};
+use spool_protocol::text;
 
 use super::Context;
 use super::admin::{distinct, status};
 use super::config_resource::Resource;
-use crate::metadata::{ConfigLayer, ConfigOwner, ConfigSource, Configs, Image};
-use crate::settings::{BrokerKey, Kind, Settings, TOPIC_KEYS, TopicKey};
 
 pub(super) const VERSIONS: RangeInclusive<i16> = 1..=4;
 

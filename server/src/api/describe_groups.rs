@@ -5,9 +5,10 @@ use std::ops::RangeInclusive;
 use kafka_protocol::ResponseError;
 use kafka_protocol::messages::describe_groups_response::DescribedGroup;
 use kafka_protocol::messages::{DescribeGroupsRequest, DescribeGroupsResponse};
+use spool_coordinators::groups::{ALL_OPERATIONS, Refusal};
 
 use super::Context;
-use crate::groups::{self, Refusal};
+use crate::coordinator::groups;
 
 pub(super) const VERSIONS: RangeInclusive<i16> = 0..=6;
 /// Before it, an unknown group is described as dead, with no error (KIP-1043).
@@ -20,7 +21,7 @@ pub(super) async fn handle(cx: &Context, request: DescribeGroupsRequest) -> Desc
         let outcome = groups::run(&cx.shard, &group_id, move |groups, _| groups.describe_classic(&id)).await;
         let mut group = outcome.unwrap_or_else(|refusal| refused(cx.version, refusal)).with_group_id(group_id);
         if request.include_authorized_operations && group.error_code == 0 {
-            group.authorized_operations = groups::ALL_OPERATIONS;
+            group.authorized_operations = ALL_OPERATIONS;
         }
         described.push(group);
     }

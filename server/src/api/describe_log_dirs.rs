@@ -10,7 +10,7 @@ use kafka_protocol::messages::describe_log_dirs_response::{
 };
 use kafka_protocol::messages::{DescribeLogDirsRequest, DescribeLogDirsResponse};
 use spool_engine::{PartitionId, UringDisk};
-use spool_wire::text;
+use spool_protocol::text;
 
 use super::Context;
 use crate::broker::Shard;

@@ -6,10 +6,10 @@ use kafka_protocol::ResponseError;
 use kafka_protocol::messages::describe_producers_response::{PartitionResponse, ProducerState, TopicResponse};
 use kafka_protocol::messages::{DescribeProducersRequest, DescribeProducersResponse};
 use spool_engine::ProducerSummary;
+use spool_metadata::check_topic_name;
 
 use super::each_partition::each_partition;
 use super::{Context, code_of};
-use crate::metadata::check_topic_name;
 
 pub(super) const VERSIONS: RangeInclusive<i16> = 0..=0;
 

@@ -5,12 +5,12 @@ use std::ops::RangeInclusive;
 use kafka_protocol::ResponseError;
 use kafka_protocol::messages::describe_quorum_response::{Listener, Node, PartitionData, ReplicaState, TopicData};
 use kafka_protocol::messages::{BrokerId, DescribeQuorumRequest, DescribeQuorumResponse};
-use spool_wire::text;
+use spool_metadata::Refusal;
+use spool_protocol::codes::METADATA_TOPIC;
+use spool_protocol::text;
+use spool_quorum::{MemberStatus, QuorumStatus};
 
 use super::Context;
-use crate::codes::METADATA_TOPIC;
-use crate::control::{MemberStatus, QuorumStatus};
-use crate::metadata::Refusal;
 
 pub(super) const VERSIONS: RangeInclusive<i16> = 0..=2;
 

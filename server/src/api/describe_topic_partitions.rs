@@ -9,12 +9,12 @@ use kafka_protocol::messages::describe_topic_partitions_response::{
     DescribeTopicPartitionsResponseTopic as DescribedTopic,
 };
 use kafka_protocol::messages::{DescribeTopicPartitionsRequest, DescribeTopicPartitionsResponse};
-use spool_wire::text;
+use spool_metadata::{Topic, is_internal_topic};
+use spool_protocol::text;
 
 use super::Context;
 use super::admin::{TOPIC_OPERATIONS, broker_ids, no_such_topic};
 use super::roster::Roster;
-use crate::metadata::{Topic, is_internal_topic};
 
 pub(super) const VERSIONS: RangeInclusive<i16> = 0..=0;
 

@@ -6,10 +6,11 @@ use std::ops::RangeInclusive;
 use kafka_protocol::ResponseError;
 use kafka_protocol::messages::describe_transactions_response::{TopicData, TransactionState};
 use kafka_protocol::messages::{DescribeTransactionsRequest, DescribeTransactionsResponse};
-use spool_wire::text;
+use spool_coordinators::transactions::Transaction;
+use spool_protocol::text;
 
 use super::Context;
-use crate::transactions::{self, Transaction};
+use crate::coordinator::transactions;
 
 pub(super) const VERSIONS: RangeInclusive<i16> = 0..=0;
 

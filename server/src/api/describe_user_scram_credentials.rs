@@ -8,11 +8,12 @@ use kafka_protocol::messages::describe_user_scram_credentials_response::{
 };
 use kafka_protocol::messages::{DescribeUserScramCredentialsRequest, DescribeUserScramCredentialsResponse};
 use kafka_protocol::protocol::StrBytes;
-use spool_wire::text;
+use spool_auth::Credential;
+use spool_metadata::Refusal;
+use spool_protocol::text;
 
 use super::Context;
 use super::admin::{distinct, status};
-use crate::metadata::{Credential, Refusal};
 
 pub(super) const VERSIONS: RangeInclusive<i16> = 0..=0;
 

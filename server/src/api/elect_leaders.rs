@@ -6,11 +6,11 @@ use kafka_protocol::ResponseError;
 use kafka_protocol::messages::elect_leaders_request::TopicPartitions;
 use kafka_protocol::messages::elect_leaders_response::{PartitionResult, ReplicaElectionResult};
 use kafka_protocol::messages::{ElectLeadersRequest, ElectLeadersResponse, TopicName};
-use spool_wire::text;
+use spool_metadata::{Draft, Election, Image, Topic};
+use spool_protocol::text;
 
 use super::Context;
 use super::admin::{invalid_request, locate, status};
-use crate::metadata::{Draft, Election, Image, Topic};
 
 pub(super) const VERSIONS: RangeInclusive<i16> = 0..=2;
 

@@ -6,14 +6,15 @@ use std::sync::Arc;
 use kafka_protocol::ResponseError;
 use kafka_protocol::messages::find_coordinator_response::Coordinator;
 use kafka_protocol::messages::{BrokerId, FindCoordinatorRequest, FindCoordinatorResponse};
-use spool_wire::text;
+use spool_coordinators::partition_for;
+use spool_metadata::{Refusal, Topic};
+use spool_protocol::codes::coordinator::{FIRST_BATCHED_VERSION, GROUP_KEY, SHARE_KEY, TRANSACTION_KEY};
+use spool_protocol::text;
 
 use super::Context;
 use super::admin::invalid_request;
 use super::roster::Roster;
-use crate::codes::coordinator::{FIRST_BATCHED_VERSION, GROUP_KEY, SHARE_KEY, TRANSACTION_KEY};
-use crate::coordination::{offsets_topic, partition_for, state_topic};
-use crate::metadata::{Refusal, Topic};
+use crate::coordinator::{offsets_topic, state_topic};
 
 pub(super) const VERSIONS: RangeInclusive<i16> = 0..=6;
 

@@ -5,7 +5,7 @@ use std::ops::RangeInclusive;
 use kafka_protocol::messages::{HeartbeatRequest, HeartbeatResponse};
 
 use super::{Context, code_of};
-use crate::groups;
+use crate::coordinator::groups;
 
 pub(super) const VERSIONS: RangeInclusive<i16> = 0..=4;
 

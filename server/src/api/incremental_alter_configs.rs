@@ -5,11 +5,11 @@ use std::ops::RangeInclusive;
 use kafka_protocol::messages::incremental_alter_configs_request::AlterableConfig;
 use kafka_protocol::messages::incremental_alter_configs_response::AlterConfigsResourceResponse;
 use kafka_protocol::messages::{IncrementalAlterConfigsRequest, IncrementalAlterConfigsResponse};
+use spool_metadata::{ConfigEdit, Refusal};
 
 use super::Context;
 use super::admin::{invalid_request, status};
 use super::config_resource::{Resource, alter, required};
-use crate::metadata::{ConfigEdit, Refusal};
 
 pub(super) const VERSIONS: RangeInclusive<i16> = 0..=1;
 

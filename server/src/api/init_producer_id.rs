@@ -4,9 +4,10 @@ use std::ops::RangeInclusive;
 
 use kafka_protocol::ResponseError;
 use kafka_protocol::messages::{InitProducerIdRequest, InitProducerIdResponse};
+use spool_coordinators::transactions::Producer;
 
 use super::{Context, code_of};
-use crate::transactions::{self, Producer};
+use crate::coordinator::transactions;
 
 pub(super) const VERSIONS: RangeInclusive<i16> = 0..=5;
 const FIRST_WITH_FENCED: i16 = 4;

@@ -3,15 +3,16 @@
 use std::ops::RangeInclusive;
 
 use kafka_protocol::messages::{JoinGroupRequest, JoinGroupResponse};
+use spool_coordinators::groups::Reply;
 
 use super::Context;
-use crate::groups::{self, Client, Reply};
+use crate::coordinator::groups;
 
 pub(super) const VERSIONS: RangeInclusive<i16> = 0..=9;
 const FIRST_VERSION_WITH_NULL_PROTOCOL: i16 = 7;
 
 pub(super) async fn handle(cx: &Context, request: JoinGroupRequest) -> JoinGroupResponse {
-    let (group_id, member_id, client) = (request.group_id.clone(), request.member_id.clone(), Client::of(cx));
+    let (group_id, member_id, client) = (request.group_id.clone(), request.member_id.clone(), cx.group_client());
     let reply =
         groups::hold(&cx.shard, &group_id, move |groups, turn, ticket| groups.join(turn, ticket, &client, &request));
     let mut response = match reply.await {

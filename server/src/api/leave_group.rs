@@ -7,7 +7,7 @@ use kafka_protocol::messages::leave_group_response::MemberResponse;
 use kafka_protocol::messages::{LeaveGroupRequest, LeaveGroupResponse};
 
 use super::{Context, code_of};
-use crate::groups;
+use crate::coordinator::groups;
 
 pub(super) const VERSIONS: RangeInclusive<i16> = 0..=5;
 const FIRST_BATCHED_VERSION: i16 = 3;

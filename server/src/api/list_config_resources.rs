@@ -5,11 +5,11 @@ use std::ops::RangeInclusive;
 use kafka_protocol::ResponseError;
 use kafka_protocol::messages::list_config_resources_response::ConfigResource;
 use kafka_protocol::messages::{ListConfigResourcesRequest, ListConfigResourcesResponse};
-use spool_wire::text;
+use spool_protocol::codes::resource::{BROKER, TOPIC};
+use spool_protocol::text;
 
 use super::Context;
 use super::config_resource::WITHOUT_SETTINGS;
-use crate::codes::resource::{BROKER, TOPIC};
 
 pub(super) const VERSIONS: RangeInclusive<i16> = 0..=1;
 

@@ -7,7 +7,7 @@ use kafka_protocol::messages::{ListGroupsRequest, ListGroupsResponse};
 use kafka_protocol::protocol::StrBytes;
 
 use super::Context;
-use crate::groups;
+use crate::coordinator::groups;
 
 pub(super) const VERSIONS: RangeInclusive<i16> = 0..=5;
 

@@ -7,11 +7,11 @@ use kafka_protocol::messages::list_partition_reassignments_response::{
     OngoingPartitionReassignment, OngoingTopicReassignment,
 };
 use kafka_protocol::messages::{ListPartitionReassignmentsRequest, ListPartitionReassignmentsResponse};
-use spool_wire::text;
+use spool_metadata::Topic;
+use spool_protocol::text;
 
 use super::Context;
 use super::admin::broker_ids;
-use crate::metadata::Topic;
 
 pub(super) const VERSIONS: RangeInclusive<i16> = 0..=0;
 

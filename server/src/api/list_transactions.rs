@@ -7,12 +7,13 @@ use std::sync::Arc;
 use kafka_protocol::ResponseError;
 use kafka_protocol::messages::list_transactions_response::TransactionState;
 use kafka_protocol::messages::{ListTransactionsRequest, ListTransactionsResponse};
-use spool_wire::text;
+use spool_coordinators::groups::whole_name_pattern;
+use spool_coordinators::transactions::Transaction;
+use spool_protocol::text;
 
 use super::{Context, code_of};
 use crate::broker::unix_ms;
-use crate::groups::whole_name_pattern;
-use crate::transactions::{self, Transaction};
+use crate::coordinator::transactions;
 
 pub(super) const VERSIONS: RangeInclusive<i16> = 0..=2;
 

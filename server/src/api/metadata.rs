@@ -10,15 +10,16 @@ use kafka_protocol::messages::metadata_response::{
     MetadataResponseBroker, MetadataResponsePartition, MetadataResponseTopic,
 };
 use kafka_protocol::messages::{BrokerId, MetadataRequest, MetadataResponse};
-use spool_wire::text;
+use spool_config::MAX_NEW_PARTITIONS;
+use spool_metadata::{NO_LEADER, NewTopic, Refusal, Topic, check_topic_name, is_internal_topic};
+use spool_protocol::text;
+use spool_quorum::ensure_topic;
+use spool_runtime::Complaint;
 use uuid::Uuid;
 
 use super::Context;
 use super::admin::{CLUSTER_OPERATIONS, TOPIC_OPERATIONS, broker_ids, no_such_topic, operations_if};
 use super::roster::Roster;
-use crate::control::{Complaint, ensure_topic};
-use crate::metadata::{NO_LEADER, NewTopic, Refusal, Topic, check_topic_name, is_internal_topic};
-use crate::settings::MAX_NEW_PARTITIONS;
 
 pub(super) const VERSIONS: RangeInclusive<i16> = 0..=13;
 /// Versions 10 and 11 have the field for a topic id, but Kafka never served it in them.

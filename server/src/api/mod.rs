@@ -73,16 +73,16 @@ use futures::future::{LocalBoxFuture, ready};
 use kafka_protocol::ResponseError;
 use kafka_protocol::messages::ApiKey;
 use kafka_protocol::protocol::{Encodable, HeaderVersion, Request, StrBytes};
-use spool_wire::{RequestHead, decode_request, encode_response};
+use spool_auth::server::Principal;
+use spool_config::{Listener, Settings};
+use spool_metadata::Image;
+use spool_protocol::{RequestHead, decode_request, encode_response};
+use spool_quorum::Controller;
 
 pub use self::alter_client_quotas::quota_outcome;
 use crate::access;
 use crate::broker::{Account, Claims, Piece, Shard};
-use crate::control::Controller;
-use crate::metadata::Image;
 use crate::quotas::Throttle;
-use crate::security::Principal;
-use crate::settings::{Listener, Settings};
 
 /// Lists the APIs whose module has `VERSIONS` and `async fn handle(&Context, Request) -> Response`. Each needs
 /// a gate in `access/gates/` too.
@@ -234,6 +234,17 @@ impl Context {
         &self.shard.controller
     }
 
+    /// The sender, as a group's coordinator needs to know it.
+    fn group_client(&self) -> spool_coordinators::groups::Client {
+        spool_coordinators::groups::Client {
+            id: self.client_id().to_owned(),
+            // Kafka prints the address as Java does, behind a slash.
+            host: format!("/{}", self.peer.ip().to_canonical()),
+            version: self.version,
+            sees_topic: access::Access::of(self).map(|access| Box::new(move |name: &str| access.sees_topic(name)) as _),
+        }
+    }
+
     /// The listener that the request came in on.
     pub fn listener(&self) -> &Listener {
         &self.settings().listeners[self.listener]
@@ -261,7 +272,7 @@ pub async fn dispatch(shard: &Rc<Shard>, client: &mut Client, mut head: RequestH
     }
     // A fetch waits for long, and by then has given up its claim on the frame.
     if key == ApiKey::Fetch && client.claims.frame.is_some() {
-        head.client_id = head.client_id.as_deref().map(spool_wire::text);
+        head.client_id = head.client_id.as_deref().map(spool_protocol::text);
     }
     let cx = Context {
         shard: shard.clone(),

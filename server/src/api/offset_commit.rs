@@ -8,7 +8,7 @@ use kafka_protocol::messages::offset_commit_response::{OffsetCommitResponseParti
 use kafka_protocol::messages::{OffsetCommitRequest, OffsetCommitResponse};
 
 use super::{Context, code_of};
-use crate::groups;
+use crate::coordinator::groups;
 
 pub(super) const VERSIONS: RangeInclusive<i16> = 2..=9;
 

@@ -7,7 +7,7 @@ use kafka_protocol::messages::offset_delete_response::{OffsetDeleteResponseParti
 use kafka_protocol::messages::{OffsetDeleteRequest, OffsetDeleteResponse};
 
 use super::{Context, code_of};
-use crate::groups;
+use crate::coordinator::groups;
 
 pub(super) const VERSIONS: RangeInclusive<i16> = 0..=0;
 

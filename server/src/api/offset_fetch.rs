@@ -10,9 +10,10 @@ use kafka_protocol::messages::offset_fetch_response::{
 };
 use kafka_protocol::messages::{GroupId, OffsetFetchRequest, OffsetFetchResponse, TopicName};
 use kafka_protocol::protocol::StrBytes;
+use spool_coordinators::groups::{Committed, Wanted};
 
 use super::{Context, code_of};
-use crate::groups::{self, Committed, Wanted};
+use crate::coordinator::groups;
 
 pub(super) const VERSIONS: RangeInclusive<i16> = 1..=9;
 const FIRST_VERSION_WITH_GROUP_ERROR: i16 = 2;

@@ -3,10 +3,10 @@
 use std::ops::RangeInclusive;
 
 use kafka_protocol::messages::{RemoveRaftVoterRequest, RemoveRaftVoterResponse};
+use spool_quorum::VoterKey;
 
 use super::Context;
 use super::admin::status;
-use crate::control::VoterKey;
 
 pub(super) const VERSIONS: RangeInclusive<i16> = 0..=0;
 

@@ -3,9 +3,9 @@
 use std::sync::Arc;
 
 use kafka_protocol::messages::BrokerId;
+use spool_metadata::{Broker, Endpoint, Image, Partition};
 
 use super::Context;
-use crate::metadata::{Broker, Endpoint, Image, Partition};
 
 pub(super) struct Roster<'a> {
     pub image: Arc<Image>,

@@ -4,7 +4,7 @@ use std::ops::RangeInclusive;
 
 use kafka_protocol::ResponseError;
 use kafka_protocol::messages::{SaslAuthenticateRequest, SaslAuthenticateResponse};
-use spool_wire::text;
+use spool_protocol::text;
 
 use super::Context;
 

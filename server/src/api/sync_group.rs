@@ -3,9 +3,10 @@
 use std::ops::RangeInclusive;
 
 use kafka_protocol::messages::{SyncGroupRequest, SyncGroupResponse};
+use spool_coordinators::groups::Reply;
 
 use super::Context;
-use crate::groups::{self, Reply};
+use crate::coordinator::groups;
 
 pub(super) const VERSIONS: RangeInclusive<i16> = 0..=5;
 

@@ -8,13 +8,14 @@ use kafka_protocol::messages::txn_offset_commit_response::{
     TxnOffsetCommitResponsePartition, TxnOffsetCommitResponseTopic,
 };
 use kafka_protocol::messages::{TxnOffsetCommitRequest, TxnOffsetCommitResponse};
-use spool_wire::text;
+use spool_coordinators::partition_for;
+use spool_coordinators::transactions::{Outcomes, Producer};
+use spool_protocol::codes::OFFSETS_TOPIC;
+use spool_protocol::text;
 
 use super::{Context, code_of};
-use crate::coordination::partition_for;
-use crate::groups::{self, OFFSETS_TOPIC};
-use crate::transactions::admission::{self, Protocol};
-use crate::transactions::{Outcomes, Producer};
+use crate::coordinator::groups;
+use crate::coordinator::transactions::admission::{self, Protocol};
 
 pub(super) const VERSIONS: RangeInclusive<i16> = 0..=5;
 const FIRST_WITH_ABORTABLE: i16 = 4;

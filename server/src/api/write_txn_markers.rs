@@ -8,7 +8,7 @@ use kafka_protocol::messages::write_txn_markers_response::{
 use kafka_protocol::messages::{WriteTxnMarkersRequest, WriteTxnMarkersResponse};
 
 use super::{Context, code_of};
-use crate::transactions::markers;
+use crate::coordinator::transactions::markers;
 
 pub(super) const VERSIONS: RangeInclusive<i16> = 1..=1;
 

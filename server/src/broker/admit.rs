@@ -8,15 +8,15 @@ use std::rc::Rc;
 use anyhow::{Context, Result};
 use futures::future::{Either, select};
 use rustls::ServerConnection;
+use spool_auth::TlsSession;
+use spool_auth::server::{Policy, Principal, ServerLogin, Step};
+use spool_config::Memory;
 use spool_runtime::sleep;
-use spool_wire::security::TlsSession;
 
 use super::inbox::Inbox;
 use super::socket::Socket;
 use super::{Piece, Shard, intake};
 use crate::api::{self, Client};
-use crate::security::{Policy, Principal, ServerLogin, Step};
-use crate::settings::Memory;
 
 pub(super) struct Newcomer<'a> {
     pub shard: &'a Rc<Shard>,

@@ -8,9 +8,8 @@ use std::cell::{Cell, RefCell};
 use std::collections::VecDeque;
 use std::rc::Rc;
 
+use spool_config::{Memory, Use};
 use spool_engine::Signal;
-
-use crate::settings::{Memory, Use};
 
 const USES: usize = Use::ALL.len();
 
@@ -165,7 +164,7 @@ mod tests {
     use futures::FutureExt;
 
     use super::*;
-    use crate::settings::Settings;
+    use spool_config::Settings;
 
     const USE: Use = Use::LargeWrites;
 

@@ -9,9 +9,10 @@ use std::time::{Duration, Instant};
 
 use anyhow::Result;
 use futures::FutureExt;
+use spool_config::{Memory, Use};
 use spool_engine::Signal;
+use spool_protocol::RequestHead;
 use spool_runtime::TcpStream;
-use spool_wire::RequestHead;
 
 use super::admit::Newcomer;
 use super::budget::{Account, Claim, Pools};
@@ -22,7 +23,6 @@ use super::seats::Seat;
 use super::socket::Socket;
 use super::{Shard, sleep_or};
 use crate::api::{self, Client, Reply};
-use crate::settings::{Memory, Use};
 
 /// Limits on the requests that wait for their answers. Past one of them, or past the shard's, a connection reads its
 /// next request only when it has no other.

@@ -1,7 +1,7 @@
 //! Shares out the limit on open files, so that no number of clients leaves the logs without descriptors.
 
-use crate::machine::hard_limit;
-use crate::settings::Settings;
+use spool_config::Settings;
+use spool_config::machine::hard_limit;
 
 /// For rings, listeners, journals, the quorum and whatever is open only for a moment.
 const BASE: usize = 128;

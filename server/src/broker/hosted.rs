@@ -4,14 +4,14 @@ use std::rc::Rc;
 use std::sync::Arc;
 
 use kafka_protocol::ResponseError;
+use spool_config::Settings;
 use spool_engine::{CompactionPolicy, LogPolicy, PartitionId, Store, UringDisk};
+use spool_metadata::{ConfigOwner, Image, SharedMap, Topic, TopicConfig};
 use uuid::Uuid;
 
 use super::Partition;
 use super::mailbox::ShardId;
 use super::owners::Owners;
-use crate::metadata::{self, ConfigOwner, Image, SharedMap, Topic, TopicConfig};
-use crate::settings::Settings;
 
 pub struct HostedTopic {
     pub topic: Arc<Topic>,
@@ -39,7 +39,7 @@ impl HostedTopic {
     }
 
     /// What the metadata says of one of this topic's logs.
-    pub fn about(&self, partition: &Partition) -> &metadata::Partition {
+    pub fn about(&self, partition: &Partition) -> &spool_metadata::Partition {
         &self.topic.partitions[partition.log.id().partition as usize]
     }
 
@@ -97,7 +97,7 @@ impl Hosted {
         stores: &[Rc<Store<UringDisk>>],
     ) -> Self {
         let (owners, node_id) = (self.owners.updated(before, image, settings.node_id), settings.node_id);
-        let open = |id, about: &metadata::Partition| {
+        let open = |id, about: &spool_metadata::Partition| {
             // A log stays on the disk where it is.
             let fresh = about.replicas.contains(&node_id).then(|| &stores[owners.disk(id, stores.len())]);
             let store = stores.iter().find(|store| store.holds(id)).or(fresh)?;

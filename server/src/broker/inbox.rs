@@ -6,11 +6,11 @@ use std::task::{Context, Poll};
 
 use bytes::{Buf, Bytes, BytesMut};
 use futures::future::poll_fn;
+use spool_config::{Memory, Use};
+use spool_runtime::yield_if_busy;
 
 use super::budget::{Account, Claim};
 use super::socket::Socket;
-use crate::settings::{Memory, Use};
-use spool_runtime::yield_if_busy;
 
 const LENGTH_BYTES: usize = 4;
 /// A frame's buffer grows past this only as its bytes arrive, so a false length takes little.

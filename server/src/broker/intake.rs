@@ -6,12 +6,12 @@ use std::rc::Rc;
 use anyhow::{Result, ensure};
 use bytes::Bytes;
 use kafka_protocol::messages::ApiKey;
-use spool_wire::RequestHead;
+use spool_config::{Memory, Use};
+use spool_protocol::RequestHead;
 
 use super::budget::{Account, Claim};
 use super::inbox::{Announced, Inbox};
 use super::socket::Socket;
-use crate::settings::{Memory, Use};
 
 /// What a request holds until it is answered.
 #[derive(Default)]

@@ -30,7 +30,10 @@ use std::time::{Duration, SystemTime};
 use anyhow::Context;
 use futures::channel::oneshot;
 use futures::future::select;
+use spool_config::Settings;
 use spool_engine::Signal;
+use spool_metadata::Image;
+use spool_quorum::Controller;
 
 pub use self::budget::{Account, Claim};
 pub use self::hosted::{Hosted, HostedTopic};
@@ -40,9 +43,6 @@ pub use self::partition::{Acks, Partition, Refused, storage_error};
 pub use self::peer::{HangUp, Peer};
 pub use self::shard::Shard;
 pub use self::socket::{Piece, memory_of};
-use crate::control::Controller;
-use crate::metadata::Image;
-use crate::settings::Settings;
 
 /// Everything acknowledged is durable already, so a stop that hangs on a disk may give up.
 const STOP_TIMEOUT: Duration = Duration::from_secs(60);

@@ -4,10 +4,10 @@
 use std::rc::Rc;
 
 use spool_engine::PartitionId;
+use spool_metadata::{Image, SharedMap};
 use uuid::Uuid;
 
 use super::mailbox::ShardId;
-use crate::metadata::{Image, SharedMap};
 
 /// Partitions take the shards in turn. Those that this broker is to lead, to follow and to have no part in are counted
 /// apart: the controller deals them out in turn too, and one count would then give all the leaders to the same shard.
@@ -61,8 +61,8 @@ impl Owners {
 #[cfg(test)]
 mod tests {
     use super::*;
-    use crate::metadata::{Draft, NewTopic};
-    use crate::settings::Settings;
+    use spool_config::Settings;
+    use spool_metadata::{Draft, NewTopic};
 
     #[test]
     fn leaders_spread_over_the_shards_even_with_as_many_shards_as_brokers() {

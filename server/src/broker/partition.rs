@@ -10,7 +10,6 @@ use spool_records::{Batch, Header};
 
 use super::Shard;
 use super::overtaking::Overtaking;
-use crate::metadata;
 use crate::replication::{Cut, Leader, Repair};
 
 /// What a write waits for.
@@ -66,7 +65,7 @@ impl Partition {
     }
 
     /// Takes the role that committed metadata gives this broker.
-    pub(super) fn assume(&self, node_id: i32, about: &metadata::Partition, min_isr: usize) {
+    pub(super) fn assume(&self, node_id: i32, about: &spool_metadata::Partition, min_isr: usize) {
         let (mut role, now) = (self.role.leader.borrow_mut(), Instant::now());
         let leads = about.leader == node_id && !self.is_being_cut();
         match role.as_mut() {

@@ -9,9 +9,9 @@ use anyhow::{Context, Result, anyhow, ensure};
 use bytes::Bytes;
 use kafka_protocol::protocol::Request;
 use rustc_hash::FxHashMap;
+use spool_auth::{ClientSecurity, Login};
+use spool_protocol::{decode_response, encode_request};
 use spool_runtime::TcpStream;
-use spool_wire::security::{ClientSecurity, Login};
-use spool_wire::{decode_response, encode_request};
 use tokio::sync::Semaphore;
 
 use super::inbox::Inbox;
@@ -49,7 +49,7 @@ impl Peer {
         let broker = image.broker(node_id).with_context(|| format!("broker {node_id} is not registered"))?;
         let endpoint =
             broker.endpoint(listener).with_context(|| format!("broker {node_id} has no {listener} listener"))?;
-        let address = crate::names::resolve(&endpoint.host, endpoint.port, spool_runtime::sleep).await?[0];
+        let address = spool_runtime::resolve(&endpoint.host, endpoint.port, spool_runtime::sleep).await?[0];
         let stream = TcpStream::connect(address, CONNECT_TIMEOUT).await;
         let stream = stream.map_err(|error| anyhow!("cannot connect to {address}: {error}"))?;
         let client_id = format!("broker-{}", shard.settings.node_id);

@@ -10,7 +10,10 @@ use anyhow::{Result, bail};
 use bytes::Bytes;
 use futures::future::{Either, select, try_join_all};
 use kafka_protocol::ResponseError;
+use spool_config::Settings;
 use spool_engine::{Horizon, Offset, PartitionId, ReadLimit, Store, UringDisk};
+use spool_metadata::{Image, Topic};
+use spool_quorum::Controller;
 use spool_records::Batch;
 use uuid::Uuid;
 
@@ -20,13 +23,10 @@ use super::mailbox::{Mailbox, ShardId};
 use super::peer::Peers;
 use super::{Acks, unix_ms};
 use crate::api::ApiState;
-use crate::control::Controller;
-use crate::groups::Groups;
-use crate::metadata::{Image, Topic};
+use crate::coordinator::groups::Groups;
+use crate::coordinator::transactions::Transactions;
 use crate::metrics::Requests;
 use crate::replication::Replication;
-use crate::settings::Settings;
-use crate::transactions::Transactions;
 
 const INTERNAL_READ: ReadLimit = ReadLimit { max_bytes: 1 << 20, at_least_one: true, horizon: Horizon::Committed };
 /// How long a coordinator waits for its followers.

@@ -12,8 +12,8 @@ use std::time::Instant;
 
 use bytes::{Buf, BytesMut};
 use futures::future::poll_fn;
+use spool_auth::TlsSession;
 use spool_runtime::{TcpStream, look_for_io};
-use spool_wire::security::TlsSession;
 
 use super::progress::Progress;
 

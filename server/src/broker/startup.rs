@@ -6,7 +6,10 @@ use std::rc::Rc;
 use std::sync::{Arc, mpsc};
 
 use anyhow::{Context, Result, bail};
+use spool_config::Settings;
 use spool_engine::{DiskDebt, Era, Recovered, Recovery, Store, StoreConfig, UringDisk, recover};
+use spool_metadata::Image;
+use spool_quorum::Controller;
 use spool_runtime::Executor;
 use uuid::Uuid;
 
@@ -14,10 +17,7 @@ use super::descriptors::Descriptors;
 use super::mailbox::{Deliveries, Mailbox, ShardId};
 use super::owners::Owners;
 use super::{Shard, fatal, unix_ms, upkeep};
-use crate::control::Controller;
-use crate::metadata::Image;
 use crate::repair_advice::Advice;
-use crate::settings::Settings;
 
 /// Logs by data directory.
 type Logs = Vec<Vec<Recovered>>;

@@ -5,12 +5,11 @@ use std::time::Duration;
 
 use futures::{FutureExt, StreamExt};
 use spool_engine::Scrubber;
+use spool_metadata::Image;
+use spool_protocol::codes::{OFFSETS_TOPIC, TRANSACTION_STATE_TOPIC};
 use spool_runtime::sleep;
 
 use super::{Partition, Shard, ShardId, unix_ms};
-use crate::groups::OFFSETS_TOPIC;
-use crate::metadata::Image;
-use crate::transactions::STATE_TOPIC;
 
 const SWEEP_INTERVAL: Duration = Duration::from_secs(20);
 const GROWTH_INTERVAL: Duration = Duration::from_secs(1);
@@ -22,8 +21,8 @@ pub(super) fn start(shard: &Rc<Shard>) {
     spool_runtime::spawn(super::cleaner::run(shard.clone()));
     spool_runtime::spawn(super::connection::close_stalled(shard.clone()));
     spool_runtime::spawn(close_idle_connections(shard.clone()));
-    spool_runtime::spawn(crate::groups::Groups::keep_time(shard.clone()));
-    spool_runtime::spawn(crate::transactions::Transactions::keep_time(shard.clone()));
+    spool_runtime::spawn(crate::coordinator::groups::Groups::keep_time(shard.clone()));
+    spool_runtime::spawn(crate::coordinator::transactions::Transactions::keep_time(shard.clone()));
     crate::replication::Replication::start(shard);
     if shard.settings.cluster.scrub_bytes_per_second > 0 {
         (0..shard.stores.len()).for_each(|nth| spool_runtime::spawn(scrub(shard.clone(), nth)));
@@ -51,7 +50,7 @@ async fn scrub(shard: Rc<Shard>, nth: usize) {
 async fn grow_internal_topics(shard: Rc<Shard>) {
     loop {
         sleep(GROWTH_INTERVAL).await;
-        for name in [OFFSETS_TOPIC, STATE_TOPIC] {
+        for name in [OFFSETS_TOPIC, TRANSACTION_STATE_TOPIC] {
             let is_due = |image: &Image| {
                 let ours = image.topic(name).filter(|topic| topic.partitions[0].leader == shard.settings.node_id);
                 ours.is_some_and(|topic| image.can_grow(topic, &shard.settings))

@@ -3,9 +3,10 @@
 use std::collections::BTreeSet;
 use std::path::Path;
 
+use spool_config::machine::{cpu_quota, read};
+use spool_text::output::{counted, listed};
+
 use super::Finding;
-use crate::commands::output::{counted, listed};
-use crate::machine::{cpu_quota, read};
 
 pub(super) fn governor(root: &Path, cores: &[usize]) -> Finding {
     let file = |core: &usize| format!("/sys/devices/system/cpu/cpu{core}/cpufreq/scaling_governor");

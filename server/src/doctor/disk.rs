@@ -5,12 +5,12 @@ use std::os::unix::fs::MetadataExt;
 use std::path::Path;
 use std::time::Duration;
 
+use spool_config::machine::{below, mounts, read};
 use spool_engine::UringDisk;
+use spool_text::output::size;
 
 use super::measure::Probe;
 use super::{Finding, quoted};
-use crate::commands::output::size;
-use crate::machine::{below, mounts, read};
 
 const ELSEWHERE: &str = "spool serve --data-dir DIR ...  # with DIR on a local SSD, under ext4 or XFS";
 const MEASURED_BYTES: u64 = 256 << 20;

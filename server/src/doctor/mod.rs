@@ -12,9 +12,8 @@ use std::path::Path;
 
 use anyhow::{Result, ensure};
 use serde::Serialize;
-
-use crate::commands::output::{counted, printable};
-use crate::settings::{Settings, Sources};
+use spool_config::{Settings, Sources};
+use spool_text::output::{counted, printable};
 
 #[derive(Debug, clap::Args)]
 #[command(
@@ -77,7 +76,7 @@ pub fn run(arguments: &Arguments) -> Result<()> {
     for directory in &settings.log_dirs {
         findings.extend(disk::examine(root, directory, !arguments.no_measure));
     }
-    warnings.iter().for_each(|warning| crate::commands::output::note(format_args!("warning: {warning}")));
+    warnings.iter().for_each(|warning| spool_text::output::note(format_args!("warning: {warning}")));
 
     let count = |grade| findings.iter().filter(|finding| finding.grade == grade).count();
     let summary = format!("{}, {}", counted(count(Grade::Fail), "failure"), counted(count(Grade::Warn), "warning"));

@@ -3,10 +3,11 @@
 use std::collections::{BTreeMap, BTreeSet};
 use std::path::Path;
 
+use spool_config::Settings;
+use spool_config::machine::{below, read};
+use spool_text::output::{counted, joined};
+
 use super::Finding;
-use crate::commands::output::{counted, joined};
-use crate::machine::{below, read};
-use crate::settings::Settings;
 
 /// Linux's usual ceiling for sending, which keeps 10 Gbit/s going over a round trip of 3 ms.
 const TCP_BYTES: usize = 4 << 20;

@@ -1,5 +1,6 @@
+use spool_testkit::with_files;
+
 use super::*;
-use crate::machine::with_files;
 
 fn fix(finding: Finding) -> String {
     assert_eq!(finding.grade == Grade::Ok, finding.fix.is_none());

@@ -27,7 +27,7 @@ impl Response {
     }
 
     pub fn metrics(page: Bytes) -> Self {
-        Self { status: 200, content_type: crate::metrics::text::CONTENT_TYPE, body: page }
+        Self { status: 200, content_type: spool_text::prometheus::CONTENT_TYPE, body: page }
     }
 
     fn head(&self) -> String {

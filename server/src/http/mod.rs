@@ -9,6 +9,7 @@ use std::time::Duration;
 use anyhow::{Context, Result, bail};
 use bytes::Bytes;
 use sd_notify::NotifyState;
+use spool_config::Settings;
 use tokio::net::TcpListener;
 use tokio::sync::{Mutex, watch};
 use tokio::task::JoinHandle;
@@ -16,7 +17,6 @@ use tokio::time::Instant;
 
 use self::exchange::Response;
 use crate::metrics::{self, Health, Node};
-use crate::settings::Settings;
 
 /// One more closes the oldest, so that idle clients cannot keep a health check out.
 const MAX_CONNECTIONS: usize = 32;

@@ -6,10 +6,10 @@ use std::sync::atomic::{AtomicBool, Ordering};
 use anyhow::{Context, Result, ensure};
 use futures::future::{ready, try_join_all};
 use spool_engine::DiskHealth;
+use spool_metadata::{Broker, Image, Partition};
 
 use super::{Node, on_shard};
 use crate::broker::Shard;
-use crate::metadata::{Broker, Image, Partition};
 
 #[derive(Default)]
 pub struct Health {

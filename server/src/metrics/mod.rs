@@ -9,7 +9,6 @@ mod page;
 mod process;
 mod requests;
 mod sample;
-pub mod text;
 
 use std::rc::Rc;
 use std::sync::Arc;
@@ -17,14 +16,14 @@ use std::time::Duration;
 
 use anyhow::{Context, Result};
 use futures::future::try_join_all;
+use spool_config::Settings;
+use spool_quorum::Controller;
 use tokio::sync::oneshot;
 
 pub use self::health::Health;
 pub use self::requests::Requests;
 use self::sample::Sample;
 use crate::broker::{Mailbox, Shard};
-use crate::control::Controller;
-use crate::settings::Settings;
 
 /// A shard that takes longer to answer is stuck.
 const PATIENCE: Duration = Duration::from_secs(5);

@@ -3,16 +3,16 @@
 use std::collections::BTreeMap;
 
 use kafka_protocol::messages::ApiKey;
+use spool_config::Settings;
 use spool_engine::{Counters, DiskHealth, PartitionId, UringDisk};
+use spool_metadata::{Image, Partition, Topic};
+use spool_text::prometheus::{Family, Page};
 
 use super::health::is_behind;
 use super::lag::Ends;
 use super::requests::{Api, LATENCY_BOUNDS_US};
 use super::sample::{Replica, Sample};
-use super::text::{Family, Page};
 use super::{Node, process};
-use crate::metadata::{Image, Partition, Topic};
-use crate::settings::Settings;
 
 /// Any client can make groups, and each offset repeats its group's id. About this much of them goes on a page, twice.
 const GROUP_BYTES: usize = 16 << 20;

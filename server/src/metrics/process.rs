@@ -3,8 +3,8 @@
 use std::path::Path;
 use std::time::Duration;
 
-use super::text::Page;
-use crate::machine::{listed_bytes, read};
+use spool_config::machine::{listed_bytes, read};
+use spool_text::prometheus::Page;
 
 pub(super) fn cpu_time(clock: libc::clockid_t) -> Duration {
     let mut time = libc::timespec { tv_sec: 0, tv_nsec: 0 };
@@ -23,7 +23,7 @@ pub(super) fn write(page: &mut Page) {
     if let Ok(files) = std::fs::read_dir("/proc/self/fd") {
         page.gauge("process_open_fds", "Open files and sockets.").set(&[], files.count());
     }
-    if let Ok(limit) = crate::machine::hard_limit(libc::RLIMIT_NOFILE as _) {
+    if let Ok(limit) = spool_config::machine::hard_limit(libc::RLIMIT_NOFILE as _) {
         page.gauge("process_max_fds", "The limit on open files and sockets.").set(&[], limit);
     }
 }

@@ -4,13 +4,14 @@ use std::rc::Rc;
 use std::sync::Arc;
 use std::time::Duration;
 
+use spool_coordinators::groups::GroupProgress;
 use spool_engine::{Counters, DiskHealth, PartitionId};
+use spool_metadata::{Image, Partition, Topic};
 
 use super::process::cpu_time;
 use super::requests::Api;
 use crate::broker::Shard;
-use crate::groups::{self, GroupProgress};
-use crate::metadata::{Image, Partition, Topic};
+use crate::coordinator::groups;
 
 /// Some tens of microseconds of work.
 const REPLICAS_IN_A_STEP: usize = 256;

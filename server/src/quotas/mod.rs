@@ -7,10 +7,11 @@ use std::hash::{BuildHasher, RandomState};
 use std::sync::{Arc, LazyLock};
 use std::time::{Duration, Instant};
 
+use spool_metadata::{QuotaKey, Quotas};
+
 use self::ledger::{Ledger, Meter};
 use crate::api::Context;
 use crate::broker::Shard;
-use crate::metadata::{QuotaKey, Quotas};
 
 /// They take 16 bytes each.
 const ACCOUNTS: usize = 1 << 16;

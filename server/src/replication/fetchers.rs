@@ -6,12 +6,12 @@
 use std::collections::BTreeMap;
 use std::rc::Rc;
 
+use spool_metadata::NO_LEADER;
 use uuid::Uuid;
 
 use super::fetcher::Fetcher;
 use super::session::Followed;
 use crate::broker::{Hosted, HostedTopic, Partition, Shard};
-use crate::metadata::NO_LEADER;
 
 #[derive(Default)]
 pub(super) struct Fetchers {

@@ -6,6 +6,7 @@ use std::time::{Duration, Instant};
 
 use kafka_protocol::ResponseError;
 use spool_engine::{DiskHealth, Offset, Signal};
+use spool_metadata::{FeatureLevel, Image, IsrChange, NO_LEADER};
 use uuid::Uuid;
 
 use super::disks::Disks;
@@ -13,7 +14,6 @@ use super::fetchers::Fetchers;
 use super::work_list::WorkList;
 use super::{Progress, repair, replacement, reports};
 use crate::broker::{Hosted, HostedTopic, Partition, Shard};
-use crate::metadata::{FeatureLevel, Image, IsrChange, NO_LEADER};
 
 const TICK: Duration = Duration::from_millis(250);
 

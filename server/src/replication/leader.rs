@@ -5,9 +5,9 @@ use std::ops::Range;
 use std::time::{Duration, Instant};
 
 use spool_engine::{Bounds, Offset, PartitionId, Purged};
+use spool_metadata::{Image, IsrChange, Partition};
 
 use super::Mismatch;
-use crate::metadata::{Image, IsrChange, Partition};
 
 /// A proposal that has not shown in the metadata by then is made again.
 const PROPOSAL_RETRY: Duration = Duration::from_secs(1);

@@ -10,10 +10,10 @@ use kafka_protocol::ResponseError;
 use kafka_protocol::messages::FetchRequest;
 use kafka_protocol::messages::fetch_request::{FetchPartition, FetchTopic, ReplicaState};
 use spool_engine::{Offset, PartitionId, RepairError};
+use spool_metadata::FeatureLevel;
 
 use super::fetcher::FETCH_VERSION;
 use crate::broker::{Partition, Shard};
-use crate::metadata::FeatureLevel;
 
 /// A tagged field of a broker's Fetch. It asks for committed records from any replica, and says nothing of the sender's
 /// own log. Kafka numbers its tags from 0, so it will not come to this one.

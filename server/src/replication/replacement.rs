@@ -5,10 +5,10 @@ use std::time::Duration;
 
 use futures::future::join_all;
 use spool_engine::Offset;
+use spool_metadata::NO_LEADER;
 
 use super::Cut;
 use crate::broker::{Partition, Shard};
-use crate::metadata::NO_LEADER;
 
 /// A disk that fails again at once must not cause an election at every tick.
 const PAUSE: Duration = Duration::from_secs(5);
@@ -17,7 +17,7 @@ pub(super) async fn run(shard: Rc<Shard>) {
     let (this, node_id) = (&shard.replication, shard.settings.node_id);
     loop {
         let ailing = this.ailing.take().await;
-        let each = |visit: &mut dyn FnMut(&Partition, &crate::metadata::Partition)| {
+        let each = |visit: &mut dyn FnMut(&Partition, &spool_metadata::Partition)| {
             let hosted = shard.hosted();
             for (topic, number) in ailing.iter().filter_map(|id| Some((hosted.topic(id.topic)?, id.partition))) {
                 topic.partition(number).into_iter().for_each(|partition| visit(partition, topic.about(partition)));

@@ -5,9 +5,9 @@ use std::rc::Rc;
 use std::time::Duration;
 
 use spool_engine::PartitionId;
+use spool_metadata::{LogReport, LogTrust, NO_LEADER, Refusal};
 
 use crate::broker::{Partition, Shard};
-use crate::metadata::{LogReport, LogTrust, NO_LEADER, Refusal};
 
 /// A broker whose metadata is on a stalled disk never sees the outcome, for which an answer waits.
 const ANSWER_TIMEOUT: Duration = Duration::from_secs(2);

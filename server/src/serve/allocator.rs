@@ -1,8 +1,7 @@
 //! Makes the allocator thrifty when memory is short.
 
 use mimalloc::sys::{mi_option_allow_thp, mi_option_purge_delay};
-
-use crate::settings::Memory;
+use spool_config::Memory;
 
 /// Huge pages and freed memory that is kept for reuse both save CPU time, and together can double what is resident.
 pub(super) fn fit(memory: &Memory) {

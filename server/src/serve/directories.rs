@@ -3,7 +3,6 @@
 use std::ffi::CString;
 use std::fs::{DirEntry, File, Permissions};
 use std::io;
-use std::os::fd::AsRawFd;
 use std::os::unix::ffi::OsStrExt;
 use std::os::unix::fs::{MetadataExt, PermissionsExt};
 use std::path::{Path, PathBuf};
@@ -11,11 +10,12 @@ use std::path::{Path, PathBuf};
 use anyhow::{Context, Result, bail, ensure};
 use base64::prelude::{BASE64_URL_SAFE_NO_PAD, Engine};
 use serde::{Deserialize, Serialize};
+use spool_config::Settings;
+use spool_config::data_directory::{lock, with_advice};
+use spool_metadata::{Directory, new_public_id};
+use spool_quorum::RealDisk;
+use spool_quorum::storage::{spare, stored};
 use uuid::Uuid;
-
-use crate::control::{RealDisk, spare, stored};
-use crate::metadata::{Directory, new_public_id};
-use crate::settings::Settings;
 
 const IDENTITY: &str = "identity";
 const METADATA: &str = "metadata";
@@ -195,11 +195,6 @@ pub(super) fn is_given_up(directory: &Directory, lost: &[PathBuf]) -> bool {
     lost.iter().any(|lost| std::path::absolute(lost).is_ok_and(|lost| lost == directory.path))
 }
 
-/// ACLs would mean little if every user of the machine could read the records.
-pub fn keep_new_files_private() {
-    rustix::process::umask(rustix::fs::Mode::from_raw_mode(0o077));
-}
-
 /// Closes the directories that hold records to other users. The data directory itself may be shared with other files.
 fn make_private(directory: &Path) {
     let holds_records = |entry: &DirEntry| {
@@ -213,25 +208,6 @@ fn make_private(directory: &Path) {
             tracing::warn!("other users may be able to read {}, whose mode cannot be changed: {error}", path.display());
         }
     }
-}
-
-/// Keeps other processes out of a data directory until the file is closed.
-pub fn lock(directory: &Path) -> Result<File> {
-    let file = File::options().create(true).append(true).open(directory.join("lock")).map_err(with_advice)?;
-    // SAFETY: the descriptor is open for the length of the call, which touches no memory of ours.
-    if unsafe { libc::flock(file.as_raw_fd(), libc::LOCK_EX | libc::LOCK_NB) } != 0 {
-        let error = io::Error::last_os_error();
-        ensure!(
-            error.kind() != io::ErrorKind::WouldBlock,
-            "it is locked by another Spool process. Stop that one, or choose another directory"
-        );
-        return Err(error).context("cannot lock it");
-    }
-    Ok(file)
-}
-
-fn with_advice(error: io::Error) -> anyhow::Error {
-    anyhow::anyhow!("{error}. Run as its owner, or choose a directory that this user can write to")
 }
 
 fn holds_any(directory: &Path, names: &[&str]) -> bool {

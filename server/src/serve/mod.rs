@@ -12,20 +12,20 @@ use std::pin::pin;
 use std::sync::Arc;
 
 use anyhow::{Context, Result};
+use spool_config::data_directory::keep_new_files_private;
+use spool_config::{Settings, Sources};
+use spool_metadata::Registration;
+use spool_quorum::{Controller, Quorum, Session, check_listeners};
+use spool_text::output::listed;
 use tokio::task::spawn_blocking;
 
 use self::directories::{Directories, is_given_up};
-pub use self::directories::{keep_new_files_private, lock};
 pub use self::sockets::bind_address;
 use self::sockets::{Closer, Port};
 use crate::broker::Broker;
-use crate::commands::output::listed;
-use crate::control::{Controller, Quorum, Session, check_listeners};
 use crate::http::Monitor;
-use crate::metadata::Registration;
 use crate::metrics::Node;
 use crate::repair_advice::Advice;
-use crate::settings::{Settings, Sources};
 
 pub fn run(sources: &Sources) -> Result<()> {
     logging::start()?;

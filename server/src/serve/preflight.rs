@@ -3,10 +3,9 @@
 use std::{fs, io};
 
 use anyhow::{Context, Result, bail, ensure};
-
-use crate::commands::output::listed;
-use crate::machine::hard_limit;
-use crate::settings::{Settings, allowed_cores};
+use spool_config::machine::hard_limit;
+use spool_config::{Settings, allowed_cores};
+use spool_text::output::listed;
 
 /// The executor does not start with less.
 pub const MIN_LOCKED_BYTES: u64 = 512 * 1024;

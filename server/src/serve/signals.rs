@@ -3,10 +3,9 @@
 use std::io;
 
 use anyhow::Result;
+use spool_config::{Settings, Sources};
 use tokio::signal::unix::{Signal, SignalKind, signal};
 use tokio::task::spawn_blocking;
-
-use crate::settings::{Settings, Sources};
 
 /// Catches SIGTERM and SIGINT from now on. After the first, a second one kills the process.
 pub(super) fn stop() -> io::Result<impl Future<Output = ()>> {

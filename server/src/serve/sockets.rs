@@ -6,9 +6,8 @@ use std::os::fd::AsFd;
 use std::time::{Duration, Instant};
 
 use anyhow::{Result, anyhow};
+use spool_config::{Listener, Settings};
 use tokio::net::TcpSocket;
-
-use crate::settings::{Listener, Settings};
 
 /// The kernel takes a dead process's rings apart in the background, and until then their accepts hold its ports.
 const RELEASE_TIME: Duration = Duration::from_secs(3);

@@ -4,12 +4,12 @@ use std::ops::Range;
 use std::time::{Duration, Instant};
 
 use spool_engine::PartitionId;
+use spool_metadata::{ConfigChange, ConfigEdit, ConfigOwner, Election};
+use spool_testkit::seeds::run_seeds;
 
 use super::network::{Address, Weather};
 use super::node::Node;
-use super::seeds::run_seeds;
 use super::world::{STEP, World};
-use crate::metadata::{ConfigChange, ConfigEdit, ConfigOwner, Election};
 
 const DEFAULT_SEEDS: Range<u64> = 0..90;
 const BROKERS: i32 = 4;

@@ -3,10 +3,10 @@
 use std::collections::BTreeMap;
 
 use spool_engine::{Offset, PartitionId};
+use spool_metadata::{Image, NO_LEADER};
 
 use super::log::{Entry, Log, Record};
 use super::node::Node;
-use crate::metadata::{Image, NO_LEADER};
 
 #[derive(Default)]
 pub struct Ledger {

@@ -15,12 +15,5 @@ mod node;
 mod producer;
 mod quorum;
 mod replica;
-mod seeds;
 mod stories;
 mod world;
-
-pub use self::chaos::Chaos;
-pub use self::log::{Entry, Record};
-pub use self::network::{Address, Envelope, Message};
-pub use self::replica::Replica;
-pub use self::seeds::run_seeds;

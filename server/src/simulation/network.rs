@@ -7,10 +7,10 @@ use std::time::{Duration, Instant};
 use fastrand::Rng;
 use kafka_protocol::ResponseError;
 use spool_engine::{Offset, PartitionId};
+use spool_metadata::controller::{Reply, Request};
+use spool_metadata::{Image, Refusal};
 
 use super::log::{Entry, Record};
-use crate::controller::{Reply, Request};
-use crate::metadata::{Image, Refusal};
 use crate::replication::{Mismatch, Progress};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]

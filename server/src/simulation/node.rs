@@ -5,15 +5,15 @@ use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 use kafka_protocol::ResponseError;
+use spool_config::Settings;
 use spool_engine::PartitionId;
+use spool_metadata::Registration;
+use spool_metadata::controller::{BrokerState, Reply, Request};
 use uuid::Uuid;
 
 use super::log::Log;
 use super::network::{Address, Envelope, Message, Network, Ticket, View};
 use super::replica::Replica;
-use crate::controller::{BrokerState, Reply, Request};
-use crate::metadata::Registration;
-use crate::settings::Settings;
 
 const REPORT_PAUSE: Duration = Duration::from_secs(1);
 

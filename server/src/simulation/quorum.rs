@@ -3,10 +3,11 @@
 use std::sync::Arc;
 use std::time::Instant;
 
+use spool_config::Settings;
+use spool_metadata::Draft;
+use spool_metadata::controller::{ActiveController, Request};
+
 use super::network::{Address, Message, Network, Ticket, View};
-use crate::controller::{ActiveController, Request};
-use crate::metadata::Draft;
-use crate::settings::Settings;
 
 pub struct Quorum {
     settings: Arc<Settings>,

@@ -6,10 +6,10 @@ use std::time::{Duration, Instant};
 
 use kafka_protocol::ResponseError;
 use spool_engine::{Offset, PartitionId};
+use spool_metadata::{Image, IsrChange, LogReport, LogTrust, NO_LEADER, Partition};
 
 use super::log::{Entry, Log, Record};
 use super::network::{Address, Fetch, Fetched, Message, Network, Ticket};
-use crate::metadata::{Image, IsrChange, LogReport, LogTrust, NO_LEADER, Partition};
 use crate::replication::{Cut, Leader, Progress, cut_for, mismatch};
 
 const FETCH_TIMEOUT: Duration = Duration::from_millis(300);

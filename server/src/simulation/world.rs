@@ -3,7 +3,10 @@
 use std::sync::Arc;
 use std::time::Duration;
 
+use spool_config::Settings;
 use spool_engine::PartitionId;
+use spool_metadata::controller::Request;
+use spool_metadata::{Draft, FeatureLevel, Image, NewTopic, Partition};
 use uuid::Uuid;
 
 use super::ledger::Ledger;
@@ -11,9 +14,6 @@ use super::network::{Address, Envelope, Message, Network, Weather};
 use super::node::Node;
 use super::producer::Producer;
 use super::quorum::Quorum;
-use crate::controller::Request;
-use crate::metadata::{Draft, FeatureLevel, Image, NewTopic, Partition};
-use crate::settings::Settings;
 
 pub const STEP: Duration = Duration::from_millis(20);
 /// Nothing that can happen at all takes longer.

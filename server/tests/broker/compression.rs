@@ -2,8 +2,8 @@
 
 use bytes::Bytes;
 use kafka_protocol::ResponseError;
+use spool_client::Connection;
 use spool_records::{Batch, BatchBuilder, Codec, Producer};
-use spool_wire::Connection;
 
 use crate::support::{Broker, Requests, now_ms};
 

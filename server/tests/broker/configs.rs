@@ -1,12 +1,14 @@
 //! Reading and changing the settings of topics and brokers.
 
-use kafka_protocol::ResponseError::{self, *};
+use kafka_protocol::ResponseError;
+use kafka_protocol::ResponseError::*;
 use kafka_protocol::messages::describe_configs_request::DescribeConfigsResource;
 use kafka_protocol::messages::{
     AlterConfigsRequest, DescribeConfigsRequest, IncrementalAlterConfigsRequest, ListConfigResourcesRequest,
     alter_configs_request as whole, incremental_alter_configs_request as incremental,
 };
-use spool_wire::{Connection, text};
+use spool_client::Connection;
+use spool_protocol::text;
 
 use crate::support::{Broker, Requests};
 

@@ -6,7 +6,7 @@ use std::process::Command;
 
 use kafka_protocol::ResponseError;
 use kafka_protocol::messages::ApiVersionsRequest;
-use spool_wire::Connection;
+use spool_client::Connection;
 
 use crate::support::{Broker, DEFAULTS, Pipeline, Process, Requests, eventually, scratch, serve_arguments};
 

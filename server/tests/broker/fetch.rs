@@ -4,8 +4,8 @@ use kafka_protocol::ResponseError;
 use kafka_protocol::messages::fetch_request::ForgottenTopic;
 use kafka_protocol::messages::list_offsets_request::{ListOffsetsPartition, ListOffsetsTopic};
 use kafka_protocol::messages::{FetchRequest, FetchResponse, ListOffsetsRequest};
+use spool_protocol::text;
 use spool_records::{BatchBuilder, Codec, batches};
-use spool_wire::text;
 
 use crate::support::{Broker, Pipeline, Requests, WITH_NAMES, fetch_request};
 

@@ -4,7 +4,7 @@ use std::io::{Read, Write};
 use std::net::TcpStream;
 use std::time::Duration;
 
-use spool_wire::{ClientOptions, Cluster};
+use spool_client::{ClientOptions, Cluster};
 
 use crate::support::{
     Broker, Nodes, PATIENCE, Process, Requests, Roles, eventually, own_address, refusal_of, scratch, serve, spool,

@@ -3,8 +3,8 @@
 use bytes::Bytes;
 use kafka_protocol::ResponseError;
 use kafka_protocol::messages::{InitProducerIdRequest, ProduceRequest};
+use spool_client::Connection;
 use spool_records::{BatchBuilder, Codec};
-use spool_wire::Connection;
 
 use crate::support::{Broker, Pipeline, Requests, WITH_NAMES, batch_of, cores, idempotent_batch, produce_request};
 

@@ -8,7 +8,7 @@ use std::time::Duration;
 
 use kafka_protocol::messages::MetadataRequest;
 use serde_json::Value;
-use spool_wire::Connection;
+use spool_client::Connection;
 
 use crate::support::{
     Broker, DEFAULTS, PATIENCE, Process, Requests, cores, own_address, refusal_of, scratch, serve, spool,

@@ -1,13 +1,15 @@
 //! Creating, growing, describing and deleting topics.
 
-use kafka_protocol::ResponseError::{self, *};
+use kafka_protocol::ResponseError;
+use kafka_protocol::ResponseError::*;
 use kafka_protocol::messages::create_partitions_request::CreatePartitionsTopic;
 use kafka_protocol::messages::delete_topics_request::DeleteTopicState;
 use kafka_protocol::messages::describe_topic_partitions_request::Cursor;
 use kafka_protocol::messages::elect_leaders_request::TopicPartitions;
 use kafka_protocol::messages::metadata_request::MetadataRequestTopic;
 use kafka_protocol::messages::*;
-use spool_wire::{Connection, text};
+use spool_client::Connection;
+use spool_protocol::text;
 use uuid::Uuid;
 
 use crate::support::{Broker, Requests, new_topic};

@@ -5,7 +5,7 @@ use kafka_protocol::messages::elect_leaders_request::TopicPartitions;
 use kafka_protocol::messages::metadata_request::MetadataRequestTopic;
 use kafka_protocol::messages::*;
 use kafka_protocol::protocol::Decodable;
-use spool_wire::text;
+use spool_protocol::text;
 
 use super::{Probe, TIMEOUT_MS};
 

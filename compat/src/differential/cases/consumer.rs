@@ -3,7 +3,7 @@
 use kafka_protocol::messages::consumer_group_heartbeat_request::TopicPartitions;
 use kafka_protocol::messages::*;
 use kafka_protocol::protocol::StrBytes;
-use spool_wire::text;
+use spool_protocol::text;
 
 use super::{Probe, TIMEOUT_MS};
 

@@ -4,7 +4,7 @@ use kafka_protocol::messages::offset_commit_request::{OffsetCommitRequestPartiti
 use kafka_protocol::messages::offset_delete_request::{OffsetDeleteRequestPartition, OffsetDeleteRequestTopic};
 use kafka_protocol::messages::offset_fetch_request::*;
 use kafka_protocol::messages::*;
-use spool_wire::text;
+use spool_protocol::text;
 
 use super::{Probe, classic, consumer};
 

@@ -3,8 +3,8 @@
 use kafka_protocol::messages::describe_producers_request::TopicRequest;
 use kafka_protocol::messages::produce_request::{PartitionProduceData, TopicProduceData};
 use kafka_protocol::messages::*;
+use spool_protocol::text;
 use spool_records::{BatchBuilder, Codec, set_base_offset, set_max_timestamp, set_producer};
-use spool_wire::text;
 
 use super::{Probe, TIMEOUT_MS};
 use crate::differential::probe::Topic;

@@ -2,7 +2,7 @@
 
 use kafka_protocol::messages::describe_quorum_request::{PartitionData, TopicData};
 use kafka_protocol::messages::*;
-use spool_wire::text;
+use spool_protocol::text;
 
 use super::{Probe, TIMEOUT_MS};
 

@@ -4,7 +4,7 @@ use kafka_protocol::messages::create_partitions_request::{CreatePartitionsAssign
 use kafka_protocol::messages::create_topics_request::*;
 use kafka_protocol::messages::delete_topics_request::DeleteTopicState;
 use kafka_protocol::messages::*;
-use spool_wire::text;
+use spool_protocol::text;
 use uuid::Uuid;
 
 use super::{Probe, TIMEOUT_MS};

@@ -6,7 +6,7 @@ use kafka_protocol::messages::txn_offset_commit_request::{
 };
 use kafka_protocol::messages::write_txn_markers_request::{WritableTxnMarker, WritableTxnMarkerTopic};
 use kafka_protocol::messages::*;
-use spool_wire::text;
+use spool_protocol::text;
 
 use super::{Probe, classic};
 

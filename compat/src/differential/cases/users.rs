@@ -6,7 +6,7 @@ use kafka_protocol::messages::alter_user_scram_credentials_request::{
 use kafka_protocol::messages::describe_user_scram_credentials_request::UserName;
 use kafka_protocol::messages::*;
 use kafka_protocol::protocol::StrBytes;
-use spool_wire::text;
+use spool_protocol::text;
 
 use super::Probe;
 

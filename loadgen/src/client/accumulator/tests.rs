@@ -2,7 +2,7 @@
 
 use bytes::Bytes;
 use kafka_protocol::messages;
-use spool_wire::{RequestHead, decode_request};
+use spool_protocol::{RequestHead, decode_request};
 
 use super::*;
 use crate::args::test_workload;

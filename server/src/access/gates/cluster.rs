@@ -6,10 +6,10 @@ use kafka_protocol::messages::delete_acls_response::DeleteAclsFilterResult;
 use kafka_protocol::messages::describe_user_scram_credentials_response::DescribeUserScramCredentialsResult;
 use kafka_protocol::messages::elect_leaders_response::{PartitionResult, ReplicaElectionResult};
 use kafka_protocol::messages::*;
+use spool_metadata::Operation::{Alter, AlterConfigs, Describe, DescribeConfigs};
+use spool_metadata::{CLUSTER_NAME, ResourceType};
 
 use super::{Access, CLUSTER_DENIED, Verdict, amend, message, narrow, refuse_if};
-use crate::metadata::Operation::{Alter, AlterConfigs, Describe, DescribeConfigs};
-use crate::metadata::{CLUSTER_NAME, ResourceType};
 
 /// A response or a part of one, with the code and the message of the refusal.
 macro_rules! denied {

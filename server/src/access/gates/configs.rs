@@ -1,10 +1,10 @@
 //! Gates of the APIs for settings.
 
 use kafka_protocol::messages::*;
+use spool_metadata::{Operation, ResourceType};
+use spool_protocol::codes::resource::{GROUP, TOPIC};
 
 use super::{Access, CLUSTER_DENIED, GROUP_DENIED, TOPIC_DENIED, Verdict, append, message, sift};
-use crate::codes::resource::{GROUP, TOPIC};
-use crate::metadata::{Operation, ResourceType};
 
 fn denial(access: &Access, operation: Operation, kind: i8, name: &str) -> Option<i16> {
     match kind {

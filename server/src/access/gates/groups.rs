@@ -3,14 +3,14 @@
 use kafka_protocol::messages::delete_groups_response::DeletableGroupResult;
 use kafka_protocol::messages::find_coordinator_response::Coordinator;
 use kafka_protocol::messages::*;
+use spool_metadata::Operation::{ClusterAction, Delete, Describe, Read};
+use spool_metadata::ResourceType::{Group, Topic, TransactionalId};
+use spool_protocol::codes::coordinator::{FIRST_BATCHED_VERSION, GROUP_KEY, TRANSACTION_KEY};
 
 use super::{
     Access, CLUSTER_DENIED, GROUP_DENIED, TOPIC_DENIED, TRANSACTION_DENIED, Verdict, amend, append, message, narrow,
     refuse_if, sift,
 };
-use crate::codes::coordinator::{FIRST_BATCHED_VERSION, GROUP_KEY, TRANSACTION_KEY};
-use crate::metadata::Operation::{ClusterAction, Delete, Describe, Read};
-use crate::metadata::ResourceType::{Group, Topic, TransactionalId};
 
 macro_rules! member_gates {
     ($($name:ident: $request:ty => $response:ty;)*) => {$(

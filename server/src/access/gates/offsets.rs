@@ -9,10 +9,10 @@ use kafka_protocol::messages::txn_offset_commit_response::{
     TxnOffsetCommitResponsePartition, TxnOffsetCommitResponseTopic,
 };
 use kafka_protocol::messages::*;
+use spool_metadata::Operation::{Delete, Describe, Read, Write};
+use spool_metadata::ResourceType::{Group, Topic, TransactionalId};
 
 use super::{Access, GROUP_DENIED, TOPIC_DENIED, TRANSACTION_DENIED, Verdict, amend, append, sift};
-use crate::metadata::Operation::{Delete, Describe, Read, Write};
-use crate::metadata::ResourceType::{Group, Topic, TransactionalId};
 
 const FIRST_FETCH_WITH_GROUP_ERROR: i16 = 2;
 const FIRST_BATCHED_FETCH: i16 = 8;

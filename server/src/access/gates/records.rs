@@ -8,12 +8,12 @@ use kafka_protocol::messages::list_offsets_response::{ListOffsetsPartitionRespon
 use kafka_protocol::messages::offset_for_leader_epoch_response::{EpochEndOffset, OffsetForLeaderTopicResult};
 use kafka_protocol::messages::produce_response::{PartitionProduceResponse, TopicProduceResponse};
 use kafka_protocol::messages::*;
-use spool_wire::text;
+use spool_metadata::Operation::{ClusterAction, Delete, Describe, Read, Write};
+use spool_metadata::ResourceType::{Topic, TransactionalId};
+use spool_protocol::text;
 
 use super::{Access, TOPIC_DENIED, TRANSACTION_DENIED, Verdict, append, message, refuse_if, sift};
 use crate::api::Context;
-use crate::metadata::Operation::{ClusterAction, Delete, Describe, Read, Write};
-use crate::metadata::ResourceType::{Topic, TransactionalId};
 
 const FIRST_PRODUCE_WITH_TOPIC_IDS: i16 = 13;
 const CONSUMER: BrokerId = BrokerId(-1);

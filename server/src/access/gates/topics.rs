@@ -8,12 +8,12 @@ use kafka_protocol::messages::describe_topic_partitions_request::TopicRequest;
 use kafka_protocol::messages::describe_topic_partitions_response::DescribeTopicPartitionsResponseTopic;
 use kafka_protocol::messages::metadata_response::MetadataResponseTopic;
 use kafka_protocol::messages::*;
-use spool_wire::text;
+use spool_metadata::Operation::{Alter, Create, Delete, Describe, DescribeConfigs};
+use spool_metadata::ResourceType::Topic;
+use spool_protocol::text;
 use uuid::Uuid;
 
 use super::{Access, TOPIC_DENIED, Verdict, amend, append, cluster, message, narrow, sift};
-use crate::metadata::Operation::{Alter, Create, Delete, Describe, DescribeConfigs};
-use crate::metadata::ResourceType::Topic;
 
 const FIRST_METADATA_WITH_NULL_NAME: i16 = 12;
 

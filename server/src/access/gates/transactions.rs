@@ -8,10 +8,10 @@ use kafka_protocol::messages::write_txn_markers_response::{
     WritableTxnMarkerPartitionResult, WritableTxnMarkerResult, WritableTxnMarkerTopicResult,
 };
 use kafka_protocol::messages::*;
+use spool_metadata::Operation::{ClusterAction, Describe, IdempotentWrite, Read, Write};
+use spool_metadata::ResourceType::{Group, Topic, TransactionalId};
 
 use super::{Access, CLUSTER_DENIED, GROUP_DENIED, TOPIC_DENIED, TRANSACTION_DENIED, Verdict, amend, refuse_if, sift};
-use crate::metadata::Operation::{ClusterAction, Describe, IdempotentWrite, Read, Write};
-use crate::metadata::ResourceType::{Group, Topic, TransactionalId};
 
 /// From this version on, only brokers send AddPartitionsToTxn (KIP-890).
 const FIRST_BETWEEN_BROKERS: i16 = 4;

@@ -5,11 +5,11 @@ use std::rc::Rc;
 use std::time::Duration;
 
 use futures::future::{Either, select};
+use spool_config::{Memory, Use};
 
 use super::Context;
 use super::session::{Found, Session};
 use crate::broker::{Account, Claim};
-use crate::settings::{Memory, Use};
 
 /// After this long in line, a consumer tries whether a small response will do.
 const PATIENCE: Duration = Duration::from_millis(50);

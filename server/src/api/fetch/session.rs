@@ -10,6 +10,7 @@ use std::time::Instant;
 use kafka_protocol::ResponseError;
 use kafka_protocol::messages::FetchRequest;
 use rustc_hash::FxHashMap;
+use spool_config::{Memory, Use};
 use spool_engine::Offset;
 
 use super::encode::Answer;
@@ -20,10 +21,9 @@ use super::wake::{Changes, News};
 use super::{Context, FIRST_WITH_TOPIC_IDS};
 use crate::access::FetchPermits;
 use crate::broker::{Account, Claim, Job, memory_of};
-use crate::settings::{Memory, Use};
 
 /// Partitions that one session may ever name. Past it the client starts afresh.
-const MAX_SLOTS: usize = spool_wire::MAX_REQUEST_ELEMENTS;
+const MAX_SLOTS: usize = spool_protocol::MAX_REQUEST_ELEMENTS;
 
 /// One partition. Its place in the session's list is the token by which its log reports changes.
 struct Slot {

@@ -3,10 +3,9 @@
 use std::collections::HashMap;
 use std::sync::Arc;
 
+use spool_config::Memory;
+use spool_metadata::{Image, Topic};
 use uuid::Uuid;
-
-use crate::metadata::{Image, Topic};
-use crate::settings::Memory;
 
 /// Finding even one change of the metadata takes about as long as looking up this many topics.
 const FEW_TOPICS: usize = 256;

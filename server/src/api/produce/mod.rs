@@ -15,14 +15,14 @@ use kafka_protocol::messages::produce_request::PartitionProduceData;
 use kafka_protocol::messages::produce_response::{PartitionProduceResponse, TopicProduceResponse};
 use kafka_protocol::messages::{ProduceRequest, ProduceResponse, TopicName};
 use spool_engine::{AppendError, Appended, Offset, PartitionId};
+use spool_metadata::{TopicConfig, is_internal_topic};
+use spool_protocol::{encode_response, text};
 use spool_records::{Batch, BatchError, Codec};
-use spool_wire::{encode_response, text};
 
 use self::unpacking::Unpacking;
 use super::{Context, Reply};
 use crate::broker::{Acks, HostedTopic, Job, Piece, Refused, Shard, storage_error, unix_ms};
-use crate::metadata::{TopicConfig, is_internal_topic};
-use crate::transactions::admission::Permit;
+use crate::coordinator::transactions::admission::Permit;
 
 pub(super) const VERSIONS: RangeInclusive<i16> = 3..=13;
 

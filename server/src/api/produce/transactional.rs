@@ -1,14 +1,14 @@
 //! The batches of a Produce request that belong to a transaction.
 
 use kafka_protocol::ResponseError;
+use spool_coordinators::transactions::Producer;
+use spool_protocol::text;
 use spool_records::Header;
-use spool_wire::text;
 
 use super::{Refusal, Stored, Write};
 use crate::api::Context;
 use crate::broker::Job;
-use crate::transactions::Producer;
-use crate::transactions::admission::{self, Applicant, Protocol};
+use crate::coordinator::transactions::admission::{self, Applicant, Protocol};
 
 const FIRST_WITH_ABORTABLE: i16 = 11;
 const FIRST_ADDING_IMPLICITLY: i16 = 12;

@@ -7,14 +7,15 @@ mod truncation;
 use std::ops::{Deref, DerefMut};
 use std::time::Duration;
 
-use kafka_protocol::ResponseError::{self, *};
+use kafka_protocol::ResponseError;
+use kafka_protocol::ResponseError::*;
 use spool_engine::{Bounds, Offset, PartitionId};
+use spool_metadata::controller::Request;
+use spool_metadata::{NO_LEADER, Partition};
 
 use super::network::{Address, Envelope, Fetched, Message};
 use super::replica::Replica;
 use super::world::World;
-use crate::controller::Request;
-use crate::metadata::{NO_LEADER, Partition};
 
 /// Enough for a few round trips, and far less than a session.
 const MOMENT: Duration = Duration::from_millis(300);

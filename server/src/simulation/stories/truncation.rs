@@ -1,7 +1,8 @@
 //! Logs that have gone different ways.
 
+use spool_metadata::Election;
+
 use super::*;
-use crate::metadata::Election;
 use crate::replication::{Mismatch, mismatch};
 
 /// KIP-101.

@@ -4,7 +4,8 @@ use kafka_protocol::ResponseError::InvalidRequest;
 use kafka_protocol::messages::describe_topic_partitions_request::Cursor;
 use kafka_protocol::messages::metadata_request::MetadataRequestTopic;
 use kafka_protocol::messages::*;
-use spool_wire::{ClientError, ClientOptions, Cluster, Connection, text};
+use spool_client::{ClientError, ClientOptions, Cluster, Connection};
+use spool_protocol::text;
 
 use super::requests::{any_acl, commit, sweeping_acl};
 use super::{CLUSTER_DENIED, TOPIC_DENIED, guarded_broker, log_in, users_address};

@@ -6,7 +6,7 @@ use bytes::Bytes;
 use kafka_protocol::ResponseError::IllegalSaslState;
 use kafka_protocol::messages::*;
 use kafka_protocol::protocol::{Request, StrBytes};
-use spool_wire::{decode_response, encode_request, text};
+use spool_protocol::{decode_response, encode_request, text};
 use uuid::Uuid;
 
 use super::requests::{any_acl, commit, credential, every_acl, quota, sweeping_acl};

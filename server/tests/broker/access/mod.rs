@@ -17,8 +17,8 @@ mod rights;
 mod walk;
 
 use kafka_protocol::ResponseError;
-use spool_wire::security::{ClientSecurity, Credentials, Mechanism};
-use spool_wire::{ClientOptions, Connection};
+use spool_auth::{ClientSecurity, Credentials, Mechanism};
+use spool_client::{ClientOptions, Connection};
 
 use crate::support::{AUTHORIZER, Broker};
 

@@ -5,7 +5,8 @@ use std::time::{Duration, Instant};
 use kafka_protocol::ResponseError::InvalidRequest;
 use kafka_protocol::messages::describe_client_quotas_request::ComponentData;
 use kafka_protocol::messages::*;
-use spool_wire::{ClientOptions, Connection, text};
+use spool_client::{ClientOptions, Connection};
+use spool_protocol::text;
 
 use super::requests::quota;
 use super::{guarded_broker, log_in};

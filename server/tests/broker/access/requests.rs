@@ -1,7 +1,7 @@
 //! Requests that several of these tests send.
 
 use kafka_protocol::messages::*;
-use spool_wire::text;
+use spool_protocol::text;
 
 pub fn commit(group: &str, topics: &[&str], offset: i64) -> OffsetCommitRequest {
     let partition = make!(offset_commit_request::OffsetCommitRequestPartition { committed_offset: offset });

@@ -5,7 +5,8 @@ use std::net::TcpStream;
 
 use kafka_protocol::messages::describe_configs_request::DescribeConfigsResource;
 use kafka_protocol::messages::*;
-use spool_wire::{ClientOptions, Cluster, text};
+use spool_client::{ClientOptions, Cluster};
+use spool_protocol::text;
 use uuid::Uuid;
 
 use super::attempts::{Attempt, attempts};

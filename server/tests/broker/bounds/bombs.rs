@@ -6,8 +6,9 @@ use bytes::Bytes;
 use kafka_protocol::ResponseError;
 use kafka_protocol::messages::MetadataRequest;
 use kafka_protocol::messages::metadata_request::MetadataRequestTopic;
+use spool_client::Connection;
+use spool_protocol::text;
 use spool_records::{BatchBuilder, Codec};
-use spool_wire::{Connection, text};
 
 use super::*;
 use crate::support::{Pipeline, Requests, WITH_NAMES, produce_request};

@@ -3,7 +3,7 @@
 use std::os::fd::AsRawFd;
 
 use kafka_protocol::messages::{ApiVersionsRequest, FetchRequest};
-use spool_wire::Connection;
+use spool_client::Connection;
 
 use super::*;
 use crate::support::{Broker, Pipeline, Requests, WITH_NAMES, eventually, fetch_request, wait_until};

@@ -1,11 +1,12 @@
 //! Far more load than the broker can carry: producers that never pause, and readers that lag behind them.
 
 use std::collections::VecDeque;
-use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
+use std::sync::atomic::AtomicBool;
+use std::sync::atomic::Ordering::Relaxed;
 
 use kafka_protocol::messages::ProduceRequest;
+use spool_client::Connection;
 use spool_records::batches;
-use spool_wire::Connection;
 
 use super::*;
 use crate::security::{Authority, connect};

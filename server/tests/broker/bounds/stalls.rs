@@ -5,7 +5,7 @@ use std::time::Duration;
 
 use kafka_protocol::messages::{FetchRequest, MetadataRequest, ProduceRequest};
 use kafka_protocol::protocol::Request;
-use spool_wire::encode_request;
+use spool_protocol::encode_request;
 
 use super::*;
 use crate::support::{Broker, Pipeline, Requests, WITH_NAMES, batch_of, fetch_request, produce_request};

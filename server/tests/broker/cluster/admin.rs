@@ -5,7 +5,7 @@ use std::time::{Duration, Instant};
 use kafka_protocol::ResponseError;
 use kafka_protocol::messages::delete_records_request::{DeleteRecordsPartition, DeleteRecordsTopic};
 use kafka_protocol::messages::{DeleteRecordsRequest, ListConfigResourcesRequest};
-use spool_wire::text;
+use spool_protocol::text;
 
 use super::SETTINGS;
 use crate::support::{Nodes, Requests, WITH_NAMES, batch_of, cores, placed_topic, produce_request, wait_until};

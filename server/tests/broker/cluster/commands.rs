@@ -4,7 +4,7 @@ use std::net::{TcpListener, TcpStream};
 use std::path::Path;
 
 use serde_json::{Value, json};
-use spool_wire::Offsets;
+use spool_client::Offsets;
 
 use super::SETTINGS;
 use super::replicas::unless_transient;

@@ -4,7 +4,8 @@ use std::fs::File;
 
 use kafka_protocol::messages::DeleteRecordsRequest;
 use kafka_protocol::messages::delete_records_request::{DeleteRecordsPartition, DeleteRecordsTopic};
-use spool_wire::{Position, text};
+use spool_client::Position;
+use spool_protocol::text;
 
 use super::replicas::{Named, fetch, records_of, send, unless_transient};
 use super::traffic::Traffic;

@@ -2,7 +2,7 @@
 
 use kafka_protocol::ResponseError;
 use serde_json::json;
-use spool_wire::{ClientError, Offsets};
+use spool_client::{ClientError, Offsets};
 
 use super::SETTINGS;
 use super::replicas::{send, unless_transient};

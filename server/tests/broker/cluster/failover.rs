@@ -2,7 +2,8 @@
 
 use kafka_protocol::ResponseError;
 use kafka_protocol::messages::{FindCoordinatorRequest, ProduceRequest};
-use spool_wire::{GroupMember, Offsets, text};
+use spool_client::{GroupMember, Offsets};
+use spool_protocol::text;
 
 use super::replicas::{send, unless_transient};
 use super::traffic::{Traffic, numbered, producer_id};

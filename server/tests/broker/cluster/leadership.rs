@@ -6,7 +6,8 @@ use kafka_protocol::ResponseError::*;
 use kafka_protocol::messages::alter_partition_reassignments_request::{ReassignablePartition, ReassignableTopic};
 use kafka_protocol::messages::metadata_response::MetadataResponsePartition;
 use kafka_protocol::messages::*;
-use spool_wire::{Connection, text};
+use spool_client::Connection;
+use spool_protocol::text;
 
 use crate::support::{Nodes, Requests, broker_ids, eventually, placed_topic, wait_until};
 

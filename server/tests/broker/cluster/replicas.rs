@@ -6,8 +6,9 @@ use bytes::Bytes;
 use kafka_protocol::messages::alter_partition_reassignments_request::{ReassignablePartition, ReassignableTopic};
 use kafka_protocol::messages::elect_leaders_request::TopicPartitions;
 use kafka_protocol::messages::{AlterPartitionReassignmentsRequest, ElectLeadersRequest, ProduceRequest};
+use spool_client::{ClientError, ClientOptions, Cluster, Partition, Position, Route};
+use spool_protocol::text;
 use spool_records::{BatchError, batches};
-use spool_wire::{ClientError, ClientOptions, Cluster, Partition, Position, Route, text};
 
 use crate::support::{
     Nodes, Requests, WITH_NAMES, batch_of, broker_ids, eventually, fetch_request, placed_topic, produce_request,

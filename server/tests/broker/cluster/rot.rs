@@ -1,7 +1,7 @@
 //! A bit flips in a segment.
 
 use kafka_protocol::ResponseError;
-use spool_wire::{ClientError, Offsets};
+use spool_client::{ClientError, Offsets};
 
 use super::SETTINGS;
 use super::files::flip_near;

@@ -5,8 +5,9 @@ use std::collections::BTreeSet;
 use bytes::Bytes;
 use kafka_protocol::messages::DeleteRecordsRequest;
 use kafka_protocol::messages::delete_records_request::{DeleteRecordsPartition, DeleteRecordsTopic};
+use spool_client::Position;
+use spool_protocol::text;
 use spool_records::{BatchBuilder, Codec, batches};
-use spool_wire::{Position, text};
 
 use super::SETTINGS;
 use super::replicas::{Named, fetch, unless_transient};

@@ -4,7 +4,7 @@ use std::fs::{self, File};
 use std::os::fd::AsRawFd;
 
 use kafka_protocol::ResponseError;
-use spool_wire::ClientError;
+use spool_client::ClientError;
 
 use super::SETTINGS;
 use super::replicas::{Named, send};

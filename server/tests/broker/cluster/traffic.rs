@@ -1,14 +1,15 @@
 //! An idempotent producer and a group consumer that carry on through whatever a test does.
 
 use std::collections::BTreeMap;
-use std::sync::atomic::{AtomicBool, AtomicUsize, Ordering::Relaxed};
+use std::sync::atomic::Ordering::Relaxed;
+use std::sync::atomic::{AtomicBool, AtomicUsize};
 use std::sync::{Arc, Mutex};
 use std::thread::{self, JoinHandle};
 use std::time::Duration;
 
 use bytes::Bytes;
 use kafka_protocol::messages::InitProducerIdRequest;
-use spool_wire::{ClientError, Cluster, GroupMember, Offsets, Route};
+use spool_client::{ClientError, Cluster, GroupMember, Offsets, Route};
 
 use super::replicas::{Named, fetch, records_of, send, unless_transient};
 use crate::support::{Nodes, eventually, idempotent_batch, produce_request, wait_until};

@@ -2,7 +2,8 @@
 
 use kafka_protocol::ResponseError::{GroupMaxSizeReached, InvalidCommitOffsetSize, MemberIdRequired};
 use kafka_protocol::messages::{DeleteGroupsRequest, ListGroupsRequest, OffsetCommitResponse};
-use spool_wire::{Connection, text};
+use spool_client::Connection;
+use spool_protocol::text;
 
 use super::{assert_inside_memory, assert_names, crash_into_less_memory, flood, start};
 use crate::support::{Broker, Requests, all_offsets, commit, commit_request, consumer_join, coordinator, join_request};

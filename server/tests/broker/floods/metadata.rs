@@ -8,7 +8,8 @@ use kafka_protocol::messages::create_topics_request::CreatableTopicConfig;
 use kafka_protocol::messages::metadata_request::MetadataRequestTopic;
 use kafka_protocol::messages::*;
 use kafka_protocol::protocol::{Request, StrBytes};
-use spool_wire::{Connection, text};
+use spool_client::Connection;
+use spool_protocol::text;
 
 use super::{assert_inside_memory, assert_names, crash_into_less_memory, flood, start};
 use crate::support::{AUTHORIZER, Requests, commit, commit_request, coordinator, new_topic};

@@ -4,7 +4,7 @@ use bytes::Bytes;
 use kafka_protocol::ResponseError::{KafkaStorageError, PolicyViolation};
 use kafka_protocol::messages::write_txn_markers_request::{WritableTxnMarker, WritableTxnMarkerTopic};
 use kafka_protocol::messages::*;
-use spool_wire::text;
+use spool_protocol::text;
 
 use super::{assert_inside_memory, assert_names, crash_into_less_memory, flood, start};
 use crate::support::{Broker, Requests, WITH_NAMES, coordinator, idempotent_batch, produce_request, wait_until};

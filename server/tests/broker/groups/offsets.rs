@@ -4,7 +4,7 @@ use kafka_protocol::ResponseError;
 use kafka_protocol::messages::offset_delete_request::{OffsetDeleteRequestPartition, OffsetDeleteRequestTopic};
 use kafka_protocol::messages::offset_fetch_request::OffsetFetchRequestTopic;
 use kafka_protocol::messages::{OffsetDeleteRequest, OffsetFetchRequest};
-use spool_wire::text;
+use spool_protocol::text;
 
 use crate::support::{Broker, Requests, all_offsets, commit, commit_request, coordinator, group_states, wait_until};
 

@@ -12,8 +12,9 @@ use kafka_protocol::messages::DeleteRecordsRequest;
 use kafka_protocol::messages::delete_records_request::{DeleteRecordsPartition, DeleteRecordsTopic};
 use kafka_protocol::messages::fetch_response::PartitionData;
 use kafka_protocol::messages::produce_response::PartitionProduceResponse;
+use spool_client::{ClientOptions, Cluster, Position};
+use spool_protocol::text;
 use spool_records::{BatchBuilder, Codec};
-use spool_wire::{ClientOptions, Cluster, Position, text};
 
 use crate::support::{Broker, Requests, now_ms};
 

@@ -9,7 +9,7 @@ use kafka_protocol::messages::incremental_alter_configs_request::{AlterConfigsRe
 use kafka_protocol::messages::{
     AddRaftVoterRequest, DescribeQuorumRequest, IncrementalAlterConfigsRequest, RemoveRaftVoterRequest,
 };
-use spool_wire::text;
+use spool_protocol::text;
 use uuid::Uuid;
 
 use super::{create_everywhere, directory_of, ids, wait_for_members, wait_for_topic};

@@ -6,8 +6,8 @@ mod sasl;
 mod tls;
 mod users;
 
-use spool_wire::security::ClientSecurity;
-use spool_wire::{ClientError, ClientOptions, Connection};
+use spool_auth::ClientSecurity;
+use spool_client::{ClientError, ClientOptions, Connection};
 
 pub use self::authority::Authority;
 use crate::support::{feed, spool};

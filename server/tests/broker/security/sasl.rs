@@ -6,8 +6,8 @@ use kafka_protocol::ResponseError;
 use kafka_protocol::messages::{
     ApiKey, ApiVersionsRequest, MetadataRequest, SaslAuthenticateRequest, SaslHandshakeRequest,
 };
-use spool_wire::security::attribute;
-use spool_wire::text;
+use spool_auth::attribute;
+use spool_protocol::text;
 
 use super::*;
 use crate::support::{AUTHORIZER, Broker, Pipeline, Requests, wait_until};

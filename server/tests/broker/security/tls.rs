@@ -3,7 +3,8 @@
 use kafka_protocol::messages::DescribeConfigsRequest;
 use kafka_protocol::messages::describe_configs_request::DescribeConfigsResource;
 use rcgen::{BasicConstraints, IsCa, KeyPair};
-use spool_wire::{Connection, text};
+use spool_client::Connection;
+use spool_protocol::text;
 
 use super::authority::named;
 use super::*;

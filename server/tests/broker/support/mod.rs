@@ -12,7 +12,7 @@ mod waiting;
 use std::path::{Path, PathBuf};
 use std::process::Command;
 
-use spool_wire::Connection;
+use spool_client::Connection;
 use tempfile::TempDir;
 
 pub use self::batches::{batch_of, idempotent_batch, now_ms};

@@ -7,7 +7,8 @@ use std::sync::atomic::{AtomicU16, Ordering};
 
 use kafka_protocol::messages::describe_quorum_request::{PartitionData, TopicData};
 use kafka_protocol::messages::{DescribeQuorumRequest, MetadataRequest, describe_quorum_response};
-use spool_wire::{Connection, text};
+use spool_client::Connection;
+use spool_protocol::text;
 use tempfile::TempDir;
 
 use super::{Process, Shell, eventually, scratch, serve, wait_until};

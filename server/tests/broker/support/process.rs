@@ -5,7 +5,7 @@ use std::process::{Child, Command, ExitStatus, Stdio};
 use std::sync::mpsc;
 use std::time::{Duration, Instant};
 
-use spool_wire::Connection;
+use spool_client::Connection;
 use tempfile::NamedTempFile;
 
 use super::{PATIENCE, wait_until};

@@ -8,7 +8,7 @@ use kafka_protocol::messages::fetch_request::{FetchPartition, FetchTopic};
 use kafka_protocol::messages::produce_request::{PartitionProduceData, TopicProduceData};
 use kafka_protocol::messages::{FetchRequest, ProduceRequest};
 use kafka_protocol::protocol::Request;
-use spool_wire::{decode_response, encode_request, text};
+use spool_protocol::{decode_response, encode_request, text};
 
 use super::PATIENCE;
 

@@ -12,8 +12,9 @@ use kafka_protocol::messages::produce_response::PartitionProduceResponse;
 use kafka_protocol::messages::{
     BrokerId, CreateTopicsRequest, DeleteTopicsRequest, DescribeProducersRequest, MetadataRequest,
 };
+use spool_client::Connection;
+use spool_protocol::text;
 use spool_records::{BatchError, batches};
-use spool_wire::{Connection, text};
 use uuid::Uuid;
 
 use super::{WITH_NAMES, batch_of, fetch_request, produce_request};

@@ -3,7 +3,7 @@
 use kafka_protocol::ResponseError::*;
 use kafka_protocol::messages::write_txn_markers_request::{WritableTxnMarker, WritableTxnMarkerTopic};
 use kafka_protocol::messages::*;
-use spool_wire::text;
+use spool_protocol::text;
 
 use super::client::TOPIC;
 use super::*;

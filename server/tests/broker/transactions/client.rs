@@ -9,8 +9,9 @@ use kafka_protocol::messages::fetch_response::PartitionData;
 use kafka_protocol::messages::offset_fetch_request::OffsetFetchRequestTopic;
 use kafka_protocol::messages::{DescribeTransactionsRequest, FindCoordinatorRequest, OffsetFetchRequest};
 use kafka_protocol::protocol::Request;
+use spool_client::{ClientError, ClientOptions, Cluster, NewTopic, Route};
+use spool_protocol::text;
 use spool_records::batches;
-use spool_wire::{ClientError, ClientOptions, Cluster, NewTopic, Route, text};
 
 use crate::support::{WITH_NAMES, fetch_request, wait_until};
 

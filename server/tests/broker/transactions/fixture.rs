@@ -5,8 +5,8 @@ use std::path::{Path, PathBuf};
 
 use kafka_protocol::ResponseError::UnstableOffsetCommit;
 use kafka_protocol::messages::ConsumerGroupDescribeRequest;
+use spool_protocol::text;
 use spool_records::{BatchBuilder, Codec};
-use spool_wire::text;
 use tempfile::TempDir;
 
 use super::client::{GROUP, To};

@@ -1,7 +1,7 @@
 //! A group's offsets as part of a transaction.
 
 use kafka_protocol::ResponseError::*;
-use spool_wire::Position;
+use spool_client::Position;
 
 use super::client::{GROUP, To};
 use super::*;

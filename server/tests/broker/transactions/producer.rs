@@ -8,8 +8,8 @@ use kafka_protocol::messages::txn_offset_commit_request::{
     TxnOffsetCommitRequestPartition, TxnOffsetCommitRequestTopic,
 };
 use kafka_protocol::messages::*;
+use spool_protocol::text;
 use spool_records::{BatchBuilder, Codec};
-use spool_wire::text;
 
 use super::client::{Client, GROUP, TOPIC, To};
 use crate::support::{now_ms, produce_request};

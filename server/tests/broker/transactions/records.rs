@@ -2,7 +2,7 @@
 
 use kafka_protocol::ResponseError::*;
 use kafka_protocol::messages::ProduceRequest;
-use spool_wire::text;
+use spool_protocol::text;
 
 use super::client::TOPIC;
 use super::*;

@@ -1,0 +1,150 @@
+//! A client's side of SASL, as Kafka frames to send and to receive.
+
+use std::sync::{Arc, Mutex, PoisonError};
+
+use base64::prelude::{BASE64_STANDARD as BASE64, Engine};
+use bytes::Bytes;
+use kafka_protocol::ResponseError;
+use kafka_protocol::messages::{
+    SaslAuthenticateRequest, SaslAuthenticateResponse, SaslHandshakeRequest, SaslHandshakeResponse,
+};
+use spool_protocol::{WireError, decode_response, encode_request, text};
+
+use super::{Mechanism, Scram, Secret, attribute, random_bytes, same_bytes};
+
+/// Of both requests. Kafka has had them since 2.2.
+const VERSION: i16 = 1;
+
+#[derive(Debug)]
+pub struct Credentials {
+    mechanism: Mechanism,
+    user: String,
+    password: Secret,
+    /// Salting takes milliseconds, and all of a cluster's brokers ask for the same.
+    last_salted: Mutex<Secret<Salted>>,
+}
+
+#[derive(Default)]
+struct Salted {
+    salt: Vec<u8>,
+    iterations: u32,
+    password: Vec<u8>,
+}
+
+/// Why a login failed. Trying again will not help.
+#[derive(Debug, thiserror::Error)]
+pub enum LoginError {
+    #[error("{0}")]
+    Refused(String),
+    #[error("the broker's SCRAM message is not acceptable: {0}")]
+    Scram(&'static str),
+    #[error(transparent)]
+    Wire(#[from] WireError),
+}
+
+/// One login under way.
+pub struct Login {
+    credentials: Arc<Credentials>,
+    client_id: String,
+    awaited: Awaited,
+}
+
+enum Awaited {
+    Handshake,
+    Challenge { scram: Scram, nonce: String, first: String },
+    Signature(Vec<u8>),
+    Welcome,
+}
+
+impl Credentials {
+    pub fn new(mechanism: Mechanism, user: &str, password: &str) -> Arc<Self> {
+        let password = Secret(password.to_owned());
+        Arc::new(Self { mechanism, user: user.to_owned(), password, last_salted: Mutex::default() })
+    }
+
+    fn salted(&self, scram: Scram, salt: Vec<u8>, iterations: u32) -> Vec<u8> {
+        let last = &mut self.last_salted.lock().unwrap_or_else(PoisonError::into_inner).0;
+        if (&last.salt, last.iterations) != (&salt, iterations) {
+            *last = Salted { password: scram.salted_password(&self.password.0, &salt, iterations), salt, iterations };
+        }
+        last.password.clone()
+    }
+}
+
+impl Login {
+    /// Above any response during a login.
+    pub const MAX_RESPONSE_BYTES: usize = 64 << 10;
+
+    /// Also returns the first frame to send.
+    pub fn start(credentials: &Arc<Credentials>, client_id: &str) -> Result<(Self, Bytes), LoginError> {
+        let request = SaslHandshakeRequest::default().with_mechanism(text(credentials.mechanism.name()));
+        let login = Self { credentials: credentials.clone(), client_id: client_id.into(), awaited: Awaited::Handshake };
+        Ok((login, encode_request(0, client_id, VERSION, &request)?))
+    }
+
+    /// Takes the broker's answer, without its length. Returns the next frame to send, or `None` on success.
+    pub fn advance(&mut self, response: Bytes) -> Result<Option<Bytes>, LoginError> {
+        let message = match std::mem::replace(&mut self.awaited, Awaited::Welcome) {
+            Awaited::Handshake => {
+                self.check_handshake(decode_response(response, VERSION)?.1)?;
+                self.first_message()
+            }
+            Awaited::Challenge { scram, nonce, first } => self.prove(scram, &nonce, &first, &token(response)?)?,
+            Awaited::Signature(expected) => {
+                let signature = attribute(&token(response)?, 'v').and_then(|signature| BASE64.decode(signature).ok());
+                let is_genuine = signature.is_some_and(|signature| same_bytes(&signature, &expected));
+                return if is_genuine { Ok(None) } else { Err(LoginError::Scram("it does not know the password")) };
+            }
+            Awaited::Welcome => return token(response).map(|_| None),
+        };
+        let request = SaslAuthenticateRequest::default().with_auth_bytes(message.into());
+        Ok(Some(encode_request(0, &self.client_id, VERSION, &request)?))
+    }
+
+    fn check_handshake(&self, response: SaslHandshakeResponse) -> Result<(), LoginError> {
+        let offered: Vec<_> = response.mechanisms.iter().map(|name| name.escape_debug().to_string()).collect();
+        Err(LoginError::Refused(match ResponseError::try_from_code(response.error_code) {
+            None => return Ok(()),
+            Some(ResponseError::UnsupportedSaslMechanism) => {
+                format!("the listener does not offer {}, only {}", self.credentials.mechanism, offered.join(", "))
+            }
+            Some(ResponseError::IllegalSaslState) => "the listener does not use SASL".into(),
+            Some(error) => format!("the broker answered {error}"),
+        }))
+    }
+
+    fn first_message(&mut self) -> String {
+        let Credentials { mechanism, user, password, .. } = &*self.credentials;
+        let Mechanism::Scram(scram) = *mechanism else { return format!("\0{user}\0{}", password.0) };
+        let nonce = BASE64.encode(&random_bytes()[..24]);
+        let first = format!("n={},r={nonce}", user.replace('=', "=3D").replace(',', "=2C"));
+        let message = format!("n,,{first}");
+        self.awaited = Awaited::Challenge { scram, nonce, first };
+        message
+    }
+
+    fn prove(&mut self, scram: Scram, own_nonce: &str, first: &str, challenge: &str) -> Result<String, LoginError> {
+        let nonce = attribute(challenge, 'r').filter(|nonce| nonce.starts_with(own_nonce));
+        let nonce = nonce.ok_or(LoginError::Scram("it has the wrong nonce"))?;
+        let salt = attribute(challenge, 's').and_then(|salt| BASE64.decode(salt).ok());
+        let iterations = attribute(challenge, 'i').and_then(|count| count.parse().ok());
+        let iterations = iterations.filter(|count| Scram::ITERATIONS.contains(count));
+        let iterations = iterations.ok_or(LoginError::Scram("it asks for too few or too many iterations"))?;
+        let salted = self.credentials.salted(scram, salt.ok_or(LoginError::Scram("it has no salt"))?, iterations);
+
+        let last = format!("c={},r={nonce}", BASE64.encode("n,,"));
+        let transcript = format!("{first},{challenge},{last}");
+        self.awaited = Awaited::Signature(scram.sign(&scram.keys(&salted).server.0, transcript.as_bytes()));
+        Ok(format!("{last},p={}", BASE64.encode(scram.prove(&salted, &transcript))))
+    }
+}
+
+/// The mechanism's message in a SaslAuthenticate response.
+fn token(response: Bytes) -> Result<String, LoginError> {
+    let response: SaslAuthenticateResponse = decode_response(response, VERSION)?.1;
+    match (ResponseError::try_from_code(response.error_code), response.error_message) {
+        (None, _) => Ok(String::from_utf8_lossy(&response.auth_bytes).into_owned()),
+        (Some(_), Some(message)) => Err(LoginError::Refused(message.replace(char::is_control, " "))),
+        (Some(error), None) => Err(LoginError::Refused(format!("the broker answered {error}"))),
+    }
+}

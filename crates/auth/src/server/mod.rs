@@ -1,0 +1,17 @@
+//! The broker's half: what a listener asks of those who connect, and who they turn out to be.
+
+mod certificate;
+mod exchange;
+mod login;
+mod name_rules;
+mod policy;
+mod principal;
+#[cfg(test)]
+mod tests;
+mod users;
+
+pub use self::login::{ServerLogin, Step};
+pub use self::name_rules::NameRules;
+pub use self::policy::{LoginLimits, Policy, TlsPolicy};
+pub use self::principal::Principal;
+pub use self::users::Users;

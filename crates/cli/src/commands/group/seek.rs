@@ -1,0 +1,89 @@
+//! `spool group seek`.
+
+use anyhow::{Context, Result, ensure};
+use clap::{ArgGroup, Args, value_parser};
+use serde::Serialize;
+use spool_client::{Cluster, Offsets};
+use spool_text::output::{Output, Table, counted, note, or_dash};
+
+use super::members::membership;
+use crate::commands::position::{Place, choose_partitions, parse_time};
+
+#[derive(Debug, Args)]
+#[command(group = ArgGroup::new("place").required(true))]
+#[command(after_help = "Examples:
+  spool group seek billing --to-beginning
+  spool group seek billing --to-time '2030-01-31 14:00' --dry-run
+  spool group seek billing --topic orders --partition 3 --to-offset 1200")]
+pub struct Arguments {
+    /// The group's name
+    group: String,
+    /// Read everything again
+    #[arg(long, group = "place")]
+    to_beginning: bool,
+    /// Skip everything written so far
+    #[arg(long, group = "place")]
+    to_end: bool,
+    /// Go on at this offset
+    #[arg(long, group = "place", value_name = "OFFSET", value_parser = value_parser!(i64).range(0..))]
+    to_offset: Option<i64>,
+    /// Go on at this age (15m, 2h, 7d), local time ('2030-01-31 14:00') or RFC 3339 time
+    #[arg(long, group = "place", value_name = "TIME", value_parser = parse_time)]
+    to_time: Option<i64>,
+    /// Only this topic; may be repeated [default: those that the group has offsets for]
+    #[arg(short, long)]
+    topic: Vec<String>,
+    /// Only this partition; may be repeated
+    #[arg(short, long, requires = "topic", value_name = "NUMBER", value_delimiter = ',')]
+    partition: Vec<i32>,
+    /// Show the new offsets without committing them
+    #[arg(long)]
+    dry_run: bool,
+}
+
+#[derive(Serialize)]
+struct Move<'a> {
+    topic: &'a str,
+    partition: i32,
+    old_offset: Option<i64>,
+    new_offset: i64,
+}
+
+pub fn run(cluster: &mut Cluster, output: Output, arguments: &Arguments) -> Result<()> {
+    let group = &arguments.group;
+    let members = membership(cluster, group)?.map_or(0, |membership| membership.members.len());
+    ensure!(
+        members == 0 || arguments.dry_run,
+        "the group {group:?} has {}, whose commits would undo the change\n\
+         Stop the group's consumers first; `spool group describe` shows them.",
+        counted(members, "member")
+    );
+    let old = cluster.committed_offsets(group)?;
+    let topics = if arguments.topic.is_empty() { old.keys().cloned().collect() } else { arguments.topic.clone() };
+    ensure!(!topics.is_empty(), "the group {group:?} has no offsets\nSee `spool group list`, or name a --topic.");
+
+    let place = Place::from_options(arguments.to_beginning, arguments.to_offset, arguments.to_time);
+    let mut new = Offsets::new();
+    for topic in topics {
+        let partitions = choose_partitions(&cluster.topic(&topic)?, &arguments.partition)?;
+        let offsets = place.resolve(cluster, &topic, &partitions)?;
+        new.insert(topic, offsets);
+    }
+    if arguments.dry_run {
+        note("This is a dry run: nothing is committed.");
+    } else {
+        cluster.commit_offsets(group, &new).with_context(|| format!("cannot move the group {group:?}"))?;
+    }
+
+    let mut moves = Vec::new();
+    for (topic, offsets) in &new {
+        moves.extend(offsets.iter().map(|(&partition, &new_offset)| {
+            let old_offset = old.get(topic).and_then(|offsets| offsets.get(&partition)).copied();
+            Move { topic, partition, old_offset, new_offset }
+        }));
+    }
+    let rows = moves.iter().map(|moved| {
+        [moved.topic.to_owned(), moved.partition.to_string(), or_dash(moved.old_offset), moved.new_offset.to_string()]
+    });
+    output.print(&moves, Table::new(["TOPIC", ">PARTITION", ">OLD", ">NEW"], rows))
+}

@@ -1,0 +1,99 @@
+//! Answers for each path, from the requests that tell about it.
+
+use anyhow::{Context, Result};
+use serde_json::{Map, Value, json};
+use spool_client::{ClientError, Cluster, Topic};
+
+use crate::commands::cluster::{Members, Quorum};
+use crate::commands::{group, topic};
+
+pub struct Entry {
+    pub value: Option<Value>,
+    pub children: Vec<String>,
+}
+
+fn folder(children: impl IntoIterator<Item = impl ToString>) -> Option<Entry> {
+    Some(Entry { value: None, children: children.into_iter().map(|name| name.to_string()).collect() })
+}
+
+fn holding(value: Value, children: &[&str]) -> Option<Entry> {
+    folder(children).map(|entry| Entry { value: Some(value), ..entry })
+}
+
+/// `None` if there is no such path.
+pub fn look_up(cluster: &mut Cluster, path: &[&str]) -> Result<Option<Entry>> {
+    Ok(match path {
+        [] => folder(["brokers", "cluster", "config", "consumers", "controller"]),
+        ["brokers"] => folder(["ids", "topics"]),
+        ["brokers", "ids", rest @ ..] => broker(&Members::of(cluster)?, rest),
+        ["brokers" | "config", "topics"] => folder(cluster.topics()?.into_iter().map(|topic| topic.name)),
+        ["brokers", "topics", name, rest @ ..] => find_topic(cluster, name)?.and_then(|topic| partitions(&topic, rest)),
+        ["cluster"] => folder(["id"]),
+        ["cluster", "id"] => holding(json!({ "id": Members::of(cluster)?.cluster_id }), &[]),
+        ["config"] => folder(["topics"]),
+        ["config", "topics", name] if find_topic(cluster, name)?.is_some() => {
+            holding(json!({ "config": topic::configs(cluster, name, false)? }), &[])
+        }
+        ["consumers"] => folder(cluster.retry(group::list)?.into_iter().map(|group| group.name)),
+        ["consumers", name, rest @ ..] => consumers(cluster, name, rest)?,
+        ["controller"] => {
+            let quorum = cluster.retry(Quorum::of).context("the cluster has no controller")?;
+            let voters: Vec<_> = quorum.voters.iter().map(|voter| voter.id).collect();
+            holding(json!({ "brokerid": quorum.leader, "epoch": quorum.epoch, "voters": voters }), &[])
+        }
+        _ => None,
+    })
+}
+
+/// As in ZooKeeper, a broker has an entry only while it is up.
+fn broker(members: &Members, path: &[&str]) -> Option<Entry> {
+    match path {
+        [] => folder(members.brokers.iter().filter(|broker| broker.up).map(|broker| broker.id)),
+        [id] => {
+            let broker = members.broker(id.parse().ok()?).filter(|broker| broker.up)?;
+            holding(json!({ "host": broker.host, "port": broker.port, "rack": broker.rack }), &[])
+        }
+        _ => None,
+    }
+}
+
+fn find_topic(cluster: &mut Cluster, name: &str) -> Result<Option<Topic>, ClientError> {
+    match cluster.topic(name) {
+        Err(ClientError::UnknownTopic(_)) => Ok(None),
+        outcome => outcome.map(Some),
+    }
+}
+
+fn partitions(topic: &Topic, path: &[&str]) -> Option<Entry> {
+    let partition = |number: &str| topic.partitions.get(number.parse::<usize>().ok()?);
+    match path {
+        [] => {
+            let replicas: Map<_, _> =
+                topic.partitions.iter().map(|one| (one.index.to_string(), json!(one.replicas))).collect();
+            holding(json!({ "topic_id": topic.id, "partitions": replicas }), &["partitions"])
+        }
+        ["partitions"] => folder(topic.partition_numbers()),
+        ["partitions", number] => partition(number).and(folder(["state"])),
+        ["partitions", number, "state"] => {
+            let state = partition(number)?;
+            holding(json!({ "leader": state.leader.unwrap_or(-1), "isr": state.in_sync_replicas }), &[])
+        }
+        _ => None,
+    }
+}
+
+fn consumers(cluster: &mut Cluster, name: &str, path: &[&str]) -> Result<Option<Entry>> {
+    let Some(group) = group::membership(cluster, name)? else { return Ok(None) };
+    Ok(match path {
+        [] => holding(json!({ "state": group.state, "protocol": group.protocol }), &["ids", "offsets"]),
+        ["ids"] => folder(group.members.iter().map(|member| &member.id)),
+        ["ids", id] => group.members.iter().find(|member| member.id == *id).and_then(|one| holding(json!(one), &[])),
+        ["offsets"] => folder(cluster.committed_offsets(name)?.keys()),
+        ["offsets", topic, rest @ ..] => cluster.committed_offsets(name)?.get(*topic).and_then(|offsets| match rest {
+            [] => folder(offsets.keys()).map(|entry| Entry { value: Some(json!(offsets)), ..entry }),
+            [partition] => holding(json!(offsets.get(&partition.parse().ok()?)?), &[]),
+            _ => None,
+        }),
+        _ => None,
+    })
+}

@@ -1,0 +1,69 @@
+//! A consumer group's committed offsets.
+
+use std::collections::BTreeMap;
+
+use kafka_protocol::messages::offset_commit_request::{OffsetCommitRequestPartition, OffsetCommitRequestTopic};
+use kafka_protocol::messages::{OffsetCommitRequest, OffsetFetchRequest};
+use spool_protocol::text;
+
+use crate::{ClientError, Cluster, Route};
+
+/// Later versions ask about several groups at once, in other fields.
+const OFFSET_FETCH_VERSION: i16 = 7;
+
+/// The next offset to read, by topic and partition.
+pub type Offsets = BTreeMap<String, BTreeMap<i32, i64>>;
+
+impl Cluster {
+    /// All that `group` has committed. A group that does not exist has committed nothing.
+    pub fn committed_offsets(&mut self, group: &str) -> Result<Offsets, ClientError> {
+        let request = OffsetFetchRequest::default().with_group_id(text(group)).with_topics(None);
+        self.retry(|cluster| {
+            let response = cluster.send_up_to(Route::Coordinator(group), &request, OFFSET_FETCH_VERSION)?;
+            ClientError::check(response.error_code, None)?;
+            let mut offsets = Offsets::new();
+            for topic in &response.topics {
+                for partition in &topic.partitions {
+                    ClientError::check(partition.error_code, None)?;
+                    if partition.committed_offset >= 0 {
+                        let committed = offsets.entry(topic.name.to_string()).or_default();
+                        committed.insert(partition.partition_index, partition.committed_offset);
+                    }
+                }
+            }
+            Ok(offsets)
+        })
+    }
+
+    /// Commits from outside the group, which the coordinator allows only while the group has no members.
+    pub fn commit_offsets(&mut self, group: &str, offsets: &Offsets) -> Result<(), ClientError> {
+        self.commit_as(group, "", -1, offsets)
+    }
+
+    pub(crate) fn commit_as(
+        &mut self,
+        group: &str,
+        member_id: &str,
+        generation: i32,
+        offsets: &Offsets,
+    ) -> Result<(), ClientError> {
+        let partition = |(&index, &offset)| {
+            OffsetCommitRequestPartition::default().with_partition_index(index).with_committed_offset(offset)
+        };
+        let topics = offsets.iter().map(|(name, partitions)| {
+            OffsetCommitRequestTopic::default()
+                .with_name(text(name))
+                .with_partitions(partitions.iter().map(partition).collect())
+        });
+        let request = OffsetCommitRequest::default()
+            .with_group_id(text(group))
+            .with_member_id(text(member_id))
+            .with_generation_id_or_member_epoch(generation)
+            .with_topics(topics.collect());
+        self.retry(|cluster| {
+            let response = cluster.send(Route::Coordinator(group), &request)?;
+            let mut results = response.topics.iter().flat_map(|topic| &topic.partitions);
+            results.try_for_each(|partition| ClientError::check(partition.error_code, None))
+        })
+    }
+}

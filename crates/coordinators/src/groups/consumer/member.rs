@@ -1,0 +1,132 @@
+//! A member of a consumer group, and its steps towards its target.
+
+use std::collections::{BTreeMap, BTreeSet};
+use std::time::Instant;
+
+use uuid::Uuid;
+
+use crate::codec::{Value, stored_as};
+
+/// The epoch of a static member that has left and means to return.
+pub(super) const AWAY_EPOCH: i32 = -2;
+/// What a name in a set is taken to cost, beyond its text.
+pub(super) const NAME_BYTES: usize = 64;
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
+pub(in crate::groups) struct Partition {
+    pub topic_id: Uuid,
+    pub index: i32,
+}
+
+stored_as!(Partition { topic_id, index });
+
+/// Partition numbers by topic id, as the wire lists them.
+pub(super) fn by_topic<'a>(partitions: impl Iterator<Item = &'a Partition>) -> BTreeMap<Uuid, Vec<i32>> {
+    let mut topics = BTreeMap::<_, Vec<_>>::new();
+    partitions.for_each(|partition| topics.entry(partition.topic_id).or_default().push(partition.index));
+    topics
+}
+
+/// What a member asks for. A change makes a new target assignment necessary.
+#[derive(Clone, Default, PartialEq, Eq)]
+pub(super) struct Subscription {
+    pub topics: BTreeSet<String>,
+    pub pattern: Option<String>,
+    pub assignor: Option<String>,
+}
+
+stored_as!(Subscription { topics, pattern, assignor });
+
+/// What is stored of a member.
+#[derive(Clone, Default, PartialEq, Eq)]
+pub(in crate::groups) struct MemberState {
+    pub(super) instance_id: Option<String>,
+    pub(super) rack_id: Option<String>,
+    pub(super) client_id: String,
+    pub(super) client_host: String,
+    pub(super) rebalance_timeout_ms: i32,
+    pub(super) subscription: Subscription,
+    pub(super) epoch: i32,
+    /// Still accepted, in case the reply that raised the epoch was lost.
+    pub(super) previous_epoch: i32,
+    /// Each partition with the epoch at which the member got it.
+    pub(super) assigned: BTreeMap<Partition, i32>,
+    /// Taken out of `assigned`, but the member has not yet confirmed that it stopped reading them.
+    pub(super) revoking: BTreeMap<Partition, i32>,
+}
+
+stored_as!(MemberState {
+    instance_id,
+    rack_id,
+    client_id,
+    client_host,
+    rebalance_timeout_ms,
+    subscription,
+    epoch,
+    previous_epoch,
+    assigned,
+    revoking
+});
+
+impl Value for MemberState {
+    const VERSION: i16 = 0;
+}
+
+impl MemberState {
+    /// The partitions that nobody else may be given.
+    pub(super) fn held(&self) -> impl Iterator<Item = &Partition> {
+        self.assigned.keys().chain(self.revoking.keys())
+    }
+
+    /// The size of the parts that the client chooses.
+    pub(super) fn chosen_bytes(&self) -> usize {
+        let optional = [&self.instance_id, &self.rack_id, &self.subscription.pattern].into_iter().flatten();
+        let names = optional.chain(&self.subscription.topics).chain([&self.client_id]);
+        names.map(|name| NAME_BYTES + name.len()).sum()
+    }
+
+    /// Takes the next step towards `target`: first give up what must go, then enter `target_epoch`, then take
+    /// each missing partition as it becomes free.
+    pub(super) fn reconcile(
+        &mut self,
+        target: &BTreeSet<Partition>,
+        target_epoch: i32,
+        is_free: impl Fn(&Partition) -> bool,
+    ) {
+        if !self.revoking.is_empty() {
+            return;
+        }
+        if self.assigned.keys().any(|partition| !target.contains(partition)) {
+            (self.assigned, self.revoking) =
+                self.assigned.iter().partition(|(partition, _)| target.contains(partition));
+            return;
+        }
+        if self.epoch != target_epoch {
+            self.previous_epoch = std::mem::replace(&mut self.epoch, target_epoch);
+        }
+        for partition in target.iter().filter(|partition| is_free(partition)) {
+            self.assigned.entry(*partition).or_insert(target_epoch);
+        }
+    }
+}
+
+pub(super) struct Member {
+    pub state: MemberState,
+    /// Not stored: after a restart it is worked out again, starting from what each member has.
+    pub target: BTreeSet<Partition>,
+    pub hidden: super::hidden::Hidden,
+    pub session_end: Instant,
+    /// When the member is removed if it has not let go of `state.revoking`.
+    pub revoke_deadline: Option<Instant>,
+    pub bytes: usize,
+}
+
+impl Member {
+    pub fn deadline(&self) -> Instant {
+        self.revoke_deadline.map_or(self.session_end, |deadline| deadline.min(self.session_end))
+    }
+
+    pub fn has_reached(&self, epoch: i32) -> bool {
+        self.state.epoch == epoch && self.state.revoking.is_empty() && self.state.assigned.keys().eq(&self.target)
+    }
+}

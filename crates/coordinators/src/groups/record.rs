@@ -1,0 +1,58 @@
+//! The keys of `__consumer_offsets`. `docs/groups.md` gives the layouts.
+
+use crate::codec::{Field, Unreadable, take};
+
+// Kafka's own number, so that lag monitors can read commits. The others lie far beyond Kafka's, and such
+// readers skip them. Loading goes in order of these numbers, so a group comes before its members.
+const OFFSET_KEY: i16 = 1;
+const CLASSIC_GROUP_KEY: i16 = 1000;
+const CONSUMER_GROUP_KEY: i16 = 1001;
+const CONSUMER_MEMBER_KEY: i16 = 1002;
+const PRODUCER_KEY: i16 = 1003;
+const PENDING_OFFSET_KEY: i16 = 1004;
+
+#[derive(Debug, PartialEq, Eq)]
+pub(super) enum Key {
+    Offset { group: String, topic: String, partition: i32 },
+    ClassicGroup { group: String },
+    ConsumerGroup { group: String },
+    ConsumerMember { group: String, member: String },
+    Producer { producer_id: i64 },
+    PendingOffset { group: String, topic: String, partition: i32, producer_id: i64 },
+}
+
+impl Key {
+    pub fn encode(&self) -> Vec<u8> {
+        let fields: &[&dyn Field] = match self {
+            Self::Offset { group, topic, partition } => &[&OFFSET_KEY, group, topic, partition],
+            Self::ClassicGroup { group } => &[&CLASSIC_GROUP_KEY, group],
+            Self::ConsumerGroup { group } => &[&CONSUMER_GROUP_KEY, group],
+            Self::ConsumerMember { group, member } => &[&CONSUMER_MEMBER_KEY, group, member],
+            Self::Producer { producer_id } => &[&PRODUCER_KEY, producer_id],
+            Self::PendingOffset { group, topic, partition, producer_id } => {
+                &[&PENDING_OFFSET_KEY, group, topic, partition, producer_id]
+            }
+        };
+        let mut out = Vec::new();
+        fields.iter().for_each(|field| field.put(&mut out));
+        out
+    }
+
+    pub fn decode(mut bytes: &[u8]) -> Result<Self, Unreadable> {
+        let input = &mut bytes;
+        Ok(match take(input)? {
+            OFFSET_KEY => Self::Offset { group: take(input)?, topic: take(input)?, partition: take(input)? },
+            CLASSIC_GROUP_KEY => Self::ClassicGroup { group: take(input)? },
+            CONSUMER_GROUP_KEY => Self::ConsumerGroup { group: take(input)? },
+            CONSUMER_MEMBER_KEY => Self::ConsumerMember { group: take(input)?, member: take(input)? },
+            PRODUCER_KEY => Self::Producer { producer_id: take(input)? },
+            PENDING_OFFSET_KEY => Self::PendingOffset {
+                group: take(input)?,
+                topic: take(input)?,
+                partition: take(input)?,
+                producer_id: take(input)?,
+            },
+            other => return Err(Unreadable::KeyKind(other)),
+        })
+    }
+}

@@ -1,0 +1,14 @@
+//! The state machines of the group and transaction coordinators. They take events and the time, and return records
+//! to append and answers to send. No I/O.
+
+pub mod codec;
+pub mod groups;
+#[cfg(test)]
+mod interleavings;
+pub mod transactions;
+
+/// Kafka's choice: the magnitude of Java's `String.hashCode`, modulo the number of partitions.
+pub fn partition_for(key: &str, partitions: usize) -> usize {
+    let hash = key.encode_utf16().fold(0i32, |hash, unit| hash.wrapping_mul(31).wrapping_add(unit.into()));
+    hash.checked_abs().unwrap_or(0) as usize % partitions
+}

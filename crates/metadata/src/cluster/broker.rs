@@ -1,0 +1,105 @@
+//! What the cluster knows of each broker.
+
+use serde::{Deserialize, Serialize};
+use spool_config::Settings;
+use uuid::Uuid;
+
+use super::image::Directory;
+use super::topic_config::MIN_ISR;
+
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Broker {
+    pub id: i32,
+    /// New at each registration, and never used twice in a cluster.
+    pub epoch: i64,
+    pub endpoints: Vec<Endpoint>,
+    pub rack: Option<String>,
+    /// Starting, or taken for dead. Clients are not told of it.
+    pub fenced: bool,
+    /// Asked to be relieved. Only a new registration clears this.
+    pub stopping: bool,
+    pub process: Process,
+    /// That of the directory which holds its metadata.
+    pub directory_id: Uuid,
+    /// The default in its own file, which the controller's file need not share.
+    pub min_insync_replicas: usize,
+    /// Its file sets none, so `min_insync_replicas` is only the least that it would keep to.
+    #[serde(default)]
+    pub has_default_min_isr: bool,
+    /// The epoch with which it last came back without one of its disks, or with an older copy of one, or 0.
+    pub disk_lost_in_epoch: i64,
+}
+
+/// Where clients of one listener are told to connect.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Endpoint {
+    pub listener: String,
+    pub host: String,
+    pub port: u16,
+}
+
+/// One run of a node.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Process {
+    pub id: Uuid,
+    pub started_ms: i64,
+}
+
+/// What a node says of itself when it starts.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct Registration {
+    /// Empty if its directories belong to no cluster yet.
+    pub cluster_id: String,
+    pub node_id: i32,
+    pub is_broker: bool,
+    pub process: Process,
+    pub directory_id: Uuid,
+    pub directories: Vec<Directory>,
+    pub endpoints: Vec<Endpoint>,
+    pub rack: Option<String>,
+    pub min_insync_replicas: usize,
+    #[serde(default)]
+    pub has_default_min_isr: bool,
+    /// That of its last registration, as its own disk has it.
+    #[serde(default)]
+    pub last_broker_epoch: Option<i64>,
+    /// Asks to be refused if a directory that it lacks may hold the last copy of a partition.
+    pub guards_last_copies: bool,
+}
+
+impl Broker {
+    pub fn endpoint(&self, listener: &str) -> Option<&Endpoint> {
+        self.endpoints.iter().find(|endpoint| endpoint.listener.eq_ignore_ascii_case(listener))
+    }
+
+    /// Whether it may join an ISR or be made a leader.
+    pub fn is_active(&self) -> bool {
+        !self.fenced && !self.stopping
+    }
+}
+
+impl Registration {
+    /// For this process, once its ports are bound. Make one, and send that again when a try fails.
+    pub fn new(settings: &Settings, cluster_id: &str, directory_id: Uuid, directories: Vec<Directory>) -> Self {
+        let endpoints = settings.listeners.iter().map(|listener| Endpoint {
+            listener: listener.name.clone(),
+            host: listener.advertised_host.clone(),
+            port: listener.advertised_port,
+        });
+        let min_insync_replicas = settings.given(MIN_ISR).and_then(|value| value.parse().ok());
+        Self {
+            cluster_id: cluster_id.to_owned(),
+            node_id: settings.node_id,
+            is_broker: settings.cluster.is_broker,
+            process: Process { id: Uuid::new_v4(), started_ms: chrono::Utc::now().timestamp_millis() },
+            directory_id,
+            directories,
+            endpoints: endpoints.collect(),
+            rack: settings.rack.clone(),
+            min_insync_replicas: min_insync_replicas.unwrap_or(1),
+            has_default_min_isr: min_insync_replicas.is_none(),
+            last_broker_epoch: None,
+            guards_last_copies: false,
+        }
+    }
+}

@@ -1,0 +1,44 @@
+//! Cluster metadata: an immutable image, the records that change it, and the rules for making them. No I/O.
+
+mod acls;
+mod broker;
+mod config_changes;
+mod credentials;
+mod draft;
+mod feature_level;
+mod image;
+mod internal_topics;
+mod last_copies;
+mod leadership;
+mod log_report;
+mod membership;
+mod min_isr;
+mod new_partitions;
+mod partition;
+mod placement;
+mod quotas;
+mod reassignment;
+mod record;
+mod room;
+mod samples;
+mod shared_map;
+#[cfg(test)]
+mod tests;
+mod topic_config;
+
+pub use self::acls::{
+    Acl, AclFilter, Acls, CLUSTER_NAME, Grants, Operation, Pattern, PatternFilter, Permission, ResourceType, WILDCARD,
+};
+pub use self::broker::{Broker, Endpoint, Registration};
+pub use self::config_changes::{ConfigChange, ConfigEdit};
+pub use self::credentials::Credentials;
+pub use self::draft::{Draft, NewTopic, Refusal, check_topic_name, new_public_id};
+pub use self::feature_level::FeatureLevel;
+pub use self::image::{Configs, Directory, Image, Topic, is_internal_topic};
+pub use self::leadership::Election;
+pub use self::log_report::{LogReport, LogTrust};
+pub use self::partition::{IsrChange, NO_LEADER, Partition};
+pub use self::quotas::{CLIENT_ENTITY, QuotaEntity, QuotaKey, Quotas, Rates, USER_ENTITY};
+pub use self::record::{ConfigOwner, Record};
+pub use self::shared_map::SharedMap;
+pub use self::topic_config::{ConfigLayer, ConfigSource, TopicConfig};

@@ -1,0 +1,34 @@
+//! Numbers and names of Kafka's protocol that the `kafka-protocol` crate leaves unnamed.
+
+pub const OFFSETS_TOPIC: &str = "__consumer_offsets";
+pub const TRANSACTION_STATE_TOPIC: &str = "__transaction_state";
+/// Kafka keeps its metadata log in this topic, and requests about the quorum name it.
+pub const METADATA_TOPIC: &str = "__cluster_metadata";
+
+/// The kinds of thing that have settings.
+pub mod resource {
+    pub const TOPIC: i8 = 2;
+    pub const BROKER: i8 = 4;
+    pub const BROKER_LOGGER: i8 = 8;
+    pub const CLIENT_METRICS: i8 = 16;
+    pub const GROUP: i8 = 32;
+}
+
+/// What FindCoordinator looks for.
+pub mod coordinator {
+    pub const GROUP_KEY: i8 = 0;
+    pub const TRANSACTION_KEY: i8 = 1;
+    pub const SHARE_KEY: i8 = 2;
+    /// From this version on, a request may hold many keys.
+    pub const FIRST_BATCHED_VERSION: i16 = 4;
+}
+
+/// The values that only a filter for ACLs may have.
+pub mod acl_filter {
+    pub const ANY: i8 = 1;
+    /// As a pattern type: every pattern that covers the name.
+    pub const MATCH: i8 = 2;
+}
+
+/// The feature under which ApiVersions gives the cluster's feature level.
+pub const LEVEL_FEATURE: &str = "spool.version";

@@ -1,0 +1,31 @@
+//! Kafka's frames, and decoding that a hostile length cannot make expensive.
+//!
+//! Requests and responses are the types of the `kafka-protocol` crate.
+
+pub mod codes;
+pub mod consumer_protocol;
+mod error;
+mod frame;
+#[doc(hidden)]
+pub mod fuzzing;
+mod reader;
+mod shape;
+mod wary;
+
+pub use consumer_protocol::{decode_assignment, decode_subscription};
+pub use error::{WireError, api_name};
+pub use frame::{RequestHead, decode_request, decode_response, encode_request, encode_response};
+pub use shape::MAX_REQUEST_ELEMENTS;
+
+/// Copies `text` into the string type of requests and responses, or into a wrapper such as `TopicName`.
+pub fn text<T: From<kafka_protocol::protocol::StrBytes>>(text: &str) -> T {
+    kafka_protocol::protocol::StrBytes::from_string(text.to_owned()).into()
+}
+
+/// The result in a response to a request about one thing.
+pub fn only<T>(results: &[T]) -> Result<&T, WireError> {
+    match results {
+        [result] => Ok(result),
+        _ => Err(WireError::Malformed(format!("it has {} results instead of one", results.len()))),
+    }
+}

@@ -1,0 +1,107 @@
+//! The control thread's side of the shards: it takes their requests to the leader, and brings them each new image.
+
+use std::sync::Arc;
+
+use futures::StreamExt;
+use futures::channel::mpsc;
+use spool_metadata::{Draft, Image, Refusal};
+use spool_runtime::reply::Reply;
+use tokio::time::{Instant, timeout, timeout_at};
+
+use crate::Quorum;
+use crate::messages::{Answer, Ask, unexpected};
+use crate::raft::uplink::{PATIENCE, no_quorum};
+use crate::types::Proposal;
+
+/// How many waiting changes may share one log entry.
+const BATCH_LIMIT: usize = 256;
+
+/// A change that may have to be drafted more than once. Only its last draft counts.
+pub(crate) trait Change: Send {
+    fn draft(&mut self, draft: &mut Draft);
+    fn finish(self: Box<Self>, committed: Result<(), Refusal>);
+}
+
+pub(crate) struct Drafting<F, T: Send + 'static> {
+    pub change: F,
+    pub outcome: Option<T>,
+    pub reply: Reply<Result<T, Refusal>>,
+}
+
+impl<F: FnOnce(&mut Draft) -> T + Clone + Send, T: Send> Change for Drafting<F, T> {
+    fn draft(&mut self, draft: &mut Draft) {
+        self.outcome = Some(self.change.clone()(draft));
+    }
+
+    fn finish(self: Box<Self>, committed: Result<(), Refusal>) {
+        let Self { outcome, reply, .. } = *self;
+        reply.send(committed.map(|()| outcome.expect("a committed change was drafted")));
+    }
+}
+
+pub(crate) type Question = (Ask, Reply<Result<Answer, Refusal>>);
+
+/// The control thread's end of a `Controller`. Dropping it tells every waiting shard that the broker is stopping.
+pub struct Inbox {
+    pub(crate) changes: mpsc::UnboundedReceiver<Box<dyn Change>>,
+    pub(crate) questions: mpsc::UnboundedReceiver<Question>,
+}
+
+impl Inbox {
+    /// Serves until every `Controller` is gone. The shards have `image` already.
+    pub async fn serve(self, quorum: &Arc<Quorum>, image: Arc<Image>, publish: impl AsyncFn(Arc<Image>)) {
+        let changes = self.changes.ready_chunks(BATCH_LIMIT).for_each(async |mut batch| {
+            let committed = commit(quorum, &mut batch).await;
+            batch.into_iter().for_each(|change| change.finish(committed.clone()));
+        });
+        let questions =
+            self.questions.for_each_concurrent(None, async |(ask, reply)| reply.send(relay(quorum, ask).await));
+        tokio::select! {
+            _ = futures::future::join(changes, questions) => {}
+            () = keep_publishing(quorum, image, publish) => {}
+        }
+    }
+}
+
+/// Drafts on this node's image. The leader commits that only if it is still the newest.
+async fn commit(quorum: &Arc<Quorum>, batch: &mut [Box<dyn Change>]) -> Result<(), Refusal> {
+    let deadline = Instant::now() + PATIENCE;
+    loop {
+        let (base, mut draft) = (quorum.version(), Draft::new(quorum.image(), &quorum.plan.settings));
+        batch.iter_mut().for_each(|change| change.draft(&mut draft));
+        match relay(quorum, Ask::Propose(Proposal { base, records: draft.into_records() })).await? {
+            Answer::Done(_) => return Ok(()),
+            Answer::Stale(_) if Instant::now() > deadline => return Err(no_quorum()),
+            Answer::Stale(version) => {
+                timeout_at(deadline, quorum.until_applied(version)).await.map_err(|_| no_quorum())?
+            }
+            other => return Err(unexpected(&other)),
+        }
+    }
+}
+
+/// Returns once every shard has the image that goes with the answer.
+async fn relay(quorum: &Arc<Quorum>, ask: Ask) -> Result<Answer, Refusal> {
+    let answer = quorum.ask(ask).await?;
+    let version = match &answer {
+        Answer::Done(version) => *version,
+        Answer::Decided(decision) => decision.version,
+        Answer::Stale(_) | Answer::Status(_) => 0,
+    };
+    timeout(PATIENCE, quorum.until_published(version)).await.map(|()| answer).map_err(|_| no_quorum())
+}
+
+async fn keep_publishing(quorum: &Quorum, mut published: Arc<Image>, publish: impl AsyncFn(Arc<Image>)) {
+    let mut applied = quorum.applied.clone();
+    loop {
+        let (version, image) = (applied.borrow_and_update().version, quorum.image());
+        if !Arc::ptr_eq(&image, &published) {
+            publish(image.clone()).await;
+            published = image;
+        }
+        quorum.published.send_replace(version);
+        if applied.changed().await.is_err() {
+            std::future::pending().await
+        }
+    }
+}

@@ -1,0 +1,11 @@
+//! This node's part in the Raft group: elections, members, and the way to the leader.
+
+mod elections;
+mod formation;
+mod members;
+pub(crate) mod probe;
+pub(crate) mod quorum;
+#[cfg(test)]
+pub(crate) mod tests;
+mod trim;
+pub(crate) mod uplink;

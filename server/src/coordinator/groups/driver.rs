@@ -1,0 +1,194 @@
+//! Runs a shard's group coordinators: gives each event its view of the world, and carries out what it asks for.
+
+use std::cell::{Cell, RefCell};
+use std::collections::BTreeMap;
+use std::rc::Rc;
+use std::time::{Duration, Instant};
+
+use futures::channel::oneshot;
+use kafka_protocol::ResponseError;
+use spool_config::Settings;
+use spool_coordinators::codec::{Latest, Unreadable};
+use spool_coordinators::groups::{Catalog, Config, Coordinator, Reply, Ticket, Topic, Turn};
+use spool_metadata::Image;
+use spool_protocol::codes::OFFSETS_TOPIC;
+use uuid::Uuid;
+
+use crate::broker::{Shard, unix_ms};
+use crate::coordinator::{self, Host, Lease, Role};
+
+#[derive(Default)]
+pub(crate) struct Hosted {
+    coordinator: Coordinator,
+    /// Dropping these sends the waiting clients to look for their coordinator again.
+    waiting: BTreeMap<Ticket, oneshot::Sender<Reply>>,
+    next_expiry: Option<Instant>,
+}
+
+/// A shard's part in coordinating groups.
+pub(crate) struct Groups {
+    host: Host<Self>,
+    config: Config,
+    /// The topics as the coordinators last heard of them.
+    catalog: RefCell<Catalog>,
+    rng: RefCell<fastrand::Rng>,
+    tickets: Cell<u64>,
+}
+
+impl Groups {
+    pub fn new(settings: &Settings) -> Self {
+        let millis = |duration: Duration| i32::try_from(duration.as_millis()).unwrap_or(i32::MAX);
+        let config = Config {
+            classic_session_timeout_ms: millis(settings.group_min_session_timeout)
+                ..=millis(settings.group_max_session_timeout),
+            classic_initial_delay: settings.group_initial_rebalance_delay,
+            classic_max_members: settings.group_max_size,
+            consumer_session_timeout: settings.group_consumer_session_timeout,
+            consumer_heartbeat_interval_ms: millis(settings.group_consumer_heartbeat_interval),
+            consumer_max_members: settings.group_consumer_max_size,
+            offset_metadata_max_bytes: settings.offset_metadata_max_bytes,
+            offsets_retention_ms: settings.offsets_retention.as_millis().try_into().unwrap_or(i64::MAX),
+            producer_expiry_ms: settings.producer_id_expiration.as_millis().try_into().unwrap_or(i64::MAX),
+            budget_bytes: settings.memory.group_bytes,
+        };
+        Self {
+            host: Host::new(config.budget_bytes),
+            config,
+            catalog: RefCell::default(),
+            rng: RefCell::new(fastrand::Rng::with_seed(Uuid::new_v4().as_u64_pair().0)),
+            tickets: Cell::new(0),
+        }
+    }
+
+    /// To be called when the shard has a new image.
+    pub fn wake(&self) {
+        self.host.wake();
+    }
+
+    pub async fn keep_time(shard: Rc<Shard>) {
+        coordinator::keep_time::<Self>(shard).await;
+    }
+
+    /// Looks at a coordinator if it is loaded. What it shows may not be committed yet.
+    pub(super) fn peek<R>(&self, lease: Lease, look: impl FnOnce(&Coordinator) -> Option<R>) -> Option<R> {
+        self.host.peek(lease, |hosted| look(&hosted.coordinator))?
+    }
+
+    /// Returns the event's result once all that it may have seen is committed.
+    pub(super) async fn run<R>(
+        &self,
+        shard: &Rc<Shard>,
+        lease: Lease,
+        event: impl FnOnce(&mut Coordinator, &mut Turn) -> R,
+    ) -> Result<R, ResponseError> {
+        let log = self.host.load(shard, lease).await?;
+        let result = self.turn(shard, lease, |hosted, turn| event(&mut hosted.coordinator, turn));
+        log.barrier().await.map(|()| result)
+    }
+
+    /// Like [`Self::run`], for a request that the coordinator answers through its ticket.
+    pub(super) async fn hold(
+        &self,
+        shard: &Rc<Shard>,
+        lease: Lease,
+        event: impl FnOnce(&mut Coordinator, &mut Turn, Ticket),
+    ) -> Result<Reply, ResponseError> {
+        let log = self.host.load(shard, lease).await?;
+        let ticket = Ticket(self.tickets.replace(self.tickets.get() + 1));
+        let (sender, receiver) = oneshot::channel();
+        self.turn(shard, lease, |hosted, turn| {
+            hosted.waiting.insert(ticket, sender);
+            event(&mut hosted.coordinator, turn, ticket);
+        });
+        let reply = receiver.await.map_err(|_| ResponseError::NotCoordinator)?;
+        log.barrier().await.map(|()| reply)
+    }
+
+    /// Runs one event on a loaded coordinator.
+    fn turn<R>(&self, shard: &Rc<Shard>, lease: Lease, event: impl FnOnce(&mut Hosted, &mut Turn) -> R) -> R {
+        let step = |hosted: &mut Hosted, used_bytes| {
+            let catalog = self.catalog.borrow();
+            let mut turn = Turn {
+                now: Instant::now(),
+                unix_ms: unix_ms(),
+                config: &self.config,
+                catalog: &catalog,
+                room_bytes: self.config.budget_bytes.saturating_sub(used_bytes),
+                is_full: false,
+                rng: self.rng.borrow_mut().fork(),
+                records: Vec::new(),
+                replies: Vec::new(),
+            };
+            let result = event(hosted, &mut turn);
+            if turn.is_full {
+                self.host.warn_full("groups, members and offsets");
+            }
+            for (ticket, reply) in turn.replies {
+                let waiter = hosted.waiting.remove(&ticket).expect("a ticket is answered once");
+                waiter.send(reply).ok();
+            }
+            let deadlines = hosted.coordinator.next_deadline().into_iter().chain(hosted.next_expiry);
+            deadlines.for_each(|deadline| self.host.wake_by(deadline));
+            (result, turn.records)
+        };
+        self.host.step(shard, lease, step).0
+    }
+}
+
+impl Role for Groups {
+    type Machine = Hosted;
+    const TOPIC: &'static str = OFFSETS_TOPIC;
+
+    fn of(shard: &Shard) -> &Self {
+        &shard.groups
+    }
+
+    fn host(&self) -> &Host<Self> {
+        &self.host
+    }
+
+    fn bytes(hosted: &Hosted) -> usize {
+        hosted.coordinator.bytes()
+    }
+
+    fn restore(&self, shard: &Rc<Shard>, lease: Lease, records: &Latest) -> Result<(), Unreadable> {
+        self.turn(shard, lease, |hosted, turn| {
+            hosted.coordinator = Coordinator::restore(turn, records).inspect_err(|_| turn.records.clear())?;
+            hosted.next_expiry = Some(turn.now + shard.settings.offsets_retention_check_interval);
+            Ok(())
+        })
+    }
+
+    fn on_time(&self, shard: &Rc<Shard>, lease: Lease) {
+        self.turn(shard, lease, |hosted, turn| {
+            hosted.coordinator.on_deadline(turn);
+            if hosted.next_expiry.is_some_and(|due| turn.now >= due) {
+                hosted.next_expiry = Some(turn.now + shard.settings.offsets_retention_check_interval);
+                hosted.coordinator.expire(turn);
+            }
+        });
+    }
+
+    fn on_image(&self, shard: &Rc<Shard>, before: &Image, image: &Image) {
+        // A broker without groups does not pay for a list of its topics.
+        if image.topic(OFFSETS_TOPIC).is_none() {
+            return;
+        }
+        let (blank, mut catalog, mut changed) = (Image::default(), self.catalog.borrow_mut(), Vec::new());
+        let before = if catalog.is_empty() { &blank } else { before };
+        for topic in image.topics_gone_since(before) {
+            catalog.remove(&topic.name);
+            changed.push(topic.name.as_str());
+        }
+        for topic in image.topics_changed_since(before) {
+            let entry = Topic { id: topic.id, partitions: topic.partitions.len() as i32 };
+            if catalog.insert(topic.name.clone(), entry) != Some(entry) {
+                changed.push(&topic.name);
+            }
+        }
+        drop(catalog);
+        for lease in self.host.loaded().into_iter().filter(|_| !changed.is_empty()) {
+            self.turn(shard, lease, |hosted, turn| hosted.coordinator.on_topics_changed(turn, &changed));
+        }
+    }
+}

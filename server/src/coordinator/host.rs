@@ -1,0 +1,248 @@
+//! Keeps a shard's state machines: loads them, gives them the time, and drops them when their lease or log ends.
+
+use std::cell::{Cell, RefCell};
+use std::collections::BTreeMap;
+use std::rc::Rc;
+use std::sync::Arc;
+use std::time::{Duration, Instant};
+
+use kafka_protocol::ResponseError;
+use spool_coordinators::codec::{Latest, Record, Unreadable};
+use spool_engine::Signal;
+use spool_metadata::Image;
+use spool_runtime::Complaint;
+
+use super::Lease;
+use super::log::{self, Log, Unread};
+use crate::broker::{Shard, sleep_or};
+
+/// Loading reads the whole partition, so a full disk must not cause it for every request.
+const RELOAD_PAUSE: Duration = Duration::from_secs(2);
+/// A new leader's log is committed as soon as its followers have fetched.
+const UNCOMMITTED_PAUSE: Duration = Duration::from_millis(100);
+/// A replica may have repaired the damage by then.
+const UNREADABLE_PAUSE: Duration = Duration::from_secs(5);
+/// Requests wait this long for a load, which is quicker for them than to be told to try again.
+const LOAD_PATIENCE: Duration = Duration::from_secs(5);
+const IDLE_TIME: Duration = Duration::from_secs(3600);
+
+/// One kind of coordinator, as a shard runs it.
+pub(crate) trait Role: Sized + 'static {
+    /// The state of one partition.
+    type Machine: Default;
+    const TOPIC: &'static str;
+
+    fn of(shard: &Shard) -> &Self;
+
+    fn host(&self) -> &Host<Self>;
+
+    /// An estimate of the memory in use.
+    fn bytes(machine: &Self::Machine) -> usize;
+
+    /// Takes the first step of a blank machine.
+    fn restore(&self, shard: &Rc<Shard>, lease: Lease, records: &Latest) -> Result<(), Unreadable>;
+
+    /// Called for each loaded machine when any of them has asked to be woken.
+    fn on_time(&self, shard: &Rc<Shard>, lease: Lease);
+
+    /// Called before any machine takes a step under a new image.
+    fn on_image(&self, _shard: &Rc<Shard>, _before: &Image, _image: &Image) {}
+}
+
+enum Slot<M> {
+    Loading,
+    Paused { until: Instant },
+    Ready(M, Rc<Log>),
+}
+
+pub(crate) struct Host<R: Role> {
+    slots: RefCell<BTreeMap<Lease, Slot<R::Machine>>>,
+    /// Tells of a load that has ended, or a lease.
+    changed: Signal,
+    image: RefCell<Arc<Image>>,
+    timer: Signal,
+    timer_due: Cell<Instant>,
+    /// For all of the role's machines on this shard.
+    budget_bytes: usize,
+    /// What the machines used after the last load, or the least that they have used since.
+    loaded_bytes: Cell<usize>,
+    full: Complaint,
+}
+
+/// The one task that keeps time for all of a role's machines. It also loads partitions that nobody has asked for, so
+/// that what they hold expires, and what they had begun is finished.
+pub(crate) async fn keep_time<R: Role>(shard: Rc<Shard>) {
+    let role = R::of(&shard);
+    let host = role.host();
+    loop {
+        host.timer_due.set(Instant::now() + IDLE_TIME);
+        host.catch_up(&shard);
+        for lease in Lease::all(&shard, R::TOPIC) {
+            if let Ok(Some(_)) = host.ready(&shard, lease) {
+                role.on_time(&shard, lease);
+            }
+            spool_runtime::yield_if_busy().await;
+        }
+        while let Some(left) = host.timer_due.get().checked_duration_since(Instant::now()) {
+            sleep_or(&host.timer, left).await;
+        }
+    }
+}
+
+impl<R: Role> Host<R> {
+    pub fn new(budget_bytes: usize) -> Self {
+        let (slots, changed, image, timer, loaded_bytes) = Default::default();
+        Self {
+            slots,
+            changed,
+            image,
+            timer,
+            timer_due: Cell::new(Instant::now()),
+            budget_bytes,
+            loaded_bytes,
+            full: Complaint::at_once(),
+        }
+    }
+
+    /// Has the timer task look around, as it must when the shard has a new image.
+    pub fn wake(&self) {
+        self.wake_by(Instant::now());
+    }
+
+    pub fn wake_by(&self, deadline: Instant) {
+        if deadline < self.timer_due.get() {
+            self.timer_due.set(deadline);
+            self.timer.notify();
+        }
+    }
+
+    /// Tells the operator of a refusal for want of memory, since most responses have no room for the reason.
+    pub fn warn_full(&self, what: &str) {
+        let mib = self.budget_bytes >> 20;
+        self.full.make(format_args!(
+            "refusing new {what}: they have {mib} MiB on each core, which is nearly used up; raise spool.memory.bytes"
+        ));
+    }
+
+    /// The leases whose machines can take a step.
+    pub fn loaded(&self) -> Vec<Lease> {
+        let slots = self.slots.borrow();
+        slots.iter().filter(|(_, slot)| matches!(slot, Slot::Ready(..))).map(|(lease, _)| *lease).collect()
+    }
+
+    pub fn peek<T>(&self, lease: Lease, look: impl FnOnce(&R::Machine) -> T) -> Option<T> {
+        if let Some(Slot::Ready(machine, _)) = self.slots.borrow().get(&lease) { Some(look(machine)) } else { None }
+    }
+
+    /// Waits until the machine can take a step, which it can until the caller next awaits.
+    pub async fn load(&self, shard: &Rc<Shard>, lease: Lease) -> Result<Rc<Log>, ResponseError> {
+        let deadline = Instant::now() + LOAD_PATIENCE;
+        loop {
+            if let Some(log) = self.ready(shard, lease)? {
+                return Ok(log);
+            }
+            let left = deadline.checked_duration_since(Instant::now());
+            sleep_or(&self.changed, left.ok_or(ResponseError::CoordinatorLoadInProgress)?).await;
+        }
+    }
+
+    /// Runs `event` on a loaded machine, and appends the records that it returns. It is told how much of the
+    /// budget is spent.
+    pub fn step<T>(
+        &self,
+        shard: &Rc<Shard>,
+        lease: Lease,
+        event: impl FnOnce(&mut R::Machine, usize) -> (T, Vec<Record>),
+    ) -> (T, Rc<Log>) {
+        let used_bytes = self.charged_bytes();
+        let mut slots = self.slots.borrow_mut();
+        let Some(Slot::Ready(machine, log)) = slots.get_mut(&lease) else {
+            unreachable!("nothing was awaited since the partition was loaded");
+        };
+        let (result, records) = event(machine, used_bytes);
+        log.append(shard, records);
+        (result, log.clone())
+    }
+
+    fn used_bytes(&self) -> usize {
+        let bytes = |slot: &Slot<_>| if let Slot::Ready(machine, _) = slot { R::bytes(machine) } else { 0 };
+        self.slots.borrow().values().map(bytes).sum()
+    }
+
+    /// What was loaded counts as no more than the three quarters at which newcomers are refused. So after a failover,
+    /// or a start with less memory, the clients that exist still have room to work.
+    fn charged_bytes(&self) -> usize {
+        let used_bytes = self.used_bytes();
+        self.loaded_bytes.update(|loaded_bytes| loaded_bytes.min(used_bytes));
+        used_bytes - self.loaded_bytes.get().saturating_sub(self.budget_bytes / 4 * 3)
+    }
+
+    /// Gives up the machines whose lease has ended, which answers everyone who waits for them.
+    fn catch_up(&self, shard: &Rc<Shard>) {
+        let image = shard.image();
+        if Arc::ptr_eq(&image, &self.image.borrow()) {
+            return;
+        }
+        let before = self.image.replace(image.clone());
+        self.slots.borrow_mut().retain(|lease, slot| {
+            let is_held = lease.is_held(shard);
+            if let (false, Slot::Ready(_, log)) = (is_held, slot) {
+                log.close();
+            }
+            is_held
+        });
+        self.changed.notify();
+        R::of(shard).on_image(shard, &before, &image);
+    }
+
+    /// The partition's log if its machine is ready, `None` while it is being loaded.
+    fn ready(&self, shard: &Rc<Shard>, lease: Lease) -> Result<Option<Rc<Log>>, ResponseError> {
+        self.catch_up(shard);
+        let mut slots = self.slots.borrow_mut();
+        let until = match slots.get(&lease) {
+            Some(Slot::Ready(_, log)) if !log.is_closed() => return Ok(Some(log.clone())),
+            Some(Slot::Loading) => return Ok(None),
+            Some(Slot::Ready(..)) => Instant::now() + RELOAD_PAUSE,
+            Some(&Slot::Paused { until }) if Instant::now() < until => until,
+            None if !lease.is_held(shard) => return Err(ResponseError::NotCoordinator),
+            None | Some(Slot::Paused { .. }) => {
+                slots.insert(lease, Slot::Loading);
+                drop(slots);
+                let shard = shard.clone();
+                spool_runtime::spawn(async move { R::of(&shard).host().read(&shard, lease).await });
+                return Ok(None);
+            }
+        };
+        slots.insert(lease, Slot::Paused { until });
+        self.wake_by(until);
+        Err(ResponseError::CoordinatorNotAvailable)
+    }
+
+    /// Turns a slot that is loading into one that is ready or paused, unless its lease ends first.
+    async fn read(&self, shard: &Rc<Shard>, lease: Lease) {
+        let (topic, partition) = (R::TOPIC, lease.partition);
+        // A new task runs at once, and whoever started this one has yet to wait for it.
+        spool_runtime::yield_now().await;
+        let records = loop {
+            let records = log::read(shard, lease).await;
+            self.catch_up(shard);
+            match records {
+                _ if !lease.is_held(shard) => return,
+                Ok(records) => break Ok(records),
+                Err(Unread::Damaged(error)) => break Err(error),
+                Err(Unread::NotYet(error)) => tracing::debug!(partition, "waiting to load {topic}: {error:#}"),
+            }
+            spool_runtime::sleep(UNCOMMITTED_PAUSE).await;
+        };
+        let log = Log::new(lease, |shard| R::of(shard).host().wake());
+        self.slots.borrow_mut().insert(lease, Slot::Ready(R::Machine::default(), log));
+        if let Err(error) = records.and_then(|records| Ok(R::of(shard).restore(shard, lease, &records)?)) {
+            tracing::error!(partition, "cannot load {topic}: {error:#}");
+            let until = Instant::now() + UNREADABLE_PAUSE;
+            self.slots.borrow_mut().insert(lease, Slot::Paused { until });
+            self.wake_by(until);
+        }
+        self.loaded_bytes.set(self.used_bytes());
+        self.changed.notify();
+    }
+}

@@ -1,0 +1,88 @@
+//! What the coordinators of groups and of transactions share.
+//!
+//! A key picks a partition of a compacted topic. The shard that leads the partition holds a [`Lease`] on it, loads its
+//! records into a state machine, and appends the records that the machine asks for. An answer leaves only once all
+//! that the machine may have seen is committed. If a write fails, the machine is thrown away and loaded again.
+
+pub(crate) mod groups;
+mod host;
+mod log;
+mod topics;
+pub(crate) mod transactions;
+
+use std::rc::Rc;
+
+use kafka_protocol::ResponseError;
+use spool_coordinators::partition_for;
+use uuid::Uuid;
+
+pub(crate) use self::host::{Host, Role, keep_time};
+pub(crate) use self::log::Log;
+pub(crate) use self::topics::{offsets_topic, state_topic};
+use crate::broker::Shard;
+
+/// A shard's right to coordinate the keys of one partition.
+#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
+pub(crate) struct Lease {
+    partition: i32,
+    pub leader_epoch: i32,
+    topic_id: Uuid,
+    topic: &'static str,
+}
+
+impl Lease {
+    pub fn find(shard: &Shard, name: &'static str, partition: i32) -> Option<Self> {
+        let image = shard.image();
+        let topic = image.topic(name)?;
+        let state = topic.partitions.get(usize::try_from(partition).ok()?)?;
+        let is_ours = state.leader == shard.settings.node_id && shard.owner(topic, partition) == shard.id;
+        is_ours.then_some(Self { topic: name, topic_id: topic.id, partition, leader_epoch: state.leader_epoch })
+    }
+
+    pub fn all(shard: &Shard, topic: &'static str) -> Vec<Self> {
+        let count = shard.image().topic(topic).map_or(0, |topic| topic.partitions.len());
+        (0..).take(count).filter_map(|partition| Self::find(shard, topic, partition)).collect()
+    }
+
+    fn is_held(self, shard: &Shard) -> bool {
+        Self::find(shard, self.topic, self.partition) == Some(self)
+    }
+}
+
+/// Runs `work` on the shard that coordinates `key`, if that is one of this broker's.
+pub(crate) async fn at_owner<T: Send + 'static, F: Future<Output = Result<T, ResponseError>> + 'static>(
+    shard: &Rc<Shard>,
+    name: &'static str,
+    key: &str,
+    work: impl FnOnce(Rc<Shard>, Lease) -> F + Send + 'static,
+) -> Result<T, ResponseError> {
+    let topic = shard.image().topic(name).cloned().ok_or(ResponseError::NotCoordinator)?;
+    let partition = partition_for(key, topic.partitions.len()) as i32;
+    let call = shard.call(shard.owner(&topic, partition), move |owner: Rc<Shard>| async move {
+        let lease = Lease::find(&owner, name, partition).ok_or(ResponseError::NotCoordinator)?;
+        work(owner, lease).await
+    });
+    call.await
+}
+
+/// Runs `work` for each partition that this broker coordinates, and joins the results.
+pub(crate) async fn gather<T: Send + 'static, F: Future<Output = Result<Vec<T>, ResponseError>> + 'static>(
+    shard: &Rc<Shard>,
+    topic: &'static str,
+    work: impl Fn(Rc<Shard>, Lease) -> F + Clone + Send + 'static,
+) -> Result<Vec<T>, ResponseError> {
+    let mut all = Vec::new();
+    for id in shard.ids() {
+        let work = work.clone();
+        let call = shard.call(id, move |owner: Rc<Shard>| async move {
+            let mut found = Vec::new();
+            for lease in Lease::all(&owner, topic) {
+                // Clients ask the same broker again on this code, and give up on NOT_COORDINATOR.
+                found.extend(work(owner.clone(), lease).await.map_err(|_| ResponseError::CoordinatorLoadInProgress)?);
+            }
+            Ok::<_, ResponseError>(found)
+        });
+        all.extend(call.await?);
+    }
+    Ok(all)
+}

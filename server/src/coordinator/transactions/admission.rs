@@ -1,0 +1,190 @@
+//! Lets a transaction's records into a partition only if a marker is sure to follow them (KIP-890).
+//!
+//! The partition's owner gives the producer's [`Standing`]. Unless its transaction is open there already, the
+//! coordinator is asked. The owner then appends only if no marker has come in between.
+
+use std::rc::Rc;
+
+use bytes::Bytes;
+use kafka_protocol::ResponseError;
+use kafka_protocol::messages::add_partitions_to_txn_request::{AddPartitionsToTxnTopic, AddPartitionsToTxnTransaction};
+use kafka_protocol::messages::{AddPartitionsToTxnRequest, TopicName};
+use spool_coordinators::partition_for;
+use spool_coordinators::transactions::{COORDINATOR_EPOCH_TAG, Enrolment, Newcomer, Outcomes, Producer, Standing};
+use spool_engine::PartitionId;
+use spool_protocol::codes::TRANSACTION_STATE_TOPIC;
+use spool_protocol::text;
+
+use super::{by_topic, outcomes_from};
+use crate::broker::{Job, Partition, Shard};
+
+const VERSION: i16 = 5;
+
+/// What the version of a client's request says about it.
+#[derive(Clone, Copy)]
+pub(crate) struct Protocol {
+    /// It sends no AddPartitionsToTxn, and has an epoch for each transaction.
+    pub adds_implicitly: bool,
+    pub knows_abortable: bool,
+    /// Makes it send the request again.
+    pub try_again: ResponseError,
+}
+
+/// A batch that asks to be let in.
+pub(crate) struct Applicant {
+    pub topic: TopicName,
+    pub id: PartitionId,
+    pub sequence: i32,
+}
+
+/// Goes with a batch to its partition's owner.
+#[derive(Clone, Copy)]
+pub(crate) struct Permit {
+    producer: Producer,
+    checked: Standing,
+    leader_epoch: i32,
+}
+
+impl Permit {
+    /// Runs `append` on the partition's owner, unless something has happened there since the check.
+    pub fn redeem<T, E: From<ResponseError>>(
+        &self,
+        owner: &Shard,
+        partition: &Partition,
+        append: impl FnOnce() -> Result<T, E>,
+    ) -> Result<T, E> {
+        if partition.leader_epoch != self.leader_epoch {
+            return Err(ResponseError::NotLeaderOrFollower.into());
+        }
+        let standing = standing_in(partition, self.producer.id);
+        standing.admit(self.checked, self.producer.epoch, ResponseError::NotEnoughReplicas)?;
+        let appended = append()?;
+        if self.checked == Standing::default() {
+            owner.transactions.first_batches.forget(self.newcomer(partition));
+        }
+        Ok(appended)
+    }
+
+    fn newcomer(&self, partition: &Partition) -> Newcomer {
+        Newcomer { partition: partition.log.id(), leader_epoch: self.leader_epoch, producer: self.producer }
+    }
+}
+
+pub(super) fn standing_in(partition: &Partition, producer_id: i64) -> Standing {
+    partition.log.producer(producer_id).map_or_else(Standing::default, |known| Standing {
+        epoch: known.epoch,
+        coordinator_epoch: known.coordinator_epoch,
+        is_open: known.open_transaction.is_some(),
+        last_marker: known.last_marker.map_or(-1, |offset| offset.0),
+    })
+}
+
+/// Decides on one producer's batches, in order.
+pub(crate) async fn admit(
+    shard: &Rc<Shard>,
+    transactional_id: &str,
+    producer: Producer,
+    protocol: Protocol,
+    applicants: Vec<Applicant>,
+) -> Vec<Result<Permit, ResponseError>> {
+    let image = shard.image();
+    let jobs = applicants.iter().map(|&Applicant { id, sequence, .. }| {
+        match shard.route(image.topic_by_id(id.topic), id.partition) {
+            Ok((owner, id)) => Job::At(owner, (id, sequence)),
+            Err(error) => Job::Done(Err(error)),
+        }
+    });
+    let on_owner = move |owner: Rc<Shard>, items: Vec<(PartitionId, i32)>| {
+        let permits = items.into_iter().map(|(id, sequence)| look_up(&owner, id, producer, sequence, protocol));
+        std::future::ready(permits.collect())
+    };
+    let mut permits: Vec<Result<Permit, ResponseError>> = shard.scatter(jobs.collect(), on_owner).await;
+
+    let (mut unsure, mut partitions, mut coordinator_epoch) = (Vec::new(), Vec::new(), -1);
+    for (nth, applicant) in applicants.into_iter().enumerate() {
+        if let Ok(Permit { checked, .. }) = permits[nth]
+            && !checked.is_open_for(producer.epoch)
+        {
+            unsure.push(nth);
+            partitions.push((applicant.topic, applicant.id.partition));
+            coordinator_epoch = coordinator_epoch.max(checked.coordinator_epoch);
+        }
+    }
+    if !unsure.is_empty() {
+        let outcomes = confirm(shard, transactional_id, producer, protocol, partitions, coordinator_epoch).await;
+        unsure.into_iter().zip(outcomes).for_each(|(nth, outcome)| permits[nth] = outcome.and(permits[nth]));
+    }
+    permits
+}
+
+fn look_up(
+    owner: &Shard,
+    id: PartitionId,
+    producer: Producer,
+    sequence: i32,
+    protocol: Protocol,
+) -> Result<Permit, ResponseError> {
+    let hosted = owner.hosted();
+    let partition = hosted.partition(id)?;
+    let checked = standing_in(partition, producer.id);
+    checked.admit(checked, producer.epoch, protocol.try_again)?;
+    let permit = Permit { producer, checked, leader_epoch: partition.leader_epoch };
+    let is_in_order = match (checked == Standing::default(), protocol.adds_implicitly) {
+        // The log checks the sequence numbers of the producers that it knows.
+        (false, _) => true,
+        (true, true) => sequence == 0,
+        (true, false) => owner.transactions.first_batches.is_first(permit.newcomer(partition), sequence),
+    };
+    is_in_order.then_some(permit).ok_or(ResponseError::OutOfOrderSequenceNumber)
+}
+
+/// Has the coordinator add the partitions to the transaction, or verify that the client has. The errors are for the
+/// client.
+pub(crate) async fn confirm(
+    shard: &Rc<Shard>,
+    transactional_id: &str,
+    producer: Producer,
+    protocol: Protocol,
+    partitions: Vec<(TopicName, i32)>,
+    coordinator_epoch: i32,
+) -> Outcomes {
+    let (transactional_id, verify_only) = (transactional_id.to_owned(), !protocol.adds_implicitly);
+    let enrolment = Enrolment { transactional_id, producer, partitions, verify_only, coordinator_epoch };
+    let image = shard.image();
+    let states = image.topic(TRANSACTION_STATE_TOPIC).map(|topic| &topic.partitions);
+    let outcomes = match states.map(|all| all[partition_for(&enrolment.transactional_id, all.len())].leader) {
+        Some(leader) if leader != shard.settings.node_id => ask(shard, leader, &enrolment).await,
+        _ => super::enrol(shard, enrolment).await,
+    };
+    let translate = |error| match error {
+        ResponseError::ProducerFenced => ResponseError::InvalidProducerEpoch,
+        ResponseError::TransactionAbortable if protocol.knows_abortable => error,
+        ResponseError::TransactionAbortable | ResponseError::InvalidRequest => ResponseError::InvalidTxnState,
+        ResponseError::InvalidProducerIdMapping | ResponseError::PolicyViolation => error,
+        _ => protocol.try_again,
+    };
+    outcomes.into_iter().map(|outcome| outcome.map_err(translate)).collect()
+}
+
+async fn ask(shard: &Shard, coordinator: i32, enrolment: &Enrolment) -> Outcomes {
+    let topics = by_topic(&enrolment.partitions)
+        .map(|(name, numbers)| AddPartitionsToTxnTopic::default().with_name(name).with_partitions(numbers));
+    let transaction = AddPartitionsToTxnTransaction::default()
+        .with_transactional_id(text(&enrolment.transactional_id))
+        .with_producer_id(enrolment.producer.id.into())
+        .with_producer_epoch(enrolment.producer.epoch)
+        .with_verify_only(enrolment.verify_only)
+        .with_unknown_tagged_field(
+            COORDINATOR_EPOCH_TAG,
+            Bytes::copy_from_slice(&enrolment.coordinator_epoch.to_be_bytes()),
+        )
+        .with_topics(topics.collect());
+    let request = AddPartitionsToTxnRequest::default().with_transactions(vec![transaction]);
+    let response = shard.ask(coordinator, VERSION, &request).await;
+    let results = response.iter().flat_map(|response| &response.results_by_transaction);
+    let codes = results.flat_map(|result| &result.topic_results).flat_map(|topic| {
+        let partitions = topic.results_by_partition.iter();
+        partitions.map(|result| ((topic.name.clone(), result.partition_index), result.partition_error_code))
+    });
+    outcomes_from(&enrolment.partitions, codes)
+}

@@ -1,0 +1,74 @@
+//! Transactions. `docs/transactions.md` describes the behaviour and the stored format.
+//!
+//! A transactional id picks a partition of `__transaction_state`, and the shard that leads the partition coordinates
+//! it. `coordinator`, `transaction` and `guard` decide without I/O. `driver` runs the coordinators, `markers` ends a
+//! transaction on its partitions, and `admission` lets its records into them.
+
+pub(crate) mod admission;
+mod driver;
+pub(crate) mod markers;
+
+use std::collections::BTreeMap;
+use std::rc::Rc;
+
+use kafka_protocol::ResponseError;
+use kafka_protocol::messages::TopicName;
+use spool_coordinators::transactions::{Coordinator, Enrolment, Outcomes, Transaction, Turn};
+use spool_protocol::codes::TRANSACTION_STATE_TOPIC;
+
+pub(crate) use self::driver::Transactions;
+use crate::broker::Shard;
+use crate::coordinator;
+
+/// Runs `event` on the id's coordinator, perhaps more than once, and returns when all that it wrote or saw is committed.
+pub(crate) async fn run<T: Send + 'static>(
+    shard: &Rc<Shard>,
+    transactional_id: &str,
+    event: impl Fn(&mut Coordinator, &mut Turn) -> Result<T, ResponseError> + Send + 'static,
+) -> Result<T, ResponseError> {
+    let work = async |owner: Rc<Shard>, lease| owner.transactions.run(&owner, lease, event).await;
+    coordinator::at_owner(shard, TRANSACTION_STATE_TOPIC, transactional_id, work).await
+}
+
+/// Gives an enrolment to its coordinator on this broker.
+pub(crate) async fn enrol(shard: &Rc<Shard>, enrolment: Enrolment) -> Outcomes {
+    let (id, count) = (enrolment.transactional_id.clone(), enrolment.partitions.len());
+    let outcomes = run(shard, &id, move |coordinator, turn| coordinator.enrol(turn, &enrolment)).await;
+    outcomes.unwrap_or_else(|error| vec![Err(error); count])
+}
+
+/// What `pick` makes of each id that this broker coordinates.
+pub(crate) async fn list<T: Send + 'static>(
+    shard: &Rc<Shard>,
+    pick: impl Fn(&str, &Transaction) -> Option<T> + Clone + Send + 'static,
+) -> Result<Vec<T>, ResponseError> {
+    let work = move |owner: Rc<Shard>, lease| {
+        let pick = pick.clone();
+        let list = move |coordinator: &mut Coordinator, _: &mut Turn| {
+            Ok(coordinator.iter().filter_map(|(id, transaction)| pick(id, transaction)).collect())
+        };
+        async move { owner.transactions.run(&owner, lease, list).await }
+    };
+    coordinator::gather(shard, TRANSACTION_STATE_TOPIC, work).await
+}
+
+/// Clients that predate PRODUCER_FENCED know it as INVALID_PRODUCER_EPOCH (KIP-588).
+pub(crate) fn for_client(error: ResponseError, knows_fenced: bool) -> ResponseError {
+    if error == ResponseError::ProducerFenced && !knows_fenced { ResponseError::InvalidProducerEpoch } else { error }
+}
+
+/// Gathers the runs of partitions that share a topic, as requests list them.
+fn by_topic(partitions: &[(TopicName, i32)]) -> impl Iterator<Item = (TopicName, Vec<i32>)> {
+    let runs = partitions.chunk_by(|a, b| a.0 == b.0);
+    runs.map(|run| (run[0].0.clone(), run.iter().map(|(_, number)| *number).collect()))
+}
+
+/// Reads another broker's error codes. A partition without one got no answer.
+fn outcomes_from(partitions: &[(TopicName, i32)], codes: impl Iterator<Item = ((TopicName, i32), i16)>) -> Outcomes {
+    let codes: BTreeMap<_, _> = codes.collect();
+    let outcome = |partition| match codes.get(partition) {
+        Some(&code) => ResponseError::try_from_code(code).map_or(Ok(()), Err),
+        None => Err(ResponseError::NetworkException),
+    };
+    partitions.iter().map(outcome).collect()
+}
