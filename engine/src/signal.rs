@@ -12,6 +12,11 @@ pub struct Signal {
 }
 
 impl Signal {
+    /// Like [`Self::wait`], but for no longer than `time`.
+    pub async fn wait_at_most(&self, time: std::time::Duration) {
+        spool_runtime::timeout(time, self.wait()).await;
+    }
+
     pub fn new() -> Self {
         Self::default()
     }

@@ -7,7 +7,7 @@ use std::process::ExitCode;
 use clap::{CommandFactory, Parser};
 use spool_config::Sources;
 
-use crate::{doctor, serve};
+use crate::{doctor, node};
 
 /// A Kafka-compatible broker that puts every acknowledged record on disk
 #[derive(Debug, Parser)]
@@ -28,7 +28,7 @@ enum Command {
 /// Runs the `spool` command line. The first argument is the program's name.
 pub fn run(arguments: impl IntoIterator<Item = OsString>) -> ExitCode {
     let outcome = match Command::try_parse_from(arguments) {
-        Ok(Command::Serve(sources)) => serve::run(&sources),
+        Ok(Command::Serve(sources)) => node::run(&sources),
         Ok(Command::Doctor(arguments)) => doctor::run(&arguments),
         Ok(Command::Client(command)) => command.run(Command::command),
         Err(usage) => {

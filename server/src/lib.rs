@@ -2,20 +2,19 @@
 //!
 //! This library is no public interface. It exists so that loadgen, the benchmarks and the tests can hold a broker.
 
-mod access;
 mod api;
-mod broker;
 mod cli;
 mod coordinator;
+mod disk;
 mod doctor;
 mod http;
-mod metrics;
-mod quotas;
-mod repair_advice;
-mod replication;
-mod serve;
+mod memory;
+mod network;
+mod node;
+mod replica;
 #[cfg(test)]
 mod simulation;
+mod transport;
 
 #[doc(hidden)]
 pub use cli::run;

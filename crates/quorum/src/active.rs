@@ -1,26 +1,24 @@
 //! The leader's work: it decides on one image at a time, and answers only what a quorum has confirmed.
 
 use std::collections::VecDeque;
+use std::convert::Infallible;
 use std::sync::Arc;
-use std::time::{Duration, Instant};
+use std::time::Duration;
 
-use openraft::errors::{ClientWriteError, RaftError};
-use openraft::{ReadPolicy, ServerState};
-use spool_metadata::Draft;
+use spool_config::Settings;
 use spool_metadata::controller::{self, ActiveController};
+use spool_metadata::{Draft, Image};
+use spool_runtime::control_thread::{sleep_until, timeout_at};
+use spool_runtime::now;
 use tokio::sync::{mpsc, oneshot};
-use tokio::time::{sleep, timeout, timeout_at};
 
-use super::Quorum;
 use super::messages::{Answer, Decision, Declined, Outcome};
-use super::types::{Proposal, RaftId, Vote};
-use crate::raft::probe;
+use super::types::{Proposal, RaftId, Version};
 
 /// Of each kind. Beyond it, nodes are told to ask again.
 const MAX_WAITING: usize = 4096;
 /// How long the log is kept still for a broker that drafts its change again.
 const TURN: Duration = Duration::from_millis(300);
-const RETRY: Duration = Duration::from_millis(20);
 
 struct Job<T> {
     work: T,
@@ -31,12 +29,12 @@ type Control = Job<controller::Request>;
 type Offer = Job<(RaftId, Proposal)>;
 
 /// The way to the leader's loop.
-pub(crate) struct Jobs {
+pub struct Jobs {
     controls: mpsc::Sender<Control>,
     offers: mpsc::Sender<Offer>,
 }
 
-pub(crate) struct Queue {
+pub struct Queue {
     controls: mpsc::Receiver<Control>,
     offers: mpsc::Receiver<Offer>,
     /// Those that came during another broker's turn.
@@ -65,30 +63,9 @@ async fn submit<T>(queue: &mpsc::Sender<Job<T>>, work: T) -> Outcome {
     outcome.await.unwrap_or(Err(Declined::Unknown))
 }
 
-pub(crate) async fn run(quorum: Arc<Quorum>, mut queue: Queue) {
-    loop {
-        let reply = tokio::select! {
-            biased;
-            () = quorum.until_view(|view| view.state == ServerState::Leader) => {
-                let term = Term { quorum: &quorum, vote: quorum.view().vote };
-                tokio::select! {
-                    _ = term.serve(&mut queue) => {}
-                    () = probe::watch_brokers(&quorum) => {}
-                }
-                queue.put_off.drain(..).for_each(|job| drop(job.reply.send(Err(quorum.not_now()))));
-                sleep(RETRY).await;
-                continue;
-            }
-            Some(job) = queue.controls.recv() => job.reply,
-            Some(job) = queue.offers.recv() => job.reply,
-        };
-        reply.send(Err(quorum.not_now())).ok();
-    }
-}
-
 /// Something could not be committed, so what the controller remembers may be ahead of the log.
 #[derive(Clone, Copy)]
-enum Failure {
+pub enum Failure {
     NotWritten,
     Unknown,
 }
@@ -102,103 +79,111 @@ impl From<Failure> for Declined {
     }
 }
 
-struct Term<'a> {
-    quorum: &'a Quorum,
-    vote: Vote,
+/// One term of office of the metadata log's leader.
+pub trait Term: Sync {
+    fn settings(&self) -> &Settings;
+
+    /// The newest image that is committed.
+    fn image(&self) -> Arc<Image>;
+
+    fn version(&self) -> Version;
+
+    /// Completes once the proposal is committed and in the image.
+    fn append(&self, proposal: Proposal) -> impl Future<Output = Result<(), Failure>> + Send;
+
+    /// Succeeds if most voters still follow this leader, once all that earlier leaders committed is in the image.
+    fn confirm(&self) -> impl Future<Output = Result<(), Failure>> + Send;
+
+    fn ended(&self) -> impl Future<Output = ()> + Send;
 }
 
-impl Term<'_> {
-    async fn serve(&self, queue: &mut Queue) -> Result<(), Failure> {
-        // This also waits until all that earlier leaders committed is in the image.
-        self.confirm().await?;
-        let mut controller = ActiveController::new(&self.quorum.image(), &self.quorum.plan.settings, Instant::now());
+impl Queue {
+    /// Acts as the active controller until the term ends, or something cannot be committed.
+    pub async fn serve(&mut self, term: &impl Term) -> Result<(), Failure> {
+        term.confirm().await?;
+        let mut controller = ActiveController::new(&term.image(), term.settings(), now());
         loop {
             let mut controls = Vec::new();
-            if queue.put_off.is_empty() {
+            if self.put_off.is_empty() {
                 tokio::select! {
-                    () = self.ended() => return Ok(()),
-                    () = tokio::time::sleep_until(controller.next_deadline().into()) => {}
-                    job = queue.controls.recv() => controls.extend(job),
-                    job = queue.offers.recv() => queue.put_off.extend(job),
+                    biased;
+                    () = term.ended() => return Ok(()),
+                    () = sleep_until(controller.next_deadline()) => {}
+                    job = self.controls.recv() => controls.extend(job),
+                    job = self.offers.recv() => self.put_off.extend(job),
                 }
             }
-            controls.extend(std::iter::from_fn(|| queue.controls.try_recv().ok()));
-            self.decide(&mut controller, controls).await?;
-            if let Some(offer) = queue.put_off.pop_front().or_else(|| queue.offers.try_recv().ok()) {
-                self.give_turn(offer, queue).await?;
+            controls.extend(std::iter::from_fn(|| self.controls.try_recv().ok()));
+            decide(term, &mut controller, controls).await?;
+            if let Some(offer) = self.put_off.pop_front().or_else(|| self.offers.try_recv().ok()) {
+                self.give_turn(term, offer).await?;
             }
         }
-    }
-
-    async fn decide(&self, controller: &mut ActiveController, jobs: Vec<Control>) -> Result<(), Failure> {
-        let (settings, now) = (&self.quorum.plan.settings, Instant::now());
-        let (base, mut draft) = (self.quorum.version(), Draft::new(self.quorum.image(), settings));
-        let decide = |job: Control| (controller.handle(&mut draft, job.work, now), job.reply);
-        let outcomes: Vec<_> = jobs.into_iter().map(decide).collect();
-        controller.tick(&mut draft, now);
-        let records = draft.into_records();
-        if outcomes.is_empty() && records.is_empty() {
-            return Ok(());
-        }
-        let committed = self.commit(Proposal { base, records }).await;
-        let (version, session_timeout) = (self.quorum.version(), settings.cluster.session_timeout);
-        for (outcome, reply) in outcomes {
-            let answer = Answer::Decided(Decision { outcome, version, session_timeout });
-            reply.send(committed.map(|()| answer).map_err(Declined::from)).ok();
-        }
-        committed
     }
 
     /// A stale proposal gets a second try with nothing in between, so that steady ISR changes cannot starve it.
-    async fn give_turn(&self, offer: Offer, queue: &mut Queue) -> Result<(), Failure> {
-        let (from, is_stale) = (offer.work.0, offer.work.1.base != self.quorum.version());
-        self.settle(offer).await?;
-        let deadline = Instant::now() + TURN;
-        while is_stale && let Ok(Some(next)) = timeout_at(deadline.into(), queue.offers.recv()).await {
+    async fn give_turn(&mut self, term: &impl Term, offer: Offer) -> Result<(), Failure> {
+        let (from, is_stale) = (offer.work.0, offer.work.1.base != term.version());
+        settle(term, offer).await?;
+        let deadline = now() + TURN;
+        while is_stale && let Some(Some(next)) = timeout_at(deadline, self.offers.recv()).await {
             if next.work.0 == from {
-                return self.settle(next).await;
+                return settle(term, next).await;
             }
-            queue.put_off.push_back(next);
+            self.put_off.push_back(next);
         }
         Ok(())
     }
 
-    async fn settle(&self, Job { work: (_, proposal), reply }: Offer) -> Result<(), Failure> {
-        if proposal.base != self.quorum.version() {
-            reply.send(Ok(Answer::Stale(self.quorum.version()))).ok();
-            return Ok(());
-        }
-        let committed = self.commit(proposal).await;
-        reply.send(committed.map(|()| Answer::Done(self.quorum.version())).map_err(Declined::from)).ok();
-        committed
-    }
-
-    /// A leader without a quorum still believes that it leads, so even an answer that changes nothing is confirmed.
-    async fn commit(&self, proposal: Proposal) -> Result<(), Failure> {
-        if proposal.records.is_empty() {
-            return self.confirm().await;
-        }
-        let written = tokio::select! {
-            biased;
-            written = self.quorum.raft.client_write(proposal) => written,
-            // The next leader usually commits the entry, or drops it, within moments.
-            () = async { self.ended().await; sleep(Duration::from_secs(1)).await } => return Err(Failure::Unknown),
-        };
-        match written {
-            Ok(response) if response.data => Ok(()),
-            Ok(_) | Err(RaftError::APIError(ClientWriteError::ForwardToLeader(_))) => Err(Failure::NotWritten),
-            Err(_) => Err(Failure::Unknown),
+    /// For a node that does not lead.
+    pub async fn decline_all(&mut self, reason: impl Fn() -> Declined) -> Infallible {
+        loop {
+            let reply = tokio::select! {
+                biased;
+                Some(job) = self.controls.recv() => job.reply,
+                Some(job) = self.offers.recv() => job.reply,
+                else => std::future::pending().await,
+            };
+            reply.send(Err(reason())).ok();
         }
     }
 
-    async fn confirm(&self) -> Result<(), Failure> {
-        let confirmed =
-            timeout(crate::raft::uplink::PATIENCE, self.quorum.raft.ensure_linearizable(ReadPolicy::ReadIndex));
-        let is_confirmed = matches!(confirmed.await, Ok(Ok(_))) && self.quorum.view().vote == self.vote;
-        if is_confirmed { Ok(()) } else { Err(Failure::NotWritten) }
+    /// For the end of a term.
+    pub fn decline_put_off(&mut self, reason: impl Fn() -> Declined) {
+        self.put_off.drain(..).for_each(|job| drop(job.reply.send(Err(reason()))));
     }
+}
 
-    async fn ended(&self) {
-        self.quorum.until_view(|view| view.vote != self.vote || view.state != ServerState::Leader).await;
+async fn decide(term: &impl Term, controller: &mut ActiveController, jobs: Vec<Control>) -> Result<(), Failure> {
+    let (settings, now) = (term.settings(), spool_runtime::now());
+    let (base, mut draft) = (term.version(), Draft::new(term.image(), settings));
+    let decide = |job: Control| (controller.handle(&mut draft, job.work, now), job.reply);
+    let outcomes: Vec<_> = jobs.into_iter().map(decide).collect();
+    controller.tick(&mut draft, now);
+    let records = draft.into_records();
+    if outcomes.is_empty() && records.is_empty() {
+        return Ok(());
     }
+    let committed = commit(term, Proposal { base, records }).await;
+    let (version, session_timeout) = (term.version(), settings.cluster.session_timeout);
+    for (outcome, reply) in outcomes {
+        let answer = Answer::Decided(Decision { outcome, version, session_timeout });
+        reply.send(committed.map(|()| answer).map_err(Declined::from)).ok();
+    }
+    committed
+}
+
+async fn settle(term: &impl Term, Job { work: (_, proposal), reply }: Offer) -> Result<(), Failure> {
+    if proposal.base != term.version() {
+        reply.send(Ok(Answer::Stale(term.version()))).ok();
+        return Ok(());
+    }
+    let committed = commit(term, proposal).await;
+    reply.send(committed.map(|()| Answer::Done(term.version())).map_err(Declined::from)).ok();
+    committed
+}
+
+/// A leader without a quorum still believes that it leads, so even an answer that changes nothing is confirmed.
+async fn commit(term: &impl Term, proposal: Proposal) -> Result<(), Failure> {
+    if proposal.records.is_empty() { term.confirm().await } else { term.append(proposal).await }
 }

@@ -1,7 +1,7 @@
 //! The metadata quorum: the one place where metadata changes. It runs on the control thread, and shards send it requests.
 
-mod active;
-mod messages;
+pub mod active;
+pub mod messages;
 mod net;
 mod node;
 pub mod offline;
@@ -11,8 +11,10 @@ pub mod storage;
 mod types;
 
 pub use self::messages::{MemberStatus, QuorumStatus, VoterKey};
+pub use self::node::consensus::{Consensus, LocalNode};
 pub use self::node::handle::{Controller, ensure_topic};
 pub use self::node::lifecycle::Session;
 pub use self::plan::{check_listeners, has_peers};
 pub use self::raft::quorum::Quorum;
 pub use self::storage::disk::RealDisk;
+pub use self::types::{Proposal, Version};

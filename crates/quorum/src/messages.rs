@@ -10,8 +10,11 @@ use uuid::Uuid;
 
 use super::types::{Address, Member, Proposal, Version};
 
+/// How long a request waits for a leader and its answer. Several elections fit in it.
+pub const PATIENCE: Duration = Duration::from_secs(15);
+
 #[derive(Clone, Debug, Serialize, Deserialize)]
-pub(crate) enum Ask {
+pub enum Ask {
     /// Repeated for as long as the node runs. `is_listed` says whether its own settings name it as a voter.
     Join {
         is_listed: bool,
@@ -24,7 +27,7 @@ pub(crate) enum Ask {
 }
 
 #[derive(Debug, Serialize, Deserialize)]
-pub(crate) enum Answer {
+pub enum Answer {
     /// What was asked for is in the image of this version.
     Done(Version),
     Decided(Decision),
@@ -34,7 +37,7 @@ pub(crate) enum Answer {
 }
 
 #[derive(Debug, Serialize, Deserialize)]
-pub(crate) struct Decision {
+pub struct Decision {
     pub outcome: Result<controller::Reply, Refusal>,
     pub version: Version,
     /// How long this controller waits for a heartbeat.
@@ -42,17 +45,21 @@ pub(crate) struct Decision {
 }
 
 #[derive(Debug, Serialize, Deserialize)]
-pub(crate) enum Declined {
+pub enum Declined {
     /// Nothing was done, so it is safe to ask again. The address is that of the leader, if another one is known.
     NotNow(Option<Address>),
     Unknown,
     Refused(Refusal),
 }
 
-pub(crate) type Outcome = Result<Answer, Declined>;
+pub type Outcome = Result<Answer, Declined>;
 
 pub(crate) fn timed_out(message: &str) -> Refusal {
     Refusal::new(ResponseError::RequestTimedOut, message)
+}
+
+pub fn no_quorum() -> Refusal {
+    timed_out("The metadata quorum did not answer in time. Check that most of its voters are running.")
 }
 
 pub(crate) fn unexpected(answer: &impl std::fmt::Debug) -> Refusal {

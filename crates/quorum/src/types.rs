@@ -12,7 +12,7 @@ openraft::declare_raft_types!(pub(crate) Types: D = Proposal, R = bool, Node = M
 pub(crate) type Vote = openraft::type_config::alias::VoteOf<Types>;
 
 /// Includes part of the directory's random id, so that a node whose disk was wiped is not the voter that it was.
-pub(crate) type RaftId = u64;
+pub type RaftId = u64;
 
 pub(crate) fn raft_id(node_id: i32, directory_id: Uuid) -> RaftId {
     u64::from(directory_id.as_fields().0) << 32 | u64::from(node_id.cast_unsigned())
@@ -23,11 +23,11 @@ pub(crate) fn node_id(id: RaftId) -> i32 {
 }
 
 /// Names an image by the index of the last entry that changed it.
-pub(crate) type Version = u64;
+pub type Version = u64;
 
 /// A log entry. Its records were checked against one image, so they apply to that one or not at all.
 #[derive(Clone, Debug, Serialize, Deserialize)]
-pub(crate) struct Proposal {
+pub struct Proposal {
     pub base: Version,
     pub records: Vec<Record>,
 }
@@ -40,7 +40,7 @@ impl fmt::Display for Proposal {
 
 /// The content of a snapshot.
 #[derive(Clone, Debug, Serialize, Deserialize)]
-pub(crate) struct Contents {
+pub struct Contents {
     pub version: Version,
     pub records: Vec<Record>,
     pub ever_voters: BTreeSet<RaftId>,

@@ -15,6 +15,9 @@ use futures::FutureExt;
 use futures::future::{Either, poll_fn, select};
 use glommio::timer::Timer;
 
+use crate::clock::now;
+use crate::if_simulated;
+
 const SHORTEST_TIMER: Duration = Duration::from_micros(1);
 /// Past this many timers, each new one is set for half the time of the one before at most, which bounds their number.
 const EXACT_TIMERS: usize = 8;
@@ -99,10 +102,13 @@ impl Deadlines {
 pub struct Sleep {
     deadline: Instant,
     place: Option<(Deadlines, u64)>,
+    #[cfg(feature = "simulation")]
+    simulated: crate::simulation::Timer,
 }
 
 impl Sleep {
     fn enqueue(&mut self, waker: &Waker) {
+        if_simulated!(|_| self.simulated.arm(waker));
         let (deadlines, number) = self.place.get_or_insert_with(|| {
             let deadlines = CURRENT.with_borrow(|current| current.clone().expect("a sleep needs an executor"));
             deadlines.0.borrow_mut().arrivals += 1;
@@ -119,7 +125,7 @@ impl Future for Sleep {
     type Output = ();
 
     fn poll(mut self: Pin<&mut Self>, cx: &mut Context<'_>) -> Poll<()> {
-        if Instant::now() >= self.deadline {
+        if now() >= self.deadline {
             return Poll::Ready(());
         }
         self.enqueue(cx.waker());
@@ -136,11 +142,16 @@ impl Drop for Sleep {
 }
 
 pub fn sleep(time: Duration) -> Sleep {
-    sleep_until(Instant::now() + time.min(LONGEST_SLEEP))
+    sleep_until(now() + time.min(LONGEST_SLEEP))
 }
 
 pub fn sleep_until(deadline: Instant) -> Sleep {
-    Sleep { deadline, place: None }
+    Sleep {
+        deadline,
+        place: None,
+        #[cfg(feature = "simulation")]
+        simulated: crate::simulation::Timer::new(deadline),
+    }
 }
 
 /// Gives `None`, and drops `work`, if that has not completed in time.
@@ -158,8 +169,9 @@ pub async fn timeout_at<T>(deadline: Instant, work: impl Future<Output = T>) -> 
 /// Resumes after the reactor's next pass, which alone fires timers. A plain yield would resume without one.
 pub async fn look_for_io() {
     let mut wait = sleep(Duration::ZERO);
+    let mut has_waited = false;
     poll_fn(|cx| {
-        if wait.place.is_some() {
+        if std::mem::replace(&mut has_waited, true) {
             return Poll::Ready(());
         }
         wait.enqueue(cx.waker());

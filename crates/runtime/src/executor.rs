@@ -7,7 +7,8 @@ use glommio::{LocalExecutor, LocalExecutorBuilder, Placement, PoolPlacement};
 use rustix::thread::{CpuSet, sched_getaffinity, sched_setaffinity};
 
 use crate::deadlines::Deadlines;
-use crate::{alarm, cause, kernel_workers};
+use crate::error::cause;
+use crate::{alarm, if_simulated, kernel_workers};
 
 /// glommio arms this timer on every turn of its loop, which costs most when the timer is the core's next one, and its
 /// firing can stall the executor. So it is set out of reach, and tasks call [`crate::yield_if_busy`] instead.
@@ -62,6 +63,45 @@ impl Drop for Executor {
     fn drop(&mut self) {
         self.executor.run(async { self.deadlines.clear() });
     }
+}
+
+/// Starts a shard's thread, pinned if there is a `core`. `run` is told whether its executor could be set up, and must do
+/// no I/O if not.
+pub fn spawn_shard<F: Future<Output = ()> + 'static>(
+    name: String,
+    core: Option<usize>,
+    run: impl FnOnce(io::Result<()>) -> F + Send + 'static,
+) -> io::Result<()> {
+    if_simulated!(|scheduler| {
+        scheduler.spawn(run(Ok(())));
+        Ok(())
+    });
+    let thread = move || {
+        let _guard = ExitOnPanic;
+        match core.map_or_else(Executor::new, Executor::on_core) {
+            Ok(executor) => executor.run(run(Ok(()))),
+            Err(error) => futures::executor::block_on(run(Err(error))),
+        }
+    };
+    std::thread::Builder::new().name(name).spawn(thread).map(drop)
+}
+
+/// Other shards would wait for ever for one that has gone, so its end is the end of the process.
+struct ExitOnPanic;
+
+impl Drop for ExitOnPanic {
+    fn drop(&mut self) {
+        if std::thread::panicking() {
+            abandon_process("a shard has panicked");
+        }
+    }
+}
+
+pub fn abandon_process(cause: impl std::fmt::Display) -> ! {
+    #[cfg(feature = "simulation")]
+    assert!(crate::simulation::current().is_none(), "a simulated process has failed: {cause}");
+    tracing::error!("stopping at once, and the next start recovers every acknowledged record: {cause}");
+    std::process::exit(1)
 }
 
 fn explain(error: io::Error, what: &str) -> io::Error {

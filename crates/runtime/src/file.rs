@@ -7,7 +7,7 @@ use std::rc::Rc;
 
 use glommio::io::{Directory, DmaBuffer, DmaFile, OpenOptions};
 
-use crate::cause;
+use crate::error::cause;
 
 /// Aligned memory. It is not zeroed.
 pub struct Buffer(Rc<DmaBuffer>);

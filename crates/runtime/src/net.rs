@@ -1,62 +1,158 @@
 //! TCP sockets. Data moves by plain system calls, and only the wait for readiness uses the ring.
 
-use std::io;
+use std::io::{self, IoSlice};
 use std::net::SocketAddr;
 use std::os::fd::{AsFd, AsRawFd, BorrowedFd, FromRawFd, IntoRawFd};
+use std::os::unix::fs::FileExt;
 use std::pin::Pin;
 use std::task::{Context, Poll};
 use std::time::Duration;
 
 use futures::{AsyncRead, AsyncWrite};
+use rustix::net::{SendAncillaryBuffer, SendFlags, Shutdown, sendmsg, shutdown};
 
-use crate::cause;
+use crate::error::cause;
+use crate::if_simulated;
+#[cfg(feature = "simulation")]
+use crate::simulation;
 
-pub struct TcpListener(glommio::net::TcpListener);
+/// A listening socket that belongs to no shard yet.
+pub enum Listening {
+    Kernel(std::net::TcpListener),
+    #[cfg(feature = "simulation")]
+    Simulated(simulation::Listener),
+}
+
+/// A connection that belongs to no shard yet.
+pub enum Accepted {
+    Kernel(std::net::TcpStream),
+    #[cfg(feature = "simulation")]
+    Simulated(simulation::Stream),
+}
+
+pub enum TcpListener {
+    Kernel(glommio::net::TcpListener),
+    #[cfg(feature = "simulation")]
+    Simulated(simulation::Listener),
+}
+
+pub enum TcpStream {
+    Kernel(glommio::net::TcpStream),
+    #[cfg(feature = "simulation")]
+    Simulated(simulation::Stream),
+}
 
 impl TcpListener {
-    pub fn new(listener: std::net::TcpListener) -> Self {
-        // SAFETY: the descriptor is a listening socket, whose only owner has just given it up.
-        Self(unsafe { glommio::net::TcpListener::from_raw_fd(listener.into_raw_fd()) })
+    pub fn new(listening: Listening) -> Self {
+        match listening {
+            Listening::Kernel(listener) => {
+                // SAFETY: the descriptor is a listening socket, whose only owner has just given it up.
+                Self::Kernel(unsafe { glommio::net::TcpListener::from_raw_fd(listener.into_raw_fd()) })
+            }
+            #[cfg(feature = "simulation")]
+            Listening::Simulated(listener) => Self::Simulated(listener),
+        }
     }
 
-    /// The connection may go to another thread. Give this a task of its own and no timeout: while it waits, glommio
-    /// keeps a waker for each poll.
-    pub async fn accept(&self) -> io::Result<std::net::TcpStream> {
-        let stream = self.0.accept().await.map_err(cause)?;
-        // SAFETY: the descriptor is a connected socket, whose only owner has just given it up.
-        Ok(unsafe { std::net::TcpStream::from_raw_fd(stream.into_raw_fd()) })
+    /// Give this a task of its own and no timeout: while it waits, glommio keeps a waker for each poll.
+    pub async fn accept(&self) -> io::Result<Accepted> {
+        match self {
+            Self::Kernel(listener) => Ok(Accepted::from(listener.accept().await.map_err(cause)?)),
+            #[cfg(feature = "simulation")]
+            Self::Simulated(listener) => Ok(Accepted::Simulated(listener.accept().await)),
+        }
     }
 }
 
-pub struct TcpStream(glommio::net::TcpStream);
+impl From<glommio::net::TcpStream> for Accepted {
+    fn from(stream: glommio::net::TcpStream) -> Self {
+        // SAFETY: the descriptor is a connected socket, whose only owner has just given it up.
+        Self::Kernel(unsafe { std::net::TcpStream::from_raw_fd(stream.into_raw_fd()) })
+    }
+}
+
+impl Accepted {
+    pub fn peer_address(&self) -> io::Result<SocketAddr> {
+        match self {
+            Self::Kernel(stream) => stream.peer_addr(),
+            #[cfg(feature = "simulation")]
+            Self::Simulated(stream) => Ok(stream.peer_address()),
+        }
+    }
+}
 
 impl TcpStream {
     /// The socket becomes non-blocking, and sends without delay.
-    pub fn new(stream: std::net::TcpStream) -> io::Result<Self> {
-        stream.set_nodelay(true)?;
-        stream.set_nonblocking(true)?;
-        // SAFETY: the descriptor is a connected socket, whose only owner has just given it up.
-        Ok(Self(unsafe { glommio::net::TcpStream::from_raw_fd(stream.into_raw_fd()) }))
+    pub fn new(accepted: Accepted) -> io::Result<Self> {
+        match accepted {
+            Accepted::Kernel(stream) => {
+                stream.set_nodelay(true)?;
+                stream.set_nonblocking(true)?;
+                // SAFETY: the descriptor is a connected socket, whose only owner has just given it up.
+                Ok(Self::Kernel(unsafe { glommio::net::TcpStream::from_raw_fd(stream.into_raw_fd()) }))
+            }
+            #[cfg(feature = "simulation")]
+            Accepted::Simulated(stream) => Ok(Self::Simulated(stream)),
+        }
     }
 
     pub async fn connect(address: SocketAddr, timeout: Duration) -> io::Result<Self> {
-        let stream = glommio::net::TcpStream::connect_timeout(address, timeout).await.map_err(cause)?;
-        // SAFETY: the descriptor is a connected socket, whose only owner has just given it up.
-        Self::new(unsafe { std::net::TcpStream::from_raw_fd(stream.into_raw_fd()) })
+        if_simulated!(|_| simulation::Stream::connect(address, timeout).await.map(Self::Simulated));
+        Self::new(glommio::net::TcpStream::connect_timeout(address, timeout).await.map_err(cause)?.into())
     }
 
     pub fn poll_read(&mut self, cx: &mut Context<'_>, buffer: &mut [u8]) -> Poll<io::Result<usize>> {
-        Pin::new(&mut self.0).poll_read(cx, buffer)
+        match self {
+            Self::Kernel(stream) => Pin::new(stream).poll_read(cx, buffer),
+            #[cfg(feature = "simulation")]
+            Self::Simulated(stream) => stream.poll_read(cx, buffer).map(Ok),
+        }
     }
 
     pub fn poll_write(&mut self, cx: &mut Context<'_>, bytes: &[u8]) -> Poll<io::Result<usize>> {
-        Pin::new(&mut self.0).poll_write(cx, bytes)
+        match self {
+            Self::Kernel(stream) => Pin::new(stream).poll_write(cx, bytes),
+            #[cfg(feature = "simulation")]
+            Self::Simulated(stream) => Poll::Ready(stream.write(&[IoSlice::new(bytes)])),
+        }
+    }
+
+    /// Fails with `WouldBlock` instead of waiting. With `has_more`, the kernel holds back a packet that is not full.
+    pub fn try_send(&self, slices: &[IoSlice], has_more: bool) -> io::Result<usize> {
+        match self {
+            Self::Kernel(stream) => {
+                let flags = if has_more { SendFlags::NOSIGNAL | SendFlags::MORE } else { SendFlags::NOSIGNAL };
+                Ok(sendmsg(descriptor(stream), slices, &mut SendAncillaryBuffer::default(), flags)?)
+            }
+            #[cfg(feature = "simulation")]
+            Self::Simulated(stream) => stream.write(slices),
+        }
+    }
+
+    /// Sends from the page cache. Fails with `WouldBlock` instead of waiting.
+    pub fn try_send_file(&self, file: &(impl AsFd + FileExt), mut position: u64, bytes: usize) -> io::Result<usize> {
+        match self {
+            Self::Kernel(stream) => Ok(rustix::fs::sendfile(descriptor(stream), file, Some(&mut position), bytes)?),
+            #[cfg(feature = "simulation")]
+            Self::Simulated(stream) => {
+                let mut copy = vec![0; bytes];
+                let read = file.read_at(&mut copy, position)?;
+                stream.write(&[IoSlice::new(&copy[..read])])
+            }
+        }
+    }
+
+    /// Ends the connection, which wakes a task that waits to read or write.
+    pub fn shut_down(&self) {
+        match self {
+            Self::Kernel(stream) => shutdown(descriptor(stream), Shutdown::Both).unwrap_or(()),
+            #[cfg(feature = "simulation")]
+            Self::Simulated(stream) => stream.shut_down(),
+        }
     }
 }
 
-impl AsFd for TcpStream {
-    fn as_fd(&self) -> BorrowedFd<'_> {
-        // SAFETY: the stream owns the descriptor, and closes it only when it is dropped.
-        unsafe { BorrowedFd::borrow_raw(self.0.as_raw_fd()) }
-    }
+fn descriptor(stream: &glommio::net::TcpStream) -> BorrowedFd<'_> {
+    // SAFETY: the stream owns the descriptor, and closes it only when it is dropped.
+    unsafe { BorrowedFd::borrow_raw(stream.as_raw_fd()) }
 }

@@ -1,47 +1,53 @@
-//! Carries an answer from the control thread to a task on a shard.
+//! The one way to wake a shard's task from another thread.
 //!
-//! A task's waker that is used on another thread can race with the end of its task. So answers go to one relay task
+//! A glommio waker that is used on another thread can race with the end of its task. So answers go to one relay task
 //! on each shard, which never ends, and the relay wakes the task that waits.
 
 use futures::StreamExt;
 use futures::channel::{mpsc, oneshot};
 
-type Delivery = Box<dyn FnOnce() + Send>;
+use crate::if_simulated;
+use crate::task::spawn;
+
+type Relay = mpsc::UnboundedSender<Box<dyn FnOnce() + Send>>;
 
 thread_local! {
-    static RELAY: mpsc::UnboundedSender<Delivery> = {
-        let (sender, deliveries) = mpsc::unbounded::<Delivery>();
-        crate::spawn(deliveries.for_each(async |deliver| deliver()));
-        sender
+    static RELAY: Relay = {
+        let (relay, deliveries): (Relay, _) = mpsc::unbounded();
+        spawn(deliveries.for_each(async |deliver| deliver()));
+        relay
     };
 }
 
-/// The sending half. Dropping it unanswered cancels the receiver, also by way of the relay.
-pub struct Reply<T: Send + 'static> {
-    relay: mpsc::UnboundedSender<Delivery>,
+/// Dropping it unanswered cancels the receiver, also by way of the relay.
+pub struct Sender<T: Send + 'static> {
+    relay: Option<Relay>,
     sender: Option<oneshot::Sender<T>>,
 }
 
-/// Must be called on a shard.
-pub fn channel<T: Send>() -> (Reply<T>, oneshot::Receiver<T>) {
+/// Must be called on the shard that waits.
+pub fn channel<T: Send>() -> (Sender<T>, oneshot::Receiver<T>) {
     let (sender, receiver) = oneshot::channel();
-    (Reply { relay: RELAY.with(Clone::clone), sender: Some(sender) }, receiver)
+    if_simulated!(|_| (Sender { relay: None, sender: Some(sender) }, receiver));
+    (Sender { relay: Some(RELAY.with(Clone::clone)), sender: Some(sender) }, receiver)
 }
 
-impl<T: Send> Reply<T> {
+impl<T: Send> Sender<T> {
     pub fn send(mut self, answer: T) {
         self.on_shard(move |sender| drop(sender.send(answer)));
     }
 
     fn on_shard(&mut self, finish: impl FnOnce(oneshot::Sender<T>) + Send + 'static) {
-        if let Some(sender) = self.sender.take() {
+        match (self.sender.take().filter(|sender| !sender.is_canceled()), &self.relay) {
             // This fails only when the shard has stopped, and then nobody waits.
-            let _ = self.relay.unbounded_send(Box::new(move || finish(sender)));
+            (Some(sender), Some(relay)) => drop(relay.unbounded_send(Box::new(move || finish(sender)))),
+            (Some(sender), None) => finish(sender),
+            (None, _) => {}
         }
     }
 }
 
-impl<T: Send> Drop for Reply<T> {
+impl<T: Send> Drop for Sender<T> {
     fn drop(&mut self) {
         self.on_shard(drop);
     }

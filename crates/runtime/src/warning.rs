@@ -14,16 +14,16 @@ pub struct Complaint {
 
 impl Complaint {
     pub fn at_once() -> Self {
-        Self { next: Mutex::new(Instant::now()) }
+        Self { next: Mutex::new(crate::clock::now()) }
     }
 
     /// For a trouble that often passes by itself.
     pub fn after_grace() -> Self {
-        Self { next: Mutex::new(Instant::now() + GRACE) }
+        Self { next: Mutex::new(crate::clock::now() + GRACE) }
     }
 
     pub fn make(&self, message: impl Display) {
-        let (mut next, now) = (self.next.lock().expect("no panic while logging"), Instant::now());
+        let (mut next, now) = (self.next.lock().expect("no panic while logging"), crate::clock::now());
         if now >= *next {
             *next = now + INTERVAL;
             tracing::warn!("{message}");

@@ -3,7 +3,6 @@
 use std::cell::{Cell, RefCell};
 use std::ops::Range;
 use std::rc::Rc;
-use std::time::Instant;
 
 use futures::StreamExt;
 
@@ -86,7 +85,7 @@ impl<D: Disk> Store<D> {
     pub(super) async fn run_bypasses(&self) {
         let bypass = async |log: Rc<Log>| {
             let outcome = self.locked(&log, async {
-                let began = Instant::now();
+                let began = spool_runtime::now();
                 let through = self.write_segments(&log).await?;
                 self.sync_segments(&log).await.map(|()| (through, began))
             });
@@ -133,7 +132,7 @@ impl<D: Disk> Store<D> {
         let receipts = self.take_receipts(self.config.commit_bytes() - record_bytes);
         let bytes = record_bytes + receipts.len() as u64 * RECEIPT_ENTRY_BYTES;
         let (buffer, place) = self.encode_commit(&receipts, pieces, bytes);
-        let began = Instant::now();
+        let began = spool_runtime::now();
         let write = async {
             self.keep_margin_after(place.end).await?;
             commits.file.write_durably(&self.disk, buffer, place.start).await

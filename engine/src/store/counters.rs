@@ -55,7 +55,7 @@ impl<D: Disk> Store<D> {
     }
 
     pub(super) fn count_commit(&self, bytes: u64, began: Instant) {
-        let (counters, time) = (&mut *self.counters.borrow_mut(), began.elapsed());
+        let (counters, time) = (&mut *self.counters.borrow_mut(), spool_runtime::elapsed(began));
         counters.commits += 1;
         counters.commit_bytes += bytes;
         counters.sync_buckets[Counters::SYNC_BOUNDS.partition_point(|&bound| bound < time)] += 1;

@@ -7,7 +7,7 @@ use spool_metadata::{Broker, Endpoint, Image, Partition};
 
 use super::Context;
 
-pub(super) struct Roster<'a> {
+pub struct Roster<'a> {
     pub image: Arc<Image>,
     listener: &'a str,
     own_id: i32,

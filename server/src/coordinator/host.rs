@@ -14,7 +14,7 @@ use spool_runtime::Complaint;
 
 use super::Lease;
 use super::log::{self, Log, Unread};
-use crate::broker::{Shard, sleep_or};
+use crate::coordinator::Coordinators;
 
 /// Loading reads the whole partition, so a full disk must not cause it for every request.
 const RELOAD_PAUSE: Duration = Duration::from_secs(2);
@@ -32,7 +32,7 @@ pub(crate) trait Role: Sized + 'static {
     type Machine: Default;
     const TOPIC: &'static str;
 
-    fn of(shard: &Shard) -> &Self;
+    fn of(coordinators: &Coordinators) -> &Self;
 
     fn host(&self) -> &Host<Self>;
 
@@ -40,13 +40,13 @@ pub(crate) trait Role: Sized + 'static {
     fn bytes(machine: &Self::Machine) -> usize;
 
     /// Takes the first step of a blank machine.
-    fn restore(&self, shard: &Rc<Shard>, lease: Lease, records: &Latest) -> Result<(), Unreadable>;
+    fn restore(&self, coordinators: &Rc<Coordinators>, lease: Lease, records: &Latest) -> Result<(), Unreadable>;
 
     /// Called for each loaded machine when any of them has asked to be woken.
-    fn on_time(&self, shard: &Rc<Shard>, lease: Lease);
+    fn on_time(&self, coordinators: &Rc<Coordinators>, lease: Lease);
 
     /// Called before any machine takes a step under a new image.
-    fn on_image(&self, _shard: &Rc<Shard>, _before: &Image, _image: &Image) {}
+    fn on_image(&self, _shard: &Rc<Coordinators>, _before: &Image, _image: &Image) {}
 }
 
 enum Slot<M> {
@@ -71,20 +71,20 @@ pub(crate) struct Host<R: Role> {
 
 /// The one task that keeps time for all of a role's machines. It also loads partitions that nobody has asked for, so
 /// that what they hold expires, and what they had begun is finished.
-pub(crate) async fn keep_time<R: Role>(shard: Rc<Shard>) {
-    let role = R::of(&shard);
+pub(crate) async fn keep_time<R: Role>(coordinators: Rc<Coordinators>) {
+    let role = R::of(&coordinators);
     let host = role.host();
     loop {
-        host.timer_due.set(Instant::now() + IDLE_TIME);
-        host.catch_up(&shard);
-        for lease in Lease::all(&shard, R::TOPIC) {
-            if let Ok(Some(_)) = host.ready(&shard, lease) {
-                role.on_time(&shard, lease);
+        host.timer_due.set(spool_runtime::now() + IDLE_TIME);
+        host.catch_up(&coordinators);
+        for lease in Lease::all(&coordinators, R::TOPIC) {
+            if let Ok(Some(_)) = host.ready(&coordinators, lease) {
+                role.on_time(&coordinators, lease);
             }
             spool_runtime::yield_if_busy().await;
         }
-        while let Some(left) = host.timer_due.get().checked_duration_since(Instant::now()) {
-            sleep_or(&host.timer, left).await;
+        while let Some(left) = host.timer_due.get().checked_duration_since(spool_runtime::now()) {
+            host.timer.wait_at_most(left).await;
         }
     }
 }
@@ -97,7 +97,7 @@ impl<R: Role> Host<R> {
             changed,
             image,
             timer,
-            timer_due: Cell::new(Instant::now()),
+            timer_due: Cell::new(spool_runtime::now()),
             budget_bytes,
             loaded_bytes,
             full: Complaint::at_once(),
@@ -106,7 +106,7 @@ impl<R: Role> Host<R> {
 
     /// Has the timer task look around, as it must when the shard has a new image.
     pub fn wake(&self) {
-        self.wake_by(Instant::now());
+        self.wake_by(spool_runtime::now());
     }
 
     pub fn wake_by(&self, deadline: Instant) {
@@ -135,14 +135,14 @@ impl<R: Role> Host<R> {
     }
 
     /// Waits until the machine can take a step, which it can until the caller next awaits.
-    pub async fn load(&self, shard: &Rc<Shard>, lease: Lease) -> Result<Rc<Log>, ResponseError> {
-        let deadline = Instant::now() + LOAD_PATIENCE;
+    pub async fn load(&self, coordinators: &Rc<Coordinators>, lease: Lease) -> Result<Rc<Log>, ResponseError> {
+        let deadline = spool_runtime::now() + LOAD_PATIENCE;
         loop {
-            if let Some(log) = self.ready(shard, lease)? {
+            if let Some(log) = self.ready(coordinators, lease)? {
                 return Ok(log);
             }
-            let left = deadline.checked_duration_since(Instant::now());
-            sleep_or(&self.changed, left.ok_or(ResponseError::CoordinatorLoadInProgress)?).await;
+            let left = deadline.checked_duration_since(spool_runtime::now());
+            self.changed.wait_at_most(left.ok_or(ResponseError::CoordinatorLoadInProgress)?).await;
         }
     }
 
@@ -150,7 +150,7 @@ impl<R: Role> Host<R> {
     /// budget is spent.
     pub fn step<T>(
         &self,
-        shard: &Rc<Shard>,
+        coordinators: &Rc<Coordinators>,
         lease: Lease,
         event: impl FnOnce(&mut R::Machine, usize) -> (T, Vec<Record>),
     ) -> (T, Rc<Log>) {
@@ -160,7 +160,7 @@ impl<R: Role> Host<R> {
             unreachable!("nothing was awaited since the partition was loaded");
         };
         let (result, records) = event(machine, used_bytes);
-        log.append(shard, records);
+        log.append(coordinators, records);
         (result, log.clone())
     }
 
@@ -178,38 +178,38 @@ impl<R: Role> Host<R> {
     }
 
     /// Gives up the machines whose lease has ended, which answers everyone who waits for them.
-    fn catch_up(&self, shard: &Rc<Shard>) {
-        let image = shard.image();
+    fn catch_up(&self, coordinators: &Rc<Coordinators>) {
+        let image = coordinators.replicas.image();
         if Arc::ptr_eq(&image, &self.image.borrow()) {
             return;
         }
         let before = self.image.replace(image.clone());
         self.slots.borrow_mut().retain(|lease, slot| {
-            let is_held = lease.is_held(shard);
+            let is_held = lease.is_held(coordinators);
             if let (false, Slot::Ready(_, log)) = (is_held, slot) {
                 log.close();
             }
             is_held
         });
         self.changed.notify();
-        R::of(shard).on_image(shard, &before, &image);
+        R::of(coordinators).on_image(coordinators, &before, &image);
     }
 
     /// The partition's log if its machine is ready, `None` while it is being loaded.
-    fn ready(&self, shard: &Rc<Shard>, lease: Lease) -> Result<Option<Rc<Log>>, ResponseError> {
-        self.catch_up(shard);
+    fn ready(&self, coordinators: &Rc<Coordinators>, lease: Lease) -> Result<Option<Rc<Log>>, ResponseError> {
+        self.catch_up(coordinators);
         let mut slots = self.slots.borrow_mut();
         let until = match slots.get(&lease) {
             Some(Slot::Ready(_, log)) if !log.is_closed() => return Ok(Some(log.clone())),
             Some(Slot::Loading) => return Ok(None),
-            Some(Slot::Ready(..)) => Instant::now() + RELOAD_PAUSE,
-            Some(&Slot::Paused { until }) if Instant::now() < until => until,
-            None if !lease.is_held(shard) => return Err(ResponseError::NotCoordinator),
+            Some(Slot::Ready(..)) => spool_runtime::now() + RELOAD_PAUSE,
+            Some(&Slot::Paused { until }) if spool_runtime::now() < until => until,
+            None if !lease.is_held(coordinators) => return Err(ResponseError::NotCoordinator),
             None | Some(Slot::Paused { .. }) => {
                 slots.insert(lease, Slot::Loading);
                 drop(slots);
-                let shard = shard.clone();
-                spool_runtime::spawn(async move { R::of(&shard).host().read(&shard, lease).await });
+                let coordinators = coordinators.clone();
+                spool_runtime::spawn(async move { R::of(&coordinators).host().read(&coordinators, lease).await });
                 return Ok(None);
             }
         };
@@ -219,26 +219,28 @@ impl<R: Role> Host<R> {
     }
 
     /// Turns a slot that is loading into one that is ready or paused, unless its lease ends first.
-    async fn read(&self, shard: &Rc<Shard>, lease: Lease) {
+    async fn read(&self, coordinators: &Rc<Coordinators>, lease: Lease) {
         let (topic, partition) = (R::TOPIC, lease.partition);
         // A new task runs at once, and whoever started this one has yet to wait for it.
         spool_runtime::yield_now().await;
         let records = loop {
-            let records = log::read(shard, lease).await;
-            self.catch_up(shard);
+            let records = log::read(coordinators, lease).await;
+            self.catch_up(coordinators);
             match records {
-                _ if !lease.is_held(shard) => return,
+                _ if !lease.is_held(coordinators) => return,
                 Ok(records) => break Ok(records),
                 Err(Unread::Damaged(error)) => break Err(error),
                 Err(Unread::NotYet(error)) => tracing::debug!(partition, "waiting to load {topic}: {error:#}"),
             }
             spool_runtime::sleep(UNCOMMITTED_PAUSE).await;
         };
-        let log = Log::new(lease, |shard| R::of(shard).host().wake());
+        let log = Log::new(lease, |coordinators| R::of(coordinators).host().wake());
         self.slots.borrow_mut().insert(lease, Slot::Ready(R::Machine::default(), log));
-        if let Err(error) = records.and_then(|records| Ok(R::of(shard).restore(shard, lease, &records)?)) {
+        if let Err(error) =
+            records.and_then(|records| Ok(R::of(coordinators).restore(coordinators, lease, &records)?))
+        {
             tracing::error!(partition, "cannot load {topic}: {error:#}");
-            let until = Instant::now() + UNREADABLE_PAUSE;
+            let until = spool_runtime::now() + UNREADABLE_PAUSE;
             self.slots.borrow_mut().insert(lease, Slot::Paused { until });
             self.wake_by(until);
         }

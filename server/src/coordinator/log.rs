@@ -9,9 +9,10 @@ use kafka_protocol::ResponseError;
 use spool_coordinators::codec::{Latest, Record};
 use spool_engine::{Signal, StorageError};
 use spool_records::{BatchBuilder, Codec, batches};
+use spool_runtime::unix_ms;
 
 use super::Lease;
-use crate::broker::{Shard, unix_ms};
+use crate::coordinator::Coordinators;
 
 /// A batch is closed once it is this large.
 const BATCH_BYTES: usize = 512 << 10;
@@ -25,18 +26,19 @@ pub(super) enum Unread {
     Damaged(anyhow::Error),
 }
 
-pub(super) async fn read(shard: &Shard, lease: Lease) -> Result<Latest, Unread> {
+pub(super) async fn read(coordinators: &Coordinators, lease: Lease) -> Result<Latest, Unread> {
     let (mut latest, mut offset) = (Latest::default(), 0);
     loop {
-        let bytes = shard.read_internal(lease.topic_id, lease.partition, offset).await.map_err(|error| {
-            let from_storage = error.chain().find_map(|cause| cause.downcast_ref::<StorageError>());
-            match from_storage {
-                Some(StorageError::Io { .. } | StorageError::Damaged { .. } | StorageError::NewerFormat { .. }) => {
-                    Unread::Damaged(error)
+        let bytes =
+            coordinators.replicas.read_internal(lease.topic_id, lease.partition, offset).await.map_err(|error| {
+                let from_storage = error.chain().find_map(|cause| cause.downcast_ref::<StorageError>());
+                match from_storage {
+                    Some(StorageError::Io { .. } | StorageError::Damaged { .. } | StorageError::NewerFormat { .. }) => {
+                        Unread::Damaged(error)
+                    }
+                    _ => Unread::NotYet(error),
                 }
-                _ => Unread::NotYet(error),
-            }
-        })?;
+            })?;
         if bytes.is_empty() {
             return Ok(latest);
         }
@@ -65,7 +67,7 @@ fn absorb(latest: &mut Latest, bytes: &[u8], offset: &mut i64) -> anyhow::Result
 pub(crate) struct Log {
     lease: Lease,
     /// Tells the host that a write has failed.
-    on_failure: fn(&Shard),
+    on_failure: fn(&Coordinators),
     queue: RefCell<VecDeque<Record>>,
     /// Both count records. A writer runs while they differ.
     queued: Cell<u64>,
@@ -75,7 +77,7 @@ pub(crate) struct Log {
 }
 
 impl Log {
-    pub(super) fn new(lease: Lease, on_failure: fn(&Shard)) -> Rc<Self> {
+    pub(super) fn new(lease: Lease, on_failure: fn(&Coordinators)) -> Rc<Self> {
         let (queue, queued, committed, closed, progress) = Default::default();
         Rc::new(Self { lease, on_failure, queue, queued, committed, closed, progress })
     }
@@ -90,13 +92,13 @@ impl Log {
         self.progress.notify();
     }
 
-    pub(super) fn append(self: &Rc<Self>, shard: &Rc<Shard>, records: Vec<Record>) {
+    pub(super) fn append(self: &Rc<Self>, coordinators: &Rc<Coordinators>, records: Vec<Record>) {
         let idle = self.queued.get() == self.committed.get();
         let count = records.len() as u64;
         self.queued.set(self.queued.get() + count);
         self.queue.borrow_mut().extend(records);
         if idle && count > 0 {
-            spool_runtime::spawn(self.clone().write(shard.clone()));
+            spool_runtime::spawn(self.clone().write(coordinators.clone()));
         }
     }
 
@@ -110,10 +112,10 @@ impl Log {
         }
     }
 
-    async fn write(self: Rc<Self>, shard: Rc<Shard>) {
+    async fn write(self: Rc<Self>, coordinators: Rc<Coordinators>) {
         let (mut builder, lease) = (BatchBuilder::new(Codec::None), self.lease);
         // The broker may lead the partition again in a later epoch, which must not get this one's records.
-        while self.committed.get() < self.queued.get() && !self.is_closed() && lease.is_held(&shard) {
+        while self.committed.get() < self.queued.get() && !self.is_closed() && lease.is_held(&coordinators) {
             let timestamp = unix_ms();
             while builder.len_bytes() < BATCH_BYTES
                 && let Some(record) = self.queue.borrow_mut().pop_front()
@@ -121,8 +123,10 @@ impl Log {
                 builder.push(timestamp, Some(&record.key), record.value.as_deref());
             }
             let count = builder.record_count() as u64;
-            if let Err(error) = shard.append_internal(lease.topic_id, lease.partition, builder.finish()).await {
-                if lease.is_held(&shard) {
+            if let Err(error) =
+                coordinators.replicas.append_internal(lease.topic_id, lease.partition, builder.finish()).await
+            {
+                if lease.is_held(&coordinators) {
                     tracing::warn!(partition = lease.partition, %error, "cannot write to {}", lease.topic);
                 }
                 break;
@@ -133,7 +137,7 @@ impl Log {
         if self.committed.get() < self.queued.get() {
             self.queue.take();
             self.close();
-            (self.on_failure)(&shard);
+            (self.on_failure)(&coordinators);
         }
     }
 }

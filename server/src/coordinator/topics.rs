@@ -7,33 +7,33 @@ use kafka_protocol::ResponseError;
 use spool_metadata::{Refusal, Topic};
 use spool_protocol::codes::{OFFSETS_TOPIC, TRANSACTION_STATE_TOPIC};
 
-use crate::broker::Shard;
+use crate::replica::Replicas;
 
 thread_local! {
     /// The error that this shard last warned of.
     static WARNED: Cell<i16> = const { Cell::new(0) };
 }
 
-pub(crate) async fn offsets_topic(shard: &Shard) -> Result<Arc<Topic>, Refusal> {
-    let settings = &shard.settings;
-    ensure(shard, OFFSETS_TOPIC, settings.offsets_topic_num_partitions, settings.offsets_topic_segment_bytes, None)
+pub(crate) async fn offsets_topic(replicas: &Replicas) -> Result<Arc<Topic>, Refusal> {
+    let settings = &replicas.settings;
+    ensure(replicas, OFFSETS_TOPIC, settings.offsets_topic_num_partitions, settings.offsets_topic_segment_bytes, None)
         .await
 }
 
-pub(crate) async fn state_topic(shard: &Shard) -> Result<Arc<Topic>, Refusal> {
-    let settings = &shard.settings.transactions;
-    ensure(shard, TRANSACTION_STATE_TOPIC, settings.partitions, settings.segment_bytes, Some(settings.min_isr)).await
+pub(crate) async fn state_topic(replicas: &Replicas) -> Result<Arc<Topic>, Refusal> {
+    let settings = &replicas.settings.transactions;
+    ensure(replicas, TRANSACTION_STATE_TOPIC, settings.partitions, settings.segment_bytes, Some(settings.min_isr)).await
 }
 
 /// The replication factor follows from the name.
 async fn ensure(
-    shard: &Shard,
+    replicas: &Replicas,
     name: &str,
     partitions: i32,
     segment_bytes: u64,
     min_isr: Option<usize>,
 ) -> Result<Arc<Topic>, Refusal> {
-    if let Some(topic) = shard.image().topic(name) {
+    if let Some(topic) = replicas.image().topic(name) {
         return Ok(topic.clone());
     }
     let mut configs = vec![
@@ -46,7 +46,7 @@ async fn ensure(
         configs.push(("unclean.leader.election.enable", "false".to_owned()));
         configs.push(("min.insync.replicas", min_isr.to_string()));
     }
-    shard.controller.ensure_topic(name, partitions, configs).await.map_err(|refusal| {
+    replicas.controller.ensure_topic(name, partitions, configs).await.map_err(|refusal| {
         // Clients try again without a word, so the operator would not learn why from them.
         if WARNED.replace(refusal.code()) != refusal.code() {
             tracing::warn!("cannot create {name} yet: {refusal}");

@@ -7,7 +7,7 @@ use spool_config::machine::{hard_limit, memory_limit, read};
 use spool_text::output::size;
 
 use super::Finding;
-use crate::serve::preflight::{MIN_LOCKED_BYTES, probe_io_uring, why_no_io_uring};
+use crate::node::preflight::{MIN_LOCKED_BYTES, probe_io_uring, why_no_io_uring};
 
 /// Enough for 10,000 busy partitions and as many clients.
 const AMPLE_FILES: u64 = 32_768;

@@ -1,6 +1,7 @@
 //! Tells the outside how the node is: over HTTP if `spool.http` is set, and to systemd if that started it.
 
 mod exchange;
+pub mod metrics;
 
 use std::collections::VecDeque;
 use std::sync::Arc;
@@ -16,7 +17,7 @@ use tokio::task::JoinHandle;
 use tokio::time::Instant;
 
 use self::exchange::Response;
-use crate::metrics::{self, Health, Node};
+use self::metrics::{Health, Node};
 
 /// One more closes the oldest, so that idle clients cannot keep a health check out.
 const MAX_CONNECTIONS: usize = 32;
@@ -77,7 +78,7 @@ fn bind(address: &str) -> Result<TcpListener> {
     let address = address.trim_start_matches("http://");
     let parts = address.rsplit_once(':').and_then(|(host, port)| Some((host, port.parse().ok()?)));
     let (host, port) = parts.context("expected HOST:PORT, as in 127.0.0.1:9404")?;
-    let listener = crate::serve::bind_address(host.trim_matches(['[', ']']), port)?;
+    let listener = crate::transport::bind_address(host.trim_matches(['[', ']']), port)?;
     listener.set_nonblocking(true)?;
     Ok(TcpListener::from_std(listener)?)
 }

@@ -3,7 +3,7 @@
 use fastrand::Rng;
 use spool_engine::{Bounds, Offset};
 
-use crate::replication::Cut;
+use crate::replica::replication::Cut;
 
 /// What a producer writes. Its two numbers tell it from every other.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]

@@ -11,7 +11,7 @@ use spool_metadata::controller::{Reply, Request};
 use spool_metadata::{Image, Refusal};
 
 use super::log::{Entry, Record};
-use crate::replication::{Mismatch, Progress};
+use crate::replica::replication::{Mismatch, Progress};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Address {

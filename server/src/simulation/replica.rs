@@ -10,7 +10,7 @@ use spool_metadata::{Image, IsrChange, LogReport, LogTrust, NO_LEADER, Partition
 
 use super::log::{Entry, Log, Record};
 use super::network::{Address, Fetch, Fetched, Message, Network, Ticket};
-use crate::replication::{Cut, Leader, Progress, cut_for, mismatch};
+use crate::replica::replication::{Cut, Leader, Progress, cut_for, mismatch};
 
 const FETCH_TIMEOUT: Duration = Duration::from_millis(300);
 const WRITE_TIMEOUT: Duration = Duration::from_secs(10);

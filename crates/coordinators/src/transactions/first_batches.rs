@@ -1,43 +1,57 @@
-//! Keeps a producer's second batch from overtaking its first on a partition that does not know it yet.
+//! Keeps a producer's later batch from overtaking its first, on a partition that does not know the producer yet.
 //!
-//! Such a partition takes any sequence number (KIP-360). So if the first batch is turned back because the coordinator
-//! is away, and the second then passes, the first is out of order for good.
-
-use std::cell::RefCell;
+//! Such a partition takes any sequence number (KIP-360). So if the first batch is refused, because the topic is too new
+//! or the transaction's coordinator is away, and the second then passes, the first is out of order for good.
 
 use rustc_hash::FxHashMap;
-use spool_engine::PartitionId;
 
 use super::guard::Producer;
 
 /// An entry lives only until its producer is let in, so more than this are mostly of producers that gave up.
-const MAX_ENTRIES: usize = 10_000;
+const MAX_PRODUCERS: usize = 1024;
 
-/// A producer that a partition does not know, under one of its leader epochs.
-#[derive(Clone, Copy, PartialEq, Eq, Hash)]
-pub struct Newcomer {
-    pub partition: PartitionId,
-    pub leader_epoch: i32,
-    pub producer: Producer,
+/// What one partition has seen of the producers that it does not know, in one leader epoch.
+#[derive(Default)]
+pub struct FirstBatches(FxHashMap<Producer, Earliest>);
+
+struct Earliest {
+    sequence: i32,
+    was_refused: bool,
 }
 
-/// The lowest sequence number that each newcomer has sent.
-#[derive(Default)]
-pub struct FirstBatches(RefCell<FxHashMap<Newcomer, i32>>);
-
 impl FirstBatches {
-    /// Notes a batch, and tells whether it is the earliest so far.
-    pub fn is_first(&self, newcomer: Newcomer, sequence: i32) -> bool {
-        let mut all = self.0.borrow_mut();
-        if all.len() >= MAX_ENTRIES {
-            all.clear();
+    /// Notes a transactional batch, and tells whether it is the producer's earliest so far.
+    pub fn is_first(&mut self, producer: Producer, sequence: i32) -> bool {
+        if self.is_full_for(producer) {
+            self.0.clear();
         }
-        let first = all.entry(newcomer).or_insert(sequence);
-        *first = sequence.min(*first);
-        *first == sequence
+        self.note(producer, sequence).sequence == sequence
     }
 
-    pub fn forget(&self, newcomer: Newcomer) {
-        self.0.borrow_mut().remove(&newcomer);
+    /// Whether to refuse a batch in mid-sequence on a partition that has never had a record. A producer that outlives
+    /// the deletion of a topic sends such a batch too, and librdkafka never recovers from being told that it is out of
+    /// order. But a client that has to try again begins with its earliest batch, so that one passes the second time.
+    pub fn may_have_overtaken(&mut self, producer: Producer, sequence: i32) -> bool {
+        if self.is_full_for(producer) {
+            return false;
+        }
+        let earliest = self.note(producer, sequence);
+        sequence > earliest.sequence || !std::mem::replace(&mut earliest.was_refused, true)
+    }
+
+    pub fn forget(&mut self, producer: Producer) {
+        self.0.remove(&producer);
+    }
+
+    fn is_full_for(&self, producer: Producer) -> bool {
+        self.0.len() >= MAX_PRODUCERS && !self.0.contains_key(&producer)
+    }
+
+    fn note(&mut self, producer: Producer, sequence: i32) -> &mut Earliest {
+        let earliest = self.0.entry(producer).or_insert(Earliest { sequence, was_refused: false });
+        if sequence < earliest.sequence {
+            *earliest = Earliest { sequence, was_refused: false };
+        }
+        earliest
     }
 }

@@ -11,7 +11,7 @@ mod transaction;
 use kafka_protocol::ResponseError;
 
 pub use self::coordinator::{Config, Coordinator, Ending, Enrolment, Turn};
-pub use self::first_batches::{FirstBatches, Newcomer};
+pub use self::first_batches::FirstBatches;
 pub use self::guard::{Marker, Producer, Standing};
 pub use self::requests::{COORDINATOR_EPOCH_TAG, RAISES_EPOCH_TAG};
 pub use self::transaction::Transaction;

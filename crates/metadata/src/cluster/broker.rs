@@ -91,7 +91,7 @@ impl Registration {
             cluster_id: cluster_id.to_owned(),
             node_id: settings.node_id,
             is_broker: settings.cluster.is_broker,
-            process: Process { id: Uuid::new_v4(), started_ms: chrono::Utc::now().timestamp_millis() },
+            process: Process { id: spool_runtime::random_uuid(), started_ms: spool_runtime::unix_ms() },
             directory_id,
             directories,
             endpoints: endpoints.collect(),

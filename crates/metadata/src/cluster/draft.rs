@@ -182,7 +182,7 @@ pub(super) fn bad_assignment(message: impl Into<String>) -> Refusal {
 /// A random id for a topic or a cluster. Kafka's tools show ids in base64, where one that began with a dash
 /// would look like a flag.
 pub fn new_public_id() -> Uuid {
-    Uuid::from_u128(Uuid::new_v4().as_u128() & (u128::MAX >> 1))
+    Uuid::from_u128(spool_runtime::random_uuid().as_u128() & (u128::MAX >> 1))
 }
 
 pub fn check_topic_name(name: &str) -> Result<(), Refusal> {

@@ -2,7 +2,6 @@ use std::sync::Arc;
 
 use kafka_protocol::ResponseError;
 use spool_config::Settings;
-use uuid::Uuid;
 
 use super::*;
 
@@ -11,7 +10,7 @@ fn topic(name: &str, partitions: i32) -> NewTopic {
 }
 
 fn create(draft: &mut Draft, new: NewTopic) -> Result<Arc<Topic>, Refusal> {
-    draft.create_topic(Uuid::new_v4(), new)
+    draft.create_topic(spool_runtime::random_uuid(), new)
 }
 
 fn edit(draft: &mut Draft, owner: ConfigOwner, name: &str, edit: ConfigEdit) -> Result<(), Refusal> {

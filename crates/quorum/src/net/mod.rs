@@ -20,7 +20,7 @@ use super::types::{Contents, Member, RaftId, Types, Vote, node_id};
 
 /// What each side of a new connection says of itself. The connection stays open only within one cluster.
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
-pub(crate) struct Hello {
+pub struct Hello {
     /// `None` until the node has formed or joined a cluster.
     pub cluster_id: Option<String>,
     pub id: RaftId,
@@ -50,7 +50,7 @@ impl Hello {
 }
 
 #[derive(Serialize, Deserialize)]
-pub(crate) enum Request {
+pub enum Request {
     Ping,
     Append(AppendEntriesRequest<Types>),
     Vote(VoteRequest<Types>),

@@ -13,9 +13,9 @@ use spool_metadata::{Draft, Image, IsrChange, LogReport, NewTopic, Refusal, Topi
 use spool_runtime::reply;
 use uuid::Uuid;
 
+use super::consensus::LocalNode;
 use super::inbox::{Change, Drafting, Inbox, Question};
-use super::status::Standing;
-use crate::Quorum;
+use super::status::NodeStatus;
 use crate::messages::{Answer, Ask, QuorumStatus, VoterKey, timed_out, unexpected};
 use crate::storage::log_progress::LogProgress;
 
@@ -26,7 +26,7 @@ pub struct Controller {
     /// is sent is dropped, which cancels its answer.
     changes: mpsc::UnboundedSender<Box<dyn Change>>,
     questions: mpsc::UnboundedSender<Question>,
-    standing: Arc<Standing>,
+    status: Arc<NodeStatus>,
     log_progress: Arc<LogProgress>,
 }
 
@@ -35,21 +35,21 @@ fn stopping<T>(_: impl Sized) -> Result<T, Refusal> {
 }
 
 impl Controller {
-    pub fn new(quorum: &Quorum) -> (Self, Inbox) {
+    pub fn new(node: &LocalNode) -> (Self, Inbox) {
         let (changes, questions) = (mpsc::unbounded(), mpsc::unbounded());
         let inbox = Inbox { changes: changes.1, questions: questions.1 };
-        let (standing, log_progress) = (quorum.standing.clone(), quorum.log.progress.clone());
-        (Self { changes: changes.0, questions: questions.0, standing, log_progress }, inbox)
+        let (status, log_progress) = (node.status.clone(), node.log_progress.clone());
+        (Self { changes: changes.0, questions: questions.0, status, log_progress }, inbox)
     }
 
     /// The node that leads the quorum, if this one is in touch with it.
     pub fn active_id(&self) -> Option<i32> {
-        self.standing.active_id()
+        self.status.active_id()
     }
 
     /// Whether the controller is still bound to leave this broker the partitions that its image says it leads.
     pub fn has_lease(&self, now: Instant) -> bool {
-        self.standing.has_lease(now)
+        self.status.has_lease(now)
     }
 
     /// Whether the disk that holds this node's metadata has stopped taking writes.
@@ -64,7 +64,7 @@ impl Controller {
 
     /// Whether this broker has known for a while of newer metadata than its shards have.
     pub fn is_behind(&self, now: Instant) -> bool {
-        self.standing.is_behind(now)
+        self.status.is_behind(now)
     }
 
     /// Runs `change` on the newest metadata and commits what it did. If another change comes between, a copy of it runs
@@ -113,7 +113,7 @@ impl Controller {
 
     /// The outcome of each change, in order. After an error of the whole, their outcomes are unknown.
     pub async fn alter_isr(&self, changes: Vec<IsrChange>) -> Result<Vec<Result<(), ResponseError>>, Refusal> {
-        let (node_id, epoch) = (self.standing.node_id, self.standing.broker_epoch());
+        let (node_id, epoch) = (self.status.node_id, self.status.broker_epoch());
         let outcome = |code| ResponseError::try_from_code(code).map_or(Ok(()), Err);
         match self.control(Request::AlterIsr { node_id, epoch, changes }).await? {
             Reply::IsrAltered(codes) => Ok(codes.into_iter().map(outcome).collect()),
@@ -123,24 +123,24 @@ impl Controller {
 
     /// Says that this broker's logs of these partitions are offline.
     pub async fn report_failed(&self, partitions: Vec<PartitionId>) -> Result<(), Refusal> {
-        let (node_id, epoch) = (self.standing.node_id, self.standing.broker_epoch());
+        let (node_id, epoch) = (self.status.node_id, self.status.broker_epoch());
         self.control(Request::ReplicasFailed { node_id, epoch, partitions: as_pairs(partitions) }).await.map(drop)
     }
 
     /// Says that this broker's logs of these partitions are on a disk that is full or stalled.
     pub async fn report_sick(&self, partitions: Vec<PartitionId>) -> Result<(), Refusal> {
-        let (node_id, epoch) = (self.standing.node_id, self.standing.broker_epoch());
+        let (node_id, epoch) = (self.status.node_id, self.status.broker_epoch());
         self.control(Request::ReplicasSick { node_id, epoch, partitions: as_pairs(partitions) }).await.map(drop)
     }
 
     pub async fn report_logs(&self, reports: Vec<LogReport>) -> Result<(), Refusal> {
-        let (node_id, epoch) = (self.standing.node_id, self.standing.broker_epoch());
+        let (node_id, epoch) = (self.status.node_id, self.status.broker_epoch());
         self.control(Request::ReportLogs { node_id, epoch, reports }).await.map(drop)
     }
 
     /// Says that the leaders in these epochs lack records that this broker knows to be committed.
     pub async fn report_lacking_leaders(&self, leader_epochs: BTreeMap<PartitionId, i32>) -> Result<(), Refusal> {
-        let (node_id, epoch) = (self.standing.node_id, self.standing.broker_epoch());
+        let (node_id, epoch) = (self.status.node_id, self.status.broker_epoch());
         let partitions = leader_epochs.into_iter().map(|(id, led_in)| (id.topic, id.partition, led_in)).collect();
         self.control(Request::LeadersLackRecords { node_id, epoch, partitions }).await.map(drop)
     }

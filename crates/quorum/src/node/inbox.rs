@@ -5,12 +5,11 @@ use std::sync::Arc;
 use futures::StreamExt;
 use futures::channel::mpsc;
 use spool_metadata::{Draft, Image, Refusal};
-use spool_runtime::reply::Reply;
-use tokio::time::{Instant, timeout, timeout_at};
+use spool_runtime::control_thread::{timeout, timeout_at};
+use spool_runtime::{now, reply};
 
-use crate::Quorum;
-use crate::messages::{Answer, Ask, unexpected};
-use crate::raft::uplink::{PATIENCE, no_quorum};
+use super::consensus::Consensus;
+use crate::messages::{Answer, Ask, PATIENCE, no_quorum, unexpected};
 use crate::types::Proposal;
 
 /// How many waiting changes may share one log entry.
@@ -25,7 +24,7 @@ pub(crate) trait Change: Send {
 pub(crate) struct Drafting<F, T: Send + 'static> {
     pub change: F,
     pub outcome: Option<T>,
-    pub reply: Reply<Result<T, Refusal>>,
+    pub reply: reply::Sender<Result<T, Refusal>>,
 }
 
 impl<F: FnOnce(&mut Draft) -> T + Clone + Send, T: Send> Change for Drafting<F, T> {
@@ -39,7 +38,7 @@ impl<F: FnOnce(&mut Draft) -> T + Clone + Send, T: Send> Change for Drafting<F, 
     }
 }
 
-pub(crate) type Question = (Ask, Reply<Result<Answer, Refusal>>);
+pub(crate) type Question = (Ask, reply::Sender<Result<Answer, Refusal>>);
 
 /// The control thread's end of a `Controller`. Dropping it tells every waiting shard that the broker is stopping.
 pub struct Inbox {
@@ -49,7 +48,7 @@ pub struct Inbox {
 
 impl Inbox {
     /// Serves until every `Controller` is gone. The shards have `image` already.
-    pub async fn serve(self, quorum: &Arc<Quorum>, image: Arc<Image>, publish: impl AsyncFn(Arc<Image>)) {
+    pub async fn serve(self, quorum: &Arc<impl Consensus>, image: Arc<Image>, publish: impl AsyncFn(Arc<Image>)) {
         let changes = self.changes.ready_chunks(BATCH_LIMIT).for_each(async |mut batch| {
             let committed = commit(quorum, &mut batch).await;
             batch.into_iter().for_each(|change| change.finish(committed.clone()));
@@ -57,6 +56,7 @@ impl Inbox {
         let questions =
             self.questions.for_each_concurrent(None, async |(ask, reply)| reply.send(relay(quorum, ask).await));
         tokio::select! {
+            biased;
             _ = futures::future::join(changes, questions) => {}
             () = keep_publishing(quorum, image, publish) => {}
         }
@@ -64,16 +64,16 @@ impl Inbox {
 }
 
 /// Drafts on this node's image. The leader commits that only if it is still the newest.
-async fn commit(quorum: &Arc<Quorum>, batch: &mut [Box<dyn Change>]) -> Result<(), Refusal> {
-    let deadline = Instant::now() + PATIENCE;
+async fn commit(quorum: &Arc<impl Consensus>, batch: &mut [Box<dyn Change>]) -> Result<(), Refusal> {
+    let deadline = now() + PATIENCE;
     loop {
-        let (base, mut draft) = (quorum.version(), Draft::new(quorum.image(), &quorum.plan.settings));
+        let (base, mut draft) = (quorum.version(), Draft::new(quorum.image(), &quorum.node().settings));
         batch.iter_mut().for_each(|change| change.draft(&mut draft));
         match relay(quorum, Ask::Propose(Proposal { base, records: draft.into_records() })).await? {
             Answer::Done(_) => return Ok(()),
-            Answer::Stale(_) if Instant::now() > deadline => return Err(no_quorum()),
+            Answer::Stale(_) if now() > deadline => return Err(no_quorum()),
             Answer::Stale(version) => {
-                timeout_at(deadline, quorum.until_applied(version)).await.map_err(|_| no_quorum())?
+                timeout_at(deadline, quorum.until_applied(version)).await.ok_or_else(no_quorum)?
             }
             other => return Err(unexpected(&other)),
         }
@@ -81,27 +81,24 @@ async fn commit(quorum: &Arc<Quorum>, batch: &mut [Box<dyn Change>]) -> Result<(
 }
 
 /// Returns once every shard has the image that goes with the answer.
-async fn relay(quorum: &Arc<Quorum>, ask: Ask) -> Result<Answer, Refusal> {
+async fn relay(quorum: &Arc<impl Consensus>, ask: Ask) -> Result<Answer, Refusal> {
     let answer = quorum.ask(ask).await?;
     let version = match &answer {
         Answer::Done(version) => *version,
         Answer::Decided(decision) => decision.version,
         Answer::Stale(_) | Answer::Status(_) => 0,
     };
-    timeout(PATIENCE, quorum.until_published(version)).await.map(|()| answer).map_err(|_| no_quorum())
+    timeout(PATIENCE, quorum.node().until_published(version)).await.map(|()| answer).ok_or_else(no_quorum)
 }
 
-async fn keep_publishing(quorum: &Quorum, mut published: Arc<Image>, publish: impl AsyncFn(Arc<Image>)) {
-    let mut applied = quorum.applied.clone();
+async fn keep_publishing(quorum: &Arc<impl Consensus>, mut published: Arc<Image>, publish: impl AsyncFn(Arc<Image>)) {
     loop {
-        let (version, image) = (applied.borrow_and_update().version, quorum.image());
+        let (version, image) = (quorum.version(), quorum.image());
         if !Arc::ptr_eq(&image, &published) {
             publish(image.clone()).await;
             published = image;
         }
-        quorum.published.send_replace(version);
-        if applied.changed().await.is_err() {
-            std::future::pending().await
-        }
+        quorum.node().published.send_replace(version);
+        quorum.until_applied(version + 1).await;
     }
 }

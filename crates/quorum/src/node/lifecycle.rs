@@ -3,17 +3,17 @@
 use std::convert::Infallible;
 use std::pin::pin;
 use std::sync::Arc;
-use std::time::{Duration, Instant};
+use std::time::Duration;
 
 use anyhow::{Result, bail};
 use kafka_protocol::ResponseError;
 use spool_metadata::controller::{BrokerState, Reply, Request};
 use spool_metadata::{Broker, FeatureLevel, Refusal, Registration};
-use spool_runtime::Complaint;
+use spool_runtime::control_thread::{sleep, timeout};
+use spool_runtime::{Complaint, elapsed, now};
 use tokio::sync::watch;
-use tokio::time::{sleep, timeout};
 
-use crate::Quorum;
+use super::consensus::Consensus;
 use crate::messages::{Answer, Ask, Decision, unexpected};
 
 const RETRY: Duration = Duration::from_millis(100);
@@ -24,26 +24,26 @@ const UPGRADE_LOOK: Duration = Duration::from_secs(1);
 const RELIEF_TIMEOUT: Duration = Duration::from_secs(10);
 
 /// A registered process. The heartbeats of a broker run until the quorum is closed.
-pub struct Session {
-    quorum: Arc<Quorum>,
+pub struct Session<Q> {
+    quorum: Arc<Q>,
     wanted: watch::Sender<BrokerState>,
     /// The state that the controller has acted on, with the result on every shard.
     confirmed: watch::Sender<BrokerState>,
     has_hung_shard: watch::Sender<bool>,
 }
 
-impl Session {
+impl<Q: Consensus> Session<Q> {
     /// Returns once the registration is in this node's image. A broker is fenced until it says that it serves.
-    pub async fn begin(quorum: &Arc<Quorum>, mut registration: Registration) -> Result<Arc<Self>> {
-        registration.process.id = quorum.plan.process;
+    pub async fn begin(quorum: &Arc<Q>, mut registration: Registration) -> Result<Arc<Self>> {
+        registration.process.id = quorum.node().process;
         let (complaint, mut first_refusal) = (Complaint::after_grace(), None);
         let (epoch, version) = loop {
-            match quorum.decide(Request::Register(registration.clone())).await {
+            match decide(quorum, Request::Register(registration.clone())).await {
                 Ok(Decision { outcome: Ok(Reply::Registered { epoch }), version, .. }) => break (epoch, version),
                 Ok(Decision { outcome: Ok(other), .. }) => bail!(unexpected(&other)),
                 Ok(Decision { outcome: Err(refusal), session_timeout, .. }) => {
                     // The other process may be dead, and then its session runs out.
-                    let may_pass = first_refusal.get_or_insert_with(Instant::now).elapsed() < 2 * session_timeout;
+                    let may_pass = elapsed(*first_refusal.get_or_insert_with(now)) < 2 * session_timeout;
                     if refusal.error != ResponseError::DuplicateBrokerRegistration || !may_pass {
                         bail!(refusal);
                     }
@@ -53,7 +53,7 @@ impl Session {
             }
             sleep(RETRY).await;
         };
-        quorum.standing.set_broker_epoch(epoch);
+        quorum.node().status.set_broker_epoch(epoch);
         let starting = || watch::Sender::new(BrokerState::Starting);
         let session = Arc::new(Self {
             quorum: quorum.clone(),
@@ -62,16 +62,16 @@ impl Session {
             has_hung_shard: Default::default(),
         });
         if registration.is_broker {
-            quorum.spawn(session.clone().keep_alive());
+            quorum.spawn_task(session.clone().keep_alive());
         }
         quorum.until_applied(version).await;
-        quorum.spawn(quorum.clone().complete_registration(registration));
+        quorum.spawn_task(complete_registration(quorum.clone(), registration));
         Ok(session)
     }
 
     /// Returns once the broker is unfenced, and its shards know what it leads.
     pub async fn serve(&self) {
-        if self.quorum.plan.settings.cluster.is_broker {
+        if self.quorum.node().settings.cluster.is_broker {
             self.reach(BrokerState::Serving).await;
         }
     }
@@ -79,10 +79,10 @@ impl Session {
     /// Withholds heartbeats while a shard does not answer `ping`, so that the broker is fenced if that lasts. Before Linux
     /// 6.12, a write to a frozen file system blocks the thread that submits it, which then cannot report the stall.
     pub async fn watch_shards(&self, ping: impl AsyncFn()) -> Infallible {
-        while !self.quorum.plan.is_alone() {
+        while !self.quorum.node().is_alone {
             sleep(PING_INTERVAL).await;
             let mut answered = pin!(ping());
-            if timeout(PING_TIMEOUT, &mut answered).await.is_err() {
+            if timeout(PING_TIMEOUT, &mut answered).await.is_none() {
                 self.has_hung_shard.send_replace(true);
                 answered.await;
                 self.has_hung_shard.send_replace(false);
@@ -94,7 +94,7 @@ impl Session {
     /// Hands over the partitions and then the quorum's lead, as far as that can be done soon.
     pub async fn leave(&self) {
         let quorum = &self.quorum;
-        if quorum.plan.is_alone() {
+        if quorum.node().is_alone {
             return;
         }
         let relieved = async {
@@ -102,22 +102,20 @@ impl Session {
             self.reach(BrokerState::Stopped).await;
         };
         let out_of_reach = async {
-            while quorum.reaches_most_of(&quorum.voters()) {
+            while quorum.reaches_most_voters() {
                 sleep(RETRY).await;
             }
         };
-        if quorum.standing.broker_epoch() >= 0 {
+        if quorum.node().status.broker_epoch() >= 0 {
             tokio::select! {
-                Ok(()) = timeout(RELIEF_TIMEOUT, relieved) => {}
+                biased;
+                Some(()) = timeout(RELIEF_TIMEOUT, relieved) => {}
                 _ = timeout(RELIEF_TIMEOUT, out_of_reach) => {
                     tracing::warn!("stopping without handing over partitions: the metadata quorum does not answer");
                 }
             }
         }
-        quorum.stop_standing();
-        if quorum.reaches_most_of(&quorum.voters()) {
-            quorum.hand_over().await;
-        }
+        quorum.resign().await;
     }
 
     async fn reach(&self, state: BrokerState) {
@@ -127,24 +125,25 @@ impl Session {
 
     async fn keep_alive(self: Arc<Self>) {
         let quorum = &self.quorum;
-        let (mut wanted, mut routes) = (self.wanted.subscribe(), quorum.route.subscribe());
+        let (mut wanted, mut routes) = (self.wanted.subscribe(), quorum.routes());
         // A shard that is slow to take an image delays the lease, not the heartbeats.
         let (answers, mut unapplied) = tokio::sync::mpsc::channel(2);
         // A node alone has no lease to renew, and each heartbeat is much of what it does when idle.
-        let cluster = &quorum.plan.settings.cluster;
-        let interval = if quorum.plan.is_alone() { cluster.session_timeout / 2 } else { cluster.heartbeat_interval };
+        let cluster = &quorum.node().settings.cluster;
+        let interval = if quorum.node().is_alone { cluster.session_timeout / 2 } else { cluster.heartbeat_interval };
         let beat = async {
             loop {
                 self.has_hung_shard.subscribe().wait_for(|has_hung| !has_hung).await.map(drop).ok();
-                let (state, sent) = (*wanted.borrow_and_update(), Instant::now());
+                let (state, sent) = (*wanted.borrow_and_update(), now());
                 routes.mark_unchanged();
-                let (node_id, epoch) = (quorum.standing.node_id, quorum.standing.broker_epoch());
-                match quorum.decide(Request::Heartbeat { node_id, epoch, state }).await {
+                let (node_id, epoch) = (quorum.node().status.node_id, quorum.node().status.broker_epoch());
+                match decide(quorum, Request::Heartbeat { node_id, epoch, state }).await {
                     Ok(Decision { outcome: Err(refusal), .. }) => return refusal,
                     Ok(decision) if state > BrokerState::Starting => drop(answers.try_send((state, sent, decision))),
                     Ok(_) | Err(_) => {}
                 }
                 tokio::select! {
+                    biased;
                     () = sleep(interval) => {}
                     _ = wanted.changed() => {}
                     _ = routes.changed() => {}
@@ -153,17 +152,17 @@ impl Session {
         };
         let renew = async {
             while let Some((state, sent, Decision { version, session_timeout, .. })) = unapplied.recv().await {
-                quorum.standing.set_awaiting_metadata(Some(Instant::now()));
-                quorum.until_published(version).await;
-                quorum.standing.set_awaiting_metadata(None);
+                quorum.node().status.set_awaiting_metadata(Some(now()));
+                quorum.node().until_published(version).await;
+                quorum.node().status.set_awaiting_metadata(None);
                 // The controller counts the session from when the heartbeat arrived, which is later.
-                quorum.standing.extend_lease(sent + session_timeout);
+                quorum.node().status.extend_lease(sent + session_timeout);
                 self.confirmed.send_replace(state);
             }
             std::future::pending().await
         };
-        let refusal: Refusal = tokio::select! { refusal = beat => refusal, never = renew => never };
-        quorum.standing.resign();
+        let refusal: Refusal = tokio::select! { biased; refusal = beat => refusal, never = renew => never };
+        quorum.node().status.resign();
         if refusal.error == ResponseError::BrokerIdNotRegistered {
             tracing::info!("{refusal}");
             quorum.end(Ok(()));
@@ -173,26 +172,23 @@ impl Session {
     }
 }
 
-impl Quorum {
-    /// A controller from before [`FeatureLevel::V2`] drops the fields that it does not know. Registering again, as the
-    /// same process, changes nothing else.
-    async fn complete_registration(self: Arc<Self>, registration: Registration) {
-        let is_incomplete = |broker: &Broker| {
-            broker.process.id == registration.process.id
-                && broker.has_default_min_isr != registration.has_default_min_isr
-        };
-        while self.image().broker(registration.node_id).is_some_and(is_incomplete) {
-            if self.image().feature_level >= FeatureLevel::V2 {
-                self.decide(Request::Register(registration.clone())).await.ok();
-            }
-            sleep(UPGRADE_LOOK).await;
+/// A controller from before [`FeatureLevel::V2`] drops the fields that it does not know. Registering again, as the
+/// same process, changes nothing else.
+async fn complete_registration(quorum: Arc<impl Consensus>, registration: Registration) {
+    let is_incomplete = |broker: &Broker| {
+        broker.process.id == registration.process.id && broker.has_default_min_isr != registration.has_default_min_isr
+    };
+    while quorum.image().broker(registration.node_id).is_some_and(is_incomplete) {
+        if quorum.image().feature_level >= FeatureLevel::V2 {
+            decide(&quorum, Request::Register(registration.clone())).await.ok();
         }
+        sleep(UPGRADE_LOOK).await;
     }
+}
 
-    async fn decide(self: &Arc<Self>, request: Request) -> Result<Decision, Refusal> {
-        match self.ask(Ask::Control(request)).await? {
-            Answer::Decided(decision) => Ok(decision),
-            other => Err(unexpected(&other)),
-        }
+async fn decide(quorum: &Arc<impl Consensus>, request: Request) -> Result<Decision, Refusal> {
+    match quorum.ask(Ask::Control(request)).await? {
+        Answer::Decided(decision) => Ok(decision),
+        other => Err(unexpected(&other)),
     }
 }

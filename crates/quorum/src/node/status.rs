@@ -8,7 +8,7 @@ use std::time::{Duration, Instant};
 const PUBLISHING_TIME: Duration = Duration::from_secs(1);
 
 #[derive(Debug)]
-pub(crate) struct Standing {
+pub(crate) struct NodeStatus {
     pub node_id: i32,
     broker_epoch: AtomicI64,
     active_id: AtomicI32,
@@ -18,11 +18,11 @@ pub(crate) struct Standing {
     behind_from_us: AtomicU64,
 }
 
-impl Standing {
+impl NodeStatus {
     /// Nobody can depose a node that is alone, so its lease never ends.
     pub fn new(node_id: i32, is_alone: bool) -> Self {
         let lease_end_us = AtomicU64::new(if is_alone { u64::MAX } else { 0 });
-        let (origin, behind_from_us) = (Instant::now(), u64::MAX.into());
+        let (origin, behind_from_us) = (spool_runtime::now(), u64::MAX.into());
         Self { node_id, broker_epoch: (-1).into(), active_id: (-1).into(), origin, lease_end_us, behind_from_us }
     }
 

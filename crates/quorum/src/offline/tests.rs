@@ -12,10 +12,12 @@ use spool_metadata::{Draft, Record, Registration};
 use tempfile::TempDir;
 
 use super::{Examination, Remedy};
+use crate::RealDisk;
+use crate::node::consensus::Consensus;
+use crate::raft::quorum::Quorum;
 use crate::raft::tests::{commit, try_open};
 use crate::storage::log_store::LogStore;
 use crate::storage::{spare, stored};
-use crate::{Quorum, RealDisk};
 
 struct Node {
     directory: TempDir,

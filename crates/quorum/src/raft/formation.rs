@@ -18,6 +18,7 @@ use tokio::time::{sleep, timeout};
 use super::uplink;
 use crate::Quorum;
 use crate::net::Hello;
+use crate::node::consensus::Consensus;
 use crate::plan::Seed;
 use crate::types::{Member, RaftId, node_id};
 

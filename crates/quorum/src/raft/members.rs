@@ -13,6 +13,7 @@ use tokio::time::timeout;
 use crate::Quorum;
 use crate::messages::{Declined, MemberStatus, QuorumStatus, VoterKey};
 use crate::net::{Hello, Request};
+use crate::node::consensus::Consensus;
 use crate::types::{Member, Proposal, RaftId, node_id, raft_id};
 
 const RIVAL_TIMEOUT: Duration = Duration::from_secs(2);

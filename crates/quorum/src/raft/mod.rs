@@ -2,6 +2,7 @@
 
 mod elections;
 mod formation;
+mod leader;
 mod members;
 pub(crate) mod probe;
 pub(crate) mod quorum;

@@ -14,17 +14,17 @@ use openraft::async_runtime::WatchReceiver;
 use openraft::metrics::RaftServerMetrics;
 use openraft::{Config, Raft, Snapshot, SnapshotPolicy};
 use spool_config::Settings;
-use spool_metadata::Image;
+use spool_metadata::{Image, Refusal};
 use tokio::net::TcpListener;
 use tokio::sync::{mpsc, watch};
 use tokio::task::JoinHandle;
 
-use super::trim;
 use super::uplink::Route;
+use super::{leader, trim};
 use crate::active;
 use crate::messages::{Answer, Ask, Declined, Outcome};
 use crate::net::{Hello, Incoming, Network, Peers, Request};
-use crate::node::status::Standing;
+use crate::node::consensus::{Consensus, LocalNode};
 use crate::plan::Plan;
 use crate::storage::disk::RealDisk;
 use crate::storage::log_store::{LogReader, LogStore};
@@ -42,10 +42,8 @@ pub struct Quorum {
     pub(crate) raft: Raft<Types, StateMachine>,
     pub(crate) peers: Arc<Peers>,
     pub(crate) applied: watch::Receiver<Applied>,
-    /// The version that every shard has.
-    pub(crate) published: watch::Sender<Version>,
     pub(crate) route: watch::Sender<Route>,
-    pub(crate) standing: Arc<Standing>,
+    pub(crate) node: LocalNode,
     pub(crate) jobs: active::Jobs,
     /// Raft takes one change of members at a time.
     pub(crate) changing_members: tokio::sync::Mutex<()>,
@@ -81,8 +79,7 @@ impl Quorum {
         let (jobs, queue) = active::Jobs::new();
         let quorum = Arc::new(Self {
             raft: raft.await?,
-            standing: Arc::new(Standing::new(settings.node_id, plan.is_alone())),
-            published: Default::default(),
+            node: LocalNode::new(settings, plan.process, plan.is_alone(), log.progress.clone()),
             route: watch::Sender::new(Route::Lost(opened_at)),
             changing_members: Default::default(),
             is_closed: Default::default(),
@@ -100,7 +97,7 @@ impl Quorum {
             quorum.spawn(quorum.peers.clone().accept(listener));
         }
         quorum.spawn(quorum.clone().serve(requests));
-        quorum.spawn(active::run(quorum.clone(), queue));
+        quorum.spawn(leader::run(quorum.clone(), queue));
         quorum.spawn(trim::run(quorum.clone(), quorum.log.file_bytes.clone()));
         quorum.spawn(quorum.clone().watch_raft());
         if !quorum.plan.is_alone() {
@@ -108,10 +105,6 @@ impl Quorum {
             quorum.spawn(quorum.clone().step_down_when_stalled());
         }
         Ok(quorum)
-    }
-
-    pub fn image(&self) -> Arc<Image> {
-        self.applied.borrow().image.clone()
     }
 
     /// Completes when the node cannot go on. That is no error if an operator removed it.
@@ -149,25 +142,6 @@ impl Quorum {
                 }
             }
         })
-    }
-
-    pub(crate) fn end(&self, outcome: Result<()>) {
-        let outcome = outcome.map_err(|error| format!("{error:#}"));
-        self.ending.send_modify(|ending| *ending = ending.take().or(Some(outcome)));
-    }
-
-    pub(crate) fn version(&self) -> Version {
-        self.applied.borrow().version
-    }
-
-    pub(crate) async fn until_applied(&self, version: Version) {
-        if self.applied.clone().wait_for(|applied| applied.version >= version).await.is_err() {
-            std::future::pending().await
-        }
-    }
-
-    pub(crate) async fn until_published(&self, version: Version) {
-        self.published.subscribe().wait_for(|published| *published >= version).await.map(drop).ok();
     }
 
     /// The vote, the role, the leader and the members.
@@ -251,6 +225,56 @@ impl Quorum {
             Ask::RemoveVoter(key) => self.remove_voter(key).await?,
         }
         Ok(Answer::Done(self.version()))
+    }
+}
+
+impl Consensus for Quorum {
+    type Route = Route;
+
+    fn node(&self) -> &LocalNode {
+        &self.node
+    }
+
+    fn image(&self) -> Arc<Image> {
+        self.applied.borrow().image.clone()
+    }
+
+    fn end(&self, outcome: Result<()>) {
+        let outcome = outcome.map_err(|error| format!("{error:#}"));
+        self.ending.send_modify(|ending| *ending = ending.take().or(Some(outcome)));
+    }
+
+    fn version(&self) -> Version {
+        self.applied.borrow().version
+    }
+
+    async fn until_applied(&self, version: Version) {
+        if self.applied.clone().wait_for(|applied| applied.version >= version).await.is_err() {
+            std::future::pending().await
+        }
+    }
+
+    async fn ask(self: &Arc<Self>, ask: Ask) -> Result<Answer, Refusal> {
+        self.ask_leader(ask).await
+    }
+
+    fn routes(&self) -> watch::Receiver<Route> {
+        self.route.subscribe()
+    }
+
+    fn reaches_most_voters(&self) -> bool {
+        self.reaches_most_of(&self.voters())
+    }
+
+    async fn resign(&self) {
+        self.stop_standing();
+        if self.reaches_most_voters() {
+            self.hand_over().await;
+        }
+    }
+
+    fn spawn_task(&self, task: impl Future<Output = ()> + Send + 'static) {
+        self.spawn(task);
     }
 }
 

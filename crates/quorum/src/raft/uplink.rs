@@ -13,19 +13,18 @@ use spool_runtime::Complaint;
 use tokio::time::{sleep, timeout};
 
 use crate::Quorum;
-use crate::messages::{Answer, Ask, Declined, Outcome, timed_out};
+use crate::messages::{Answer, Ask, Declined, Outcome, PATIENCE, no_quorum, timed_out};
 use crate::net::{Link, Request, Unmet};
+use crate::node::consensus::Consensus;
 use crate::types::{Address, RaftId, Vote};
 
-/// How long a request waits for a leader and its answer. Several elections fit in it.
-pub(crate) const PATIENCE: Duration = Duration::from_secs(15);
 /// Whoever asks how the quorum is should soon hear that it is lost.
 const DESCRIBE_PATIENCE: Duration = Duration::from_secs(3);
 const JOIN_INTERVAL: Duration = Duration::from_secs(1);
 const JOIN_TIMEOUT: Duration = Duration::from_secs(5);
 
 #[derive(Clone)]
-pub(crate) enum Route {
+pub enum Route {
     /// No leader with a quorum has answered since then.
     Lost(Instant),
     Local,
@@ -50,8 +49,7 @@ impl Route {
 }
 
 impl Quorum {
-    /// Waits for a leader if there is none. After a `RequestTimedOut`, the request may or may not have been carried out.
-    pub(crate) async fn ask(self: &Arc<Self>, ask: Ask) -> Result<Answer, Refusal> {
+    pub(super) async fn ask_leader(self: &Arc<Self>, ask: Ask) -> Result<Answer, Refusal> {
         let patience = if matches!(ask, Ask::Describe) { DESCRIBE_PATIENCE } else { PATIENCE };
         let mut routes = self.route.subscribe();
         let attempts = async {
@@ -113,16 +111,12 @@ impl Quorum {
         if self.route.borrow().leads_where(&route) {
             return;
         }
-        self.standing.set_active_id(leader);
+        self.node.status.set_active_id(leader);
         self.route.send_replace(route);
         if let Some(leader) = leader.filter(|_| !self.plan.is_alone()) {
             tracing::info!("node {leader} is the active controller");
         }
     }
-}
-
-pub(crate) fn no_quorum() -> Refusal {
-    timed_out("The metadata quorum did not answer in time. Check that most of its voters are running.")
 }
 
 /// Why a node did not let us in.

@@ -12,10 +12,9 @@ use spool_coordinators::codec::{Latest, Unreadable};
 use spool_coordinators::groups::{Catalog, Config, Coordinator, Reply, Ticket, Topic, Turn};
 use spool_metadata::Image;
 use spool_protocol::codes::OFFSETS_TOPIC;
-use uuid::Uuid;
+use spool_runtime::unix_ms;
 
-use crate::broker::{Shard, unix_ms};
-use crate::coordinator::{self, Host, Lease, Role};
+use crate::coordinator::{Coordinators, Host, Lease, Role};
 
 #[derive(Default)]
 pub(crate) struct Hosted {
@@ -55,18 +54,9 @@ impl Groups {
             host: Host::new(config.budget_bytes),
             config,
             catalog: RefCell::default(),
-            rng: RefCell::new(fastrand::Rng::with_seed(Uuid::new_v4().as_u64_pair().0)),
+            rng: RefCell::new(fastrand::Rng::with_seed(spool_runtime::random_uuid().as_u64_pair().0)),
             tickets: Cell::new(0),
         }
-    }
-
-    /// To be called when the shard has a new image.
-    pub fn wake(&self) {
-        self.host.wake();
-    }
-
-    pub async fn keep_time(shard: Rc<Shard>) {
-        coordinator::keep_time::<Self>(shard).await;
     }
 
     /// Looks at a coordinator if it is loaded. What it shows may not be committed yet.
@@ -77,26 +67,26 @@ impl Groups {
     /// Returns the event's result once all that it may have seen is committed.
     pub(super) async fn run<R>(
         &self,
-        shard: &Rc<Shard>,
+        coordinators: &Rc<Coordinators>,
         lease: Lease,
         event: impl FnOnce(&mut Coordinator, &mut Turn) -> R,
     ) -> Result<R, ResponseError> {
-        let log = self.host.load(shard, lease).await?;
-        let result = self.turn(shard, lease, |hosted, turn| event(&mut hosted.coordinator, turn));
+        let log = self.host.load(coordinators, lease).await?;
+        let result = self.turn(coordinators, lease, |hosted, turn| event(&mut hosted.coordinator, turn));
         log.barrier().await.map(|()| result)
     }
 
     /// Like [`Self::run`], for a request that the coordinator answers through its ticket.
     pub(super) async fn hold(
         &self,
-        shard: &Rc<Shard>,
+        coordinators: &Rc<Coordinators>,
         lease: Lease,
         event: impl FnOnce(&mut Coordinator, &mut Turn, Ticket),
     ) -> Result<Reply, ResponseError> {
-        let log = self.host.load(shard, lease).await?;
+        let log = self.host.load(coordinators, lease).await?;
         let ticket = Ticket(self.tickets.replace(self.tickets.get() + 1));
         let (sender, receiver) = oneshot::channel();
-        self.turn(shard, lease, |hosted, turn| {
+        self.turn(coordinators, lease, |hosted, turn| {
             hosted.waiting.insert(ticket, sender);
             event(&mut hosted.coordinator, turn, ticket);
         });
@@ -105,11 +95,16 @@ impl Groups {
     }
 
     /// Runs one event on a loaded coordinator.
-    fn turn<R>(&self, shard: &Rc<Shard>, lease: Lease, event: impl FnOnce(&mut Hosted, &mut Turn) -> R) -> R {
+    fn turn<R>(
+        &self,
+        coordinators: &Rc<Coordinators>,
+        lease: Lease,
+        event: impl FnOnce(&mut Hosted, &mut Turn) -> R,
+    ) -> R {
         let step = |hosted: &mut Hosted, used_bytes| {
             let catalog = self.catalog.borrow();
             let mut turn = Turn {
-                now: Instant::now(),
+                now: spool_runtime::now(),
                 unix_ms: unix_ms(),
                 config: &self.config,
                 catalog: &catalog,
@@ -131,7 +126,7 @@ impl Groups {
             deadlines.for_each(|deadline| self.host.wake_by(deadline));
             (result, turn.records)
         };
-        self.host.step(shard, lease, step).0
+        self.host.step(coordinators, lease, step).0
     }
 }
 
@@ -139,8 +134,8 @@ impl Role for Groups {
     type Machine = Hosted;
     const TOPIC: &'static str = OFFSETS_TOPIC;
 
-    fn of(shard: &Shard) -> &Self {
-        &shard.groups
+    fn of(coordinators: &Coordinators) -> &Self {
+        &coordinators.groups
     }
 
     fn host(&self) -> &Host<Self> {
@@ -151,25 +146,25 @@ impl Role for Groups {
         hosted.coordinator.bytes()
     }
 
-    fn restore(&self, shard: &Rc<Shard>, lease: Lease, records: &Latest) -> Result<(), Unreadable> {
-        self.turn(shard, lease, |hosted, turn| {
+    fn restore(&self, coordinators: &Rc<Coordinators>, lease: Lease, records: &Latest) -> Result<(), Unreadable> {
+        self.turn(coordinators, lease, |hosted, turn| {
             hosted.coordinator = Coordinator::restore(turn, records).inspect_err(|_| turn.records.clear())?;
-            hosted.next_expiry = Some(turn.now + shard.settings.offsets_retention_check_interval);
+            hosted.next_expiry = Some(turn.now + coordinators.replicas.settings.offsets_retention_check_interval);
             Ok(())
         })
     }
 
-    fn on_time(&self, shard: &Rc<Shard>, lease: Lease) {
-        self.turn(shard, lease, |hosted, turn| {
+    fn on_time(&self, coordinators: &Rc<Coordinators>, lease: Lease) {
+        self.turn(coordinators, lease, |hosted, turn| {
             hosted.coordinator.on_deadline(turn);
             if hosted.next_expiry.is_some_and(|due| turn.now >= due) {
-                hosted.next_expiry = Some(turn.now + shard.settings.offsets_retention_check_interval);
+                hosted.next_expiry = Some(turn.now + coordinators.replicas.settings.offsets_retention_check_interval);
                 hosted.coordinator.expire(turn);
             }
         });
     }
 
-    fn on_image(&self, shard: &Rc<Shard>, before: &Image, image: &Image) {
+    fn on_image(&self, coordinators: &Rc<Coordinators>, before: &Image, image: &Image) {
         // A broker without groups does not pay for a list of its topics.
         if image.topic(OFFSETS_TOPIC).is_none() {
             return;
@@ -188,7 +183,7 @@ impl Role for Groups {
         }
         drop(catalog);
         for lease in self.host.loaded().into_iter().filter(|_| !changed.is_empty()) {
-            self.turn(shard, lease, |hosted, turn| hosted.coordinator.on_topics_changed(turn, &changed));
+            self.turn(coordinators, lease, |hosted, turn| hosted.coordinator.on_topics_changed(turn, &changed));
         }
     }
 }

@@ -20,12 +20,11 @@ use spool_protocol::codes::OFFSETS_TOPIC;
 pub(crate) use self::driver::Groups;
 pub(crate) use self::progress::progress;
 use super::Lease;
-use crate::broker::Shard;
-use crate::coordinator;
+use crate::coordinator::{self, Coordinators};
 
 /// Runs `event` on the group's coordinator, and returns once all that it wrote or saw is durable.
 pub(crate) async fn run<T, E>(
-    shard: &Rc<Shard>,
+    coordinators: &Rc<Coordinators>,
     group_id: &str,
     event: impl FnOnce(&mut Coordinator, &mut Turn) -> Result<T, E> + Send + 'static,
 ) -> Result<T, E>
@@ -33,40 +32,53 @@ where
     T: Send + 'static,
     E: From<ResponseError> + Send + 'static,
 {
-    at_owner(shard, group_id, |shard, lease| async move { shard.groups.run(&shard, lease, event).await }).await?
+    at_owner(coordinators, group_id, |coordinators, lease| async move {
+        coordinators.groups.run(&coordinators, lease, event).await
+    })
+    .await?
 }
 
 /// Like [`run`], for a request whose reply may have to wait for other members.
 pub(crate) async fn hold(
-    shard: &Rc<Shard>,
+    coordinators: &Rc<Coordinators>,
     group_id: &str,
     event: impl FnOnce(&mut Coordinator, &mut Turn, Ticket) + Send + 'static,
 ) -> Result<Reply, ResponseError> {
-    at_owner(shard, group_id, |shard, lease| async move { shard.groups.hold(&shard, lease, event).await }).await
+    at_owner(coordinators, group_id, |coordinators, lease| async move {
+        coordinators.groups.hold(&coordinators, lease, event).await
+    })
+    .await
 }
 
 async fn at_owner<T: Send + 'static, F: Future<Output = Result<T, ResponseError>> + 'static>(
-    shard: &Rc<Shard>,
+    coordinators: &Rc<Coordinators>,
     group_id: &str,
-    work: impl FnOnce(Rc<Shard>, Lease) -> F + Send + 'static,
+    work: impl FnOnce(Rc<Coordinators>, Lease) -> F + Send + 'static,
 ) -> Result<T, ResponseError> {
-    coordinator::at_owner(shard, OFFSETS_TOPIC, group_id, work).await
+    coordinator::at_owner(coordinators, OFFSETS_TOPIC, group_id, work).await
 }
 
 /// Applies a transaction's marker to the offsets that are pending in one partition, which this shard owns.
-pub(crate) async fn end_transaction(shard: &Rc<Shard>, partition: i32, marker: Marker) -> Result<(), ResponseError> {
+pub(crate) async fn end_transaction(
+    coordinators: &Rc<Coordinators>,
+    partition: i32,
+    marker: Marker,
+) -> Result<(), ResponseError> {
     let ended = async {
-        let lease = Lease::find(shard, OFFSETS_TOPIC, partition).ok_or(ResponseError::NotCoordinator)?;
-        shard.groups.run(shard, lease, |coordinator, turn| coordinator.end_transaction(turn, &marker)).await
+        let lease = Lease::find(coordinators, OFFSETS_TOPIC, partition).ok_or(ResponseError::NotCoordinator)?;
+        coordinators
+            .groups
+            .run(coordinators, lease, |coordinator, turn| coordinator.end_transaction(turn, &marker))
+            .await
     };
     // The sender thinks of this as a partition like any other.
     ended.await.unwrap_or(Err(ResponseError::NotLeaderOrFollower))
 }
 
 /// The groups of all shards.
-pub(crate) async fn list(shard: &Rc<Shard>) -> Result<Vec<ListedGroup>, ResponseError> {
-    let list = async |owner: Rc<Shard>, lease| owner.groups.run(&owner, lease, |groups, _| groups.list()).await;
-    let mut all = coordinator::gather(shard, OFFSETS_TOPIC, list).await?;
+pub(crate) async fn list(coordinators: &Rc<Coordinators>) -> Result<Vec<ListedGroup>, ResponseError> {
+    let list = async |owner: Rc<Coordinators>, lease| owner.groups.run(&owner, lease, |groups, _| groups.list()).await;
+    let mut all = coordinator::gather(coordinators, OFFSETS_TOPIC, list).await?;
     all.sort_unstable_by(|a, b| a.group_id.cmp(&b.group_id));
     Ok(all)
 }

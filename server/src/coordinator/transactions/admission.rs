@@ -10,13 +10,15 @@ use kafka_protocol::ResponseError;
 use kafka_protocol::messages::add_partitions_to_txn_request::{AddPartitionsToTxnTopic, AddPartitionsToTxnTransaction};
 use kafka_protocol::messages::{AddPartitionsToTxnRequest, TopicName};
 use spool_coordinators::partition_for;
-use spool_coordinators::transactions::{COORDINATOR_EPOCH_TAG, Enrolment, Newcomer, Outcomes, Producer, Standing};
+use spool_coordinators::transactions::{COORDINATOR_EPOCH_TAG, Enrolment, Outcomes, Producer, Standing};
 use spool_engine::PartitionId;
 use spool_protocol::codes::TRANSACTION_STATE_TOPIC;
 use spool_protocol::text;
+use spool_runtime::{Job, Sharded};
 
 use super::{by_topic, outcomes_from};
-use crate::broker::{Job, Partition, Shard};
+use crate::coordinator::Coordinators;
+use crate::replica::{Partition, Replicas};
 
 const VERSION: i16 = 5;
 
@@ -49,7 +51,6 @@ impl Permit {
     /// Runs `append` on the partition's owner, unless something has happened there since the check.
     pub fn redeem<T, E: From<ResponseError>>(
         &self,
-        owner: &Shard,
         partition: &Partition,
         append: impl FnOnce() -> Result<T, E>,
     ) -> Result<T, E> {
@@ -60,13 +61,9 @@ impl Permit {
         standing.admit(self.checked, self.producer.epoch, ResponseError::NotEnoughReplicas)?;
         let appended = append()?;
         if self.checked == Standing::default() {
-            owner.transactions.first_batches.forget(self.newcomer(partition));
+            partition.first_batches().forget(self.producer);
         }
         Ok(appended)
-    }
-
-    fn newcomer(&self, partition: &Partition) -> Newcomer {
-        Newcomer { partition: partition.log.id(), leader_epoch: self.leader_epoch, producer: self.producer }
     }
 }
 
@@ -81,24 +78,24 @@ pub(super) fn standing_in(partition: &Partition, producer_id: i64) -> Standing {
 
 /// Decides on one producer's batches, in order.
 pub(crate) async fn admit(
-    shard: &Rc<Shard>,
+    coordinators: &Rc<Coordinators>,
     transactional_id: &str,
     producer: Producer,
     protocol: Protocol,
     applicants: Vec<Applicant>,
 ) -> Vec<Result<Permit, ResponseError>> {
-    let image = shard.image();
+    let image = coordinators.replicas.image();
     let jobs = applicants.iter().map(|&Applicant { id, sequence, .. }| {
-        match shard.route(image.topic_by_id(id.topic), id.partition) {
+        match coordinators.replicas.route(image.topic_by_id(id.topic), id.partition) {
             Ok((owner, id)) => Job::At(owner, (id, sequence)),
             Err(error) => Job::Done(Err(error)),
         }
     });
-    let on_owner = move |owner: Rc<Shard>, items: Vec<(PartitionId, i32)>| {
+    let on_owner = move |owner: Rc<Replicas>, items: Vec<(PartitionId, i32)>| {
         let permits = items.into_iter().map(|(id, sequence)| look_up(&owner, id, producer, sequence, protocol));
         std::future::ready(permits.collect())
     };
-    let mut permits: Vec<Result<Permit, ResponseError>> = shard.scatter(jobs.collect(), on_owner).await;
+    let mut permits: Vec<Result<Permit, ResponseError>> = coordinators.replicas.scatter(jobs.collect(), on_owner).await;
 
     let (mut unsure, mut partitions, mut coordinator_epoch) = (Vec::new(), Vec::new(), -1);
     for (nth, applicant) in applicants.into_iter().enumerate() {
@@ -111,14 +108,14 @@ pub(crate) async fn admit(
         }
     }
     if !unsure.is_empty() {
-        let outcomes = confirm(shard, transactional_id, producer, protocol, partitions, coordinator_epoch).await;
+        let outcomes = confirm(coordinators, transactional_id, producer, protocol, partitions, coordinator_epoch).await;
         unsure.into_iter().zip(outcomes).for_each(|(nth, outcome)| permits[nth] = outcome.and(permits[nth]));
     }
     permits
 }
 
 fn look_up(
-    owner: &Shard,
+    owner: &Replicas,
     id: PartitionId,
     producer: Producer,
     sequence: i32,
@@ -133,7 +130,7 @@ fn look_up(
         // The log checks the sequence numbers of the producers that it knows.
         (false, _) => true,
         (true, true) => sequence == 0,
-        (true, false) => owner.transactions.first_batches.is_first(permit.newcomer(partition), sequence),
+        (true, false) => partition.first_batches().is_first(producer, sequence),
     };
     is_in_order.then_some(permit).ok_or(ResponseError::OutOfOrderSequenceNumber)
 }
@@ -141,7 +138,7 @@ fn look_up(
 /// Has the coordinator add the partitions to the transaction, or verify that the client has. The errors are for the
 /// client.
 pub(crate) async fn confirm(
-    shard: &Rc<Shard>,
+    coordinators: &Rc<Coordinators>,
     transactional_id: &str,
     producer: Producer,
     protocol: Protocol,
@@ -150,11 +147,11 @@ pub(crate) async fn confirm(
 ) -> Outcomes {
     let (transactional_id, verify_only) = (transactional_id.to_owned(), !protocol.adds_implicitly);
     let enrolment = Enrolment { transactional_id, producer, partitions, verify_only, coordinator_epoch };
-    let image = shard.image();
+    let image = coordinators.replicas.image();
     let states = image.topic(TRANSACTION_STATE_TOPIC).map(|topic| &topic.partitions);
     let outcomes = match states.map(|all| all[partition_for(&enrolment.transactional_id, all.len())].leader) {
-        Some(leader) if leader != shard.settings.node_id => ask(shard, leader, &enrolment).await,
-        _ => super::enrol(shard, enrolment).await,
+        Some(leader) if leader != coordinators.replicas.settings.node_id => ask(coordinators, leader, &enrolment).await,
+        _ => super::enrol(coordinators, enrolment).await,
     };
     let translate = |error| match error {
         ResponseError::ProducerFenced => ResponseError::InvalidProducerEpoch,
@@ -166,7 +163,7 @@ pub(crate) async fn confirm(
     outcomes.into_iter().map(|outcome| outcome.map_err(translate)).collect()
 }
 
-async fn ask(shard: &Shard, coordinator: i32, enrolment: &Enrolment) -> Outcomes {
+async fn ask(coordinators: &Coordinators, coordinator: i32, enrolment: &Enrolment) -> Outcomes {
     let topics = by_topic(&enrolment.partitions)
         .map(|(name, numbers)| AddPartitionsToTxnTopic::default().with_name(name).with_partitions(numbers));
     let transaction = AddPartitionsToTxnTransaction::default()
@@ -180,7 +177,7 @@ async fn ask(shard: &Shard, coordinator: i32, enrolment: &Enrolment) -> Outcomes
         )
         .with_topics(topics.collect());
     let request = AddPartitionsToTxnRequest::default().with_transactions(vec![transaction]);
-    let response = shard.ask(coordinator, VERSION, &request).await;
+    let response = coordinators.replicas.ask(coordinator, VERSION, &request).await;
     let results = response.iter().flat_map(|response| &response.results_by_transaction);
     let codes = results.flat_map(|result| &result.topic_results).flat_map(|topic| {
         let partitions = topic.results_by_partition.iter();

@@ -3,19 +3,20 @@
 use std::cell::RefCell;
 use std::ops::Range;
 use std::rc::Rc;
-use std::time::{Duration, Instant};
+use std::time::Duration;
 
 use futures::lock::Mutex;
 use kafka_protocol::ResponseError;
 use spool_config::Settings;
 use spool_coordinators::codec::{Latest, Unreadable};
-use spool_coordinators::transactions::{Config, Coordinator, Ending, FirstBatches, Turn};
+use spool_coordinators::transactions::{Config, Coordinator, Ending, Turn};
 use spool_engine::Signal;
 use spool_protocol::codes::TRANSACTION_STATE_TOPIC;
+use spool_runtime::unix_ms;
 
 use super::markers;
-use crate::broker::{Shard, sleep_or, unix_ms};
-use crate::coordinator::{self, Host, Lease, Log, Role};
+use crate::coordinator::{Coordinators, Host, Lease, Log, Role};
+use crate::replica::Replicas;
 
 /// How long a request waits for the markers of the previous transaction. Told to try again, its client would back off
 /// for far longer than markers usually take.
@@ -36,7 +37,6 @@ pub(crate) struct Transactions {
     /// What is left of the block of producer ids that the controller gave this shard.
     spare_ids: RefCell<Range<i64>>,
     asking_for_ids: Mutex<()>,
-    pub(super) first_batches: FirstBatches,
 }
 
 impl Transactions {
@@ -46,29 +46,20 @@ impl Transactions {
             id_expiry_ms: settings.transactions.id_expiry_ms,
             budget_bytes: settings.memory.transaction_bytes,
         };
-        let (spare_ids, asking_for_ids, first_batches) = Default::default();
-        Self { host: Host::new(config.budget_bytes), config, spare_ids, asking_for_ids, first_batches }
-    }
-
-    /// To be called when the shard has a new image.
-    pub fn wake(&self) {
-        self.host.wake();
-    }
-
-    pub async fn keep_time(shard: Rc<Shard>) {
-        coordinator::keep_time::<Self>(shard).await;
+        let (spare_ids, asking_for_ids) = Default::default();
+        Self { host: Host::new(config.budget_bytes), config, spare_ids, asking_for_ids }
     }
 
     /// An id that nobody has had.
-    pub async fn next_producer_id(&self, shard: &Shard) -> Result<i64, ResponseError> {
-        self.stock_up(shard).await;
+    pub async fn next_producer_id(&self, replicas: &Replicas) -> Result<i64, ResponseError> {
+        self.stock_up(replicas).await;
         self.spare_ids.borrow_mut().next().ok_or(ResponseError::CoordinatorLoadInProgress)
     }
 
-    async fn stock_up(&self, shard: &Shard) {
+    async fn stock_up(&self, replicas: &Replicas) {
         let _alone = self.asking_for_ids.lock().await;
         if self.spare_ids.borrow().is_empty() {
-            let block = shard.controller.allocate_producer_ids().await.unwrap_or_default();
+            let block = replicas.controller.allocate_producer_ids().await.unwrap_or_default();
             self.spare_ids.replace(block);
         }
     }
@@ -77,19 +68,20 @@ impl Transactions {
     /// or no producer id to give out, is run again when that has changed.
     pub(super) async fn run<R>(
         &self,
-        shard: &Rc<Shard>,
+        coordinators: &Rc<Coordinators>,
         lease: Lease,
         event: impl Fn(&mut Coordinator, &mut Turn) -> Result<R, ResponseError>,
     ) -> Result<R, ResponseError> {
-        let (deadline, mut has_stocked_up) = (Instant::now() + MARKER_PATIENCE, false);
+        let (deadline, mut has_stocked_up) = (spool_runtime::now() + MARKER_PATIENCE, false);
         loop {
-            let log = self.host.load(shard, lease).await?;
-            let (result, completed) = self
-                .turn(shard, lease, |hosted, turn| (event(&mut hosted.coordinator, turn), hosted.completed.clone()));
-            match (&result, deadline.checked_duration_since(Instant::now())) {
-                (Err(ResponseError::ConcurrentTransactions), Some(left)) => sleep_or(&completed, left).await,
+            let log = self.host.load(coordinators, lease).await?;
+            let (result, completed) = self.turn(coordinators, lease, |hosted, turn| {
+                (event(&mut hosted.coordinator, turn), hosted.completed.clone())
+            });
+            match (&result, deadline.checked_duration_since(spool_runtime::now())) {
+                (Err(ResponseError::ConcurrentTransactions), Some(left)) => completed.wait_at_most(left).await,
                 (Err(ResponseError::CoordinatorLoadInProgress), _) if !has_stocked_up => {
-                    self.stock_up(shard).await;
+                    self.stock_up(&coordinators.replicas).await;
                     has_stocked_up = true;
                 }
                 (Err(ResponseError::PolicyViolation), _) => {
@@ -102,12 +94,17 @@ impl Transactions {
     }
 
     /// Runs one event on a loaded coordinator.
-    fn turn<R>(&self, shard: &Rc<Shard>, lease: Lease, event: impl FnOnce(&mut Hosted, &mut Turn) -> R) -> R {
-        let image = shard.image();
+    fn turn<R>(
+        &self,
+        coordinators: &Rc<Coordinators>,
+        lease: Lease,
+        event: impl FnOnce(&mut Hosted, &mut Turn) -> R,
+    ) -> R {
+        let image = coordinators.replicas.image();
         let exists = |topic: &str, partition: i32| {
             image.topic(topic).is_some_and(|topic| (0..topic.partitions.len() as i32).contains(&partition))
         };
-        let ((result, endings), log) = self.host.step(shard, lease, |hosted, used_bytes| {
+        let ((result, endings), log) = self.host.step(coordinators, lease, |hosted, used_bytes| {
             let mut spare_ids = self.spare_ids.borrow_mut();
             let mut turn = Turn {
                 unix_ms: unix_ms(),
@@ -122,23 +119,26 @@ impl Transactions {
             let result = event(hosted, &mut turn);
             if let Some(due_ms) = hosted.coordinator.next_deadline_ms() {
                 let left_ms = due_ms.saturating_sub(turn.unix_ms).clamp(0, LONGEST_SLEEP_MS);
-                self.host.wake_by(Instant::now() + Duration::from_millis(left_ms as u64));
+                self.host.wake_by(spool_runtime::now() + Duration::from_millis(left_ms as u64));
             }
             ((result, turn.endings), turn.records)
         });
         for ending in endings {
-            spool_runtime::spawn(finish(shard.clone(), lease, log.clone(), ending));
+            spool_runtime::spawn(finish(coordinators.clone(), lease, log.clone(), ending));
         }
         result
     }
 }
 
 /// Carries a decided transaction to its end. If the log closes first, whoever loads it next starts again.
-async fn finish(shard: Rc<Shard>, lease: Lease, log: Rc<Log>, ending: Ending) {
+async fn finish(coordinators: Rc<Coordinators>, lease: Lease, log: Rc<Log>, ending: Ending) {
     // A new task runs at once, and a request that is to wait for this one has yet to start waiting.
     spool_runtime::yield_now().await;
-    if log.barrier().await.is_ok() && markers::deliver(&shard, &ending, || !log.is_closed()).await && !log.is_closed() {
-        shard.transactions.turn(&shard, lease, |hosted, turn| {
+    if log.barrier().await.is_ok()
+        && markers::deliver(&coordinators, &ending, || !log.is_closed()).await
+        && !log.is_closed()
+    {
+        coordinators.transactions.turn(&coordinators, lease, |hosted, turn| {
             hosted.coordinator.complete(turn, &ending.transactional_id);
             hosted.completed.notify();
         });
@@ -149,8 +149,8 @@ impl Role for Transactions {
     type Machine = Hosted;
     const TOPIC: &'static str = TRANSACTION_STATE_TOPIC;
 
-    fn of(shard: &Shard) -> &Self {
-        &shard.transactions
+    fn of(coordinators: &Coordinators) -> &Self {
+        &coordinators.transactions
     }
 
     fn host(&self) -> &Host<Self> {
@@ -161,14 +161,14 @@ impl Role for Transactions {
         hosted.coordinator.bytes()
     }
 
-    fn restore(&self, shard: &Rc<Shard>, lease: Lease, records: &Latest) -> Result<(), Unreadable> {
-        self.turn(shard, lease, |hosted, turn| {
+    fn restore(&self, coordinators: &Rc<Coordinators>, lease: Lease, records: &Latest) -> Result<(), Unreadable> {
+        self.turn(coordinators, lease, |hosted, turn| {
             Coordinator::restore(turn, records).map(|loaded| hosted.coordinator = loaded)
         })
     }
 
-    fn on_time(&self, shard: &Rc<Shard>, lease: Lease) {
-        self.turn(shard, lease, |hosted, turn| hosted.coordinator.on_deadline(turn));
+    fn on_time(&self, coordinators: &Rc<Coordinators>, lease: Lease) {
+        self.turn(coordinators, lease, |hosted, turn| hosted.coordinator.on_deadline(turn));
     }
 }
 

@@ -2,7 +2,7 @@
 
 use std::collections::BTreeMap;
 use std::rc::Rc;
-use std::time::{Duration, Instant};
+use std::time::Duration;
 
 use bytes::Bytes;
 use futures::future::join_all;
@@ -15,11 +15,12 @@ use spool_metadata::{NO_LEADER, is_internal_topic};
 use spool_protocol::codes::OFFSETS_TOPIC;
 use spool_protocol::text;
 use spool_records::Batch;
+use spool_runtime::{Job, Sharded, unix_ms};
 
 use super::admission::standing_in;
 use super::{by_topic, outcomes_from};
-use crate::broker::{Acks, Job, Refused, Shard, unix_ms};
-use crate::coordinator::groups;
+use crate::coordinator::{Coordinators, groups};
+use crate::replica::{Acks, Refused, Replicas};
 
 const VERSION: i16 = 1;
 const WRITE_TIMEOUT: Duration = Duration::from_secs(5);
@@ -29,19 +30,19 @@ const WARNING_INTERVAL: Duration = Duration::from_secs(30);
 
 /// Tries until every partition that still exists has its marker. Gives up, with `false`, only when it is no longer
 /// `wanted`.
-pub(super) async fn deliver(shard: &Rc<Shard>, ending: &Ending, wanted: impl Fn() -> bool) -> bool {
+pub(super) async fn deliver(coordinators: &Rc<Coordinators>, ending: &Ending, wanted: impl Fn() -> bool) -> bool {
     let topics = ending.partitions.iter().map(|(name, partitions)| (text::<TopicName>(name), partitions));
     let mut due: Vec<_> =
         topics.flat_map(|(name, partitions)| partitions.iter().map(move |&number| (name.clone(), number))).collect();
-    let (mut pause, mut warn_at) = (FIRST_PAUSE, Instant::now() + WARNING_INTERVAL);
+    let (mut pause, mut warn_at) = (FIRST_PAUSE, spool_runtime::now() + WARNING_INTERVAL);
     while wanted() {
-        let (image, mut by_leader) = (shard.image(), BTreeMap::<i32, Vec<_>>::new());
+        let (image, mut by_leader) = (coordinators.replicas.image(), BTreeMap::<i32, Vec<_>>::new());
         for (name, number) in due.drain(..) {
             if let Some(partition) = image.topic(&name).and_then(|topic| topic.partitions.get(number as usize)) {
                 by_leader.entry(partition.leader).or_default().push((name, number));
             }
         }
-        let sends = by_leader.iter().map(|(&leader, partitions)| send(shard, leader, ending.marker, partitions));
+        let sends = by_leader.iter().map(|(&leader, partitions)| send(coordinators, leader, ending.marker, partitions));
         let (outcomes, mut trouble) = (join_all(sends).await, None);
         for (partition, outcome) in by_leader.into_values().flatten().zip(outcomes.into_iter().flatten()) {
             if let Err(error) = outcome
@@ -52,8 +53,8 @@ pub(super) async fn deliver(shard: &Rc<Shard>, ending: &Ending, wanted: impl Fn(
             }
         }
         let Some((error, nth)) = trouble else { return true };
-        if Instant::now() >= warn_at {
-            warn_at = Instant::now() + WARNING_INTERVAL;
+        if spool_runtime::now() >= warn_at {
+            warn_at = spool_runtime::now() + WARNING_INTERVAL;
             let (id, topic, partition) = (&ending.transactional_id, due[nth].0.as_str(), due[nth].1);
             tracing::warn!(
                 partitions = due.len(),
@@ -66,9 +67,14 @@ pub(super) async fn deliver(shard: &Rc<Shard>, ending: &Ending, wanted: impl Fn(
     false
 }
 
-async fn send(shard: &Rc<Shard>, leader: i32, marker: Marker, partitions: &[(TopicName, i32)]) -> Outcomes {
-    if leader == shard.settings.node_id {
-        return write(shard, marker, partitions).await;
+async fn send(
+    coordinators: &Rc<Coordinators>,
+    leader: i32,
+    marker: Marker,
+    partitions: &[(TopicName, i32)],
+) -> Outcomes {
+    if leader == coordinators.replicas.settings.node_id {
+        return write(coordinators, marker, partitions).await;
     } else if leader == NO_LEADER {
         return vec![Err(ResponseError::LeaderNotAvailable); partitions.len()];
     }
@@ -83,7 +89,8 @@ async fn send(shard: &Rc<Shard>, leader: i32, marker: Marker, partitions: &[(Top
             marker.raises_epoch.then_some((RAISES_EPOCH_TAG, Bytes::new())).into_iter().collect(),
         )
         .with_topics(topics.collect());
-    let response = shard.ask(leader, VERSION, &WriteTxnMarkersRequest::default().with_markers(vec![marker])).await;
+    let response =
+        coordinators.replicas.ask(leader, VERSION, &WriteTxnMarkersRequest::default().with_markers(vec![marker])).await;
     let topics = response.iter().flat_map(|response| &response.markers).flat_map(|marker| &marker.topics);
     let codes = topics.flat_map(|topic| {
         topic.partitions.iter().map(|partition| ((topic.name.clone(), partition.partition_index), partition.error_code))
@@ -92,29 +99,33 @@ async fn send(shard: &Rc<Shard>, leader: i32, marker: Marker, partitions: &[(Top
 }
 
 /// Writes a marker to partitions that this broker leads, and waits until each is committed.
-pub(crate) async fn write(shard: &Rc<Shard>, marker: Marker, partitions: &[(TopicName, i32)]) -> Outcomes {
-    let image = shard.image();
+pub(crate) async fn write(
+    coordinators: &Rc<Coordinators>,
+    marker: Marker,
+    partitions: &[(TopicName, i32)],
+) -> Outcomes {
+    let image = coordinators.replicas.image();
     let job = |(name, number): &(TopicName, i32)| {
         let holds_offsets = name.as_str() == OFFSETS_TOPIC;
-        match shard.route(image.topic(name), *number) {
+        match coordinators.replicas.route(image.topic(name), *number) {
             _ if marker.producer.id < 0 || marker.producer.epoch < 0 => Job::Done(Err(ResponseError::InvalidRequest)),
             _ if is_internal_topic(name) && !holds_offsets => Job::Done(Err(ResponseError::InvalidTopicException)),
             Ok((owner, id)) => Job::At(owner, (id, holds_offsets)),
             Err(error) => Job::Done(Err(error)),
         }
     };
-    let on_owner = move |owner: Rc<Shard>, items: Vec<(PartitionId, bool)>| async move {
+    let on_owner = move |owner: Rc<Coordinators>, items: Vec<(PartitionId, bool)>| async move {
         let write = async |(id, holds_offsets): (PartitionId, bool)| match holds_offsets {
             true => groups::end_transaction(&owner, id.partition, marker).await,
-            false => append(&owner, id, marker).await,
+            false => append(&owner.replicas, id, marker).await,
         };
         join_all(items.into_iter().map(write)).await
     };
-    shard.scatter(partitions.iter().map(job).collect(), on_owner).await
+    coordinators.scatter(partitions.iter().map(job).collect(), on_owner).await
 }
 
-async fn append(shard: &Shard, id: PartitionId, marker: Marker) -> Result<(), ResponseError> {
-    let partition = shard.hosted().partition(id)?.clone();
+async fn append(replicas: &Replicas, id: PartitionId, marker: Marker) -> Result<(), ResponseError> {
+    let partition = replicas.hosted().partition(id)?.clone();
     let Marker { producer, coordinator_epoch, commit, .. } = marker;
     if standing_in(&partition, producer.id).takes(&marker)? {
         let now_ms = unix_ms();
@@ -128,5 +139,5 @@ async fn append(shard: &Shard, id: PartitionId, marker: Marker) -> Result<(), Re
     }
     // An earlier copy of the marker may not be committed yet either.
     let end = partition.bounds()?.appended;
-    partition.acknowledged(shard, end, Acks::All, Instant::now() + WRITE_TIMEOUT).await
+    partition.acknowledged(replicas, end, Acks::All, spool_runtime::now() + WRITE_TIMEOUT).await
 }

@@ -17,39 +17,38 @@ use spool_coordinators::transactions::{Coordinator, Enrolment, Outcomes, Transac
 use spool_protocol::codes::TRANSACTION_STATE_TOPIC;
 
 pub(crate) use self::driver::Transactions;
-use crate::broker::Shard;
-use crate::coordinator;
+use crate::coordinator::{self, Coordinators};
 
 /// Runs `event` on the id's coordinator, perhaps more than once, and returns when all that it wrote or saw is committed.
 pub(crate) async fn run<T: Send + 'static>(
-    shard: &Rc<Shard>,
+    coordinators: &Rc<Coordinators>,
     transactional_id: &str,
     event: impl Fn(&mut Coordinator, &mut Turn) -> Result<T, ResponseError> + Send + 'static,
 ) -> Result<T, ResponseError> {
-    let work = async |owner: Rc<Shard>, lease| owner.transactions.run(&owner, lease, event).await;
-    coordinator::at_owner(shard, TRANSACTION_STATE_TOPIC, transactional_id, work).await
+    let work = async |owner: Rc<Coordinators>, lease| owner.transactions.run(&owner, lease, event).await;
+    coordinator::at_owner(coordinators, TRANSACTION_STATE_TOPIC, transactional_id, work).await
 }
 
 /// Gives an enrolment to its coordinator on this broker.
-pub(crate) async fn enrol(shard: &Rc<Shard>, enrolment: Enrolment) -> Outcomes {
+pub(crate) async fn enrol(coordinators: &Rc<Coordinators>, enrolment: Enrolment) -> Outcomes {
     let (id, count) = (enrolment.transactional_id.clone(), enrolment.partitions.len());
-    let outcomes = run(shard, &id, move |coordinator, turn| coordinator.enrol(turn, &enrolment)).await;
+    let outcomes = run(coordinators, &id, move |coordinator, turn| coordinator.enrol(turn, &enrolment)).await;
     outcomes.unwrap_or_else(|error| vec![Err(error); count])
 }
 
 /// What `pick` makes of each id that this broker coordinates.
 pub(crate) async fn list<T: Send + 'static>(
-    shard: &Rc<Shard>,
+    coordinators: &Rc<Coordinators>,
     pick: impl Fn(&str, &Transaction) -> Option<T> + Clone + Send + 'static,
 ) -> Result<Vec<T>, ResponseError> {
-    let work = move |owner: Rc<Shard>, lease| {
+    let work = move |owner: Rc<Coordinators>, lease| {
         let pick = pick.clone();
         let list = move |coordinator: &mut Coordinator, _: &mut Turn| {
             Ok(coordinator.iter().filter_map(|(id, transaction)| pick(id, transaction)).collect())
         };
         async move { owner.transactions.run(&owner, lease, list).await }
     };
-    coordinator::gather(shard, TRANSACTION_STATE_TOPIC, work).await
+    coordinator::gather(coordinators, TRANSACTION_STATE_TOPIC, work).await
 }
 
 /// Clients that predate PRODUCER_FENCED know it as INVALID_PRODUCER_EPOCH (KIP-588).

@@ -3,7 +3,7 @@
 use spool_metadata::Election;
 
 use super::*;
-use crate::replication::{Mismatch, mismatch};
+use crate::replica::replication::{Mismatch, mismatch};
 
 /// KIP-101.
 #[test]

@@ -1,9 +1,7 @@
 //! What a partition makes of writes and markers that come late.
 
-use spool_engine::PartitionId;
-
 use super::*;
-use crate::transactions::first_batches::{FirstBatches, Newcomer};
+use crate::transactions::first_batches::FirstBatches;
 
 const PRODUCER: Producer = Producer { id: 7, epoch: 3 };
 
@@ -38,10 +36,9 @@ fn a_late_marker_does_not_end_the_next_transaction() {
 
 #[test]
 fn a_second_batch_waits_for_the_first_that_was_turned_back() {
-    let (batches, partition) = (FirstBatches::default(), PartitionId { topic: uuid::Uuid::nil(), partition: 0 });
-    let newcomer = Newcomer { partition, leader_epoch: 0, producer: PRODUCER };
-    assert_eq!([40, 45, 40].map(|sequence| batches.is_first(newcomer, sequence)), [true, false, true]);
-    assert!(batches.is_first(Newcomer { producer: next(PRODUCER), ..newcomer }, 50));
-    batches.forget(newcomer);
-    assert!(batches.is_first(newcomer, 60));
+    let mut batches = FirstBatches::default();
+    assert_eq!([40, 45, 40].map(|sequence| batches.is_first(PRODUCER, sequence)), [true, false, true]);
+    assert!(batches.is_first(next(PRODUCER), 50));
+    batches.forget(PRODUCER);
+    assert!(batches.is_first(PRODUCER, 60));
 }

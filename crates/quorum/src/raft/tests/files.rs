@@ -6,6 +6,7 @@ use spool_metadata::NewTopic;
 use tempfile::TempDir;
 
 use super::*;
+use crate::node::consensus::Consensus;
 use crate::raft::quorum::ENTRIES_PER_SNAPSHOT;
 use crate::storage::log_store::LogStore;
 use crate::storage::state_machine::StateMachine;

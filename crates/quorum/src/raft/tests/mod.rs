@@ -13,6 +13,7 @@ use uuid::Uuid;
 
 use crate::Quorum;
 use crate::messages::{Answer, Ask};
+use crate::node::consensus::Consensus;
 use crate::types::Proposal;
 
 pub(crate) async fn try_open(directory: &Path, id: Uuid, settings: &Settings) -> anyhow::Result<Arc<Quorum>> {

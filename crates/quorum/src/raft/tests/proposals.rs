@@ -6,6 +6,7 @@ use spool_metadata::Image;
 
 use super::*;
 use crate::Controller;
+use crate::node::consensus::Consensus;
 
 fn on_shard<T: Send + 'static>(work: impl AsyncFnOnce() -> T + Send + 'static) -> std::thread::JoinHandle<T> {
     std::thread::spawn(|| spool_runtime::Executor::new().unwrap().run(work()))
@@ -18,7 +19,7 @@ async fn a_shard_is_answered_only_after_the_image_is_published() {
     let quorum = open(directory.path()).await;
     let settings = Settings::with_overrides(&[]);
     commit(&quorum, Draft::with_brokers(&settings, 1).into_records()).await;
-    let (controller, inbox) = Controller::new(&quorum);
+    let (controller, inbox) = Controller::new(quorum.node());
     let published = Arc::new(Mutex::new(quorum.image()));
     let seen = published.clone();
     let shard = on_shard(async move || {
@@ -47,7 +48,7 @@ async fn a_shard_is_answered_only_after_the_image_is_published() {
 #[tokio::test]
 async fn a_stopped_controller_tells_the_client_to_retry() {
     let directory = tempfile::tempdir().unwrap();
-    let (controller, _) = Controller::new(&*open(directory.path()).await);
+    let (controller, _) = Controller::new(open(directory.path()).await.node());
     let shard = on_shard(async move || controller.allocate_producer_ids().await);
     assert!(shard.join().unwrap().unwrap_err().error.is_retriable());
 }

@@ -1,0 +1,50 @@
+//! CreatePartitions.
+
+use std::ops::RangeInclusive;
+
+use kafka_protocol::messages::create_partitions_request::CreatePartitionsTopic;
+use kafka_protocol::messages::create_partitions_response::CreatePartitionsTopicResult;
+use kafka_protocol::messages::{CreatePartitionsRequest, CreatePartitionsResponse};
+use spool_metadata::{Draft, Operation, Refusal, ResourceType};
+
+use crate::api::authorization::{Access, TOPIC_DENIED, Verdict, append, sift};
+use crate::api::common::{distinct, node_ids, require_ordinary_topic, status};
+use crate::api::{Api, Context};
+
+pub struct CreatePartitions;
+
+impl Api for CreatePartitions {
+    type Request = CreatePartitionsRequest;
+    const VERSIONS: RangeInclusive<i16> = 0..=3;
+
+    fn authorize(access: &Access, request: &mut CreatePartitionsRequest) -> Verdict<CreatePartitionsResponse> {
+        let refusals = sift(&mut request.topics, |topic| {
+            let denied = CreatePartitionsTopicResult::default().with_error_code(TOPIC_DENIED);
+            access
+                .denies(Operation::Alter, ResourceType::Topic, &topic.name)
+                .then(|| denied.with_name(topic.name.clone()))
+        });
+        append(refusals, |response| &mut response.results)
+    }
+
+    async fn handle(cx: &Context, request: CreatePartitionsRequest) -> CreatePartitionsResponse {
+        let asked = distinct(request.topics, |topic| topic.name.clone(), "Duplicate topic name.");
+        let topics = asked.iter().map(|(topic, once)| once.clone().map(|()| topic.clone())).collect();
+        let outcomes = cx.controller().change_each(topics, request.validate_only, grow).await;
+
+        let results = asked.into_iter().zip(outcomes).map(|((asked, _), outcome)| {
+            let (code, message) = status(&outcome);
+            CreatePartitionsTopicResult::default()
+                .with_name(asked.name)
+                .with_error_code(code)
+                .with_error_message(message)
+        });
+        CreatePartitionsResponse::default().with_results(results.collect())
+    }
+}
+
+fn grow(draft: &mut Draft, asked: CreatePartitionsTopic) -> Result<(), Refusal> {
+    require_ordinary_topic(&asked.name)?;
+    let assignments = asked.assignments.map(|all| all.iter().map(|each| node_ids(&each.broker_ids)).collect());
+    draft.create_partitions(&asked.name, asked.count, assignments)
+}

@@ -1,0 +1,131 @@
+//! DescribeConfigs: the settings in force for a topic or a broker, and where each comes from.
+
+use std::collections::HashSet;
+use std::ops::RangeInclusive;
+
+use kafka_protocol::messages::describe_configs_response::{
+    DescribeConfigsResourceResult as Described, DescribeConfigsResult, DescribeConfigsSynonym,
+};
+use kafka_protocol::messages::{DescribeConfigsRequest, DescribeConfigsResponse};
+use spool_config::{BrokerKey, Kind, Settings, TOPIC_KEYS, TopicKey};
+use spool_metadata::{ConfigLayer, ConfigOwner, ConfigSource, Configs, Image, Operation};
+use spool_protocol::text;
+
+use super::config_resource::Resource;
+use crate::api::authorization::{Access, Verdict, append, refuse_resources};
+use crate::api::common::{distinct, status};
+use crate::api::{Api, Context};
+
+pub struct DescribeConfigs;
+
+impl Api for DescribeConfigs {
+    type Request = DescribeConfigsRequest;
+    const VERSIONS: RangeInclusive<i16> = 1..=4;
+
+    fn authorize(access: &Access, request: &mut DescribeConfigsRequest) -> Verdict<DescribeConfigsResponse> {
+        let refusals = refuse_resources!(access, request, Operation::DescribeConfigs, DescribeConfigsResult);
+        append(refusals, |response| &mut response.results)
+    }
+
+    async fn handle(cx: &Context, request: DescribeConfigsRequest) -> DescribeConfigsResponse {
+        let (image, settings) = (cx.image(), cx.settings());
+        // A repeated resource is answered once, so that a small request cannot ask for a huge response.
+        let asked = distinct(request.resources, |asked| (asked.resource_type, asked.resource_name.clone()), "");
+        let results = asked.into_iter().map(|(asked, _)| {
+            let resource = Resource { kind: asked.resource_type, name: asked.resource_name };
+            let outcome = resource.owner(&image, settings.node_id).map(|owner| describe(&image, settings, owner));
+            let (code, message) = status(&outcome);
+            let mut configs = outcome.unwrap_or_default();
+            let wanted: HashSet<_> = asked.configuration_keys.into_iter().flatten().collect();
+            configs.retain(|config| wanted.is_empty() || wanted.contains(&config.name));
+            if !request.include_synonyms {
+                configs.iter_mut().for_each(|config| config.synonyms = Vec::new());
+            }
+            DescribeConfigsResult::default()
+                .with_error_code(code)
+                .with_error_message(message)
+                .with_resource_type(resource.kind)
+                .with_resource_name(resource.name)
+                .with_configs(configs)
+        });
+        DescribeConfigsResponse::default().with_results(results.collect())
+    }
+}
+
+fn describe(image: &Image, settings: &Settings, owner: ConfigOwner) -> Vec<Described> {
+    let no_overrides = Configs::new();
+    let inherited = |key| image.config_layers(key, &no_overrides, settings);
+    match owner {
+        ConfigOwner::Topic(id) => {
+            let in_force = |topic| image.topic_config(topic, settings).min_insync_replicas.of(&topic.partitions[0]);
+            let min_isr = image.topic_by_id(id).map_or(1, |topic| in_force(topic)).to_string();
+            let describe = |key: &TopicKey| {
+                let mut layers = image.config_layers(key, image.configs(owner), settings);
+                // Its default depends on the number of replicas.
+                if key.name == "min.insync.replicas" && layers[0].source == ConfigSource::Default {
+                    layers[0].value = &min_isr;
+                }
+                entry(key.name, key.kind, &layers)
+            };
+            TOPIC_KEYS.iter().map(describe).collect()
+        }
+        ConfigOwner::Broker(_) => {
+            let defaults = TOPIC_KEYS.iter().flat_map(|key| topic_defaults(key, &inherited(key), settings));
+            defaults
+                .chain(BrokerKey::all().map(|key| fixed(key.name, key.kind, settings, implied(key, settings))))
+                .collect()
+        }
+        ConfigOwner::Cluster => {
+            let set_for_cluster = TOPIC_KEYS.iter().filter_map(|key| {
+                let layers = inherited(key);
+                let start = layers.iter().position(|layer| layer.source == ConfigSource::Cluster)?;
+                Some(entry(layers[start].name, key.kind, &layers[start..]))
+            });
+            set_for_cluster.collect()
+        }
+    }
+}
+
+/// The broker's names for one topic key: the one that can be changed, then those in hours or minutes.
+fn topic_defaults(key: &TopicKey, layers: &[ConfigLayer], settings: &Settings) -> Vec<Described> {
+    let coarse = key.coarse_names.iter().map(|&(name, unit_ms)| {
+        // Kafka states the default in the coarsest unit alone.
+        let is_coarsest = key.coarse_names.last() == Some(&(name, unit_ms));
+        let default = key.default.parse::<i64>().ok().filter(|_| is_coarsest).map(|ms| (ms / unit_ms).to_string());
+        fixed(name, Kind::int_from(-1), settings, default)
+    });
+    key.broker_name.map(|name| entry(name, key.kind, layers)).into_iter().chain(coarse).collect()
+}
+
+/// The value of a key that was not given. Tools look for the broker's id and directories under either name.
+fn implied(key: &BrokerKey, settings: &Settings) -> Option<String> {
+    match key.name {
+        "node.id" | "broker.id" => Some(settings.node_id.to_string()),
+        "log.dirs" => Some(settings.log_dirs.iter().map(|path| path.to_string_lossy()).collect::<Vec<_>>().join(",")),
+        _ => key.default.map(str::to_owned),
+    }
+}
+
+/// A setting that takes a restart to change.
+fn fixed(name: &'static str, kind: Kind, settings: &Settings, default: Option<String>) -> Described {
+    let values = [(settings.given(name), ConfigSource::File), (default.as_deref(), ConfigSource::Default)];
+    let layers =
+        values.into_iter().filter_map(|(value, source)| Some(ConfigLayer { name, value: value?, source, factor: 1 }));
+    entry(name, kind, &layers.collect::<Vec<_>>()).with_read_only(true).with_is_sensitive(kind.is_secret())
+}
+
+fn entry(name: &str, kind: Kind, layers: &[ConfigLayer]) -> Described {
+    let synonyms = layers.iter().map(|layer| {
+        DescribeConfigsSynonym::default()
+            .with_name(text(layer.name))
+            .with_value(Some(text(layer.value)))
+            .with_source(layer.source as i8)
+    });
+    Described::default()
+        .with_name(text(name))
+        .with_value(layers.first().map(|layer| text(&layer.value_in_topic_units())))
+        .with_config_source(layers.first().map_or(ConfigSource::Default, |layer| layer.source) as i8)
+        .with_config_type(kind.wire_type())
+        .with_synonyms(synonyms.collect())
+        .with_documentation(None)
+}

@@ -1,0 +1,124 @@
+//! Decides whether one principal, on one host, may do an operation.
+
+use std::cell::Cell;
+use std::net::IpAddr;
+use std::sync::Arc;
+use std::time::{Duration, Instant};
+
+use spool_auth::server::Principal;
+use spool_metadata::{Acl, CLUSTER_NAME, Grants, Image, Operation, Pattern, Permission, ResourceType, WILDCARD};
+
+use crate::api::Context;
+
+const EVERY_USER: &str = "User:*";
+/// Each shard logs at most one denial in this time, so that a client cannot fill the log.
+const LOG_INTERVAL: Duration = Duration::from_secs(1);
+
+/// The rights of a request's sender, at the moment when it came.
+#[derive(Clone, Debug)]
+pub struct Access {
+    pub image: Arc<Image>,
+    pub principal: Principal,
+    pub host: IpAddr,
+    pub allow_if_no_acl: bool,
+    pub auto_create_topics: bool,
+    /// Of the request.
+    pub version: i16,
+}
+
+impl Access {
+    /// `None` if the sender may do everything.
+    pub fn of(cx: &Context) -> Option<Self> {
+        let settings = cx.settings();
+        (!settings.access.is_unrestricted(cx.principal().as_str())).then(|| Self {
+            image: cx.image(),
+            principal: cx.principal().clone(),
+            host: cx.peer.ip().to_canonical(),
+            allow_if_no_acl: settings.access.allow_if_no_acl,
+            auto_create_topics: settings.auto_create_topics,
+            version: cx.version,
+        })
+    }
+
+    pub fn sees_topic(&self, name: &str) -> bool {
+        self.allows(Operation::Describe, ResourceType::Topic, name)
+    }
+
+    pub fn allows(&self, operation: Operation, kind: ResourceType, name: &str) -> bool {
+        let own = self.image.acls.patterns(kind, Pattern::Literal).get(name);
+        self.decide(operation, own.into_iter().chain(self.covering(kind, name)))
+    }
+
+    pub fn allows_on_cluster(&self, operation: Operation) -> bool {
+        self.allows(operation, ResourceType::Cluster, CLUSTER_NAME)
+    }
+
+    /// The opposite of [`Self::allows`], for something that the client asked for by name. A denial is logged.
+    pub fn denies(&self, operation: Operation, kind: ResourceType, name: &str) -> bool {
+        thread_local!(static LOGGED_AT: Cell<Option<Instant>> = const { Cell::new(None) });
+        let denied = !self.allows(operation, kind, name);
+        if denied && LOGGED_AT.get().is_none_or(|then| spool_runtime::elapsed(then) >= LOG_INTERVAL) {
+            LOGGED_AT.set(Some(spool_runtime::now()));
+            let (principal, resource) = (self.principal.as_str(), format!("{kind:?}:{name:.300}"));
+            tracing::info!(?principal, host = %self.host, ?operation, ?resource, "access denied");
+        }
+        denied
+    }
+
+    pub fn denies_on_cluster(&self, operation: Operation) -> bool {
+        self.denies(operation, ResourceType::Cluster, CLUSTER_NAME)
+    }
+
+    pub fn denies_creation(&self, topic: &str) -> bool {
+        !self.allows_on_cluster(Operation::Create) && self.denies(Operation::Create, ResourceType::Topic, topic)
+    }
+
+    pub fn cluster_operations(&self) -> i32 {
+        let is_visible = self.allows_on_cluster(Operation::Describe);
+        if is_visible { self.operations(ResourceType::Cluster, CLUSTER_NAME) } else { 0 }
+    }
+
+    /// Whether the operation is allowed on some resource of the type, which need not exist.
+    pub fn allows_on_any(&self, operation: Operation, kind: ResourceType) -> bool {
+        let names = |pattern| self.image.acls.patterns(kind, pattern).keys();
+        // The empty name stands for a resource that no pattern but the wildcard covers.
+        self.allows(operation, kind, "")
+            || names(Pattern::Literal).any(|name| self.allows(operation, kind, name))
+            || names(Pattern::Prefixed).any(|prefix| self.decide(operation, self.covering(kind, prefix)))
+    }
+
+    /// The value of an authorized-operations field: a bit for each operation's number.
+    pub fn operations(&self, kind: ResourceType, name: &str) -> i32 {
+        let allowed = kind.operations().iter().filter(|&&operation| self.allows(operation, kind, name));
+        allowed.map(|&operation| 1 << operation as i32).sum()
+    }
+
+    /// The patterns that cover every name which starts with `name`.
+    fn covering<'a>(&'a self, kind: ResourceType, name: &'a str) -> impl Iterator<Item = &'a Grants> {
+        let acls = &self.image.acls;
+        acls.patterns(kind, Pattern::Literal).get(WILDCARD).into_iter().chain(acls.prefixes_of(kind, name))
+    }
+
+    fn decide<'a>(&self, operation: Operation, patterns: impl Iterator<Item = &'a Grants>) -> bool {
+        let (mut has_acls, mut allowed) = (false, false);
+        for grants in patterns {
+            has_acls = true;
+            let own = [self.principal.as_str(), EVERY_USER].into_iter().filter_map(|principal| grants.get(principal));
+            for acl in own.flatten().filter(|acl| bears_on(acl, operation) && acl.covers_host(self.host)) {
+                match acl.permission {
+                    Permission::Deny => return false,
+                    Permission::Allow => allowed = true,
+                }
+            }
+        }
+        allowed || (!has_acls && self.allow_if_no_acl)
+    }
+}
+
+/// Allowing an operation also allows looking at what it acts on. A denial implies nothing.
+fn bears_on(acl: &Acl, asked: Operation) -> bool {
+    use Operation::*;
+    let is_implied =
+        matches!((acl.operation, asked), (Read | Write | Delete | Alter, Describe) | (AlterConfigs, DescribeConfigs));
+    acl.operation == All || acl.operation == asked || (is_implied && acl.permission == Permission::Allow)
+}

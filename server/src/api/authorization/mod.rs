@@ -1,0 +1,25 @@
+//! Authorization, as Kafka's `StandardAuthorizer` does it.
+//!
+//! Each API's `authorize` takes what is not allowed out of the request and adds the refusals to the response, so its
+//! handler knows nothing of ACLs.
+
+mod authorizer;
+mod permits;
+mod refusals;
+#[cfg(test)]
+mod tests;
+
+pub use self::authorizer::Access;
+pub use self::permits::FetchPermits;
+pub use self::refusals::*;
+
+/// What authorization makes of a request.
+pub enum Verdict<T> {
+    Pass,
+    /// The whole answer. The handler does not run.
+    Refuse(T),
+    /// The handler runs on what is left of the request, and this completes or censors its answer.
+    Amend(Amendment<T>),
+}
+
+type Amendment<T> = Box<dyn FnOnce(&Access, &mut T)>;

@@ -1,0 +1,120 @@
+//! What a handler knows of its shard, its connection and its request.
+
+use std::cell::Cell;
+use std::net::SocketAddr;
+use std::rc::Rc;
+use std::sync::Arc;
+
+use kafka_protocol::protocol::StrBytes;
+use spool_auth::server::Principal;
+use spool_config::{Listener, Settings};
+use spool_metadata::Image;
+use spool_protocol::RequestHead;
+use spool_quorum::Controller;
+
+use super::authorization::Access;
+use super::quotas::Throttle;
+use crate::api::records::fetch;
+use crate::coordinator::Coordinators;
+use crate::memory::{Account, Claims};
+use crate::replica::Replicas;
+
+/// All that the handlers of one shard work on.
+pub struct Shard {
+    pub replicas: Rc<Replicas>,
+    pub coordinators: Rc<Coordinators>,
+    /// Those that outlast a request.
+    pub fetch_sessions: Cell<usize>,
+}
+
+/// What the handlers remember of one connection.
+pub struct Client {
+    peer: SocketAddr,
+    listener: usize,
+    principal: Principal,
+    pub(super) fetch_session: Option<fetch::Session>,
+    pub throttle: Throttle,
+    pub account: Rc<Account>,
+    /// Those of the request that is being handled.
+    pub claims: Claims,
+}
+
+impl Client {
+    pub fn set_principal(&mut self, principal: Principal) {
+        self.principal = principal;
+    }
+
+    pub fn new(peer: SocketAddr, listener: usize, account: Rc<Account>) -> Self {
+        let (fetch_session, throttle, claims) = Default::default();
+        Self { peer, listener, principal: Principal::anonymous(), fetch_session, throttle, account, claims }
+    }
+}
+
+/// The surroundings of one request.
+pub struct Context {
+    pub shard: Rc<Shard>,
+    pub version: i16,
+    pub peer: SocketAddr,
+    listener: usize,
+    principal: Principal,
+    pub correlation_id: i32,
+    client_id: Option<StrBytes>,
+}
+
+impl Context {
+    pub(super) fn new(shard: &Rc<Shard>, client: &Client, head: &mut RequestHead) -> Self {
+        Self {
+            shard: shard.clone(),
+            version: head.version,
+            peer: client.peer,
+            listener: client.listener,
+            principal: client.principal.clone(),
+            correlation_id: head.correlation_id,
+            client_id: head.client_id.take(),
+        }
+    }
+
+    pub fn replicas(&self) -> &Rc<Replicas> {
+        &self.shard.replicas
+    }
+
+    pub fn coordinators(&self) -> &Rc<Coordinators> {
+        &self.shard.coordinators
+    }
+
+    pub fn client_id(&self) -> &str {
+        self.client_id.as_deref().unwrap_or_default()
+    }
+
+    pub fn principal(&self) -> &Principal {
+        &self.principal
+    }
+
+    pub fn image(&self) -> Arc<Image> {
+        self.shard.replicas.image()
+    }
+
+    pub fn settings(&self) -> &Settings {
+        &self.shard.replicas.settings
+    }
+
+    pub fn controller(&self) -> &Controller {
+        &self.shard.replicas.controller
+    }
+
+    /// The sender, as a group's coordinator needs to know it.
+    pub fn group_client(&self) -> spool_coordinators::groups::Client {
+        spool_coordinators::groups::Client {
+            id: self.client_id().to_owned(),
+            // Kafka prints the address as Java does, behind a slash.
+            host: format!("/{}", self.peer.ip().to_canonical()),
+            version: self.version,
+            sees_topic: Access::of(self).map(|access| Box::new(move |name: &str| access.sees_topic(name)) as _),
+        }
+    }
+
+    /// The listener that the request came in on.
+    pub fn listener(&self) -> &Listener {
+        &self.settings().listeners[self.listener]
+    }
+}

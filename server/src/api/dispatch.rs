@@ -1,0 +1,142 @@
+//! The table of the APIs that the broker serves.
+
+use std::ops::RangeInclusive;
+use std::rc::Rc;
+
+use anyhow::{Result, bail};
+use futures::FutureExt;
+use kafka_protocol::messages::ApiKey;
+use spool_protocol::{RequestHead, decode_request};
+
+use super::records::{Fetch, Produce};
+use super::{
+    Access, Api, Client, Context, DataApi, Reply, Shard, Verdict, admin, groups, handshake, records, reply_now,
+    transactions,
+};
+
+macro_rules! served {
+    ($($module:ident::$api:ident,)*) => {
+        /// Every API that the broker serves, with its versions.
+        pub(super) fn apis() -> impl Iterator<Item = (ApiKey, RangeInclusive<i16>)> {
+            const ALL: &[(ApiKey, RangeInclusive<i16>)] = &[
+                (ApiKey::Produce, Produce::VERSIONS),
+                (ApiKey::Fetch, Fetch::VERSIONS),
+                $((ApiKey::$api, $module::$api::VERSIONS),)*
+            ];
+            ALL.iter().cloned()
+        }
+
+        async fn serve(cx: &Context, client: &mut Client, key: ApiKey, head: RequestHead) -> Result<Reply> {
+            match key {
+                ApiKey::Produce => serve_data::<Produce>(cx, client, head).await,
+                ApiKey::Fetch => serve_data::<Fetch>(cx, client, head).await,
+                $(ApiKey::$api => answer::<$module::$api>(cx, head).boxed_local().await,)*
+                _ => unreachable!("{key:?} is not in the table"),
+            }
+        }
+    };
+}
+
+served! {
+    admin::AddRaftVoter,
+    admin::AlterClientQuotas,
+    admin::AlterConfigs,
+    admin::AlterPartitionReassignments,
+    admin::AlterUserScramCredentials,
+    admin::CreateAcls,
+    admin::CreatePartitions,
+    admin::CreateTopics,
+    admin::DeleteAcls,
+    admin::DeleteTopics,
+    admin::DescribeAcls,
+    admin::DescribeClientQuotas,
+    admin::DescribeCluster,
+    admin::DescribeConfigs,
+    admin::DescribeLogDirs,
+    admin::DescribeQuorum,
+    admin::DescribeTopicPartitions,
+    admin::DescribeUserScramCredentials,
+    admin::ElectLeaders,
+    admin::IncrementalAlterConfigs,
+    admin::ListConfigResources,
+    admin::ListPartitionReassignments,
+    admin::Metadata,
+    admin::RemoveRaftVoter,
+    admin::UnregisterBroker,
+    groups::ConsumerGroupDescribe,
+    groups::ConsumerGroupHeartbeat,
+    groups::DeleteGroups,
+    groups::DescribeGroups,
+    groups::FindCoordinator,
+    groups::Heartbeat,
+    groups::JoinGroup,
+    groups::LeaveGroup,
+    groups::ListGroups,
+    groups::OffsetCommit,
+    groups::OffsetDelete,
+    groups::OffsetFetch,
+    groups::SyncGroup,
+    handshake::ApiVersions,
+    handshake::SaslAuthenticate,
+    handshake::SaslHandshake,
+    records::DeleteRecords,
+    records::DescribeProducers,
+    records::ListOffsets,
+    records::OffsetForLeaderEpoch,
+    transactions::AddOffsetsToTxn,
+    transactions::AddPartitionsToTxn,
+    transactions::DescribeTransactions,
+    transactions::EndTxn,
+    transactions::InitProducerId,
+    transactions::ListTransactions,
+    transactions::TxnOffsetCommit,
+    transactions::WriteTxnMarkers,
+}
+
+/// Whether the request may start while earlier ones of its connection wait for the disk.
+pub fn may_overlap(api_key: i16) -> bool {
+    api_key == ApiKey::Produce as i16
+}
+
+/// Handles a request as far as its order matters. An error closes the connection, as Kafka does.
+pub async fn dispatch(shard: &Rc<Shard>, client: &mut Client, mut head: RequestHead) -> Result<Reply> {
+    let Some((key, versions)) = apis().find(|(key, _)| *key as i16 == head.api_key) else {
+        bail!("API {} is not supported", head.api_key);
+    };
+    if !versions.contains(&head.version) {
+        if key == ApiKey::ApiVersions {
+            return reply_now(head.correlation_id, 0, &handshake::unsupported_version());
+        }
+        bail!("{key:?} version {} is not supported, only {} to {}", head.version, versions.start(), versions.end());
+    }
+    if matches!(key, ApiKey::Metadata | ApiKey::FindCoordinator) && shard.replicas.replication.is_out_of_date() {
+        bail!("a stalled disk keeps this broker's metadata out of date, so the client must ask another");
+    }
+    // A fetch waits for long, and by then has given up its claim on the frame.
+    if key == ApiKey::Fetch && client.claims.frame.is_some() {
+        head.client_id = head.client_id.as_deref().map(spool_protocol::text);
+    }
+    serve(&Context::new(shard, client, &mut head), client, key, head).await
+}
+
+async fn answer<A: Api>(cx: &Context, head: RequestHead) -> Result<Reply> {
+    let mut request = decode_request(head.body, cx.version)?;
+    let verdict = Access::of(cx).map(|access| (A::authorize(&access, &mut request), access));
+    let response = match verdict {
+        None | Some((Verdict::Pass, _)) => A::handle(cx, request).await,
+        Some((Verdict::Refuse(response), _)) => response,
+        Some((Verdict::Amend(amend), access)) => {
+            let mut response = A::handle(cx, request).await;
+            amend(&access, &mut response);
+            response
+        }
+    };
+    reply_now(cx.correlation_id, cx.version, &response)
+}
+
+async fn serve_data<A: DataApi>(cx: &Context, client: &mut Client, head: RequestHead) -> Result<Reply> {
+    let request_bytes = head.body.len();
+    let mut request = decode_request(head.body, cx.version)?;
+    let refusals = Access::of(cx).map(|access| A::authorize(&access, &mut request)).unwrap_or_default();
+    A::handle(cx, client, request, request_bytes, refusals).await
+}

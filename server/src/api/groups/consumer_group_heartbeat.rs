@@ -1,0 +1,50 @@
+//! ConsumerGroupHeartbeat: membership under the consumer protocol (KIP-848).
+
+use std::ops::RangeInclusive;
+
+use kafka_protocol::messages::{ConsumerGroupHeartbeatRequest, ConsumerGroupHeartbeatResponse};
+use spool_coordinators::groups::Refusal;
+use spool_metadata::{Operation, ResourceType};
+
+use crate::api::authorization::{Access, GROUP_DENIED, TOPIC_DENIED, Verdict, message};
+use crate::api::{Api, Context};
+use crate::coordinator::groups;
+
+pub struct ConsumerGroupHeartbeat;
+
+impl Api for ConsumerGroupHeartbeat {
+    type Request = ConsumerGroupHeartbeatRequest;
+    const VERSIONS: RangeInclusive<i16> = 0..=1;
+
+    /// The coordinator itself keeps hidden topics out of what a regular expression matches.
+    fn authorize(
+        access: &Access,
+        request: &mut ConsumerGroupHeartbeatRequest,
+    ) -> Verdict<ConsumerGroupHeartbeatResponse> {
+        let code = if access.denies(Operation::Read, ResourceType::Group, &request.group_id) {
+            GROUP_DENIED
+        } else if request
+            .subscribed_topic_names
+            .iter()
+            .flatten()
+            .any(|name| access.denies(Operation::Describe, ResourceType::Topic, name))
+        {
+            TOPIC_DENIED
+        } else {
+            return Verdict::Pass;
+        };
+        Verdict::Refuse(
+            ConsumerGroupHeartbeatResponse::default().with_error_code(code).with_error_message(message(code)),
+        )
+    }
+
+    async fn handle(cx: &Context, request: ConsumerGroupHeartbeatRequest) -> ConsumerGroupHeartbeatResponse {
+        let (group_id, client) = (request.group_id.clone(), cx.group_client());
+        let outcome = groups::run(cx.coordinators(), &group_id, move |groups, turn| {
+            groups.consumer_heartbeat(turn, &client, &request)
+        });
+        outcome.await.unwrap_or_else(|Refusal { error, message }| {
+            ConsumerGroupHeartbeatResponse::default().with_error_code(error.code()).with_error_message(message)
+        })
+    }
+}

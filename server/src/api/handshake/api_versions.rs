@@ -1,0 +1,76 @@
+//! ApiVersions: tells a client which requests it may send.
+
+use std::ops::RangeInclusive;
+
+use kafka_protocol::ResponseError;
+use kafka_protocol::messages::api_versions_response::{ApiVersion, FinalizedFeatureKey, SupportedFeatureKey};
+use kafka_protocol::messages::{ApiKey, ApiVersionsRequest, ApiVersionsResponse};
+use spool_coordinators::transactions::PROTOCOL_LEVEL;
+use spool_metadata::FeatureLevel;
+use spool_protocol::codes::LEVEL_FEATURE;
+
+use crate::api::authorization::{Access, Verdict};
+use crate::api::{Api, Context};
+
+const TRANSACTION_FEATURE: &str = "transaction.version";
+
+pub struct ApiVersions;
+
+impl Api for ApiVersions {
+    type Request = ApiVersionsRequest;
+    const VERSIONS: RangeInclusive<i16> = 0..=4;
+
+    /// A client needs it before it has said who it is.
+    fn authorize(_: &Access, _: &mut ApiVersionsRequest) -> Verdict<ApiVersionsResponse> {
+        Verdict::Pass
+    }
+
+    async fn handle(cx: &Context, request: ApiVersionsRequest) -> ApiVersionsResponse {
+        if cx.version >= 3 && !(is_label(&request.client_software_name) && is_label(&request.client_software_version)) {
+            return ApiVersionsResponse::default().with_error_code(ResponseError::InvalidRequest.code());
+        }
+        let mut apis: Vec<_> = crate::api::dispatch::apis().map(describe).collect();
+        apis.sort_by_key(|api| api.api_key);
+        let level = cx.replicas().with_image(|image| image.feature_level.0 as i16);
+        let supported = |name: &'static str, min, max| {
+            SupportedFeatureKey::default().with_name(name.into()).with_min_version(min).with_max_version(max)
+        };
+        let finalized = |name: &'static str, level| {
+            FinalizedFeatureKey::default()
+                .with_name(name.into())
+                .with_min_version_level(level)
+                .with_max_version_level(level)
+        };
+        ApiVersionsResponse::default()
+            .with_api_keys(apis)
+            .with_supported_features(vec![
+                supported(TRANSACTION_FEATURE, PROTOCOL_LEVEL, PROTOCOL_LEVEL),
+                supported(LEVEL_FEATURE, FeatureLevel::V1.0 as i16, FeatureLevel::SUPPORTED.0 as i16),
+            ])
+            // Clients keep the features of the highest epoch that they have seen, and only the level ever changes.
+            .with_finalized_features_epoch(level.into())
+            .with_finalized_features(vec![
+                finalized(TRANSACTION_FEATURE, PROTOCOL_LEVEL),
+                finalized(LEVEL_FEATURE, level),
+            ])
+    }
+}
+
+/// Sent as version 0, from which the client learns which version to try instead.
+pub fn unsupported_version() -> ApiVersionsResponse {
+    ApiVersionsResponse::default()
+        .with_error_code(ResponseError::UnsupportedVersion.code())
+        .with_api_keys(vec![describe((ApiKey::ApiVersions, ApiVersions::VERSIONS))])
+}
+
+fn describe((key, versions): (ApiKey, RangeInclusive<i16>)) -> ApiVersion {
+    // librdkafka before 2.11.1 compresses only if Produce 0 is on offer, so Kafka 4 lists it too and refuses it.
+    let min = if key == ApiKey::Produce { 0 } else { *versions.start() };
+    ApiVersion::default().with_api_key(key as i16).with_min_version(min).with_max_version(*versions.end())
+}
+
+/// Letters and digits, with dots and dashes between them (KIP-511).
+fn is_label(text: &str) -> bool {
+    let plain = |c: char| c.is_ascii_alphanumeric();
+    text.starts_with(plain) && text.ends_with(plain) && text.chars().all(|c| plain(c) || c == '.' || c == '-')
+}

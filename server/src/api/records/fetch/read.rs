@@ -1,0 +1,231 @@
+//! The owner's part of a fetch.
+
+use std::rc::Rc;
+use std::sync::Arc;
+use std::time::Instant;
+
+use kafka_protocol::ResponseError;
+use kafka_protocol::messages::FetchRequest;
+use spool_engine::{
+    AbortedTransaction, Horizon, Offset, PartitionId, ReadError, ReadLimit, Records, StorageError, Watcher,
+};
+use spool_runtime::Sharded;
+
+use super::lookout::Lookout;
+use super::wake::Bell;
+use crate::replica::replication::{Leader, Mismatch, Progress, REPAIR_TAG, Repair, mismatch};
+use crate::replica::{Partition, Replicas, storage_error};
+use crate::transport::Piece;
+
+/// Who fetches.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub(super) enum Reader {
+    ReadUncommitted,
+    ReadCommitted,
+    Follower {
+        id: i32,
+        broker_epoch: i64,
+    },
+    /// A broker that replaces damaged records of its own. Any replica serves it.
+    Repairer,
+}
+
+impl Reader {
+    pub fn of(request: &FetchRequest) -> Self {
+        match (request.replica_id.0.max(request.replica_state.replica_id.0), request.isolation_level) {
+            (0.., _) if request.unknown_tagged_fields.contains_key(&REPAIR_TAG) => Self::Repairer,
+            (id @ 0.., _) => Self::Follower { id, broker_epoch: request.replica_state.replica_epoch },
+            (_, 1) => Self::ReadCommitted,
+            _ => Self::ReadUncommitted,
+        }
+    }
+
+    pub fn is_follower(self) -> bool {
+        matches!(self, Self::Follower { .. } | Self::Repairer)
+    }
+
+    fn horizon(self) -> Horizon {
+        match self {
+            Self::ReadUncommitted | Self::Repairer => Horizon::Committed,
+            Self::ReadCommitted => Horizon::Stable,
+            Self::Follower { .. } => Horizon::Appended,
+        }
+    }
+}
+
+/// The offsets of a log that a response gives.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub(super) struct Marks {
+    pub start: Offset,
+    pub stable: Offset,
+    pub watermark: Offset,
+}
+
+/// Where a reader stands in a partition.
+#[derive(Clone, Copy)]
+pub(super) struct Cursor {
+    pub offset: Offset,
+    pub max_bytes: u32,
+    pub leader_epoch: i32,
+    /// That of the last record that it has, or -1.
+    pub last_epoch: i32,
+    /// Where a follower's own log starts.
+    pub log_start: Offset,
+}
+
+#[derive(Clone, Copy)]
+pub(super) struct Read {
+    pub id: PartitionId,
+    pub cursor: Cursor,
+    pub token: u32,
+}
+
+/// A partition's records. Most have one piece, which then needs no list.
+#[derive(Default)]
+pub(super) struct Batches {
+    pub bytes: usize,
+    first: Option<Piece>,
+    rest: Vec<Piece>,
+    pub aborted: Vec<AbortedTransaction>,
+    /// Why there are none, if the reader must step back first.
+    pub mismatch: Option<Mismatch>,
+}
+
+impl Batches {
+    pub fn pieces(&self) -> impl Iterator<Item = &Piece> {
+        self.first.iter().chain(&self.rest)
+    }
+}
+
+pub(super) struct Fetched {
+    pub marks: Result<Marks, ResponseError>,
+    pub batches: Batches,
+    /// The log has nothing from this offset on, and will tell its watcher when that changes.
+    pub drained_at: Option<Offset>,
+    /// That watcher, unless it is the fetch's own bell.
+    pub lookout: Option<Arc<Lookout>>,
+}
+
+impl Fetched {
+    pub fn failed(error: ResponseError) -> Self {
+        Self { marks: Err(error), batches: Batches::default(), drained_at: None, lookout: None }
+    }
+}
+
+/// Reads up to `max_bytes` in all, but at least one batch if there is any.
+pub(super) async fn read_all(
+    replicas: Rc<Replicas>,
+    reads: Vec<Read>,
+    (reader, max_bytes): (Reader, usize),
+    bell: Arc<Bell>,
+) -> Vec<Fetched> {
+    let (hosted, horizon, now) = (replicas.hosted(), reader.horizon(), spool_runtime::now());
+    let (mut results, mut records, mut total) = (Vec::with_capacity(reads.len()), Records::default(), 0);
+    let watcher: Arc<dyn Watcher> = bell.clone();
+    let wants_lookout = bell.home != replicas.shard_id() && !reader.is_follower();
+    for read @ Read { id, cursor, token } in reads {
+        let fetch = async {
+            let partition = match reader {
+                Reader::Repairer => hosted.log(id).ok_or(ResponseError::NotLeaderOrFollower)?,
+                _ => hosted.partition_in_epoch(id, cursor.leader_epoch)?,
+            };
+            let (log, left) = (&partition.log, max_bytes.saturating_sub(total));
+            let mismatch = check_position(&replicas, partition, reader, cursor, now)?;
+            // A follower that asks for no bytes has no room for any.
+            let at_least_one = total == 0 && (cursor.max_bytes > 0 || !reader.is_follower());
+            let limit = ReadLimit { max_bytes: left.min(cursor.max_bytes as usize), at_least_one, horizon };
+            let found =
+                match mismatch.map_or_else(|| log.read_cached(cursor.offset, limit, &mut records), |_| Ok(Some(0))) {
+                    // A nearly full response is not worth a trip to the disk for each remaining partition.
+                    Ok(None) if left < (cursor.max_bytes as usize).min(max_bytes / 4) => Ok(0),
+                    Ok(None) => Box::pin(partition.store.read(log, cursor.offset, limit, &mut records)).await,
+                    cached => cached.map(Option::unwrap_or_default),
+                };
+            let (end, mut pieces) = (records.end, records.pieces.drain(..));
+            let bytes = match found {
+                Ok(bytes) => bytes,
+                Err(ReadError::OutOfRange) => return Err(ResponseError::OffsetOutOfRange),
+                Err(ReadError::Storage(error)) => {
+                    on_read_error(&replicas, partition, reader, &error).map_or(Ok(0), Err)?
+                }
+            };
+            // If leadership went during a read from the disk, the records may be of another history.
+            if reader != Reader::Repairer {
+                partition.as_leader(|_| ())?;
+            }
+            let bounds = partition.bounds()?;
+            let has_aborts = reader == Reader::ReadCommitted && bytes > 0;
+            let aborted = if has_aborts { log.aborted(cursor.offset..end) } else { Vec::new() };
+            total += bytes;
+            let reached = if bytes > 0 { end } else { cursor.offset };
+            let drained_at = (mismatch.is_none() && reached >= bounds.visible(horizon)).then_some(reached);
+            let lookout =
+                drained_at.filter(|_| wants_lookout).map(|at| Lookout::new(&replicas, &bell, reader, read, at));
+            // Also when records were found: a fetch that wants more waits for the next change.
+            match lookout.clone() {
+                Some(lookout) => log.watch(&(lookout as Arc<dyn Watcher>), token, horizon),
+                None => log.watch(&watcher, token, horizon),
+            }
+            Ok(Fetched {
+                marks: Ok(Marks { start: bounds.start, stable: bounds.stable, watermark: bounds.end }),
+                batches: Batches { bytes, first: pieces.next(), rest: pieces.collect(), aborted, mismatch },
+                drained_at,
+                lookout,
+            })
+        };
+        results.push(fetch.await.unwrap_or_else(Fetched::failed));
+    }
+    results
+}
+
+/// What a reader is told of damage. `None` has it wait, as for new records, while they are fetched from a replica.
+fn on_read_error(
+    replicas: &Replicas,
+    partition: &Partition,
+    reader: Reader,
+    error: &StorageError,
+) -> Option<ResponseError> {
+    let is_damaged = partition.log.bounds().is_ok() && partition.log.damaged_range().is_some();
+    let is_only_copy = partition.as_leader(|leader| !leader.has_followers()) == Ok(true);
+    let answer = match partition.repair() {
+        _ if !is_damaged => storage_error(error),
+        _ if is_only_copy || reader == Reader::Repairer => ResponseError::CorruptMessage,
+        Repair::Untried => {
+            replicas.replication.on_damage(partition);
+            return None;
+        }
+        Repair::NoCopy => ResponseError::CorruptMessage,
+        Repair::Waiting | Repair::NeedsWholeCopy => ResponseError::KafkaStorageError,
+    };
+    tracing::warn!("cannot read partition {}: {error}", partition.log.id());
+    Some(answer)
+}
+
+/// Checks that the reader's records are a prefix of ours. If so, a follower's position is also its acknowledgement.
+fn check_position(
+    replicas: &Replicas,
+    partition: &Partition,
+    reader: Reader,
+    cursor: Cursor,
+    now: Instant,
+) -> Result<Option<Mismatch>, ResponseError> {
+    let (log, bounds) = (&partition.log, partition.bounds()?);
+    let found = mismatch(cursor.offset, cursor.last_epoch, &bounds, |epoch| log.end_of_epoch(epoch));
+    let Reader::Follower { id, broker_epoch } = reader else {
+        return match found {
+            Some(Mismatch::OutOfRange { .. }) => Err(ResponseError::OffsetOutOfRange),
+            found => Ok(found),
+        };
+    };
+    let (start, has_room) = (cursor.log_start, cursor.max_bytes > 0);
+    let progress = Progress { follower: id, broker_epoch, start, end: cursor.offset, has_room };
+    let fetch = |leader: &mut Leader| leader.must_start_over(progress, cursor.last_epoch, found, log.purged(), &bounds);
+    if partition.lead(fetch)? {
+        tracing::info!("broker {id} must copy partition {} anew: compaction has gone past its end", log.id());
+        return Ok(Some(Mismatch::OutOfRange { start: bounds.start }));
+    }
+    if found.is_none() {
+        replicas.replication.on_fetch(replicas, partition, progress, now)?;
+    }
+    Ok(found)
+}

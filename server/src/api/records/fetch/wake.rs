@@ -1,0 +1,93 @@
+//! Tells a waiting fetch which of its partitions have changed, from whichever shard owns them.
+
+use std::sync::atomic::{AtomicBool, Ordering};
+use std::sync::{Arc, Mutex, mpsc};
+use std::time::Duration;
+
+use spool_engine::Watcher;
+use spool_runtime::{ShardId, reply};
+
+use super::lookout::Ahead;
+
+/// A partition has changed. It outdates all earlier news of that partition.
+pub(super) struct News {
+    pub token: u32,
+    pub ahead: Option<Box<Ahead>>,
+}
+
+/// The end that logs hold. However many partitions one commit changes, it sends one message.
+pub(super) struct Bell {
+    news: mpsc::Sender<News>,
+    rung: AtomicBool,
+    is_awaited: AtomicBool,
+    pub home: ShardId,
+    /// Present while the fetch waits.
+    waiter: Mutex<Option<reply::Sender<()>>>,
+}
+
+impl Bell {
+    /// The fetch will find this when it next looks, but is not woken.
+    pub fn leave(&self, news: News) {
+        // If the fetch has gone, nobody needs to know.
+        let _ = self.news.send(news);
+    }
+
+    pub fn ring(&self, news: News) {
+        if self.news.send(news).is_ok() && !self.rung.swap(true, Ordering::AcqRel) {
+            self.replace_waiter(None).into_iter().for_each(|waiter| waiter.send(()));
+        }
+    }
+
+    fn replace_waiter(&self, waiter: Option<reply::Sender<()>>) -> Option<reply::Sender<()>> {
+        std::mem::replace(&mut self.waiter.lock().expect("no panic while the waiter is locked"), waiter)
+    }
+
+    /// True for one caller during each wait of the fetch.
+    pub fn is_first_in_wait(&self) -> bool {
+        self.is_awaited.swap(false, Ordering::Relaxed)
+    }
+}
+
+impl Watcher for Bell {
+    fn changed(&self, token: u32) {
+        self.ring(News { token, ahead: None });
+    }
+}
+
+/// The end that the fetch holds.
+pub(super) struct Changes {
+    bell: Arc<Bell>,
+    news: mpsc::Receiver<News>,
+}
+
+impl Changes {
+    pub fn new(home: ShardId) -> Self {
+        let (sender, news) = mpsc::channel();
+        let (rung, is_awaited, waiter) = Default::default();
+        Self { bell: Arc::new(Bell { news: sender, rung, is_awaited, home, waiter }), news }
+    }
+
+    pub fn bell(&self) -> Arc<Bell> {
+        self.bell.clone()
+    }
+
+    /// The news so far. Any later ends a [`Self::wait`].
+    pub fn take(&self) -> impl Iterator<Item = News> {
+        self.bell.rung.swap(false, Ordering::AcqRel);
+        self.news.try_iter()
+    }
+
+    pub async fn wait(&self, at_most: Duration) {
+        let (waiter, woken) = reply::channel();
+        self.bell.replace_waiter(Some(waiter));
+        self.bell.is_awaited.store(true, Ordering::Relaxed);
+        let news = async move {
+            if !self.bell.rung.load(Ordering::Acquire) {
+                woken.await.ok();
+            }
+        };
+        spool_runtime::timeout(at_most, news).await;
+        self.bell.is_awaited.store(false, Ordering::Relaxed);
+        self.bell.replace_waiter(None);
+    }
+}

@@ -1,0 +1,130 @@
+//! ListOffsets: a partition's first offset, its end, or the offset for a time.
+
+use std::collections::HashMap;
+use std::ops::RangeInclusive;
+
+use kafka_protocol::ResponseError;
+use kafka_protocol::messages::list_offsets_response::{ListOffsetsPartitionResponse, ListOffsetsTopicResponse};
+use kafka_protocol::messages::{ListOffsetsRequest, ListOffsetsResponse, list_offsets_request};
+use spool_engine::{Horizon, TimedOffset};
+use spool_metadata::{Operation, ResourceType};
+
+use super::each_partition::each_partition;
+use crate::api::authorization::{Access, CONSUMER, TOPIC_DENIED, Verdict, append, refuse_if, sift};
+use crate::api::{Api, Context, code_of};
+use crate::replica::{MAX_UNPACKED_BYTES, Partition, storage_error};
+
+const FIRST_WITH_EPOCHS: i16 = 4;
+const FIRST_WITH_OFFSET_NOT_AVAILABLE: i16 = 5;
+
+enum Target {
+    Time(i64),
+    End,
+    Start,
+    GreatestTime,
+    /// Nothing is ever moved to a remote tier.
+    Tiered,
+}
+
+impl Target {
+    fn from_wire(timestamp: i64, version: i16) -> Result<Self, ResponseError> {
+        match (timestamp, version) {
+            (0.., _) => Ok(Self::Time(timestamp)),
+            (-1, _) => Ok(Self::End),
+            (-2, _) | (-4, 8..) => Ok(Self::Start),
+            (-3, 7..) => Ok(Self::GreatestTime),
+            (-5, 9..) => Ok(Self::Tiered),
+            _ => Err(ResponseError::UnsupportedVersion),
+        }
+    }
+}
+
+pub struct ListOffsets;
+
+impl Api for ListOffsets {
+    type Request = ListOffsetsRequest;
+    const VERSIONS: RangeInclusive<i16> = 1..=10;
+
+    fn authorize(access: &Access, request: &mut ListOffsetsRequest) -> Verdict<ListOffsetsResponse> {
+        let refusal = |topic: &list_offsets_request::ListOffsetsTopic| {
+            let denied = ListOffsetsPartitionResponse::default().with_error_code(TOPIC_DENIED);
+            let partitions =
+                topic.partitions.iter().map(|asked| denied.clone().with_partition_index(asked.partition_index));
+            ListOffsetsTopicResponse::default().with_name(topic.name.clone()).with_partitions(partitions.collect())
+        };
+        if request.replica_id != CONSUMER {
+            return refuse_if(access.denies_on_cluster(Operation::ClusterAction), || {
+                ListOffsetsResponse::default().with_topics(request.topics.iter().map(refusal).collect())
+            });
+        }
+        let refusals = sift(&mut request.topics, |topic| {
+            access.denies(Operation::Describe, ResourceType::Topic, &topic.name).then(|| refusal(topic))
+        });
+        append(refusals, |response| &mut response.topics)
+    }
+
+    async fn handle(cx: &Context, request: ListOffsetsRequest) -> ListOffsetsResponse {
+        let wanted = || {
+            let topics = request.topics.iter();
+            topics.flat_map(|topic| topic.partitions.iter().map(|partition| (topic.name.as_str(), partition)))
+        };
+        let mut mentions = HashMap::<_, u32>::new();
+        wanted().for_each(|(topic, partition)| *mentions.entry((topic, partition.partition_index)).or_default() += 1);
+        let horizon = if request.isolation_level == 1 { Horizon::Stable } else { Horizon::Committed };
+        let queries = wanted().map(|(topic, partition)| {
+            let target = match mentions[&(topic, partition.partition_index)] {
+                1 => Target::from_wire(partition.timestamp, cx.version),
+                _ => Err(ResponseError::InvalidRequest),
+            };
+            (topic, partition.partition_index, partition.current_leader_epoch, (target, horizon))
+        });
+        let mut outcomes = each_partition(cx, queries, find).await;
+
+        let topics = request.topics.iter().map(|topic| {
+            let partitions = topic.partitions.iter().zip(&mut outcomes).map(|(partition, outcome)| {
+                let outcome = outcome.map_err(|error| match error {
+                    ResponseError::OffsetNotAvailable if cx.version < FIRST_WITH_OFFSET_NOT_AVAILABLE => {
+                        ResponseError::LeaderNotAvailable
+                    }
+                    other => other,
+                });
+                let response = ListOffsetsPartitionResponse::default()
+                    .with_partition_index(partition.partition_index)
+                    .with_error_code(code_of(&outcome));
+                let Ok(Some((found, epoch))) = outcome else { return response };
+                let epoch = if cx.version >= FIRST_WITH_EPOCHS { epoch } else { -1 };
+                response.with_offset(found.offset.0).with_timestamp(found.timestamp).with_leader_epoch(epoch)
+            });
+            ListOffsetsTopicResponse::default().with_name(topic.name.clone()).with_partitions(partitions.collect())
+        });
+        ListOffsetsResponse::default().with_topics(topics.collect())
+    }
+}
+
+/// Also gives the leader epoch of the offset.
+async fn find(
+    partition: Partition,
+    (target, horizon): (Result<Target, ResponseError>, Horizon),
+) -> Result<Option<(TimedOffset, i32)>, ResponseError> {
+    let Partition { store, log, leader_epoch, .. } = &partition;
+    let bounds = partition.bounds()?;
+    // The end that a client sees must not go back when the leader changes (KIP-207).
+    let is_current = partition.as_leader(|leader| leader.has_reached_own_epoch(&bounds))?;
+    let end = if is_current { Ok(bounds.visible(horizon)) } else { Err(ResponseError::OffsetNotAvailable) };
+    let epoch_at = |offset| log.epoch_at(offset).unwrap_or(*leader_epoch);
+    let found = match target? {
+        Target::End => return Ok(Some((TimedOffset { offset: end?, timestamp: -1 }, *leader_epoch))),
+        Target::Start => {
+            return Ok(Some((TimedOffset { offset: bounds.start, timestamp: -1 }, epoch_at(bounds.start))));
+        }
+        Target::Time(timestamp) => store.offset_for_time(log, timestamp, MAX_UNPACKED_BYTES).await,
+        Target::GreatestTime => store.latest_by_time(log, MAX_UNPACKED_BYTES).await,
+        Target::Tiered => Ok(None),
+    };
+    let found = found.inspect_err(|error| tracing::warn!("cannot search partition {}: {error}", log.id()));
+    let found = found.map_err(|error| storage_error(&error))?;
+    match found.filter(|found| log.bounds().is_ok_and(|bounds| found.offset < bounds.visible(horizon))) {
+        Some(found) => Ok(Some((found, epoch_at(found.offset)))),
+        None => end.map(|_| None),
+    }
+}

@@ -1,0 +1,81 @@
+//! Produce, behind its ACLs and its quota. Only a response that is refused in part or throttled is encoded again here.
+
+use std::ops::RangeInclusive;
+
+use anyhow::{Result, bail, ensure};
+use futures::future::ready;
+use futures::{FutureExt, TryFutureExt};
+use kafka_protocol::ResponseError;
+use kafka_protocol::messages::produce_response::{PartitionProduceResponse, TopicProduceResponse};
+use kafka_protocol::messages::{ProduceRequest, ProduceResponse};
+use spool_metadata::{Operation, QuotaKey, ResourceType};
+use spool_protocol::{decode_response, encode_response, text};
+
+use super::{FIRST_WITH_TOPIC_IDS, start};
+use crate::api::authorization::{Access, TOPIC_DENIED, TRANSACTION_DENIED, sift};
+use crate::api::{Client, Context, DataApi, Reply, reply_now};
+use crate::transport::Piece;
+
+pub struct Produce;
+
+impl DataApi for Produce {
+    type Request = ProduceRequest;
+    type Refusals = Vec<TopicProduceResponse>;
+    const VERSIONS: RangeInclusive<i16> = 3..=13;
+
+    /// Takes out the topics that may not be written, and returns what the response must say of them.
+    fn authorize(access: &Access, request: &mut ProduceRequest) -> Vec<TopicProduceResponse> {
+        // The handler refuses a transactional batch in a request that names no transaction.
+        let transaction_denied = request
+            .transactional_id
+            .as_ref()
+            .is_some_and(|id| access.denies(Operation::Write, ResourceType::TransactionalId, id));
+        sift(&mut request.topic_data, |topic| {
+            let name = match access.version {
+                FIRST_WITH_TOPIC_IDS.. => access.image.topic_by_id(topic.topic_id).map(|known| known.name.as_str()),
+                _ => Some(topic.name.as_str()),
+            };
+            let code = match name {
+                _ if transaction_denied => TRANSACTION_DENIED,
+                None => ResponseError::UnknownTopicId.code(),
+                Some(name) => access.denies(Operation::Write, ResourceType::Topic, name).then_some(TOPIC_DENIED)?,
+            };
+            let partitions = topic.partition_data.iter().map(|data| {
+                PartitionProduceResponse::default().with_index(data.index).with_error_code(code).with_base_offset(-1)
+            });
+            // The name is copied, so that the frame is freed while the reply waits.
+            let response = TopicProduceResponse::default().with_name(text(&topic.name)).with_topic_id(topic.topic_id);
+            Some(response.with_partition_responses(partitions.collect()))
+        })
+    }
+
+    async fn handle(
+        cx: &Context,
+        client: &mut Client,
+        request: ProduceRequest,
+        request_bytes: usize,
+        refusals: Self::Refusals,
+    ) -> Result<Reply> {
+        let throttle_ms = client.throttle.charge(cx, QuotaKey::Produce, request_bytes);
+        let is_answered = request.acks != 0;
+        if !refusals.is_empty() && request.topic_data.is_empty() && is_answered {
+            let response = ProduceResponse::default().with_responses(refusals).with_throttle_time_ms(throttle_ms);
+            return reply_now(cx.correlation_id, cx.version, &response);
+        }
+        let reply = start(cx, request).await;
+        if refusals.is_empty() && (throttle_ms == 0 || !is_answered) {
+            return Ok(reply);
+        }
+        let version = cx.version;
+        let amend = move |pieces: Vec<Piece>| {
+            // Losing its connection is the only way in which such a producer can learn of it.
+            ensure!(is_answered, "a write with acks=0 was not authorized");
+            let [Piece::Memory(frame)] = &pieces[..] else { bail!("a Produce response is not in one piece") };
+            let (correlation_id, mut response): (_, ProduceResponse) = decode_response(frame.slice(4..), version)?;
+            response.responses.extend(refusals);
+            response.throttle_time_ms = throttle_ms;
+            Ok(vec![Piece::Memory(encode_response(correlation_id, version, &response)?)])
+        };
+        Ok(reply.and_then(|pieces| ready(amend(pieces))).boxed_local())
+    }
+}

@@ -1,0 +1,299 @@
+//! Produce: the connection's shard checks each batch, and the partition's shard appends it.
+
+mod api;
+mod transactional;
+mod unpacking;
+
+use std::rc::Rc;
+use std::time::{Duration, Instant};
+
+use anyhow::bail;
+use bytes::Bytes;
+use futures::FutureExt;
+use kafka_protocol::ResponseError;
+use kafka_protocol::messages::produce_request::PartitionProduceData;
+use kafka_protocol::messages::produce_response::{PartitionProduceResponse, TopicProduceResponse};
+use kafka_protocol::messages::{ProduceRequest, ProduceResponse, TopicName};
+use spool_engine::{AppendError, Appended, Offset, PartitionId};
+use spool_metadata::{TopicConfig, is_internal_topic};
+use spool_protocol::{encode_response, text};
+use spool_records::{Batch, BatchError, Codec};
+use spool_runtime::{Job, Sharded, unix_ms};
+
+pub use self::api::Produce;
+use self::unpacking::Unpacking;
+use crate::api::{Context, Reply};
+use crate::coordinator::transactions::admission::Permit;
+use crate::replica::{Acks, HostedTopic, Refused, Replicas, storage_error};
+use crate::transport::Piece;
+
+const FIRST_WITH_STORAGE_ERROR: i16 = 4;
+const FIRST_WITH_ZSTD: i16 = 7;
+const FIRST_WITH_TOPIC_IDS: i16 = 13;
+/// Kafka's timeout covers only the wait for replicas, so some clients send none. Here there is a sync to wait for too.
+const LEAST_TIMEOUT: Duration = Duration::from_millis(250);
+
+struct Write {
+    id: PartitionId,
+    batch: Bytes,
+    stamped_by_broker: bool,
+    /// Every transactional batch has one by the time it goes to its owner.
+    permit: Option<Box<Permit>>,
+}
+
+struct Stored {
+    base: Offset,
+    log_start: Offset,
+    append_time_ms: i64,
+}
+
+struct Refusal(ResponseError, Option<String>);
+
+impl From<ResponseError> for Refusal {
+    fn from(error: ResponseError) -> Self {
+        Self(error, None)
+    }
+}
+
+impl From<BatchError> for Refusal {
+    fn from(error: BatchError) -> Self {
+        let code = match error {
+            BatchError::CrcMismatch | BatchError::BadCompression => ResponseError::CorruptMessage,
+            BatchError::UnsupportedMagic(..0 | 2..) => ResponseError::CorruptMessage,
+            BatchError::TooLarge => ResponseError::MessageTooLarge,
+            BatchError::Truncated
+            | BatchError::UnsupportedMagic(_)
+            | BatchError::UnknownCodec(_)
+            | BatchError::InvalidRecords(_) => ResponseError::InvalidRecord,
+        };
+        Self(code, Some(error.to_string()))
+    }
+}
+
+impl From<AppendError> for Refusal {
+    fn from(error: AppendError) -> Self {
+        let code = match &error {
+            AppendError::OutOfOrderSequence { .. } => ResponseError::OutOfOrderSequenceNumber,
+            AppendError::StaleProducerEpoch { .. } => ResponseError::InvalidProducerEpoch,
+            AppendError::TransactionOpen => ResponseError::InvalidTxnState,
+            AppendError::StaleCoordinatorEpoch { .. } => ResponseError::TransactionCoordinatorFenced,
+            AppendError::OffsetBeforeEnd { .. } | AppendError::InvalidMarker => ResponseError::InvalidRecord,
+            AppendError::TooManyProducers { .. } => ResponseError::PolicyViolation,
+            AppendError::DiskFull | AppendError::DiskStalled => ResponseError::KafkaStorageError,
+            AppendError::Truncating => ResponseError::NotLeaderOrFollower,
+            // The cause names our paths, which are for the operator's log.
+            AppendError::Offline(cause) => return storage_error(cause).into(),
+        };
+        Self(code, Some(error.to_string()))
+    }
+}
+
+impl From<Refused> for Refusal {
+    fn from(refused: Refused) -> Self {
+        match refused {
+            Refused::NotLeader => ResponseError::NotLeaderOrFollower.into(),
+            Refused::TooFewInSync | Refused::MayHaveOvertaken => {
+                Self(ResponseError::NotEnoughReplicas, Some(refused.to_string()))
+            }
+            Refused::Log(error) => error.into(),
+        }
+    }
+}
+
+/// Appends the request's batches. Their order is fixed on return, and the reply completes when they are safe.
+async fn start(cx: &Context, request: ProduceRequest) -> Reply {
+    let (image, hosted, now_ms) = (cx.image(), cx.replicas().hosted(), unix_ms());
+    let (mut topics, mut unpacking) = (Vec::new(), Unpacking::new(cx.settings().memory.unpacked_bytes));
+    let mut jobs = Vec::with_capacity(request.topic_data.iter().map(|topic| topic.partition_data.len()).sum());
+    let names_transaction = request.transactional_id.is_some();
+    for data in request.topic_data {
+        let topic = match cx.version {
+            FIRST_WITH_TOPIC_IDS.. => hosted.topic(data.topic_id).ok_or(ResponseError::UnknownTopicId),
+            _ => (image.topic(&data.name).and_then(|topic| hosted.topic(topic.id)))
+                .ok_or(ResponseError::UnknownTopicOrPartition),
+        };
+        let topic = topic.and_then(|topic| match request.acks {
+            -1..=1 if is_internal_topic(&topic.topic.name) => Err(ResponseError::InvalidTopicException),
+            -1..=1 => Ok(topic),
+            _ => Err(ResponseError::InvalidRequiredAcks),
+        });
+        let numbers: Vec<_> = data.partition_data.iter().map(|partition| partition.index).collect();
+        // The name is copied, so that the frame is freed while the reply waits.
+        topics.push((text::<TopicName>(&data.name), data.topic_id, numbers));
+        for partition in data.partition_data {
+            let job = topic
+                .map_err(Refusal::from)
+                .and_then(|topic| admit(cx, topic, partition, names_transaction, now_ms, &mut unpacking));
+            jobs.push(job.unwrap_or_else(|refusal| Job::Done(Err(refusal))));
+            if std::mem::take(&mut unpacking.has_worked) {
+                spool_runtime::yield_if_busy().await;
+            }
+        }
+    }
+
+    if let Some(id) = &request.transactional_id {
+        transactional::admit(cx, id, &mut jobs).boxed_local().await;
+    }
+    let awaited = if request.acks == -1 { Acks::All } else { Acks::Leader };
+    let deadline = spool_runtime::now() + Duration::from_millis(request.timeout_ms.max(0) as u64).max(LEAST_TIMEOUT);
+    let outcomes = cx.replicas().scatter(jobs, move |replicas, writes| append(replicas, writes, awaited, deadline));
+    let (acks, version, correlation_id) = (request.acks, cx.version, cx.correlation_id);
+    let reply = async move {
+        let mut outcomes = outcomes.await.into_iter();
+        if acks == 0 {
+            // Losing its connection is the only way in which such a producer can learn of trouble.
+            return match outcomes.find_map(Result::err) {
+                Some(Refusal(error, _)) => bail!("a write with acks=0 was refused: {error}"),
+                None => Ok(Vec::new()),
+            };
+        }
+        let topics = topics.into_iter().map(|(name, id, numbers)| {
+            let partitions = numbers.into_iter().zip(&mut outcomes).map(|(n, outcome)| describe(n, outcome, version));
+            TopicProduceResponse::default()
+                .with_name(name)
+                .with_topic_id(id)
+                .with_partition_responses(partitions.collect())
+        });
+        let response = ProduceResponse::default().with_responses(topics.collect());
+        Ok(vec![Piece::Memory(encode_response(correlation_id, version, &response)?)])
+    };
+    reply.boxed_local()
+}
+
+fn admit(
+    cx: &Context,
+    topic: &HostedTopic,
+    data: PartitionProduceData,
+    names_transaction: bool,
+    now_ms: i64,
+    unpacking: &mut Unpacking,
+) -> Result<Job<Write, Result<Stored, Refusal>>, Refusal> {
+    let (owner, id) = cx.replicas().route(Some(&topic.topic), data.index)?;
+    let (mut batch, stamped_by_broker) = (data.records.unwrap_or_default(), topic.config.log_append_time);
+    if let Some(max_timestamp) = check(&batch, &topic.config, cx.version, names_transaction, now_ms, unpacking)? {
+        let mut copy = batch.to_vec();
+        spool_records::set_max_timestamp(&mut copy, max_timestamp, stamped_by_broker);
+        batch = copy.into();
+    }
+    if let Some(wanted) = topic.config.compression
+        && let sent = Batch::parse(&batch)?
+        && sent.header().codec() != wanted.codec
+    {
+        batch = unpacking.recompress(&sent, wanted)?.into();
+        check_size(&batch, &topic.config)?;
+    }
+    Ok(Job::At(owner, Write { id, batch, stamped_by_broker, permit: None }))
+}
+
+fn check_size(batch: &[u8], config: &TopicConfig) -> Result<(), Refusal> {
+    let (error, reason) = if batch.len() > config.max_message_bytes {
+        let reason =
+            format!("the batch has {} bytes, and max.message.bytes is {}", batch.len(), config.max_message_bytes);
+        (ResponseError::MessageTooLarge, reason)
+    } else if batch.len() as u64 > config.segment_bytes {
+        (ResponseError::RecordListTooLarge, "the batch is larger than segment.bytes".to_owned())
+    } else {
+        return Ok(());
+    };
+    Err(Refusal(error, Some(reason)))
+}
+
+/// Checks every byte of a batch. Returns the greatest timestamp that its header should have, if it has another.
+fn check(
+    bytes: &[u8],
+    config: &TopicConfig,
+    version: i16,
+    names_transaction: bool,
+    now_ms: i64,
+    unpacking: &mut Unpacking,
+) -> Result<Option<i64>, Refusal> {
+    let refuse = |error, reason: &str| Err(Refusal(error, Some(reason.to_owned())));
+    let invalid = |reason| refuse(ResponseError::InvalidRecord, reason);
+    let batch = Batch::parse(bytes)?;
+    let header = batch.header();
+    if header.total_bytes() != bytes.len() {
+        return invalid("a request holds exactly one batch for each partition");
+    } else if header.codec() == Codec::Zstd && version < FIRST_WITH_ZSTD {
+        return Err(ResponseError::UnsupportedCompressionType.into());
+    }
+    check_size(bytes, config)?;
+    let records = unpacking.validate(&batch)?;
+    if header.base_offset() != 0 {
+        invalid("a producer's batch must have base offset 0")
+    } else if header.is_control() || header.delete_horizon().is_some() {
+        invalid("only the broker may write control batches and delete horizons")
+    } else if header.is_transactional() && !names_transaction {
+        refuse(ResponseError::TransactionalIdAuthorizationFailed, "a transactional batch needs a transactional id")
+    } else if header.is_transactional() && header.producer_id() < 0 {
+        invalid("a transactional batch needs a producer id")
+    } else if header.producer_id() >= 0 && (header.base_sequence() < 0 || header.producer_epoch() < 0) {
+        invalid("a batch with a producer id needs an epoch and a sequence number")
+    } else if config.compact && records.has_null_key {
+        invalid("a compacted topic needs a key in every record")
+    } else if config.log_append_time {
+        Ok(Some(now_ms))
+    } else if header.is_log_append_time() {
+        refuse(ResponseError::InvalidTimestamp, "only the broker may mark a batch as LogAppendTime")
+    } else if records.max_timestamp.saturating_sub(now_ms) > config.timestamp_after_max_ms {
+        refuse(ResponseError::InvalidTimestamp, "a timestamp is further ahead than message.timestamp.after.max.ms")
+    } else if records.min_timestamp != -1
+        && now_ms.saturating_sub(records.min_timestamp) > config.timestamp_before_max_ms
+    {
+        refuse(ResponseError::InvalidTimestamp, "a timestamp is further back than message.timestamp.before.max.ms")
+    } else {
+        Ok(Some(records.max_timestamp).filter(|&found| found != header.max_timestamp()))
+    }
+}
+
+/// Runs on the owner, which appends at once. Only the wait for the disks is left to the future.
+fn append(
+    replicas: Rc<Replicas>,
+    writes: Vec<Write>,
+    acks: Acks,
+    deadline: Instant,
+) -> impl Future<Output = Vec<Result<Stored, Refusal>>> {
+    let (hosted, now_ms) = (replicas.hosted(), unix_ms());
+    let append = |write: Write| {
+        let partition = hosted.partition(write.id)?;
+        let append = || Ok::<_, Refusal>(partition.append(&Batch::parse(&write.batch)?, acks, now_ms)?);
+        let appended = match &write.permit {
+            None => append()?,
+            Some(permit) => permit.redeem(partition, append)?,
+        };
+        Ok((partition.clone(), appended, write.stamped_by_broker))
+    };
+    let appended: Vec<Result<_, Refusal>> = writes.into_iter().map(append).collect();
+    async move {
+        let mut outcomes = Vec::with_capacity(appended.len());
+        for appended in appended {
+            outcomes.push(match appended {
+                Err(refusal) => Err(refusal),
+                Ok((partition, Appended { base, end, max_timestamp }, stamped_by_broker)) => {
+                    partition.acknowledged(&replicas, end, acks, deadline).await.map_err(Refusal::from).map(|()| {
+                        Stored {
+                            base,
+                            log_start: partition.log.bounds().map_or(Offset(-1), |bounds| bounds.start),
+                            append_time_ms: if stamped_by_broker { max_timestamp } else { -1 },
+                        }
+                    })
+                }
+            });
+        }
+        outcomes
+    }
+}
+
+fn describe(partition: i32, outcome: Result<Stored, Refusal>, version: i16) -> PartitionProduceResponse {
+    let response = PartitionProduceResponse::default().with_index(partition);
+    match outcome {
+        Ok(stored) => response
+            .with_base_offset(stored.base.0)
+            .with_log_append_time_ms(stored.append_time_ms)
+            .with_log_start_offset(stored.log_start.0),
+        Err(Refusal(error, reason)) => {
+            let unknown_to_client = error == ResponseError::KafkaStorageError && version < FIRST_WITH_STORAGE_ERROR;
+            let error = if unknown_to_client { ResponseError::NotLeaderOrFollower } else { error };
+            response.with_error_code(error.code()).with_base_offset(-1).with_error_message(reason.as_deref().map(text))
+        }
+    }
+}

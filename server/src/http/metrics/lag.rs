@@ -1,0 +1,84 @@
+//! Finds the high watermarks that a group's lag is measured from, on this broker or from the partitions' leaders.
+
+use std::collections::{BTreeMap, BTreeSet};
+use std::rc::Rc;
+use std::time::Duration;
+
+use futures::FutureExt;
+use kafka_protocol::messages::list_offsets_request::{ListOffsetsPartition, ListOffsetsTopic};
+use kafka_protocol::messages::{BrokerId, ListOffsetsRequest};
+use rustc_hash::FxHashMap;
+use spool_engine::PartitionId;
+use spool_protocol::text;
+use tokio::sync::mpsc::{UnboundedSender, unbounded_channel};
+use tokio::time::{Instant, timeout_at};
+
+use super::Node;
+use super::sample::Sample;
+use crate::network::SocketServer;
+
+/// A leader that is slower costs the page its partitions' lag, and nothing else.
+const PATIENCE: Duration = Duration::from_secs(2);
+/// More would hold a shard for long, here or there.
+const PARTITIONS_IN_A_REQUEST: usize = 256;
+const LIST_OFFSETS_VERSION: i16 = 7;
+const LATEST: i64 = -1;
+
+/// High watermarks, each as the partition's leader has it.
+pub(super) type Ends = FxHashMap<PartitionId, i64>;
+
+pub(super) async fn ends(node: &Node, samples: &[Sample]) -> Ends {
+    let (mut ends, mut elsewhere) = (Ends::default(), BTreeMap::<i32, BTreeSet<PartitionId>>::new());
+    for sample in samples {
+        let leader_of = |id| sample.state(id).map(|(_, state)| state.leader).filter(|&leader| leader >= 0);
+        let led = sample.replicas.iter().filter(|replica| leader_of(replica.id) == Some(node.settings.node_id));
+        ends.extend(led.filter_map(|replica| Some((replica.id, replica.high_watermark?))));
+        for (name, offsets) in sample.groups.iter().flat_map(|group| &group.offsets) {
+            let Some(topic) = sample.image.topic(name) else { continue };
+            for id in offsets.iter().map(|&(partition, _)| PartitionId { topic: topic.id, partition }) {
+                if let Some(leader) = leader_of(id).filter(|&leader| leader != node.settings.node_id) {
+                    elsewhere.entry(leader).or_default().insert(id);
+                }
+            }
+        }
+    }
+    let (found, mut answers) = unbounded_channel();
+    for ((leader, wanted), shard) in elsewhere.into_iter().zip(node.shards.iter().cycle()) {
+        let (wanted, found) = (Vec::from_iter(wanted), found.clone());
+        shard.post(move |shard| spool_runtime::spawn(ask(shard.clone(), leader, wanted, found).map(drop)));
+    }
+    drop(found);
+    let deadline = Instant::now() + PATIENCE;
+    while let Ok(Some(more)) = timeout_at(deadline, answers.recv()).await {
+        ends.extend(more);
+    }
+    ends
+}
+
+/// Ends at the first failure, or when the scrape has stopped waiting. `wanted` is in order.
+async fn ask(
+    shard: Rc<SocketServer>,
+    leader: i32,
+    wanted: Vec<PartitionId>,
+    found: UnboundedSender<Ends>,
+) -> Option<()> {
+    let image = shard.api.replicas.image();
+    for some in wanted.chunks(PARTITIONS_IN_A_REQUEST) {
+        let query = |id: &PartitionId| {
+            ListOffsetsPartition::default().with_partition_index(id.partition).with_timestamp(LATEST)
+        };
+        let topics = some.chunk_by(|a, b| a.topic == b.topic).filter_map(|ids| {
+            let topic = ListOffsetsTopic::default().with_name(text(&image.topic_by_id(ids[0].topic)?.name));
+            Some(topic.with_partitions(ids.iter().map(query).collect()))
+        });
+        let request = ListOffsetsRequest::default().with_replica_id(BrokerId(-1)).with_topics(topics.collect());
+        let mut ends = Ends::default();
+        for answer in shard.api.replicas.ask(leader, LIST_OFFSETS_VERSION, &request).await.ok()?.topics {
+            let topic = image.topic(&answer.name)?.id;
+            let known = answer.partitions.iter().filter(|partition| partition.error_code == 0);
+            ends.extend(known.map(|end| (PartitionId { topic, partition: end.partition_index }, end.offset)));
+        }
+        found.send(ends).ok()?;
+    }
+    Some(())
+}

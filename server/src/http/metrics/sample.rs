@@ -1,0 +1,81 @@
+//! A copy of one shard's numbers.
+
+use std::rc::Rc;
+use std::sync::Arc;
+use std::time::Duration;
+
+use spool_coordinators::groups::GroupProgress;
+use spool_engine::{Counters, DiskHealth, PartitionId};
+use spool_metadata::{Image, Partition, Topic};
+
+use super::process::cpu_time;
+use crate::coordinator::groups;
+use crate::network::SocketServer;
+use crate::network::requests::ApiCounters;
+
+/// Some tens of microseconds of work.
+const REPLICAS_IN_A_STEP: usize = 256;
+
+pub(super) struct Sample {
+    pub image: Arc<Image>,
+    pub cpu: Duration,
+    pub connections: usize,
+    /// By API key.
+    pub apis: Vec<ApiCounters>,
+    /// By data directory.
+    pub stores: Vec<Counters>,
+    pub disks: Vec<DiskHealth>,
+    pub replicas: Vec<Replica>,
+    pub groups: Vec<GroupProgress>,
+}
+
+pub(super) struct Replica {
+    pub id: PartitionId,
+    /// Its place in `log.dirs`.
+    pub directory: usize,
+    pub size_bytes: u64,
+    /// `None` if the log is offline.
+    pub high_watermark: Option<i64>,
+    pub is_damaged: bool,
+}
+
+impl Sample {
+    pub async fn take(shard: Rc<SocketServer>) -> Self {
+        // Groups come first, so that no offset is newer than the watermark that it is compared with.
+        let groups = groups::progress(&shard.api.coordinators).await;
+        let (image, hosted, mut replicas) = (shard.api.replicas.image(), shard.api.replicas.hosted(), Vec::new());
+        for partition in hosted.topics().flat_map(|topic| topic.replicas(shard.api.replicas.settings.node_id)) {
+            replicas.push(Replica {
+                id: partition.log.id(),
+                directory: shard
+                    .api
+                    .replicas
+                    .stores
+                    .iter()
+                    .position(|store| Rc::ptr_eq(store, &partition.store))
+                    .unwrap_or(0),
+                size_bytes: partition.log.size_bytes(),
+                high_watermark: partition.log.bounds().ok().map(|bounds| bounds.end.0),
+                is_damaged: partition.log.damaged_range().is_some(),
+            });
+            if replicas.len() % REPLICAS_IN_A_STEP == 0 {
+                spool_runtime::yield_if_busy().await;
+            }
+        }
+        Self {
+            image,
+            cpu: cpu_time(libc::CLOCK_THREAD_CPUTIME_ID),
+            connections: shard.connections.count(),
+            apis: shard.requests.copy(),
+            stores: shard.api.replicas.stores.iter().map(|store| store.counters()).collect(),
+            disks: shard.api.replicas.stores.iter().map(|store| store.health()).collect(),
+            replicas,
+            groups,
+        }
+    }
+
+    pub fn state(&self, id: PartitionId) -> Option<(&Topic, &Partition)> {
+        let topic = self.image.topic_by_id(id.topic)?;
+        Some((topic, topic.partitions.get(id.partition as usize)?))
+    }
+}

@@ -1,0 +1,47 @@
+//! What the settings and the machine make of the stores.
+
+use std::collections::HashMap;
+use std::os::unix::fs::MetadataExt;
+
+use anyhow::{Context, Result};
+use spool_config::Settings;
+use spool_engine::{DiskDebt, StoreConfig};
+
+use crate::disk::Disk;
+use crate::network::Descriptors;
+
+pub struct Storage {
+    pub disk: Disk,
+    pub config: StoreConfig,
+    /// By data directory.
+    pub debts: Vec<DiskDebt>,
+}
+
+impl Storage {
+    pub fn of(settings: &Settings) -> Result<Self> {
+        Ok(Self { disk: Disk::default(), config: store_config(settings), debts: debts(settings)? })
+    }
+}
+
+fn store_config(settings: &Settings) -> StoreConfig {
+    let journal_bytes = settings.memory.journal_bytes as u64;
+    StoreConfig {
+        journal_bytes,
+        checkpoint_journal_bytes: journal_bytes / 3,
+        tail_cache_bytes: (settings.memory.tail_cache_bytes / settings.log_dirs.len()) as u64,
+        index_cache_bytes: settings.memory.index_bytes,
+        open_files: Descriptors::of(settings).open_segments,
+        max_producers: settings.limits.producers / settings.log_dirs.len(),
+        ..StoreConfig::default()
+    }
+}
+
+/// Directories on one file system share its free space.
+fn debts(settings: &Settings) -> Result<Vec<DiskDebt>> {
+    let mut by_device = HashMap::<u64, DiskDebt>::new();
+    let debt = |path: &std::path::PathBuf| {
+        let about = path.metadata().with_context(|| format!("cannot read {}", path.display()))?;
+        Ok(by_device.entry(about.dev()).or_default().clone())
+    };
+    settings.log_dirs.iter().map(debt).collect()
+}

@@ -1,0 +1,161 @@
+//! A shard's view of the topics: each one's settings, and the logs of the partitions that it owns.
+
+use std::rc::Rc;
+use std::sync::Arc;
+
+use kafka_protocol::ResponseError;
+use spool_config::Settings;
+use spool_engine::{CompactionPolicy, LogPolicy, PartitionId, Store};
+use spool_metadata::{ConfigOwner, Image, SharedMap, Topic, TopicConfig};
+use spool_runtime::ShardId;
+use uuid::Uuid;
+
+use super::Partition;
+use super::owners::Owners;
+use crate::disk::Disk;
+
+pub struct HostedTopic {
+    pub topic: Arc<Topic>,
+    pub config: TopicConfig,
+    /// Whether any of this shard's logs has more to do than lead alone.
+    pub is_replicated: bool,
+    /// By partition number. `None` where this shard has no log.
+    partitions: Vec<Option<Partition>>,
+}
+
+impl HostedTopic {
+    /// This shard's log of the partition, whatever its role.
+    pub fn partition(&self, number: i32) -> Option<&Partition> {
+        self.partitions.get(usize::try_from(number).ok()?)?.as_ref()
+    }
+
+    /// This shard's logs. They include the emptied ones of replicas that have moved away.
+    pub fn partitions(&self) -> impl Iterator<Item = &Partition> {
+        self.partitions.iter().flatten()
+    }
+
+    /// Those of them that the metadata gives to this broker.
+    pub fn replicas(&self, node_id: i32) -> impl Iterator<Item = &Partition> {
+        self.partitions().filter(move |partition| self.about(partition).replicas.contains(&node_id))
+    }
+
+    /// What the metadata says of one of this topic's logs.
+    pub fn about(&self, partition: &Partition) -> &spool_metadata::Partition {
+        &self.topic.partitions[partition.log.id().partition as usize]
+    }
+
+    pub(super) fn assume(&self, partition: &Partition, node_id: i32) {
+        let about = self.about(partition);
+        partition.assume(node_id, about, self.config.min_insync_replicas.of(about));
+    }
+}
+
+/// Replaced as a whole when the metadata changes, so a task may hold it while it waits.
+pub struct Hosted {
+    topics: SharedMap<Uuid, Rc<HostedTopic>>,
+    pub(super) owners: Owners,
+}
+
+impl Hosted {
+    pub(super) fn new(shards: usize) -> Self {
+        Self { topics: SharedMap::new(), owners: Owners::new(shards) }
+    }
+
+    pub fn topic(&self, id: Uuid) -> Option<&Rc<HostedTopic>> {
+        self.topics.get(&id)
+    }
+
+    pub fn topics(&self) -> impl Iterator<Item = &Rc<HostedTopic>> {
+        self.topics.values()
+    }
+
+    /// This shard's log of a partition, whatever its role.
+    pub fn log(&self, id: PartitionId) -> Option<&Partition> {
+        self.topic(id.topic)?.partition(id.partition)
+    }
+
+    /// A partition that this broker leads.
+    pub fn partition(&self, id: PartitionId) -> Result<&Partition, ResponseError> {
+        self.partition_in_epoch(id, -1)
+    }
+
+    /// A wrong epoch is reported ahead of a wrong broker, since it tells the client whose metadata is behind.
+    pub fn partition_in_epoch(&self, id: PartitionId, believed_epoch: i32) -> Result<&Partition, ResponseError> {
+        let topic = self.topic(id.topic).ok_or(ResponseError::UnknownTopicOrPartition)?;
+        let partition = topic.partition(id.partition).filter(|partition| !partition.is_suspended());
+        let partition = partition.ok_or(ResponseError::NotLeaderOrFollower)?;
+        partition.check_epoch(believed_epoch)?.as_leader(|_| partition)
+    }
+
+    /// Gives every log its role in `image`, and returns the view that goes with it. Topics that have not changed since
+    /// `before`, the image of this view, are shared with it.
+    pub(super) fn updated(
+        &self,
+        before: &Image,
+        image: &Image,
+        settings: &Settings,
+        shard: ShardId,
+        stores: &[Rc<Store<Disk>>],
+    ) -> Self {
+        let (owners, node_id) = (self.owners.updated(before, image, settings.node_id), settings.node_id);
+        let open = |id, about: &spool_metadata::Partition| {
+            // A log stays on the disk where it is.
+            let fresh = about.replicas.contains(&node_id).then(|| &stores[owners.disk(id, stores.len())]);
+            let store = stores.iter().find(|store| store.holds(id)).or(fresh)?;
+            Some(Partition::new(store.clone(), store.log(id)))
+        };
+        let host = |topic: &Arc<Topic>| {
+            let (config, old) = (image.topic_config(topic, settings), self.topic(topic.id));
+            if let Some(same) = old.filter(|old| Arc::ptr_eq(&old.topic, topic) && old.config == config) {
+                return same.clone();
+            }
+            let partitions = (0..).zip(&topic.partitions).map(|(number, about)| {
+                let known = || old.and_then(|old| old.partition(number)).cloned();
+                let id = PartitionId { topic: topic.id, partition: number };
+                let is_ours = owners.owner(id) == Some(shard);
+                let mut partition = is_ours.then(|| known().or_else(|| open(id, about)))??;
+                partition.leader_epoch = about.leader_epoch;
+                Some(partition)
+            });
+            let (partitions, policy) = (partitions.collect(), policy(&config, settings));
+            let mut hosted = HostedTopic { topic: topic.clone(), config, is_replicated: false, partitions };
+            for partition in hosted.partitions() {
+                partition.log.set_policy(policy);
+                hosted.assume(partition, node_id);
+            }
+            let is_replicated = hosted.partitions().any(|partition| hosted.about(partition).replicas != [node_id]);
+            hosted.is_replicated = is_replicated;
+            Rc::new(hosted)
+        };
+        let mut topics = self.topics.clone();
+        image.topics_gone_since(before).for_each(|topic| drop(topics.remove(&topic.id)));
+        let renew = |topic: &Arc<Topic>| drop(topics.insert(topic.id, host(topic)));
+        let defaults = [ConfigOwner::Cluster, ConfigOwner::Broker(node_id)];
+        let has_same_defaults = defaults.into_iter().all(|owner| image.configs(owner) == before.configs(owner));
+        if has_same_defaults && image.feature_level == before.feature_level {
+            image.topics_changed_since(before).for_each(renew);
+        } else {
+            image.topics().for_each(renew);
+        }
+        Self { topics, owners }
+    }
+}
+
+fn policy(config: &TopicConfig, settings: &Settings) -> LogPolicy {
+    // The cleaner never touches the active segment, so that must roll within the greatest lag allowed.
+    let lag_ms = if config.compact { config.max_compaction_lag_ms } else { i64::MAX };
+    LogPolicy {
+        segment_bytes: config.segment_bytes,
+        segment_ms: config.segment_ms.min(lag_ms),
+        retention_bytes: config.retention_bytes.filter(|_| config.delete),
+        retention_ms: config.retention_ms.filter(|_| config.delete),
+        producer_expiry_ms: settings.producer_id_expiration.as_millis().try_into().unwrap_or(i64::MAX),
+        crowded_producer_expiry_ms: settings.limits.crowded_producer_expiry_ms,
+        compaction: config.compact.then_some(CompactionPolicy {
+            delete_retention_ms: config.delete_retention_ms,
+            min_lag_ms: config.min_compaction_lag_ms,
+            max_lag_ms: config.max_compaction_lag_ms,
+            min_dirty_ratio: config.min_cleanable_dirty_ratio,
+        }),
+    }
+}

@@ -1,0 +1,19 @@
+//! The partitions that a shard hosts: their logs, their leaders and fetchers, and the connections to other brokers.
+
+mod cleaner;
+mod hosted;
+mod owners;
+mod partition;
+mod peer;
+mod replicas;
+pub mod replication;
+mod upkeep;
+
+pub use self::hosted::{Hosted, HostedTopic};
+pub use self::owners::Owners;
+pub use self::partition::{Acks, Partition, Refused, storage_error};
+pub use self::peer::{HangUp, Peer};
+pub use self::replicas::Replicas;
+
+/// The most that a stored batch unpacks to, whatever memory the broker had that took it in.
+pub const MAX_UNPACKED_BYTES: usize = 128 << 20;

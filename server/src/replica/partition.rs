@@ -1,0 +1,248 @@
+//! One replica on the shard that owns it: its log, and its role in the partition.
+
+use std::cell::{Cell, RefCell, RefMut};
+use std::rc::Rc;
+use std::time::Instant;
+
+use kafka_protocol::ResponseError;
+use spool_coordinators::transactions::{FirstBatches, Producer};
+use spool_engine::{Append, AppendError, Appended, Bounds, Log, Offset, StorageError, Store};
+use spool_records::{Batch, Header};
+
+use super::Replicas;
+use super::replication::{Cut, Leader, Repair};
+use crate::disk::Disk;
+
+/// What a write waits for.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Acks {
+    /// Durable on the leader.
+    Leader,
+    /// Durable on every in-sync replica.
+    All,
+}
+
+/// Why a batch was not appended.
+#[derive(Debug, thiserror::Error)]
+pub enum Refused {
+    #[error("this broker does not lead the partition")]
+    NotLeader,
+    #[error("the partition has fewer in-sync replicas than min.insync.replicas")]
+    TooFewInSync,
+    #[error("the partition is empty and the batch is not its producer's first; send it again after any earlier ones")]
+    MayHaveOvertaken,
+    #[error(transparent)]
+    Log(#[from] AppendError),
+}
+
+/// Outlives the views of the metadata in which the partition appears.
+#[derive(Default)]
+struct Role {
+    leader: RefCell<Option<Leader>>,
+    /// The log is being cut, and may neither lead nor follow until that is done.
+    cutting: Cell<bool>,
+    first_batches: RefCell<FirstBatches>,
+    repair: Cell<Repair>,
+    /// Since this process started.
+    has_been_in_isr: Cell<bool>,
+    /// Another broker may lead by now, without this one being able to learn of it.
+    is_suspended: Cell<bool>,
+    /// The start that this follower last told a leader of.
+    reported_start: Cell<Offset>,
+}
+
+#[derive(Clone)]
+pub struct Partition {
+    pub store: Rc<Store<Disk>>,
+    pub log: Rc<Log>,
+    /// As of the view that this value came from. It acts as leader in no other epoch.
+    pub leader_epoch: i32,
+    role: Rc<Role>,
+}
+
+impl Partition {
+    pub(super) fn new(store: Rc<Store<Disk>>, log: Rc<Log>) -> Self {
+        Self { store, log, leader_epoch: -1, role: Rc::default() }
+    }
+
+    /// Takes the role that committed metadata gives this broker.
+    pub(super) fn assume(&self, node_id: i32, about: &spool_metadata::Partition, min_isr: usize) {
+        let (mut role, now) = (self.role.leader.borrow_mut(), spool_runtime::now());
+        let leads = about.leader == node_id && !self.is_being_cut();
+        match role.as_mut() {
+            Some(leader) if leads && leader.epoch() == about.leader_epoch => leader.on_metadata(about, min_isr, now),
+            _ => {
+                let held = self.log.bounds().map_or(Offset(0)..Offset(0), |bounds| bounds.start..bounds.appended);
+                self.role.first_batches.take();
+                *role = leads.then(|| Leader::new(self.log.id(), about, min_isr, held, now));
+            }
+        }
+        // It gets there only by catching up with a leader, or by a comparison with the other replicas.
+        if about.isr.contains(&node_id) && self.log.bounds().is_ok() {
+            self.role.has_been_in_isr.set(true);
+            self.log.set_suspect(false);
+        }
+        // A follower's watermark stands still until its leader tells it more.
+        self.log.limit_commits(role.as_ref().map_or(Some(Offset(0)), Leader::commit_limit));
+        self.log.interrupt_waits();
+    }
+
+    pub fn has_been_in_isr(&self) -> bool {
+        self.role.has_been_in_isr.get()
+    }
+
+    /// While it is suspended, clients are told that this broker does not lead.
+    pub fn suspend(&self, is_suspended: bool) {
+        self.role.is_suspended.set(is_suspended);
+    }
+
+    pub(super) fn is_suspended(&self) -> bool {
+        self.role.is_suspended.get()
+    }
+
+    /// The start that a follower tells its leader of, which must survive a crash.
+    pub fn report_start(&self) -> Offset {
+        self.role.reported_start.set(self.log.durable_start());
+        self.reported_start()
+    }
+
+    pub fn reported_start(&self) -> Offset {
+        self.role.reported_start.get()
+    }
+
+    /// Compares the epoch that a client believes current, if it sends one, with ours (KIP-320).
+    pub fn check_epoch(&self, believed: i32) -> Result<&Self, ResponseError> {
+        match believed {
+            -1 => Ok(self),
+            older if older < self.leader_epoch => Err(ResponseError::FencedLeaderEpoch),
+            newer if newer > self.leader_epoch => Err(ResponseError::UnknownLeaderEpoch),
+            _ => Ok(self),
+        }
+    }
+
+    pub fn bounds(&self) -> Result<Bounds, ResponseError> {
+        self.log.bounds().map_err(|error| storage_error(&error))
+    }
+
+    /// Asks the leader's state something.
+    pub fn as_leader<T>(&self, question: impl FnOnce(&Leader) -> T) -> Result<T, ResponseError> {
+        let role = self.role.leader.borrow();
+        let leader = role.as_ref().filter(|leader| leader.epoch() == self.leader_epoch);
+        leader.map(question).ok_or(ResponseError::NotLeaderOrFollower)
+    }
+
+    /// Gives the leader's state an event, and lets the watermark follow.
+    pub fn lead<T>(&self, event: impl FnOnce(&mut Leader) -> T) -> Result<T, ResponseError> {
+        let mut role = self.role.leader.borrow_mut();
+        let leader = role.as_mut().filter(|leader| leader.epoch() == self.leader_epoch);
+        let leader = leader.ok_or(ResponseError::NotLeaderOrFollower)?;
+        let outcome = event(leader);
+        self.log.limit_commits(leader.commit_limit());
+        Ok(outcome)
+    }
+
+    /// Appends a validated batch as leader. Its place is fixed on return.
+    pub fn append(&self, batch: &Batch<'_>, acks: Acks, now_ms: i64) -> Result<Appended, Refused> {
+        match self.as_leader(Leader::has_enough_in_sync) {
+            Err(_) => Err(Refused::NotLeader),
+            Ok(false) if acks == Acks::All => Err(Refused::TooFewInSync),
+            Ok(_) if self.may_have_overtaken(&batch.header()) => Err(Refused::MayHaveOvertaken),
+            Ok(_) => Ok(self.store.append(&self.log, batch, Append { leader_epoch: self.leader_epoch, now_ms })?),
+        }
+    }
+
+    pub fn first_batches(&self) -> RefMut<'_, FirstBatches> {
+        self.role.first_batches.borrow_mut()
+    }
+
+    fn may_have_overtaken(&self, batch: &Header) -> bool {
+        let (id, sequence) = (batch.producer_id(), batch.base_sequence());
+        id >= 0
+            && sequence > 0
+            && self.log.bounds().is_ok_and(|bounds| bounds.appended == Offset(0))
+            && self.first_batches().may_have_overtaken(Producer { id, epoch: batch.producer_epoch() }, sequence)
+    }
+
+    /// Completes when the records below `end` may be acknowledged. After an error they may or may not be kept, so
+    /// each error is one on which clients try again.
+    pub async fn acknowledged(
+        &self,
+        replicas: &Replicas,
+        end: Offset,
+        acks: Acks,
+        deadline: Instant,
+    ) -> Result<(), ResponseError> {
+        let durable = spool_runtime::timeout_at(deadline, self.store.durable(&self.log, end)).await;
+        durable.ok_or(ResponseError::RequestTimedOut)?.map_err(|error| storage_error(&error))?;
+        loop {
+            // In another epoch these offsets may hold other records.
+            let (is_alone, has_enough) =
+                self.as_leader(|leader| (!leader.has_followers(), leader.has_enough_in_sync()))?;
+            if is_alone || self.bounds()?.end >= end {
+                return Ok(());
+            }
+            // Without a lease another broker may lead by now, and only the followers can show that none does.
+            let now = spool_runtime::now();
+            if acks == Acks::Leader && replicas.controller.has_lease(now) {
+                return Ok(());
+            } else if !has_enough {
+                return Err(ResponseError::NotEnoughReplicasAfterAppend);
+            } else if now >= deadline {
+                return Err(ResponseError::RequestTimedOut);
+            }
+            // The keeper interrupts a wait that makes no progress, so none needs a timer of its own.
+            self.store.committed(&self.log, end).await.ok();
+        }
+    }
+
+    /// Whether the log is offline, or damaged beyond what can be repaired in place.
+    pub fn has_failed(&self) -> bool {
+        self.log.bounds().is_err() || self.repair() == Repair::NeedsWholeCopy
+    }
+
+    pub fn repair(&self) -> Repair {
+        // Retention may have taken the damage away.
+        if self.role.repair.get() != Repair::Untried && self.log.damaged_range().is_none() {
+            self.role.repair.take();
+        }
+        self.role.repair.get()
+    }
+
+    /// Returns how it stood before.
+    pub fn set_repair(&self, repair: Repair) -> Repair {
+        self.role.repair.replace(repair)
+    }
+
+    pub fn is_being_cut(&self) -> bool {
+        self.role.cutting.get()
+    }
+
+    /// Cuts the log of a replica that does not lead. If it is elected meanwhile, it leads only afterwards, since it
+    /// might otherwise commit the very records that are going.
+    pub fn cut(&self, replicas: &Rc<Replicas>, cut: Cut) -> impl Future<Output = Result<(), StorageError>> + use<> {
+        assert!(self.role.leader.borrow().is_none(), "{} is cut while it leads", self.log.id());
+        assert!(!self.role.cutting.replace(true), "{} is cut twice at once", self.log.id());
+        let (this, replicas) = (self.clone(), replicas.clone());
+        async move {
+            let outcome = match cut {
+                Cut::Truncate(end) => this.store.truncate(&this.log, end).await,
+                Cut::Reset(start) => this.store.reset(&this.log, start).await,
+            };
+            this.role.cutting.set(false);
+            if let Some(topic) = replicas.hosted().topic(this.log.id().topic) {
+                topic.assume(&this, replicas.settings.node_id);
+            }
+            outcome
+        }
+    }
+}
+
+/// Clients retry on both codes, as they must when the outcome of a write is unknown.
+pub fn storage_error(error: &StorageError) -> ResponseError {
+    match error {
+        StorageError::Closed | StorageError::Interrupted => ResponseError::NotLeaderOrFollower,
+        StorageError::Io { .. } | StorageError::Damaged { .. } | StorageError::NewerFormat { .. } => {
+            ResponseError::KafkaStorageError
+        }
+    }
+}

@@ -1,0 +1,160 @@
+//! One shard's replicas, with the metadata by which it finds those of the others.
+
+use std::cell::RefCell;
+use std::pin::pin;
+use std::rc::Rc;
+use std::sync::Arc;
+use std::time::Duration;
+
+use anyhow::{Result, bail};
+use bytes::Bytes;
+use futures::future::{Either, select, try_join_all};
+use kafka_protocol::ResponseError;
+use spool_config::Settings;
+use spool_engine::{Horizon, Offset, PartitionId, ReadLimit, Store};
+use spool_metadata::{Image, Topic};
+use spool_quorum::Controller;
+use spool_records::Batch;
+use spool_runtime::{Mailboxes, ShardId, Sharded, unix_ms};
+use uuid::Uuid;
+
+use super::Acks;
+use super::hosted::Hosted;
+use super::peer::Peers;
+use super::replication::Replication;
+use crate::disk::Disk;
+
+const INTERNAL_READ: ReadLimit = ReadLimit { max_bytes: 1 << 20, at_least_one: true, horizon: Horizon::Committed };
+/// How long a coordinator waits for its followers.
+const INTERNAL_TIMEOUT: Duration = Duration::from_secs(5);
+const STALL_CHECK_INTERVAL: Duration = Duration::from_millis(250);
+
+pub struct Replicas {
+    pub settings: Arc<Settings>,
+    pub controller: Controller,
+    /// One for each data directory, in their order.
+    pub stores: Vec<Rc<Store<Disk>>>,
+    pub replication: Replication,
+    pub(super) peers: Peers,
+    mailboxes: Mailboxes<Self>,
+    image: RefCell<Arc<Image>>,
+    hosted: RefCell<Rc<Hosted>>,
+}
+
+impl Sharded for Replicas {
+    fn mailboxes(&self) -> &Mailboxes<Self> {
+        &self.mailboxes
+    }
+}
+
+impl Replicas {
+    /// Gives each log its role in `image`, and starts the background work.
+    pub fn start(
+        settings: Arc<Settings>,
+        controller: Controller,
+        mailboxes: Mailboxes<Self>,
+        stores: Vec<Rc<Store<Disk>>>,
+        image: Arc<Image>,
+    ) -> Rc<Self> {
+        let replicas = Rc::new(Self {
+            controller,
+            stores,
+            mailboxes,
+            image: RefCell::default(),
+            hosted: RefCell::new(Rc::new(Hosted::new(settings.cores.len()))),
+            replication: Replication::default(),
+            peers: Peers::default(),
+            settings,
+        });
+        replicas.apply_image(image);
+        super::upkeep::start(&replicas);
+        replicas
+    }
+
+    pub fn image(&self) -> Arc<Image> {
+        self.image.borrow().clone()
+    }
+
+    /// For the data path: unlike [`Self::image`], it leaves alone the count of references that all cores share.
+    pub fn with_image<T>(&self, look: impl FnOnce(&Image) -> T) -> T {
+        look(&self.image.borrow())
+    }
+
+    pub fn hosted(&self) -> Rc<Hosted> {
+        self.hosted.borrow().clone()
+    }
+
+    /// Any shard can say that a topic has gone.
+    pub fn owner(&self, topic: &Topic, partition: i32) -> ShardId {
+        self.hosted.borrow().owners.owner(PartitionId { topic: topic.id, partition }).unwrap_or(self.shard_id())
+    }
+
+    /// Finds the owner of a partition that a client names.
+    pub fn route(&self, topic: Option<&Arc<Topic>>, partition: i32) -> Result<(ShardId, PartitionId), ResponseError> {
+        match topic {
+            Some(topic) if (0..topic.partitions.len() as i32).contains(&partition) => {
+                Ok((self.owner(topic, partition), PartitionId { topic: topic.id, partition }))
+            }
+            _ => Err(ResponseError::UnknownTopicOrPartition),
+        }
+    }
+
+    pub fn apply_image(self: &Rc<Self>, image: Arc<Image>) {
+        let (before, old) = (self.hosted(), self.image());
+        self.hosted.replace(Rc::new(before.updated(&old, &image, &self.settings, self.shard_id(), &self.stores)));
+        let deleted = image.topics_gone_since(&old).filter(|topic| image.is_deleted(topic.id));
+        let deleted = deleted.filter_map(|topic| before.topic(topic.id));
+        let deleted: Vec<_> = deleted.flat_map(|hosted| hosted.partitions().cloned()).collect();
+        let touched: Vec<_> = image.topics_touched_since(&old).map(|topic| topic.id).collect();
+        self.stores.iter().for_each(|store| store.use_format(image.feature_level.0));
+        self.image.replace(image);
+        self.replication.on_image(self, &before, &touched);
+        if !deleted.is_empty() {
+            spool_runtime::spawn(super::upkeep::delete(deleted));
+        }
+    }
+
+    /// Appends a batch that the broker made, to a partition that this shard leads. The order is fixed on return, and
+    /// the future completes when the batch is committed.
+    pub fn append_internal(
+        self: &Rc<Self>,
+        topic: Uuid,
+        partition: i32,
+        batch: Vec<u8>,
+    ) -> impl Future<Output = Result<()>> + use<> {
+        let append = || {
+            let partition = self.hosted().partition(PartitionId { topic, partition })?.clone();
+            let end = partition.append(&Batch::parse(&batch)?, Acks::All, unix_ms())?.end;
+            anyhow::Ok((partition, end))
+        };
+        let (appended, replicas) = (append(), self.clone());
+        async move {
+            let (partition, end) = appended?;
+            Ok(partition.acknowledged(&replicas, end, Acks::All, spool_runtime::now() + INTERNAL_TIMEOUT).await?)
+        }
+    }
+
+    /// Reads whole batches from a partition that this shard leads. Nothing comes back at its end. An earlier leader may
+    /// have acknowledged any of its records, so all of them must be committed first.
+    pub async fn read_internal(&self, topic: Uuid, partition: i32, from_offset: i64) -> Result<Bytes> {
+        let partition = self.hosted().partition(PartitionId { topic, partition })?.clone();
+        let bounds = partition.bounds()?;
+        partition.acknowledged(self, bounds.appended, Acks::All, spool_runtime::now() + INTERNAL_TIMEOUT).await?;
+        let from = Offset(from_offset).max(partition.bounds()?.start);
+        Ok(partition.store.read_bytes(&partition.log, from, INTERNAL_READ).await?)
+    }
+
+    /// Closes the stores, so that the next start has no journal to replay.
+    pub async fn close(&self) -> Result<()> {
+        let closed = pin!(try_join_all(self.stores.iter().map(|store| store.close())));
+        let stalled = pin!(async {
+            while !self.stores.iter().any(|store| store.is_stalled()) {
+                spool_runtime::sleep(STALL_CHECK_INTERVAL).await;
+            }
+        });
+        match select(closed, stalled).await {
+            Either::Left((closed, _)) => Ok(closed.map(drop)?),
+            Either::Right(_) => bail!("a disk is full or stalled; the next start recovers every acknowledged record"),
+        }
+    }
+}

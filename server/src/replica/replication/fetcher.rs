@@ -1,0 +1,306 @@
+//! Copies to this shard the partitions that one other broker leads.
+//!
+//! A fetch doubles as the report of what is durable here. So the next one waits for the commit, which covers all the
+//! partitions of a response at once, and whatever the leader takes in meanwhile makes the next commit larger.
+
+use std::cell::{Cell, RefCell};
+use std::collections::BTreeSet;
+use std::ops::Range;
+use std::rc::Rc;
+use std::time::{Duration, Instant};
+
+use anyhow::{Result, bail, ensure};
+use bytes::Bytes;
+use futures::future::join_all;
+use kafka_protocol::ResponseError;
+use kafka_protocol::messages::fetch_request::ReplicaState;
+use kafka_protocol::messages::fetch_response::PartitionData;
+use spool_engine::{Offset, PartitionId};
+use spool_runtime::unix_ms;
+
+use super::session::{Followed, Session};
+use super::{Cut, Mismatch, cut_for};
+use crate::replica::{HangUp, Partition, Peer, Replicas};
+
+/// The first that carries the follower's broker epoch.
+pub(super) const FETCH_VERSION: i16 = 15;
+/// Beyond the time for which the fetch may wait.
+const ANSWER_TIMEOUT: Duration = Duration::from_secs(10);
+const FIRST_PAUSE: Duration = Duration::from_millis(20);
+const LONGEST_PAUSE: Duration = Duration::from_secs(1);
+/// New partitions often come in a run. For this long after one, fetches wait so briefly that the next can join the
+/// session, where otherwise the fetcher would have to be replaced to end its wait.
+const ALERT_FOR: Duration = Duration::from_secs(1);
+const ALERT_WAIT: Duration = Duration::from_millis(10);
+
+/// It follows each partition in one leader epoch only.
+pub(super) struct Fetcher {
+    replicas: Rc<Replicas>,
+    leader: i32,
+    broker_epoch: i64,
+    followed: RefCell<Followed>,
+    /// Those that were added or dropped since the last request, or have a new start to report.
+    amended: RefCell<Vec<PartitionId>>,
+    /// Those whose new start waits for a checkpoint.
+    saving: RefCell<BTreeSet<PartitionId>>,
+    /// The leader's session keeps a place for each partition that was dropped.
+    dropped: Cell<usize>,
+    alert_until: Cell<Instant>,
+    stopped: Cell<bool>,
+    connection: RefCell<Option<HangUp>>,
+}
+
+/// What is left to do for a partition after its part of a response.
+enum Next {
+    Nothing,
+    Commit(Offset),
+    /// With the batches that follow the cut, if any.
+    Cut(Cut, Bytes),
+}
+
+impl Fetcher {
+    pub fn start(replicas: &Rc<Replicas>, leader: i32, broker_epoch: i64, followed: Followed) -> Rc<Self> {
+        let fetcher = Rc::new(Self {
+            replicas: replicas.clone(),
+            leader,
+            broker_epoch,
+            followed: RefCell::new(followed),
+            amended: RefCell::default(),
+            saving: RefCell::default(),
+            dropped: Cell::new(0),
+            alert_until: Cell::new(spool_runtime::now() + ALERT_FOR),
+            stopped: Cell::new(false),
+            connection: RefCell::default(),
+        });
+        spool_runtime::spawn(fetcher.clone().run());
+        fetcher
+    }
+
+    pub fn follows(&self, wanted: &Followed) -> bool {
+        let key = |(id, partition): (&PartitionId, &Partition)| (*id, partition.leader_epoch);
+        self.followed.borrow().iter().map(key).eq(wanted.iter().map(key))
+    }
+
+    /// Takes on a partition, unless it follows it in another epoch or might not ask for it soon.
+    pub fn try_add(&self, partition: &Partition) -> bool {
+        let (id, now, mut followed) = (partition.log.id(), spool_runtime::now(), self.followed.borrow_mut());
+        let can_add = now < self.alert_until.get() && !followed.contains_key(&id);
+        if can_add {
+            followed.insert(id, partition.clone());
+            self.amended.borrow_mut().push(id);
+            self.alert_until.set(now + ALERT_FOR);
+        }
+        can_add
+    }
+
+    /// Lets go of a deleted partition, unless most of the leader's session would then be unused.
+    pub fn try_drop(&self, partition: &Partition) -> bool {
+        let (id, mut followed) = (partition.log.id(), self.followed.borrow_mut());
+        let can_drop = self.dropped.get() + 1 < followed.len();
+        if can_drop {
+            followed.remove(&id);
+            self.amended.borrow_mut().push(id);
+            self.dropped.update(|count| count + 1);
+        }
+        can_drop
+    }
+
+    /// From now on it appends nothing, and begins no cut.
+    pub fn stop(&self) {
+        self.stopped.set(true);
+        self.connection.take();
+    }
+
+    async fn run(self: Rc<Self>) {
+        let mut pause = FIRST_PAUSE;
+        loop {
+            let Err(error) = self.follow(&mut pause).await else { return };
+            self.connection.take();
+            if self.stopped.get() {
+                return;
+            }
+            // A leader that has died is replaced before it comes to this.
+            if pause < LONGEST_PAUSE && 2 * pause >= LONGEST_PAUSE {
+                tracing::warn!("cannot fetch from broker {}: {error:#}", self.leader);
+            }
+            spool_runtime::sleep(pause).await;
+            pause = (2 * pause).min(LONGEST_PAUSE);
+        }
+    }
+
+    /// Ends without an error only once it is stopped.
+    async fn follow(self: &Rc<Self>, pause: &mut Duration) -> Result<()> {
+        let mut peer = Peer::connect(&self.replicas, self.leader).await?;
+        self.connection.replace(Some(peer.hang_up()));
+        let (mut session, settings) = (Session::default(), &self.replicas.settings);
+        let replica =
+            ReplicaState::default().with_replica_id(settings.node_id.into()).with_replica_epoch(self.broker_epoch);
+        while !self.stopped.get() {
+            let now = spool_runtime::now();
+            let request = session.request(&self.replicas, &self.followed.borrow(), self.amended.take(), now);
+            let wait = session.patience(settings.cluster.replica_fetch_wait_max, now);
+            let wait = if now < self.alert_until.get() { wait.min(ALERT_WAIT) } else { wait };
+            let Some(request) = request else {
+                spool_runtime::sleep(wait.max(FIRST_PAUSE)).await;
+                continue;
+            };
+            let request = request
+                .with_replica_state(replica.clone())
+                .with_max_wait_ms(wait.as_millis().try_into().unwrap_or(i32::MAX))
+                .with_min_bytes(settings.cluster.replica_fetch_min_bytes)
+                .with_max_bytes(settings.memory.response_bytes as i32);
+            let response = peer.send(FETCH_VERSION, &request, wait + ANSWER_TIMEOUT).await?;
+            if let Some(error) = ResponseError::try_from_code(response.error_code) {
+                bail!("it refuses the fetch: {error}");
+            }
+            *pause = FIRST_PAUSE;
+            session.on_response(response.session_id);
+            let parts = response.responses.into_iter().flat_map(|topic| {
+                topic
+                    .partitions
+                    .into_iter()
+                    .map(move |data| (PartitionId { topic: topic.topic_id, partition: data.partition_index }, data))
+            });
+            self.take_response(parts, &mut session).await;
+        }
+        self.connection.take();
+        Ok(())
+    }
+
+    async fn take_response(
+        self: &Rc<Self>,
+        parts: impl Iterator<Item = (PartitionId, PartitionData)>,
+        session: &mut Session,
+    ) {
+        let (mut commits, mut cuts, mut failures, now_ms) = (Vec::new(), Vec::new(), Vec::new(), unix_ms());
+        for (id, data) in parts.take_while(|_| !self.stopped.get()) {
+            let Some(partition) = self.followed.borrow().get(&id).cloned() else { continue };
+            let has_old_start = partition.reported_start() < Offset(data.log_start_offset);
+            let next = take(&self.replicas, &partition, data, now_ms);
+            if has_old_start && matches!(next, Ok(Next::Nothing | Next::Commit(_))) {
+                self.report_start_once_saved(&partition);
+            }
+            match next {
+                Ok(Next::Nothing) => session.note_answered(id),
+                Ok(Next::Commit(end)) => commits.push((partition, end)),
+                Ok(Next::Cut(cut, batches)) => {
+                    let cut = partition.cut(&self.replicas, cut);
+                    cuts.push(async move { (id, self.after_cut(&partition, cut.await, &batches).await) });
+                }
+                Err(error) => failures.push((id, error)),
+            }
+        }
+        for (id, outcome) in join_all(cuts).await {
+            outcome.map_or_else(|error| failures.push((id, error)), |()| session.note_moved(id));
+        }
+        for (partition, end) in commits {
+            match partition.store.durable(&partition.log, end).await {
+                Ok(()) => session.note_moved(partition.log.id()),
+                Err(error) => failures.push((partition.log.id(), error.into())),
+            }
+        }
+        for (id, error) in failures {
+            if session.rest(id, spool_runtime::now()) {
+                tracing::warn!("cannot copy partition {id} from broker {}: {error:#}", self.leader);
+            }
+        }
+    }
+
+    /// The leader answers DeleteRecords on this report. Copying goes on meanwhile, as a checkpoint takes a while.
+    fn report_start_once_saved(self: &Rc<Self>, partition: &Partition) {
+        let (this, partition, id) = (self.clone(), partition.clone(), partition.log.id());
+        if self.saving.borrow_mut().insert(id) {
+            spool_runtime::spawn(async move {
+                let is_unsaved = || partition.log.bounds().is_ok_and(|it| partition.log.durable_start() < it.start);
+                while is_unsaved() && partition.store.checkpoint().await.is_ok() {}
+                this.saving.borrow_mut().remove(&id);
+                this.amended.borrow_mut().push(id);
+            });
+        }
+    }
+
+    async fn after_cut(
+        &self,
+        partition: &Partition,
+        cut: Result<(), spool_engine::StorageError>,
+        batches: &[u8],
+    ) -> Result<()> {
+        cut?;
+        if !self.stopped.get() && self.followed.borrow().contains_key(&partition.log.id()) {
+            let end = append(partition, batches, unix_ms())?;
+            partition.store.durable(&partition.log, end).await?;
+        }
+        Ok(())
+    }
+}
+
+fn take(replicas: &Replicas, partition: &Partition, data: PartitionData, now_ms: i64) -> Result<Next> {
+    ensure!(!partition.is_being_cut(), "it is being cut");
+    let (log, bounds, leader_start) = (&partition.log, partition.log.bounds()?, Offset(data.log_start_offset));
+    let diverging = &data.diverging_epoch;
+    let mismatch = match ResponseError::try_from_code(data.error_code) {
+        Some(ResponseError::OffsetOutOfRange) if leader_start >= Offset(0) => {
+            Some(Mismatch::OutOfRange { start: leader_start })
+        }
+        Some(error) => bail!("the leader answers {error}"),
+        None => (diverging.end_offset >= 0)
+            .then_some(Mismatch::Diverges { epoch: diverging.epoch, end: Offset(diverging.end_offset) }),
+    };
+    if let Some(mismatch) = mismatch {
+        let cut = cut_for(mismatch, &bounds, |epoch| log.end_of_epoch(epoch));
+        if mismatch.drops_committed(cut, &bounds) {
+            check_loss_is_allowed(replicas, partition, cut.offset()..bounds.end, Offset(data.high_watermark))?;
+        } else {
+            tracing::info!("partition {} differs from its leader's: {cut:?}", log.id());
+        }
+        return Ok(Next::Cut(cut, Bytes::new()));
+    }
+    let batches = data.records.unwrap_or_default();
+    // The leader's start may lie within a batch, which an emptied log then takes whole.
+    if bounds.start == bounds.appended
+        && let Some(Ok(first)) = spool_records::batches(&batches).next()
+        && first.header().base_offset() < bounds.start.0
+    {
+        return Ok(Next::Cut(Cut::Reset(Offset(first.header().base_offset())), batches.clone()));
+    }
+    let end = append(partition, &batches, now_ms)?;
+    log.limit_commits(Some(Offset(data.high_watermark).min(end)));
+    let start = leader_start.min(log.bounds()?.end);
+    if start > bounds.start {
+        partition.store.advance_start(log, start)?;
+    }
+    Ok(if end > bounds.durable { Next::Commit(end) } else { Next::Nothing })
+}
+
+/// Only an unclean election gives up committed records. Any other leader that lacks them has lost them, and is deposed
+/// unless it has committed others in their place. Then both histories are kept, for an operator to choose between.
+fn check_loss_is_allowed(
+    replicas: &Replicas,
+    partition: &Partition,
+    lost: Range<Offset>,
+    committed: Offset,
+) -> Result<()> {
+    let (id, image, last_epoch) = (partition.log.id(), replicas.image(), partition.log.last_epoch().unwrap_or(-1));
+    let lost_text = format!("the committed offsets {} to {}", lost.start, lost.end.0 - 1);
+    if image.may_lose_committed(id, last_epoch, &replicas.settings) {
+        tracing::warn!("partition {id} gives up {lost_text}, which its leader lacks after an unclean election");
+        return Ok(());
+    }
+    ensure!(
+        committed <= lost.start,
+        "the leader has committed other records at {lost_text}. This replica keeps its own, and stays out of the ISR. \
+         To give them up, set unclean.leader.election.enable=true on the topic for a moment"
+    );
+    replicas.replication.lacking_leaders.put(id, partition.leader_epoch);
+    bail!("the leader lacks {lost_text}")
+}
+
+/// Returns the log's new end.
+fn append(partition: &Partition, batches: &[u8], now_ms: i64) -> Result<Offset> {
+    for batch in spool_records::batches(batches) {
+        let batch = batch?;
+        batch.check_crc()?;
+        partition.store.append_copy(&partition.log, &batch, now_ms)?;
+    }
+    Ok(partition.log.bounds()?.appended)
+}

@@ -1,0 +1,142 @@
+//! A shard's watch over its replicas: it reviews ISRs, and finds work for the tasks that report and repair.
+
+use std::cell::{Cell, RefCell};
+use std::rc::Rc;
+use std::time::{Duration, Instant};
+
+use kafka_protocol::ResponseError;
+use spool_engine::{DiskHealth, Offset, Signal};
+use spool_metadata::{FeatureLevel, Image, IsrChange, NO_LEADER};
+use uuid::Uuid;
+
+use super::disks::Disks;
+use super::fetchers::Fetchers;
+use super::work_list::WorkList;
+use super::{Progress, repair, replacement, reports};
+use crate::replica::{Hosted, HostedTopic, Partition, Replicas};
+
+const TICK: Duration = Duration::from_millis(250);
+
+/// A shard's part in replication.
+#[derive(Default)]
+pub struct Replication {
+    fetchers: RefCell<Fetchers>,
+    /// A shard with no replicated topic needs no ticks.
+    has_work: Cell<bool>,
+    found_work: Signal,
+    pub(super) disks: Disks,
+    pub(super) proposals: WorkList<IsrChange>,
+    /// Logs that have failed, or that hold a replica which has moved away.
+    pub(super) ailing: WorkList,
+    pub(super) damaged: WorkList,
+    /// Members of an ISR whose disk is full or stalled.
+    pub(super) sick: WorkList,
+    pub(super) leaderless: WorkList,
+    /// Each with the leader epoch in which the leader was found to lack committed records.
+    pub(super) lacking_leaders: WorkList<i32>,
+}
+
+impl Replication {
+    pub fn start(replicas: &Rc<Replicas>) {
+        spool_runtime::spawn(keep_time(replicas.clone()));
+        spool_runtime::spawn(replacement::run(replicas.clone()));
+        spool_runtime::spawn(repair::run(replicas.clone()));
+        reports::start(replicas);
+    }
+
+    /// Whether a stalled disk keeps this broker from learning who leads. Clients must then ask another.
+    pub fn is_out_of_date(&self) -> bool {
+        self.disks.is_out_of_date()
+    }
+
+    /// Starts on a repair without waiting for the next tick.
+    pub fn on_damage(&self, partition: &Partition) {
+        self.damaged.add(partition.log.id());
+    }
+
+    /// Takes in the shard's new image, in which only the `touched` topics differ from the view `before`.
+    pub fn on_image(&self, replicas: &Rc<Replicas>, before: &Hosted, touched: &[Uuid]) {
+        self.fetchers.borrow_mut().on_image(replicas, before, touched);
+        let (hosted, image) = (replicas.hosted(), replicas.image());
+        for topic in touched.iter().filter_map(|&id| hosted.topic(id)).filter(|topic| topic.is_replicated) {
+            self.look_after(replicas, topic, &image);
+            self.has_work.set(true);
+            self.found_work.notify();
+        }
+    }
+
+    /// Notes a follower's fetch on the leader.
+    pub fn on_fetch(
+        &self,
+        replicas: &Replicas,
+        partition: &Partition,
+        progress: Progress,
+        now: Instant,
+    ) -> Result<(), ResponseError> {
+        let bounds = partition.bounds()?;
+        replicas.with_image(|image| {
+            let note = |leader: &mut super::Leader| {
+                leader.on_fetch(progress, &bounds, image, now).then(|| leader.is_outside_isr(progress.follower))
+            };
+            if partition.lead(note)?.ok_or(ResponseError::NotLeaderOrFollower)? {
+                self.review(replicas, partition, image, now);
+            }
+            Ok(())
+        })
+    }
+
+    fn review(&self, replicas: &Replicas, partition: &Partition, image: &Image, now: Instant) {
+        let Ok(bounds) = partition.bounds() else { return };
+        let max_lag = replicas.settings.cluster.replica_lag_time_max;
+        if let Ok(Some(change)) = partition.lead(|leader| leader.review(&bounds, image, max_lag, now)) {
+            self.proposals.put(change.id, change);
+        }
+        partition
+            .log
+            .hold_purges(partition.as_leader(|leader| leader.is_being_copied(&bounds, max_lag, now)) == Ok(true));
+    }
+
+    fn look_after(&self, replicas: &Replicas, topic: &HostedTopic, image: &Image) {
+        let (node_id, now, can_report) =
+            (replicas.settings.node_id, spool_runtime::now(), image.feature_level >= FeatureLevel::V2);
+        for partition in topic.partitions() {
+            let (id, about, bounds) = (partition.log.id(), topic.about(partition), partition.log.bounds().ok());
+            let is_wanted = about.replicas.contains(&node_id);
+            let is_shared = about.isr.len() > 1 && about.isr.contains(&node_id);
+            self.review(replicas, partition, image, now);
+            partition.suspend(is_shared && self.is_out_of_date());
+            if bounds.is_some_and(|bounds| bounds.end < bounds.appended) {
+                partition.log.interrupt_waits();
+            }
+            if partition.has_failed() || (!is_wanted && bounds.is_some_and(|bounds| bounds.appended > Offset(0))) {
+                self.ailing.add(id);
+            }
+            if is_wanted && bounds.is_some() && partition.log.damaged_range().is_some() {
+                self.damaged.add(id);
+            }
+            if can_report && is_wanted && about.leader == NO_LEADER {
+                self.leaderless.add(id);
+            }
+            if can_report && is_shared && self.disks.health_of(replicas, partition) != DiskHealth::Healthy {
+                self.sick.add(id);
+            }
+        }
+    }
+}
+
+async fn keep_time(replicas: Rc<Replicas>) {
+    let this = &replicas.replication;
+    loop {
+        this.found_work.until(|| this.has_work.get()).await;
+        spool_runtime::sleep(TICK).await;
+        this.has_work.set(false);
+        if this.disks.look(&replicas, spool_runtime::now()) {
+            this.fetchers.borrow_mut().restart(&replicas);
+        }
+        for topic in replicas.hosted().topics().filter(|topic| topic.is_replicated) {
+            this.has_work.set(true);
+            this.look_after(&replicas, topic, &replicas.image());
+            spool_runtime::yield_if_busy().await;
+        }
+    }
+}

@@ -1,0 +1,68 @@
+//! The tasks that tell the controller what it cannot see for itself. Whatever still holds is found and sent again, so
+//! no answer matters.
+
+use std::rc::Rc;
+use std::time::Duration;
+
+use spool_engine::PartitionId;
+use spool_metadata::{LogReport, LogTrust, NO_LEADER, Refusal};
+
+use crate::replica::{Partition, Replicas};
+
+/// A broker whose metadata is on a stalled disk never sees the outcome, for which an answer waits.
+const ANSWER_TIMEOUT: Duration = Duration::from_secs(2);
+const PAUSE: Duration = Duration::from_millis(200);
+
+pub(super) fn start(replicas: &Rc<Replicas>) {
+    repeat(replicas, Duration::ZERO, async |replicas| {
+        let changes = replicas.replication.proposals.take_values().await.into_values().collect();
+        replicas.controller.alter_isr(changes).await.map(drop)
+    });
+    repeat(replicas, PAUSE, async |replicas| {
+        let partitions = replicas.replication.sick.take().await;
+        spool_runtime::timeout(ANSWER_TIMEOUT, replicas.controller.report_sick(partitions)).await.unwrap_or(Ok(()))
+    });
+    repeat(replicas, Duration::ZERO, async |replicas| {
+        let ids = replicas.replication.leaderless.take().await;
+        replicas.controller.report_logs(ids.into_iter().filter_map(|id| log_report(replicas, id)).collect()).await
+    });
+    repeat(replicas, PAUSE, async |replicas| {
+        let leader_epochs = replicas.replication.lacking_leaders.take_values().await;
+        replicas.controller.report_lacking_leaders(leader_epochs).await
+    });
+}
+
+fn repeat(replicas: &Rc<Replicas>, pause: Duration, send: impl AsyncFn(&Replicas) -> Result<(), Refusal> + 'static) {
+    let replicas = replicas.clone();
+    spool_runtime::spawn(async move {
+        loop {
+            if let Err(refusal) = send(&replicas).await {
+                tracing::debug!("cannot reach the controller for now: {refusal}");
+            }
+            spool_runtime::sleep(pause).await;
+        }
+    });
+}
+
+/// With no leader nothing is appended, so the report holds for the whole leader epoch.
+fn log_report(replicas: &Replicas, id: PartitionId) -> Option<LogReport> {
+    let hosted = replicas.hosted();
+    let partition = hosted.log(id).filter(|partition| !partition.is_being_cut())?;
+    let about = hosted.topic(id.topic)?.about(partition);
+    let Partition { log, .. } = partition;
+    let (log_end_offset, high_watermark, trust) = match log.bounds() {
+        Ok(bounds) if log.is_suspect() => (bounds.appended.0, bounds.end.0, LogTrust::Suspect),
+        Ok(bounds) if partition.has_been_in_isr() => (bounds.appended.0, bounds.end.0, LogTrust::InSync),
+        Ok(bounds) => (bounds.appended.0, bounds.end.0, LogTrust::Restarted),
+        Err(_) => (log.claimed_end().map_or(i64::MAX, |end| end.0), 0, LogTrust::Offline),
+    };
+    let (leader_epoch, last_epoch) = (about.leader_epoch, log.last_epoch().unwrap_or(-1));
+    (about.leader == NO_LEADER).then_some(LogReport {
+        id,
+        leader_epoch,
+        last_epoch,
+        log_end_offset,
+        high_watermark,
+        trust,
+    })
+}
