@@ -7,7 +7,7 @@ use serde::{Deserialize, Serialize};
 use spool_metadata::Record;
 use uuid::Uuid;
 
-openraft::declare_raft_types!(pub(crate) Types: D = Proposal, R = bool, Node = Member);
+openraft::declare_raft_types!(pub Types: D = Proposal, R = bool, Node = Member);
 
 pub(crate) type Vote = openraft::type_config::alias::VoteOf<Types>;
 

@@ -43,6 +43,10 @@ impl Drop for HangUp {
 }
 
 impl Peer {
+    pub fn new(stream: TcpStream, client_id: String) -> Self {
+        Self { socket: Rc::new(Socket::new(stream)), inbox: Inbox::default(), client_id, correlation_id: 0 }
+    }
+
     pub async fn connect(replicas: &Replicas, node_id: i32) -> Result<Self> {
         let (image, listener) = (replicas.image(), &replicas.settings.inter_broker_listener);
         let broker = image.broker(node_id).with_context(|| format!("broker {node_id} is not registered"))?;
@@ -51,9 +55,7 @@ impl Peer {
         let address = spool_runtime::resolve(&endpoint.host, endpoint.port, spool_runtime::sleep).await?[0];
         let stream = TcpStream::connect(address, CONNECT_TIMEOUT).await;
         let stream = stream.map_err(|error| anyhow!("cannot connect to {address}: {error}"))?;
-        let client_id = format!("broker-{}", replicas.settings.node_id);
-        let socket = Rc::new(Socket::new(stream));
-        let mut peer = Self { socket, inbox: Inbox::default(), client_id, correlation_id: 0 };
+        let mut peer = Self::new(stream, format!("broker-{}", replicas.settings.node_id));
         within(LOGIN_TIMEOUT, peer.secure(&replicas.settings.security.towards_brokers()?, &endpoint.host)).await?;
         Ok(peer)
     }

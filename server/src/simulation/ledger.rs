@@ -1,86 +1,131 @@
-//! What was ever committed anywhere, against which the promises are checked.
+//! What the clients were promised, and what they have read.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 
-use spool_engine::{Offset, PartitionId};
-use spool_metadata::{Image, NO_LEADER};
+use spool_engine::AbortedTransaction;
+use spool_records::{BatchBuilder, Codec, Producer, batches};
 
-use super::log::{Entry, Log, Record};
-use super::node::Node;
+/// Each has one partition.
+pub type Topic = &'static str;
+
+/// The writer of a record, who numbers its records.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub enum Writer {
+    Idempotent(u8),
+    /// With `acks=1`, and no second try.
+    Hasty,
+    /// Sets and deletes a few keys of the compacted topic.
+    Table,
+    /// All records of a transaction have its number.
+    Transactional(u8),
+}
+
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Record {
+    pub key: String,
+    /// Its writer's name and its number, or a tombstone.
+    pub value: Option<(String, u32)>,
+}
+
+/// A record as a log has it.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Stored {
+    pub offset: i64,
+    pub record: Record,
+    pub is_aborted: bool,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Fate {
+    /// Nobody has asked to commit it.
+    Aborted,
+    Unknown,
+    Committed,
+}
+
+#[derive(Clone, Copy, Default)]
+pub struct Deletion {
+    /// No log may start later than this.
+    pub requested: i64,
+    pub acknowledged: i64,
+    /// A leader of an earlier epoch may not have heard of it.
+    pub leader_epoch: i32,
+}
 
 #[derive(Default)]
 pub struct Ledger {
-    committed: BTreeMap<PartitionId, Vec<Entry>>,
-    /// How far each broker's log has been compared.
-    compared: BTreeMap<(i32, PartitionId), Offset>,
-    /// The sequence number that each producer must commit next.
-    next_sequences: BTreeMap<usize, u64>,
+    /// All that was acknowledged under `acks=all`, or read.
+    pub committed: BTreeMap<(Topic, i64), Record>,
+    pub deletions: BTreeMap<Topic, Deletion>,
+    /// What the compacted topic must amount to, apart from transactions.
+    pub table: BTreeMap<String, Option<(String, u32)>>,
+    /// By writer's name and number.
+    pub transactions: BTreeMap<(String, u32), Fate>,
+    /// The records that a `read_committed` consumer was given.
+    pub read: BTreeSet<(String, u32)>,
+    /// The group's offsets that were last acknowledged.
+    pub offsets: BTreeMap<Topic, i64>,
+    /// By idempotent writer: the offset of its last acknowledged record.
+    pub positions: BTreeMap<Writer, i64>,
+}
+
+impl Writer {
+    pub fn value(self, number: u32) -> (String, u32) {
+        (format!("{self:?}"), number)
+    }
+}
+
+impl Record {
+    /// A few are large enough to go past the journal.
+    pub fn batch(&self, producer: Producer, is_transactional: bool) -> Vec<u8> {
+        let padding = if fastrand::u8(..12) == 0 { 5000 } else { fastrand::usize(..200) };
+        let value = self.value.as_ref().map(|(writer, number)| format!("{writer} {number}{}", " ".repeat(padding)));
+        let (mut builder, mut batch) = (BatchBuilder::new(Codec::None), Vec::new());
+        builder.push(spool_runtime::unix_ms(), Some(self.key.as_bytes()), value.as_deref().map(str::as_bytes));
+        match is_transactional {
+            true => builder.finish_transactional_into(&mut batch, producer),
+            false => builder.finish_into(&mut batch, producer),
+        }
+        batch
+    }
 }
 
 impl Ledger {
-    pub fn committed(&self, id: PartitionId) -> &[Entry] {
-        self.committed.get(&id).map_or(&[], Vec::as_slice)
-    }
-
-    pub fn check_acknowledgement(&self, id: PartitionId, record: Record, offset: Offset) {
-        let found = self.committed(id).get(offset.0 as usize).map(|entry| entry.record);
-        assert_eq!(found, Some(record), "offset {offset} of {id} was acknowledged, but is not what was committed");
-    }
-
-    /// Whatever lies below a watermark may have been read, so it must be the same everywhere and for ever.
-    pub fn observe(&mut self, node: &Node) {
-        for (&id, replica) in &node.replicas {
-            let bounds = replica.log.bounds();
-            let compared = self.compared.insert((node.id, id), bounds.end).unwrap_or_default().max(bounds.start);
-            let committed = self.committed.entry(id).or_default();
-            for (offset, &entry) in (compared.0..bounds.end.0).zip(replica.log.from(compared)) {
-                if offset as usize == committed.len() {
-                    let next = self.next_sequences.entry(entry.record.producer).or_default();
-                    assert_eq!(entry.record.sequence, *next, "{entry:?} is committed twice or out of order in {id}");
-                    *next += 1;
-                    committed.push(entry);
-                }
-                let first = committed.get(offset as usize);
-                assert_eq!(Some(&entry), first, "broker {} commits something else at {offset} of {id}", node.id);
-            }
-        }
-    }
-
-    /// Whoever the metadata would let lead has every committed record on its disk, unless the loss of that disk is
-    /// still to be learnt. And the leader's latest offset never goes back.
-    pub fn check_holders(&self, image: &Image, nodes: &[Node]) {
-        for (&id, committed) in self.committed.iter().filter(|(_, committed)| !committed.is_empty()) {
-            let (about, end) = (image.partition(id).expect("no topic is deleted"), Offset(committed.len() as i64));
-            assert_eq!(about.leader == NO_LEADER, about.isr.is_empty(), "{id}: {about:?}");
-            for node in nodes.iter().filter(|node| about.isr.contains(&node.id) || about.eligible.contains(&node.id)) {
-                if image.broker(node.id).is_some_and(|broker| broker.directory_id != node.directory_id) {
-                    continue;
-                }
-                let replica = node.replicas.get(&id);
-                let bounds = replica.map(|replica| replica.log.bounds());
-                let has_all = replica.is_some_and(|replica| ends_with(&replica.log, committed));
-                assert!(has_all, "broker {} has {bounds:?} of {id}, with {end} committed and {about:?}", node.id);
-                let current = replica.filter(|replica| replica.about.leader_epoch == about.leader_epoch);
-                let latest = current.and_then(|replica| replica.latest_offset());
-                assert!(latest.is_none_or(|latest| latest >= end), "{id} ends at {latest:?} after {end} was committed");
-            }
-        }
-    }
-
-    /// For a cluster at rest.
-    pub fn check_identical(&self, id: PartitionId, node: &Node) {
-        let log = &node.replicas[&id].log;
-        let start = log.bounds().start;
-        assert_eq!(log.from(start), &self.committed(id)[start.0 as usize..], "{id} on broker {}", node.id);
-    }
-
-    /// After an unclean election, which gives up the records from `end` on.
-    pub fn forget_from(&mut self, id: PartitionId, end: Offset) {
-        self.committed.entry(id).or_default().truncate(end.0 as usize);
+    /// Whatever lies below a high watermark may have been read, so it must be the same everywhere and for ever.
+    pub fn note_committed(&mut self, topic: Topic, offset: i64, record: &Record) {
+        let known = self.committed.entry((topic, offset)).or_insert_with(|| record.clone());
+        assert_eq!(known, record, "offset {offset} of {topic} has held two committed records");
     }
 }
 
-fn ends_with(log: &Log, committed: &[Entry]) -> bool {
-    let (bounds, last) = (log.bounds(), Offset(committed.len() as i64 - 1));
-    last < bounds.durable && (last < bounds.start || log.from(last).first() == committed.last())
+/// Reads batches from `offset` on, as Kafka's consumer does, and moves `offset` past them.
+pub fn decode(bytes: &[u8], offset: &mut i64, may_have_gaps: bool, aborted: &[AbortedTransaction]) -> Vec<Stored> {
+    let mut upcoming = Vec::from_iter(aborted.iter().map(|it| (it.producer_id, it.first_offset.0)));
+    let (mut aborting, mut stored, mut scratch) = (BTreeSet::new(), Vec::new(), Vec::new());
+    for batch in batches(bytes) {
+        let batch = batch.expect("a broker serves only whole batches");
+        let header = batch.header();
+        assert_eq!(batch.check_crc(), Ok(()), "a damaged batch was served at offset {offset}");
+        let is_in_place = header.next_offset() > *offset && (may_have_gaps || header.base_offset() <= *offset);
+        assert!(is_in_place, "the batch at {} was served for offset {offset}", header.base_offset());
+        *offset = header.next_offset();
+        aborting.extend(upcoming.extract_if(.., |(_, first)| *first < *offset).map(|(producer_id, _)| producer_id));
+        if header.is_control() {
+            if batch.marker().is_some_and(|marker| !marker.commit) {
+                aborting.remove(&header.producer_id());
+            }
+            continue;
+        }
+        for record in batch.records(&mut scratch, usize::MAX) {
+            let (record, text) = (record.unwrap(), |bytes| str::from_utf8(bytes).unwrap());
+            let value = record.value.map(|value| text(value).trim_end().split_once(' ').unwrap());
+            let value = value.map(|(writer, number)| (writer.to_owned(), number.parse().unwrap()));
+            stored.push(Stored {
+                offset: record.offset,
+                record: Record { key: text(record.key.unwrap()).to_owned(), value },
+                is_aborted: header.is_transactional() && aborting.contains(&header.producer_id()),
+            });
+        }
+    }
+    stored
 }

@@ -97,7 +97,7 @@ impl Partition {
     }
 
     /// The replicas that are known to have every committed record.
-    pub(super) fn holders(&self) -> impl Iterator<Item = i32> {
+    pub fn holders(&self) -> impl Iterator<Item = i32> {
         self.isr.iter().chain(&self.eligible).copied()
     }
 

@@ -16,7 +16,7 @@ use crate::Quorum;
 use crate::net::Hello;
 use crate::types::Types;
 
-const STALL_CHECK_INTERVAL: Duration = Duration::from_millis(250);
+pub(super) const STALL_CHECK_INTERVAL: Duration = Duration::from_millis(250);
 /// An election takes the candidate's write, a voter's, and the new leader's first entry.
 const WRITES_PER_ELECTION: u32 = 4;
 const LONGEST_BACKOFF_MS: u64 = 8000;
@@ -48,10 +48,9 @@ impl Quorum {
 
     /// A leader cannot act on what it cannot write down, though its heartbeats would keep it in office.
     pub(crate) async fn step_down_when_stalled(self: Arc<Self>) {
-        let progress = &self.log.progress;
         loop {
             sleep(STALL_CHECK_INTERVAL).await;
-            if progress.is_stalled() && self.raft.is_leader() && self.voters().len() > 1 {
+            if self.must_not_lead() && self.raft.is_leader() {
                 tracing::warn!("giving up the lead of the metadata quorum: this node's disk is full or stalled");
                 self.raft.runtime_config().heartbeat(false);
                 self.allow_elections(false);
@@ -61,6 +60,10 @@ impl Quorum {
                 self.allow_elections(true);
             }
         }
+    }
+
+    pub(super) fn must_not_lead(&self) -> bool {
+        self.log.progress.is_stalled() && self.voters().len() > 1
     }
 
     pub(crate) fn stop_standing(&self) {

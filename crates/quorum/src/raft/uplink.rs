@@ -12,6 +12,7 @@ use spool_metadata::Refusal;
 use spool_runtime::Complaint;
 use tokio::time::{sleep, timeout};
 
+use super::elections::STALL_CHECK_INTERVAL;
 use crate::Quorum;
 use crate::messages::{Answer, Ask, Declined, Outcome, PATIENCE, no_quorum, timed_out};
 use crate::net::{Link, Request, Unmet};
@@ -102,6 +103,13 @@ impl Quorum {
         }
     }
 
+    /// Such a node hands over the lead, but Raft goes on naming it as the leader until it can store its new vote.
+    async fn until_leading_with_stalled_log(&self) {
+        while !(self.must_not_lead() && matches!(*self.route.borrow(), Route::Local)) {
+            sleep(if self.plan.is_alone() { Duration::MAX } else { STALL_CHECK_INTERVAL }).await;
+        }
+    }
+
     fn set_route(&self, route: Route) {
         let leader = match &route {
             Route::Lost(_) => None,
@@ -145,6 +153,7 @@ pub(crate) async fn run(quorum: Arc<Quorum>) {
         let view = quorum.view();
         tokio::select! {
             () = quorum.until_view(|new| (new.vote, new.current_leader) != (view.vote, view.current_leader)) => {}
+            () = quorum.until_leading_with_stalled_log() => quorum.set_route(Route::Lost(Instant::now())),
             round = uplink.round(view.vote, view.current_leader) => if let Err(refusal) = round {
                 return quorum.end(Err(refusal.into()));
             }
@@ -164,7 +173,10 @@ impl Uplink {
             Err(Miss::Elsewhere(_) | Miss::Other(_)) => {}
         }
         self.quorum.set_route(Route::Lost(Instant::now()));
-        self.hurry_election().await;
+        // Raft answers nothing while it waits to store a vote.
+        if !self.quorum.must_not_lead() {
+            self.hurry_election().await;
+        }
 
         addresses.append(&mut self.hints);
         let (quorum, mut reasons) = (self.quorum.clone(), Vec::new());
@@ -205,7 +217,9 @@ impl Uplink {
     async fn try_leader(&self, leader: Option<RaftId>) -> Result<Route, Miss> {
         let (quorum, unknown) = (&self.quorum, || Miss::Other("no leader is known".into()));
         let id = leader.ok_or_else(unknown)?;
-        if id == quorum.plan.id {
+        if id == quorum.plan.id && quorum.must_not_lead() {
+            return Err(unknown());
+        } else if id == quorum.plan.id {
             return join(quorum, Route::Local).await;
         }
         let member = quorum.view().membership_config.get_node(&id).cloned().unwrap_or_default();

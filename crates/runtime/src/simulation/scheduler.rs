@@ -98,13 +98,15 @@ impl Scheduler {
         self.rng.borrow_mut()
     }
 
+    /// As on a real clock, no two readings are equal. Otherwise a loop that waits for a time to pass could spin for ever.
     pub fn now(&self) -> Instant {
+        self.now.update(|now| now + Duration::from_nanos(1));
         self.now.get()
     }
 
     /// Since the start.
     pub fn now_ms(&self) -> i64 {
-        (self.now() - self.origin).as_millis() as i64
+        (self.now.get() - self.origin).as_millis() as i64
     }
 
     pub(crate) fn unix_ms(&self) -> i64 {
@@ -233,11 +235,11 @@ impl Scheduler {
         waker
     }
 
-    /// Picks any task that is ready. Time moves only when none is, and then always, as a real clock would.
+    /// Picks any task that is ready. The clock jumps ahead only when none is.
     fn next_task(&self, deadline: Instant) -> Option<u64> {
         while self.ready.tasks().is_empty() {
             let next = self.timers.borrow().keys().next().map(|&(time, _)| time).filter(|&time| time <= deadline);
-            self.now.set(next.unwrap_or(deadline).max(self.now() + Duration::from_nanos(1)));
+            self.now.set(next.unwrap_or(deadline).max(self.now()));
             next?;
             while let Some(timer) = self.timers.borrow_mut().first_entry().filter(|it| it.key().0 <= self.now()) {
                 timer.remove().wake();

@@ -83,6 +83,12 @@ impl File {
         self.written.clone_from(&self.durable);
     }
 
+    pub fn flip(&mut self, position: usize, bit: u8) {
+        for byte in [&mut self.written, &mut self.durable].into_iter().filter_map(|bytes| bytes.get_mut(position)) {
+            *byte ^= 1 << bit;
+        }
+    }
+
     /// Changes the file behind the engine's back.
     pub fn replace(&mut self, bytes: Vec<u8>) {
         *self = Self { durable: bytes.clone(), written: bytes, ever_synced: true, ..Self::default() };

@@ -64,6 +64,7 @@ struct Machine {
     healed: Signal,
     capacity_bytes: Cell<Option<u64>>,
     free_inodes: Cell<u64>,
+    slowdown: Cell<u64>,
     /// Where other file systems are mounted.
     mounts: RefCell<Vec<PathBuf>>,
 }
@@ -136,6 +137,7 @@ impl FakeDisk {
             healed,
             capacity_bytes: Cell::new(None),
             free_inodes: Cell::new(u64::MAX),
+            slowdown: Cell::new(1),
             mounts: RefCell::default(),
         })))
     }
@@ -172,6 +174,15 @@ impl FakeDisk {
         self.0.capacity_bytes.set(Some(self.used_bytes() + bytes));
     }
 
+    pub fn make_room(&self) {
+        self.0.capacity_bytes.set(None);
+    }
+
+    /// Every operation takes so many times as long.
+    pub fn set_slowdown(&self, factor: u64) {
+        self.0.slowdown.set(factor);
+    }
+
     pub fn set_free_inodes(&self, count: u64) {
         self.0.free_inodes.set(count);
     }
@@ -187,16 +198,15 @@ impl FakeDisk {
         self.0.mounts.borrow().iter().filter(|mount| path.starts_with(mount)).max().cloned()
     }
 
-    /// Ends the process. What it wrote stays visible, but is no more durable than before.
-    pub fn kill(&self) {
-        self.0.scheduler.kill_tasks();
+    /// For the end of a process. What it wrote stays visible, but is no more durable than before.
+    pub fn drop_caches(&self) {
         for (_, file) in self.files_below(Path::new("")).unwrap() {
             file.borrow_mut().prefetched.clear();
         }
     }
 
+    /// The process must have ended.
     pub fn lose_power(&self) {
-        self.kill();
         self.0.top.lose_power(&mut self.0.scheduler.rng());
     }
 
@@ -224,6 +234,18 @@ impl FakeDisk {
         let mut bytes = self.contents(path);
         bytes[position] ^= 0x40;
         self.tamper(path, Some(bytes));
+    }
+
+    /// Flips a bit under a running process, and leaves all else about the file as it is.
+    pub fn rot(&self, path: &Path, position: usize, bit: u8) {
+        self.0.top.file(path).unwrap().borrow_mut().flip(position, bit);
+    }
+
+    /// Another disk with the same files, as the snapshot of a virtual machine would have them.
+    pub fn snapshot(&self) -> Self {
+        let copy = Self::new(self.0.scheduler.clone());
+        self.paths("").iter().for_each(|path| copy.tamper(path, Some(self.contents(path))));
+        copy
     }
 
     pub fn cut_short(&self, path: &Path, bytes: usize) {
@@ -275,7 +297,7 @@ impl FakeDisk {
     async fn delay(&self) {
         let longest = if self.0.scheduler.rng().u8(..30) == 0 { 100 } else { 3 };
         let ticks = self.0.scheduler.rng().u64(1..=longest);
-        self.sleep(Duration::from_micros(50 * ticks)).await;
+        self.sleep(Duration::from_micros(50 * ticks * self.0.slowdown.get())).await;
     }
 
     async fn begin(&self, op: Op, path: &Path) -> io::Result<()> {

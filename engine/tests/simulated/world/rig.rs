@@ -133,7 +133,8 @@ impl Rig {
 
     /// As `kill -9` does.
     pub fn kill(&mut self) {
-        self.disk.kill();
+        self.scheduler.kill_tasks();
+        self.disk.drop_caches();
         self.stores.clear();
         self.fatal.take();
     }

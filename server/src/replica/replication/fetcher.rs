@@ -35,7 +35,6 @@ const ALERT_WAIT: Duration = Duration::from_millis(10);
 
 /// It follows each partition in one leader epoch only.
 pub(super) struct Fetcher {
-    replicas: Rc<Replicas>,
     leader: i32,
     broker_epoch: i64,
     followed: RefCell<Followed>,
@@ -61,7 +60,6 @@ enum Next {
 impl Fetcher {
     pub fn start(replicas: &Rc<Replicas>, leader: i32, broker_epoch: i64, followed: Followed) -> Rc<Self> {
         let fetcher = Rc::new(Self {
-            replicas: replicas.clone(),
             leader,
             broker_epoch,
             followed: RefCell::new(followed),
@@ -72,7 +70,7 @@ impl Fetcher {
             stopped: Cell::new(false),
             connection: RefCell::default(),
         });
-        spool_runtime::spawn(fetcher.clone().run());
+        spool_runtime::spawn(fetcher.clone().run(replicas.clone()));
         fetcher
     }
 
@@ -111,10 +109,10 @@ impl Fetcher {
         self.connection.take();
     }
 
-    async fn run(self: Rc<Self>) {
+    async fn run(self: Rc<Self>, replicas: Rc<Replicas>) {
         let mut pause = FIRST_PAUSE;
         loop {
-            let Err(error) = self.follow(&mut pause).await else { return };
+            let Err(error) = self.follow(&replicas, &mut pause).await else { return };
             self.connection.take();
             if self.stopped.get() {
                 return;
@@ -129,15 +127,15 @@ impl Fetcher {
     }
 
     /// Ends without an error only once it is stopped.
-    async fn follow(self: &Rc<Self>, pause: &mut Duration) -> Result<()> {
-        let mut peer = Peer::connect(&self.replicas, self.leader).await?;
+    async fn follow(self: &Rc<Self>, replicas: &Rc<Replicas>, pause: &mut Duration) -> Result<()> {
+        let mut peer = Peer::connect(replicas, self.leader).await?;
         self.connection.replace(Some(peer.hang_up()));
-        let (mut session, settings) = (Session::default(), &self.replicas.settings);
+        let (mut session, settings) = (Session::default(), &replicas.settings);
         let replica =
             ReplicaState::default().with_replica_id(settings.node_id.into()).with_replica_epoch(self.broker_epoch);
         while !self.stopped.get() {
             let now = spool_runtime::now();
-            let request = session.request(&self.replicas, &self.followed.borrow(), self.amended.take(), now);
+            let request = session.request(replicas, &self.followed.borrow(), self.amended.take(), now);
             let wait = session.patience(settings.cluster.replica_fetch_wait_max, now);
             let wait = if now < self.alert_until.get() { wait.min(ALERT_WAIT) } else { wait };
             let Some(request) = request else {
@@ -161,7 +159,7 @@ impl Fetcher {
                     .into_iter()
                     .map(move |data| (PartitionId { topic: topic.topic_id, partition: data.partition_index }, data))
             });
-            self.take_response(parts, &mut session).await;
+            self.take_response(replicas, parts, &mut session).await;
         }
         self.connection.take();
         Ok(())
@@ -169,6 +167,7 @@ impl Fetcher {
 
     async fn take_response(
         self: &Rc<Self>,
+        replicas: &Rc<Replicas>,
         parts: impl Iterator<Item = (PartitionId, PartitionData)>,
         session: &mut Session,
     ) {
@@ -176,7 +175,7 @@ impl Fetcher {
         for (id, data) in parts.take_while(|_| !self.stopped.get()) {
             let Some(partition) = self.followed.borrow().get(&id).cloned() else { continue };
             let has_old_start = partition.reported_start() < Offset(data.log_start_offset);
-            let next = take(&self.replicas, &partition, data, now_ms);
+            let next = take(replicas, &partition, data, now_ms);
             if has_old_start && matches!(next, Ok(Next::Nothing | Next::Commit(_))) {
                 self.report_start_once_saved(&partition);
             }
@@ -184,7 +183,7 @@ impl Fetcher {
                 Ok(Next::Nothing) => session.note_answered(id),
                 Ok(Next::Commit(end)) => commits.push((partition, end)),
                 Ok(Next::Cut(cut, batches)) => {
-                    let cut = partition.cut(&self.replicas, cut);
+                    let cut = partition.cut(replicas, cut);
                     cuts.push(async move { (id, self.after_cut(&partition, cut.await, &batches).await) });
                 }
                 Err(error) => failures.push((id, error)),

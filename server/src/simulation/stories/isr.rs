@@ -6,9 +6,9 @@ use super::*;
 fn with_a_held_proposal() -> Story {
     let mut story = Story::new(&[1, 2], 1);
     story.kill(2);
-    story.hold_proposals();
+    story.hold_proposals(true);
     story.restart(2);
-    story.until("it is proposed", |world| world.net.held() > 0);
+    story.until("it is proposed", has_held_proposal);
     story
 }
 
@@ -16,15 +16,15 @@ fn with_a_held_proposal() -> Story {
 #[test]
 fn the_watermark_waits_for_a_follower_until_its_removal_is_committed() {
     let mut story = Story::new(&[1, 2, 3], 1);
-    story.hold_proposals();
+    story.hold_proposals(true);
     story.cut_off(3, 1);
     let write = story.write(1);
     story.run(LONG);
-    assert!(story.net.held() > 0 && story.answer(write).is_none());
+    assert!(has_held_proposal(&story) && story.answer(write).is_none());
 
     // No write or fetch need follow for the one that waits to complete.
     story.cut_off(2, 1);
-    story.net.release();
+    story.hold_proposals(false);
     story.run(MOMENT);
     assert_eq!((story.answer(write), &story.partition().isr[..]), (Some(Ok(Offset(1))), &[1, 2][..]));
     story.expect_recovery_with(2);
@@ -39,8 +39,8 @@ fn the_watermark_waits_for_a_follower_from_the_moment_that_it_is_proposed() {
     story.run(LONG);
     assert_eq!((story.answer(write), &story.partition().isr[..]), (None, &[1][..]));
 
-    story.crash(1, false);
-    story.net.release();
+    story.crash(1);
+    story.hold_proposals(false);
     story.run(LONG);
     assert_eq!(story.partition().leader, 2);
     story.expect_recovery_with(1);
@@ -54,7 +54,7 @@ fn a_proposal_that_is_refused_holds_nothing_up_for_long() {
     let write = story.write(1);
     story.run(MOMENT);
     assert_eq!(story.answer(write), None);
-    story.net.release();
+    story.hold_proposals(false);
     story.run(LONG);
     assert_eq!((story.answer(write), &story.partition().isr[..]), (Some(Ok(Offset(1))), &[1][..]));
     story.expect_recovery_with(2);
@@ -66,14 +66,15 @@ fn a_fenced_or_stopping_follower_stays_out_of_the_isr_though_it_keeps_up() {
     for is_stopping in [false, true] {
         let mut story = Story::new(&[1, 2], 1);
         // It never hears that it may stop, or is never heard.
-        let (broker, quorum) = (Address::Broker(2), Address::Quorum);
-        story.net.cuts.push(if is_stopping { (quorum, broker) } else { (broker, quorum) });
         if is_stopping {
-            story.node(2).ask_to_stop();
+            story.network().cut(QUORUM, 2);
+            story.machine(2).ask_to_stop();
+        } else {
+            story.network().cut(2, QUORUM);
         }
         story.run(LONG);
         assert_eq!(story.write_and_wait(1), Some(Ok(Offset(1))));
-        story.run(LONG);
+        story.run(LONG / 2);
         assert_eq!((story.bounds(2).durable, &story.partition().isr[..]), (Offset(2), &[1][..]));
         story.expect_recovery_with(2);
     }
@@ -86,8 +87,8 @@ fn a_delayed_proposal_does_not_bring_in_a_broker_whose_disk_has_since_been_lost(
     story.lose_disk(2);
     story.cut_off(2, 1);
     story.restart(2);
-    story.crash(1, false);
-    story.net.release();
+    story.crash(1);
+    story.hold_proposals(false);
     story.run(LONG);
     assert_eq!((story.partition().leader, story.bounds(2).appended), (NO_LEADER, Offset(0)));
     story.expect_recovery_with(1);
@@ -96,9 +97,8 @@ fn a_delayed_proposal_does_not_bring_in_a_broker_whose_disk_has_since_been_lost(
 #[test]
 fn a_damaged_log_is_emptied_and_copied_again_before_it_counts() {
     let mut story = Story::new(&[1, 2], 2);
-    let id = story.id;
     story.cut_off(1, 2);
-    story.node(1).replicas.get_mut(&id).unwrap().log.failed = true;
+    story.fail_log(1);
     story.run(LONG);
     assert_eq!((&story.partition().isr[..], story.bounds(1).appended), (&[2][..], Offset(0)));
     story.kill(2);
@@ -123,9 +123,12 @@ fn below_the_minimum_isr_a_write_is_refused_and_nothing_commits() {
 #[test]
 fn writes_that_wait_for_a_dead_follower_complete_when_it_is_fenced() {
     let mut story = Story::new(&[1, 2], 1);
-    story.crash(2, false);
-    let writes = [story.write(1), story.write(1)];
-    story.run(MOMENT);
+    story.crash(2);
+    let writes = [(); 2].map(|()| {
+        let write = story.write(1);
+        story.run(MOMENT);
+        write
+    });
     assert_eq!(writes.map(|write| story.answer(write)), [None; 2]);
     story.run(LONG);
     assert_eq!(writes.map(|write| story.answer(write)), [1, 2].map(|offset| Some(Ok(Offset(offset)))));

@@ -15,6 +15,7 @@ fn nobody_truncates_to_a_last_leader_that_comes_back_empty() {
     story.run(LONG);
     assert_eq!((story.partition().leader, story.bounds(3).durable), (NO_LEADER, Offset(1)));
     story.restart(2);
+    story.run(MOMENT);
     assert_eq!(story.partition().leader, 2);
     story.expect_recovery_with(2);
 }
@@ -23,31 +24,37 @@ fn nobody_truncates_to_a_last_leader_that_comes_back_empty() {
 #[test]
 fn a_new_leader_reports_no_latest_offset_until_its_watermark_reaches_its_own_epoch() {
     let mut story = Story::new(&[1, 2, 3], 1);
-    story.net.hold(|envelope| {
-        let Envelope { message: Message::Fetched(_, _, Ok(fetched)), .. } = envelope else { return false };
-        matches!(fetched, Fetched::Entries { watermark: Offset(2), .. })
-    });
-    assert_eq!(story.write_and_wait(1), Some(Ok(Offset(1))));
-    assert_eq!(story.replica(1).latest_offset(), Some(Offset(2)));
+    story.cut_off(3, 1);
+    let write = story.write(1);
+    story.run(MOMENT);
+    // Broker 2 has the record, and never hears that it is committed.
+    story.network().cut(1, 2);
+    story.network().heal(3, 1);
+    story.run(MOMENT);
+    assert_eq!((story.answer(write), story.latest_offset(1)), (Some(Ok(Offset(1))), Ok(Offset(2))));
     story.cut_off(3, 2);
     story.kill(1);
-    assert_eq!((story.partition().leader, story.bounds(2).end, story.replica(2).latest_offset()), (2, Offset(1), None));
+    assert_eq!(
+        (story.partition().leader, story.bounds(2).end, story.latest_offset(2)),
+        (2, Offset(1), Err(OffsetNotAvailable))
+    );
     story.heal();
     story.run(LONG);
-    assert_eq!(story.replica(2).latest_offset(), Some(Offset(2)));
+    assert_eq!(story.latest_offset(2), Ok(Offset(2)));
     story.expect_recovery_with(2);
 }
 
 #[test]
 fn a_leader_paused_beyond_its_session_acknowledges_nothing_and_then_serves_again() {
     let mut story = Story::new(&[1, 2], 1);
-    story.node(1).paused_until = story.net.now + LONG;
-    story.net.cuts.push((Address::Quorum, Address::Broker(1)));
+    story.scheduler.pause(1);
+    story.network().cut(QUORUM, 1);
     let stale = story.write(1);
     story.run(LONG - 2 * MOMENT);
     assert_eq!(story.write_and_wait(2), Some(Ok(Offset(1))));
 
     // It still takes itself for the leader, and tries to shrink the ISR to itself.
+    story.scheduler.resume(1);
     story.run(LONG);
     assert_eq!((story.bounds(1).appended, story.answer(stale)), (Offset(2), None));
     assert_eq!((story.partition().leader, &story.partition().isr[..]), (2, &[2][..]));
@@ -63,12 +70,12 @@ fn a_write_of_unknown_outcome_is_to_be_retried_and_is_then_there_once() {
     story.cut_off(3, 1);
     let write = story.write(1);
     story.run(MOMENT);
-    story.report_closed_port(1);
+    story.quorum.report_closed_port(1);
     story.run(MOMENT);
     assert!(story.answer(write).unwrap().unwrap_err().is_retriable());
     assert_eq!((story.partition().leader, story.bounds(2).durable), (2, Offset(2)));
 
-    story.producers[write.0].retries = true;
+    story.try_again(write, 2);
     story.run(LONG);
     assert_eq!(story.answer(write), Some(Ok(Offset(1))));
     story.expect_recovery_with(2);
@@ -77,11 +84,10 @@ fn a_write_of_unknown_outcome_is_to_be_retried_and_is_then_there_once() {
 #[test]
 fn without_a_quorum_writes_go_on_for_as_long_as_the_isr_is_whole() {
     let mut story = Story::new(&[1, 2], 1);
-    let until = story.net.now + 3 * LONG;
-    story.quorum.fail_over(until);
+    story.quorum.set_has_leader(false);
     story.run(LONG);
     assert_eq!(story.write_and_wait(1), Some(Ok(Offset(1))));
-    story.crash(2, false);
+    story.crash(2);
     let write = story.write(1);
     story.run(LONG);
     assert_eq!(story.answer(write), None);
@@ -93,14 +99,14 @@ fn a_cancelled_move_does_not_leave_the_records_with_one_log_that_has_failed() {
     let mut story = Story::new(&[1, 2], 2);
     let id = story.id;
     story.kill(2);
-    story.change(|draft| draft.reassign(id, vec![3, 2], true)).unwrap();
-    story.until("the new replica is in sync", |world| world.about(id).isr.contains(&3));
+    story.quorum.change(|draft| draft.reassign(id, vec![3, 2], true)).unwrap();
+    story.until("the new replica is in sync", |cluster| cluster.about(id).isr.contains(&3));
     story.run(MOMENT);
     assert_eq!(story.write_and_wait(1), Some(Ok(Offset(1))));
 
     // The controller does not know of this yet.
-    story.node(1).replicas.entry(id).and_modify(|replica| replica.log.failed = true);
-    let cancelled = story.change(|draft| draft.cancel_reassignment(id));
+    story.fail_log(1);
+    let cancelled = story.quorum.change(|draft| draft.cancel_reassignment(id));
     story.expect_recovery_with(2);
     assert_eq!(cancelled.unwrap_err().error, InvalidReplicaAssignment);
 }

@@ -1,32 +1,47 @@
-//! Known hazards of replication, one at a time. The ledger watches every step of these too.
+//! Known hazards of replication, one at a time. Each ends in the same audit as a random run.
 
 mod isr;
 mod leaders;
 mod truncation;
 
+use std::cell::Cell;
 use std::ops::{Deref, DerefMut};
+use std::rc::Rc;
+use std::sync::atomic::Ordering::Relaxed;
 use std::time::Duration;
 
-use kafka_protocol::ResponseError;
-use kafka_protocol::ResponseError::*;
+use kafka_protocol::ResponseError::{self, *};
+use kafka_protocol::messages::fetch_request::FetchPartition;
+use kafka_protocol::messages::fetch_response::PartitionData;
 use spool_engine::{Bounds, Offset, PartitionId};
-use spool_metadata::controller::Request;
 use spool_metadata::{NO_LEADER, Partition};
+use spool_records::Producer;
+use spool_runtime::simulation::Host;
+use spool_testkit::{Effect, Op};
 
-use super::network::{Address, Envelope, Fetched, Message};
-use super::replica::Replica;
-use super::world::World;
+use super::clients::{Clients, fetch_request};
+use super::cluster::Cluster;
+use super::ledger::{Record, Topic, Writer};
+use super::machine::Volume;
+use super::quorum::QUORUM;
 
 /// Enough for a few round trips, and far less than a session.
 const MOMENT: Duration = Duration::from_millis(300);
 /// More than a session, and than a follower may lag.
 const LONG: Duration = Duration::from_secs(5);
+const TOPIC: Topic = "story";
+const SETTINGS: &[&str] =
+    &["replica.lag.time.max.ms=3000", "replica.fetch.wait.max.ms=100", "auto.leader.rebalance.enable=false"];
 
 /// Three brokers and one partition, which is led by its first replica and has one committed record.
 struct Story {
-    world: World,
+    cluster: Cluster,
     id: PartitionId,
+    clients: Rc<Clients>,
+    writes: Vec<Rc<Cell<Option<Answer>>>>,
 }
+
+type Answer = Result<Offset, ResponseError>;
 
 /// A single try at writing one record.
 #[derive(Clone, Copy)]
@@ -34,87 +49,126 @@ struct Write(usize);
 
 impl Story {
     fn new(replicas: &[i32], min_isr: usize) -> Self {
-        let mut world = World::new(0, 3, &["replica.lag.time.max.ms=3000", "auto.leader.rebalance.enable=false"]);
-        let id = world.create(replicas, min_isr);
-        let mut story = Self { world, id };
+        let cluster = Cluster::new(0, 3, SETTINGS);
+        let id = cluster.create(TOPIC, replicas, &[("min.insync.replicas", &min_isr.to_string())]);
+        let mut story = Self { cluster, id, clients: Rc::default(), writes: Vec::new() };
         story.run(MOMENT);
         assert_eq!(story.write_and_wait(replicas[0]), Some(Ok(Offset(0))));
         story
     }
 
-    fn partition(&self) -> &Partition {
+    fn partition(&self) -> Partition {
         self.about(self.id)
     }
 
-    fn replica(&self, node_id: i32) -> &Replica {
-        &self.nodes[node_id as usize - 1].replicas[&self.id]
+    fn replica(&self, node_id: i32) -> crate::replica::Partition {
+        self.machines[node_id as usize - 1].replica(self.id).expect("the broker runs, and has a log")
     }
 
     fn bounds(&self, node_id: i32) -> Bounds {
-        self.replica(node_id).log.bounds()
+        self.replica(node_id).log.bounds().unwrap()
     }
 
     fn write(&mut self, node_id: i32) -> Write {
-        let producer = self.world.add_producer(self.id, 1);
-        (producer.retries, producer.broker) = (false, node_id);
-        Write(producer.id)
+        self.writes.push(Rc::default());
+        self.try_again(Write(self.writes.len() - 1), node_id)
     }
 
-    fn answer(&self, write: Write) -> Option<Result<Offset, ResponseError>> {
-        let producer = &self.producers[write.0];
-        producer.is_done().then_some(Ok(producer.offset)).or(producer.last_error.map(Err))
+    /// Each record has a producer of its own.
+    fn try_again(&self, write: Write, node_id: i32) -> Write {
+        let answer = self.writes[write.0].clone();
+        let record = Record { key: "key".into(), value: Some(Writer::Idempotent(write.0 as u8).value(0)) };
+        let producer = Producer { id: write.0 as i64, epoch: 0, base_sequence: 0 };
+        self.clients.spawn(self, async move |client| {
+            client.timeout = 10 * LONG;
+            answer.set(Some(client.write(node_id, TOPIC, &record, producer).await.map(Offset)));
+        });
+        write
     }
 
-    fn write_and_wait(&mut self, node_id: i32) -> Option<Result<Offset, ResponseError>> {
+    fn answer(&self, write: Write) -> Option<Answer> {
+        self.writes[write.0].get()
+    }
+
+    fn write_and_wait(&mut self, node_id: i32) -> Option<Answer> {
         let write = self.write(node_id);
         self.run(MOMENT);
         self.answer(write)
     }
 
+    fn latest_offset(&self, node_id: i32) -> Answer {
+        self.scheduler.finish(self.clients.client(self).list_offset(node_id, TOPIC, -1)).map(Offset)
+    }
+
+    fn fetch(&self, node_id: i32, position: FetchPartition) -> PartitionData {
+        let response =
+            self.scheduler.finish(self.clients.client(self).send(node_id, 12, &fetch_request(TOPIC, position)));
+        response.unwrap().responses.remove(0).partitions.remove(0)
+    }
+
+    /// Nobody is told.
+    fn crash(&mut self, node_id: i32) {
+        self.machine(node_id).lose_power();
+    }
+
     /// The controller learns of it at once.
     fn kill(&mut self, node_id: i32) {
-        self.crash(node_id, false);
-        self.report_closed_port(node_id);
+        self.crash(node_id);
+        self.quorum.report_closed_port(node_id);
         self.run(MOMENT);
+    }
+
+    fn lose_disk(&mut self, node_id: i32) {
+        self.machine(node_id).replace_volume(Volume::blank());
+    }
+
+    /// The log must have records that only the journal holds.
+    fn fail_log(&mut self, node_id: i32) {
+        let (disk, replica) = (self.machine(node_id).volume.disk.clone(), self.replica(node_id));
+        disk.inject(Effect::Fail, |op, path| op == Op::Write && path.ends_with(".log"));
+        self.scheduler.finish(replica.store.checkpoint()).unwrap();
+        disk.heal(Effect::Fail);
+        assert!(replica.has_failed());
     }
 
     /// Returns once it is unfenced and knows it.
     fn restart(&mut self, node_id: i32) {
-        let old = self.image().broker(node_id).map(|broker| broker.epoch);
-        self.start(node_id);
-        self.until("it serves", |world| {
-            let own_view = world.nodes[node_id as usize - 1].view().and_then(|view| view.image.broker(node_id));
-            own_view.is_some_and(|broker| Some(broker.epoch) > old && broker.is_active())
-        });
+        self.machine(node_id).start();
+        self.until("it serves", |cluster| cluster.machines[node_id as usize - 1].serves());
     }
 
     /// Stops a follower's fetches from reaching a leader, and lets those under way finish.
-    fn cut_off(&mut self, follower: i32, leader: i32) {
-        self.net.cuts.push((Address::Broker(follower), Address::Broker(leader)));
+    fn cut_off(&mut self, follower: Host, leader: Host) {
+        self.network().cut(follower, leader);
         self.run(MOMENT);
     }
 
-    fn hold_proposals(&mut self) {
-        self.net.hold(|envelope| matches!(envelope.message, Message::Ask(_, Request::AlterIsr { .. })));
+    fn hold_proposals(&self, holds: bool) {
+        self.quorum.holds_isr_changes.send_replace(holds);
     }
 
     #[track_caller]
     fn expect_recovery_with(mut self, records: usize) {
-        self.world.expect_recovery(&[self.id]);
-        assert_eq!(self.ledger.committed(self.id).len(), records);
+        let replicas = self.recover(&[TOPIC]);
+        self.audit(&self.clients.ledger.borrow(), &replicas);
+        assert_eq!(replicas[0].records.len(), records);
     }
 }
 
-impl Deref for Story {
-    type Target = World;
+fn has_held_proposal(cluster: &Cluster) -> bool {
+    cluster.quorum.held.load(Relaxed) > 0
+}
 
-    fn deref(&self) -> &World {
-        &self.world
+impl Deref for Story {
+    type Target = Cluster;
+
+    fn deref(&self) -> &Cluster {
+        &self.cluster
     }
 }
 
 impl DerefMut for Story {
-    fn deref_mut(&mut self) -> &mut World {
-        &mut self.world
+    fn deref_mut(&mut self) -> &mut Cluster {
+        &mut self.cluster
     }
 }
