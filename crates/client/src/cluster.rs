@@ -11,7 +11,8 @@ use kafka_protocol::messages::{FindCoordinatorRequest, MetadataRequest, Metadata
 use kafka_protocol::protocol::Request;
 use spool_protocol::text;
 
-use crate::{ClientError, ClientOptions, Connection};
+use crate::connection::{ClientOptions, Connection};
+use crate::error::ClientError;
 
 const DEFAULT_PORT: u16 = 9092;
 const FIRST_BACKOFF: Duration = Duration::from_millis(20);
@@ -114,7 +115,7 @@ impl Cluster {
             thread::sleep(backoff);
             backoff = MAX_BACKOFF.min(backoff * 2);
             self.coordinators.clear();
-            // If this fails, so does the next attempt, and with the more telling error.
+            // If this fails, the next attempt fails too, and its error is the one to report.
             let _ = self.metadata(Some(&[]), false);
         }
     }
@@ -126,7 +127,8 @@ impl Cluster {
             .with_topics(topics.map(|names| names.iter().map(named).collect()))
             .with_allow_auto_topic_creation(create);
         let response = self.send(Route::Any, &request)?;
-        self.brokers = response.brokers.iter().map(|node| (*node.node_id, address(&node.host, node.port))).collect();
+        self.brokers =
+            response.brokers.iter().map(|node| (*node.node_id, host_and_port(&node.host, node.port))).collect();
         self.controller = *response.controller_id;
         Ok(response)
     }
@@ -163,7 +165,7 @@ impl Cluster {
             let request = FindCoordinatorRequest::default().with_key(text(group));
             let response = self.send_up_to(Route::Any, &request, FIND_COORDINATOR_VERSION)?;
             ClientError::check(response.error_code, response.error_message.as_deref())?;
-            self.coordinators.insert(group.to_owned(), address(&response.host, response.port));
+            self.coordinators.insert(group.to_owned(), host_and_port(&response.host, response.port));
         }
         Ok(self.coordinators[group].clone())
     }
@@ -176,7 +178,8 @@ impl Cluster {
     }
 }
 
-fn address(host: &str, port: i32) -> String {
+/// A broker's advertised address as `HOST:PORT`, with brackets around an IPv6 host.
+pub fn host_and_port(host: &str, port: i32) -> String {
     if host.contains(':') && !host.starts_with('[') { format!("[{host}]:{port}") } else { format!("{host}:{port}") }
 }
 
@@ -206,7 +209,7 @@ mod tests {
 
     #[test]
     fn an_advertised_ipv6_host_gets_brackets() {
-        assert_eq!(address("::1", 9092), "[::1]:9092");
-        assert_eq!(address("localhost", 9092), "localhost:9092");
+        assert_eq!(host_and_port("::1", 9092), "[::1]:9092");
+        assert_eq!(host_and_port("localhost", 9092), "localhost:9092");
     }
 }

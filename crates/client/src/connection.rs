@@ -12,7 +12,7 @@ use kafka_protocol::protocol::{Request, VersionRange};
 use spool_auth::{ClientSecurity, Credentials, Login, TlsSession};
 use spool_protocol::{decode_response, encode_request};
 
-use crate::ClientError;
+use crate::error::ClientError;
 
 /// Above any real response, and below what the first bytes of a TLS or text protocol read as.
 const MAX_RESPONSE_BYTES: usize = 256 << 20;
@@ -49,14 +49,9 @@ impl Connection {
         Self::connect_with(address, &ClientOptions::default())
     }
 
+    /// Connects, asks which versions the broker offers, and logs in if the options have credentials.
     pub fn connect_with(address: impl ToString, options: &ClientOptions) -> Result<Self, ClientError> {
-        let address = address.to_string();
-        let stream = open(&address, options.timeout)
-            .map_err(|cause| ClientError::Connect { address: address.clone(), cause })?;
-        let mut connection =
-            Self { stream, tls: None, address, options: options.clone(), offered: Vec::new(), last_correlation_id: 0 };
-        connection.set_timeout(options.timeout)?;
-        connection.start_tls().map_err(|cause| connection.lost(cause))?;
+        let mut connection = Self::connect_without_handshake(address, options)?;
         // Every broker answers version 0, and it lists all that is needed here.
         let response = connection.send_version(&ApiVersionsRequest::default(), 0)?;
         ClientError::check(response.error_code, None)?;
@@ -64,6 +59,18 @@ impl Connection {
         if let Some(credentials) = &options.security.sasl {
             connection.log_in(credentials)?;
         }
+        Ok(connection)
+    }
+
+    /// Connects without sending a request, for a caller that names its versions and does not log in.
+    pub fn connect_without_handshake(address: impl ToString, options: &ClientOptions) -> Result<Self, ClientError> {
+        let address = address.to_string();
+        let stream = open(&address, options.timeout)
+            .map_err(|cause| ClientError::Connect { address: address.clone(), cause })?;
+        let mut connection =
+            Self { stream, tls: None, address, options: options.clone(), offered: Vec::new(), last_correlation_id: 0 };
+        connection.set_timeout(options.timeout)?;
+        connection.start_tls().map_err(|cause| connection.lost(cause))?;
         Ok(connection)
     }
 

@@ -6,6 +6,7 @@ use std::time::Duration;
 use kafka_protocol::ResponseError;
 use spool_auth::LoginError;
 use spool_protocol::{WireError, api_name};
+use spool_records::BatchError;
 
 /// Why a call to a broker failed.
 #[derive(Debug, thiserror::Error)]
@@ -26,6 +27,8 @@ pub enum ClientError {
     Unsupported { address: String, api_key: i16 },
     #[error("the topic {0:?} does not exist")]
     UnknownTopic(String),
+    #[error("cannot read partition {partition} of {topic} at offset {offset}: {cause}")]
+    CorruptBatch { topic: String, partition: i32, offset: i64, cause: BatchError },
     #[error(transparent)]
     Wire(#[from] WireError),
     /// The broker answered with an error code, and perhaps an explanation.
@@ -55,7 +58,7 @@ impl ClientError {
         match self {
             Self::Connect { .. } | Self::Disconnected { .. } | Self::TimedOut { .. } => true,
             Self::NotKafka { .. } | Self::Unsupported { .. } | Self::UnknownTopic(_) | Self::Wire(_) => false,
-            Self::Tls { .. } | Self::Login { .. } => false,
+            Self::Tls { .. } | Self::Login { .. } | Self::CorruptBatch { .. } => false,
             Self::Refused { error, .. } => error.is_retriable(),
         }
     }

@@ -1,15 +1,22 @@
-//! A small blocking Kafka client, for the commands, the tests and loadgen's admin calls.
+//! A small blocking Kafka client: admin calls on a [`Cluster`], a [`Producer`], a [`Consumer`] and a [`GroupMember`].
 
+mod admin;
 mod cluster;
 mod connection;
+mod consumer;
 mod error;
 mod member;
-mod offsets;
-mod topics;
+mod producer;
 
-pub use cluster::{Cluster, Route};
+pub use admin::configs::{ConfigChange, Configs};
+pub use admin::groups::{Assignment, GroupDescription, GroupListing, MemberDescription};
+pub use admin::nodes::{BrokerInfo, ClusterDescription, QuorumInfo, VoterInfo};
+pub use admin::offsets::Offsets;
+pub use admin::reassignments::Reassignment;
+pub use admin::topics::{NewTopic, PartitionInfo, Position, Topic};
+pub use cluster::{Cluster, Route, host_and_port};
 pub use connection::{ClientOptions, Connection};
+pub use consumer::{Consumer, fetch_request};
 pub use error::ClientError;
-pub use member::{Assignment, GroupMember};
-pub use offsets::Offsets;
-pub use topics::{NewTopic, Partition, Position, Topic};
+pub use member::GroupMember;
+pub use producer::{Producer, ProducerIdAndEpoch, ProducerRecord};

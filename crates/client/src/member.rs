@@ -16,18 +16,18 @@ use kafka_protocol::protocol::Request;
 use spool_protocol::consumer_protocol::encode;
 use spool_protocol::{decode_assignment, decode_subscription, text};
 
-use crate::{ClientError, Cluster, Offsets, Route};
+use crate::admin::groups::Assignment;
+use crate::admin::offsets::Offsets;
+use crate::cluster::{Cluster, Route};
+use crate::error::ClientError;
 
 const SESSION_TIMEOUT_MS: i32 = 30_000;
 const REBALANCE_TIMEOUT_MS: i32 = 60_000;
-/// A rebalance lasts as long as its most patient member allows, and Java consumers allow five minutes.
+/// A rebalance lasts up to the longest rebalance timeout among the members, and Java consumers allow five minutes.
 const REBALANCE_WAIT: Duration = Duration::from_secs(305);
 const HEARTBEAT_INTERVAL: Duration = Duration::from_secs(1);
 /// Later versions name the member in another field.
 const LEAVE_GROUP_VERSION: i16 = 2;
-
-/// The partitions that a member owns, by topic.
-pub type Assignment = BTreeMap<String, Vec<i32>>;
 
 /// One member of a consumer group. It has no thread: call [`Self::heartbeat`] at least every few seconds.
 #[derive(Debug)]
@@ -38,7 +38,7 @@ pub struct GroupMember {
     member_id: String,
     generation: i32,
     next_heartbeat: Instant,
-    /// The partition counts that this member shared out, if it leads the group.
+    /// The partition counts that this member's last assignment was based on, if it leads the group.
     assigned_counts: BTreeMap<String, usize>,
 }
 
@@ -157,7 +157,7 @@ impl GroupMember {
         })
     }
 
-    /// Only the group's leader is told the members, so for the others this comes to nothing.
+    /// Only the group's leader is sent the list of members, so the others assign nothing.
     fn assign(&mut self, members: &[JoinGroupResponseMember]) -> Result<Vec<SyncGroupRequestAssignment>, ClientError> {
         let mut subscriptions = BTreeMap::new();
         for member in members {

@@ -3,12 +3,13 @@
 use std::collections::VecDeque;
 use std::ops::Range;
 
+use spool_client::ProducerIdAndEpoch;
 use spool_records::{HEADER_BYTES, Producer};
 
 use super::encoder::{Encoder, Pending};
 use super::produce_request::{ProduceRequest, SentBatch};
 use crate::clock::{MILLISECOND, NEVER, micros};
-use crate::cluster::{ProducerId, Topics};
+use crate::cluster::Topics;
 use crate::measure::Written;
 use crate::traffic::record_bytes;
 use crate::workload::Workload;
@@ -67,7 +68,7 @@ struct Queue {
 }
 
 pub struct Accumulator {
-    identity: Option<ProducerId>,
+    identity: Option<ProducerIdAndEpoch>,
     writer: u16,
     linger: u64,
     record_bytes: usize,
@@ -87,7 +88,7 @@ impl Accumulator {
     pub fn new(
         workload: &Workload,
         writer: u16,
-        identity: Option<ProducerId>,
+        identity: Option<ProducerIdAndEpoch>,
         partitions: impl Iterator<Item = u32>,
     ) -> Self {
         let record_bytes = record_bytes(workload) as usize;

@@ -8,7 +8,7 @@ use anyhow::{Context, ensure};
 use bytes::Bytes;
 use kafka_protocol::ResponseError;
 use kafka_protocol::messages::ProduceResponse;
-use spool_client::ClientError;
+use spool_client::{ClientError, ProducerIdAndEpoch};
 use spool_protocol::decode_response;
 
 use super::accumulator::Accumulator;
@@ -17,7 +17,7 @@ use super::produce_request::{PRODUCE_VERSION, ProduceRequest, SentBatch};
 use super::source::Source;
 use super::{Client, Turn};
 use crate::clock::NEVER;
-use crate::cluster::{ProducerId, Routes};
+use crate::cluster::Routes;
 use crate::measure::Written;
 use crate::stage::Stage;
 use crate::traffic::Spread;
@@ -78,7 +78,7 @@ pub struct Producer<'a> {
 }
 
 impl<'a> Producer<'a> {
-    pub fn new(stage: &'a Stage<'a>, index: u32, identity: Option<ProducerId>) -> Self {
+    pub fn new(stage: &'a Stage<'a>, index: u32, identity: Option<ProducerIdAndEpoch>) -> Self {
         let partitions = stage.workload.partitions;
         let spread = Spread::of(&stage.workload);
         let topics = spread.topics_of(index);

@@ -7,15 +7,10 @@ use std::time::{Duration, Instant};
 
 use anyhow::{Context, ensure};
 use kafka_protocol::ResponseError;
-use kafka_protocol::messages::describe_configs_request::DescribeConfigsResource;
 use kafka_protocol::messages::metadata_request::MetadataRequestTopic;
-use kafka_protocol::messages::{
-    DescribeConfigsRequest, DescribeLogDirsRequest, FetchRequest, InitProducerIdRequest, MetadataRequest,
-    ProduceRequest,
-};
+use kafka_protocol::messages::{FetchRequest, MetadataRequest, ProduceRequest};
 use spool_auth::ClientSecurity;
-use spool_client::{ClientError, ClientOptions, Cluster, Position, Route};
-use spool_protocol::text;
+use spool_client::{ClientError, ClientOptions, Cluster, Position, ProducerIdAndEpoch, Route};
 
 use super::scout::Scout;
 use super::{Endpoint, Routes, Topics};
@@ -25,13 +20,6 @@ use crate::local::signals;
 
 /// Single calls are kept short, so that Ctrl-C and the end of a run do not wait for a dead broker.
 const CALL_TIMEOUT: Duration = Duration::from_secs(3);
-const BROKER_RESOURCE: i8 = 4;
-
-#[derive(Clone, Copy, Debug)]
-pub struct ProducerId {
-    pub id: i64,
-    pub epoch: i16,
-}
 
 pub struct Admin {
     bootstrap: String,
@@ -175,14 +163,8 @@ impl Admin {
         Ok(offset(Position::Earliest)?..offset(Position::Latest)?)
     }
 
-    pub fn new_producer_id(&mut self) -> anyhow::Result<ProducerId> {
-        let request = InitProducerIdRequest::default().with_transactional_id(None);
-        self.persist(|admin| {
-            let response = admin.cluster.send(Route::Any, &request)?;
-            ClientError::check(response.error_code, None)?;
-            Ok(ProducerId { id: response.producer_id.0, epoch: response.producer_epoch })
-        })
-        .context("cannot get a producer id")
+    pub fn new_producer_id(&mut self) -> anyhow::Result<ProducerIdAndEpoch> {
+        self.persist(|admin| Ok(admin.cluster.init_producer_id()?)).context("cannot get a producer id")
     }
 
     /// What one broker tells of its disks and its retention, taken to hold for all of them.
@@ -194,22 +176,13 @@ impl Admin {
         hosts.sort_unstable();
         hosts.dedup();
         let hosts = hosts.len() as u64;
-        let request = DescribeLogDirsRequest::default().with_topics(Some(Vec::new()));
-        let folders = self.cluster.send(Route::Broker(broker), &request).map(|response| response.results);
-        let usable = folders.iter().flatten().filter_map(|folder| u64::try_from(folder.usable_bytes).ok()).max();
+        let usable = self.cluster.usable_bytes(broker).unwrap_or_default().into_iter().max();
         let deletion_ms = self.broker_setting(broker, "log.retention.check.interval.ms").unwrap_or(300_000);
         Storage { free_bytes: usable.map(|bytes| bytes * hosts), deletion_delay: Duration::from_millis(deletion_ms) }
     }
 
     fn broker_setting(&mut self, broker: i32, key: &str) -> Option<u64> {
-        let resource = DescribeConfigsResource::default()
-            .with_resource_type(BROKER_RESOURCE)
-            .with_resource_name(text(&broker.to_string()))
-            .with_configuration_keys(Some(vec![text(key)]));
-        let request = DescribeConfigsRequest::default().with_resources(vec![resource]);
-        let response = self.cluster.send(Route::Broker(broker), &request).ok()?;
-        let setting = response.results.first()?.configs.iter().find(|setting| setting.name.as_str() == key)?;
-        setting.value.as_ref()?.parse().ok()
+        self.cluster.broker_configs(broker, &[key]).ok()?.remove(key)??.parse().ok()
     }
 }
 

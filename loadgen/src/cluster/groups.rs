@@ -9,9 +9,7 @@ use std::thread::{self, JoinHandle};
 use std::time::{Duration, Instant};
 
 use anyhow::{bail, ensure};
-use kafka_protocol::messages::DeleteGroupsRequest;
-use spool_client::{ClientError, GroupMember, Offsets, Route};
-use spool_protocol::text;
+use spool_client::{ClientError, GroupMember, Offsets};
 
 use super::{Admin, Topics};
 use crate::local::signals;
@@ -156,9 +154,8 @@ impl Drop for Groups {
     fn drop(&mut self) {
         self.leave();
         for name in self.shared.names.iter().filter(|_| self.is_temporary) {
-            let request = DeleteGroupsRequest::default().with_groups_names(vec![text(name)]);
             // A group that stays behind expires with its offsets.
-            if self.admin.cluster().send(Route::Coordinator(name), &request).is_err() {
+            if self.admin.cluster().delete_group(name).is_err_and(|error| error.is_retriable()) {
                 break;
             }
         }

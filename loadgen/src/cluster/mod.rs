@@ -6,7 +6,7 @@ mod router;
 mod scout;
 mod topics;
 
-pub use admin::{Admin, ProducerId};
+pub use admin::Admin;
 pub use groups::Groups;
 pub use router::{Endpoint, Router, Routes};
 pub use topics::{OwnTopics, Topics, topic_names};

@@ -4,7 +4,7 @@ use std::time::{Duration, Instant};
 
 use kafka_protocol::ResponseError;
 use kafka_protocol::messages::{MetadataRequest, MetadataResponse};
-use spool_client::{ClientError, ClientOptions, Cluster, Connection};
+use spool_client::{ClientError, ClientOptions, Cluster, Connection, host_and_port};
 
 /// How long a broker may take while there are others to ask.
 const PATIENCE: Duration = Duration::from_secs(1);
@@ -67,12 +67,7 @@ impl Scout {
             match contact.ask(request, &options) {
                 Ok(response) => {
                     for broker in &response.brokers {
-                        let (host, port) = (broker.host.trim_matches(['[', ']']), broker.port);
-                        self.meet(&if host.contains(':') {
-                            format!("[{host}]:{port}")
-                        } else {
-                            format!("{host}:{port}")
-                        });
+                        self.meet(&host_and_port(&broker.host, broker.port));
                     }
                     return Ok(response);
                 }

@@ -8,10 +8,11 @@ use std::sync::{Arc, OnceLock, mpsc};
 use std::thread;
 
 pub use conductor::Ending;
+use spool_client::ProducerIdAndEpoch;
 
 use crate::client::{Assignment, Consumer, Producer, ProducerReport, worker};
 use crate::clock::Timeline;
-use crate::cluster::{Admin, ProducerId};
+use crate::cluster::Admin;
 use crate::measure::{Interval, Ledger, Recorder, Role};
 use crate::site::Site;
 use crate::workload::Workload;
@@ -145,7 +146,7 @@ impl<'a> Stage<'a> {
     fn generate(
         &self,
         thread: usize,
-        identities: &[Option<ProducerId>],
+        identities: &[Option<ProducerIdAndEpoch>],
         intervals: mpsc::Sender<Interval>,
     ) -> anyhow::Result<(ProducerReport, u64)> {
         let _stop = StopOnDrop(self);

@@ -4,7 +4,7 @@ use anyhow::{Error, anyhow};
 use kafka_protocol::ResponseError;
 use spool_client::ClientError;
 
-/// Adds a line of advice to the errors that have a usual cure.
+/// Adds a line of advice to the errors that have a usual fix.
 pub fn add_to(error: Error) -> Error {
     match error.downcast_ref().and_then(advice) {
         Some(advice) => anyhow!("{error:#}\n{advice}"),
@@ -58,6 +58,6 @@ fn advice(error: &ClientError) -> Option<&'static str> {
             _ => return None,
         },
         ClientError::Unsupported { .. } => "Check that --brokers names a broker's port, not a controller's.",
-        ClientError::Wire(_) => return None,
+        ClientError::Wire(_) | ClientError::CorruptBatch { .. } => return None,
     })
 }

@@ -11,7 +11,8 @@ use crate::workload::Acks;
 
 /// Two topics of two partitions, all on broker 0 of two.
 fn accumulator(flags: &str) -> Accumulator {
-    let mut accumulator = Accumulator::new(&test_workload(flags), 3, Some(ProducerId { id: 7, epoch: 0 }), 0..4);
+    let mut accumulator =
+        Accumulator::new(&test_workload(flags), 3, Some(ProducerIdAndEpoch { id: 7, epoch: 0 }), 0..4);
     accumulator.reroute(&[0; 4], 2);
     accumulator
 }

@@ -6,7 +6,7 @@ use bytes::Bytes;
 use kafka_protocol::messages::alter_partition_reassignments_request::{ReassignablePartition, ReassignableTopic};
 use kafka_protocol::messages::elect_leaders_request::TopicPartitions;
 use kafka_protocol::messages::{AlterPartitionReassignmentsRequest, ElectLeadersRequest, ProduceRequest};
-use spool_client::{ClientError, ClientOptions, Cluster, Partition, Position, Route};
+use spool_client::{ClientError, ClientOptions, Cluster, PartitionInfo, Position, Route};
 use spool_protocol::text;
 use spool_records::{BatchError, batches};
 
@@ -80,8 +80,8 @@ impl Nodes {
         &self,
         (topic, index): Named,
         what: &str,
-        test: impl Fn(&Partition) -> bool,
-    ) -> Partition {
+        test: impl Fn(&PartitionInfo) -> bool,
+    ) -> PartitionInfo {
         eventually(&format!("{topic}-{index} {what}"), || {
             let seen_by = |id| {
                 let client = Cluster::connect(self.address(id), &ClientOptions::default());
@@ -93,14 +93,14 @@ impl Nodes {
     }
 
     #[track_caller]
-    pub(super) fn await_in_sync(&self, partition: Named) -> Partition {
+    pub(super) fn await_in_sync(&self, partition: Named) -> PartitionInfo {
         self.await_state(partition, "is in sync", |state| state.in_sync_replicas.len() == state.replicas.len())
     }
 
     /// Waits until the partition has a leader and `id` is out of its ISR.
     #[track_caller]
-    pub(super) fn await_without(&self, partition: Named, id: i32) -> Partition {
-        let does_without = |state: &Partition| state.leader.is_some() && !state.in_sync_replicas.contains(&id);
+    pub(super) fn await_without(&self, partition: Named, id: i32) -> PartitionInfo {
+        let does_without = |state: &PartitionInfo| state.leader.is_some() && !state.in_sync_replicas.contains(&id);
         self.await_state(partition, &format!("does without broker {id}"), does_without)
     }
 

@@ -1,18 +1,15 @@
 //! `spool cluster`.
 
-mod copies;
 mod dev;
 mod moves;
 mod placement;
+mod replication_factors;
 mod status;
-mod survey;
 
 use anyhow::Result;
 use clap::{Args, Subcommand, value_parser};
 
 use super::Common;
-
-pub use survey::{Members, Quorum};
 
 #[derive(Debug, Args)]
 #[command(after_help = "Examples:

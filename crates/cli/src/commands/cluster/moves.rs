@@ -4,19 +4,12 @@ use std::thread;
 use std::time::Duration;
 
 use anyhow::{Context, Result, anyhow, bail, ensure};
-use kafka_protocol::ResponseError;
-use kafka_protocol::messages::alter_partition_reassignments_request::{ReassignablePartition, ReassignableTopic};
-use kafka_protocol::messages::{
-    AlterPartitionReassignmentsRequest, BrokerId, ElectLeadersRequest, RemoveRaftVoterRequest, UnregisterBrokerRequest,
-};
 use serde::Serialize;
 use serde_json::json;
-use spool_client::{ClientError, Cluster, Route};
-use spool_protocol::text;
+use spool_client::{Cluster, ClusterDescription, Reassignment};
 use spool_text::output::{Output, Table, counted, listed, note};
 
 use super::placement::{self, Placed, Racks};
-use super::survey::{Members, Quorum, Voter, reassignments};
 
 const POLL_INTERVAL: Duration = Duration::from_millis(250);
 const MOVES_PER_REQUEST: usize = 1_000;
@@ -38,7 +31,7 @@ struct Layout {
 
 impl Layout {
     fn of(cluster: &mut Cluster) -> Result<Self> {
-        let mut targets = reassignments(cluster)?;
+        let mut targets = cluster.reassignments()?;
         let (mut names, mut before) = (Vec::new(), Vec::new());
         for (number, topic) in cluster.topics()?.into_iter().enumerate() {
             for partition in topic.partitions {
@@ -58,13 +51,13 @@ impl Layout {
     }
 }
 
-fn racks_without(members: &Members, leaving: Option<i32>) -> Racks {
+fn racks_without(members: &ClusterDescription, leaving: Option<i32>) -> Racks {
     let usable = members.brokers.iter().filter(|broker| broker.up && Some(broker.id) != leaving);
     usable.map(|broker| (broker.id, broker.rack.clone())).collect()
 }
 
 pub fn rebalance(cluster: &mut Cluster, output: Output, dry_run: bool) -> Result<()> {
-    let members = Members::of(cluster)?;
+    let members = cluster.describe_cluster()?;
     if let Some(down) = members.brokers.iter().find(|broker| !broker.up) {
         bail!("broker {0} is down; start it, or remove it with `spool cluster decommission {0}`", down.id);
     }
@@ -76,15 +69,15 @@ pub fn rebalance(cluster: &mut Cluster, output: Output, dry_run: bool) -> Result
         (0, format!("Would move {count}."))
     } else {
         carry_out(cluster, &moves)?;
-        let elected = elect_preferred_leaders(cluster).context("cannot bring the preferred leaders back")?;
+        let elected = cluster.elect_preferred_leaders().context("cannot bring the preferred leaders back")?;
         (elected, format!("Moved {count} and changed {}.", counted(elected, "leader")))
     };
     output.print(&json!({ "moves": moves, "leaders_changed": elected, "dry_run": dry_run }), table(&moves) + &outcome)
 }
 
 pub fn decommission(cluster: &mut Cluster, output: Output, id: i32, dry_run: bool) -> Result<()> {
-    let members = Members::of(cluster)?;
-    let quorum = cluster.retry(Quorum::of).context("cannot reach the controller")?;
+    let members = cluster.describe_cluster()?;
+    let quorum = cluster.retry(Cluster::describe_quorum).context("cannot reach the controller")?;
     let (broker, voter) = (members.broker(id), quorum.voters.iter().find(|voter| voter.id == id));
     let mut layout = Layout::of(cluster)?;
     placement::evacuate(&racks_without(&members, Some(id)), &mut layout.after, id).map_err(|place| {
@@ -107,9 +100,11 @@ pub fn decommission(cluster: &mut Cluster, output: Output, id: i32, dry_run: boo
     } else if is_running {
         format!("Moved {count}. Node {id} holds nothing now: stop it, then repeat this command to remove it.")
     } else {
-        let removed = voter.map_or(Ok(()), |voter| remove_voter(cluster, &members.cluster_id, voter));
+        let removed = voter.map_or(Ok(()), |voter| cluster.remove_voter(&members.cluster_id, voter));
         removed.with_context(|| format!("cannot remove node {id} from the quorum"))?;
-        broker.map_or(Ok(()), |_| unregister(cluster, id)).with_context(|| format!("cannot remove broker {id}"))?;
+        broker
+            .map_or(Ok(()), |_| cluster.unregister_broker(id))
+            .with_context(|| format!("cannot remove broker {id}"))?;
         format!("Moved {count} and removed node {id}.")
     };
     let json = json!({ "id": id, "moves": moves, "removed": !dry_run && !is_running, "dry_run": dry_run });
@@ -127,10 +122,16 @@ fn table(moves: &[Move]) -> String {
 
 /// Starts the moves, and waits for as long as they and any earlier ones take.
 fn carry_out(cluster: &mut Cluster, moves: &[Move]) -> Result<()> {
-    moves.chunks(MOVES_PER_REQUEST).try_for_each(|moves| start(cluster, moves)).context("cannot start the moves")?;
+    let reassignments: Vec<_> = moves
+        .iter()
+        .map(|one| Reassignment { topic: &one.topic, partition: one.partition, replicas: &one.to })
+        .collect();
+    for chunk in reassignments.chunks(MOVES_PER_REQUEST) {
+        cluster.start_reassignments(chunk).context("cannot start the moves")?;
+    }
     let mut reported = 0;
     loop {
-        match reassignments(cluster)?.len() {
+        match cluster.reassignments()?.len() {
             0 => return Ok(()),
             left if left == reported => {}
             left => {
@@ -141,61 +142,4 @@ fn carry_out(cluster: &mut Cluster, moves: &[Move]) -> Result<()> {
         }
         thread::sleep(POLL_INTERVAL);
     }
-}
-
-fn start(cluster: &mut Cluster, moves: &[Move]) -> Result<(), ClientError> {
-    let partition = |one: &Move| {
-        let replicas = one.to.iter().copied().map(BrokerId).collect();
-        ReassignablePartition::default().with_partition_index(one.partition).with_replicas(Some(replicas))
-    };
-    let topics = moves.chunk_by(|a, b| a.topic == b.topic).map(|moves| {
-        let topic = ReassignableTopic::default().with_name(text(&moves[0].topic));
-        topic.with_partitions(moves.iter().map(partition).collect())
-    });
-    let request = AlterPartitionReassignmentsRequest::default()
-        .with_topics(topics.collect())
-        .with_timeout_ms(cluster.request_timeout_ms());
-    cluster.retry(|cluster| {
-        // The reassignments are listed by this broker next, and it is the first to know of them.
-        let response = cluster.send(Route::Any, &request)?;
-        ClientError::check(response.error_code, response.error_message.as_deref())?;
-        let mut results = response.responses.iter().flat_map(|topic| &topic.partitions);
-        results.try_for_each(|result| ClientError::check(result.error_code, result.error_message.as_deref()))
-    })
-}
-
-/// Returns how many leaders changed. A preferred leader that is out of sync has to wait.
-fn elect_preferred_leaders(cluster: &mut Cluster) -> Result<usize, ClientError> {
-    let request =
-        ElectLeadersRequest::default().with_topic_partitions(None).with_timeout_ms(cluster.request_timeout_ms());
-    cluster.retry(|cluster| {
-        let response = cluster.send(Route::Any, &request)?;
-        ClientError::check(response.error_code, None)?;
-        let results = response.replica_election_results.iter().flat_map(|topic| &topic.partition_result);
-        Ok(results.filter(|result| result.error_code == 0).count())
-    })
-}
-
-fn remove_voter(cluster: &mut Cluster, cluster_id: &str, voter: &Voter) -> Result<(), ClientError> {
-    let request = RemoveRaftVoterRequest::default()
-        .with_cluster_id(Some(text(cluster_id)))
-        .with_voter_id(voter.id)
-        .with_voter_directory_id(voter.directory_id);
-    cluster.retry(|cluster| {
-        let response = cluster.send(Route::Any, &request)?;
-        check_removal(response.error_code, response.error_message.as_deref(), ResponseError::VoterNotFound)
-    })
-}
-
-fn unregister(cluster: &mut Cluster, id: i32) -> Result<(), ClientError> {
-    let request = UnregisterBrokerRequest::default().with_broker_id(BrokerId(id));
-    cluster.retry(|cluster| {
-        let response = cluster.send(Route::Any, &request)?;
-        check_removal(response.error_code, response.error_message.as_deref(), ResponseError::BrokerIdNotRegistered)
-    })
-}
-
-/// A removal that is sent again may find that the first one worked, and answer with `already_gone`.
-fn check_removal(code: i16, message: Option<&str>, already_gone: ResponseError) -> Result<(), ClientError> {
-    if code == already_gone.code() { Ok(()) } else { ClientError::check(code, message) }
 }

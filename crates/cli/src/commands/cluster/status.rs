@@ -7,12 +7,11 @@ use std::time::{Duration, Instant};
 
 use anyhow::{Result, bail, ensure};
 use serde::Serialize;
-use spool_client::{ClientError, Cluster};
+use spool_client::{BrokerInfo, ClientError, Cluster, ClusterDescription, QuorumInfo};
 use spool_metadata::FeatureLevel;
 use spool_text::output::{Output, Table, counted, listed, or_dash, printable};
 
-use super::copies::{TooFewReplicas, too_few_replicas};
-use super::survey::{Broker, Members, Quorum, feature_level, has_loaded_coordinators, reassignments};
+use super::replication_factors::{TooFewReplicas, too_few_replicas};
 
 const POLL_INTERVAL: Duration = Duration::from_millis(200);
 /// The text names this many partitions in trouble. The JSON has them all.
@@ -25,13 +24,13 @@ struct Status {
     feature_level: Option<i16>,
     controller: Option<i32>,
     /// Absent while the quorum has no leader.
-    quorum: Option<Quorum>,
+    quorum: Option<QuorumInfo>,
     brokers: Vec<BrokerStatus>,
     partitions: usize,
     moving: usize,
     offline: usize,
     /// Includes the partitions that are offline.
-    under_replicated: Vec<Lacking>,
+    under_replicated: Vec<UnderReplicated>,
     too_few_replicas: Vec<TooFewReplicas>,
     /// The brokers that cannot serve all of their groups and transactional ids.
     coordinators_not_loaded: Vec<i32>,
@@ -40,13 +39,13 @@ struct Status {
 #[derive(Serialize)]
 struct BrokerStatus {
     #[serde(flatten)]
-    broker: Broker,
+    broker: BrokerInfo,
     leaders: usize,
     replicas: usize,
 }
 
 #[derive(Serialize)]
-struct Lacking {
+struct UnderReplicated {
     topic: String,
     partition: i32,
     leader: Option<i32>,
@@ -74,16 +73,16 @@ pub fn run(cluster: &mut Cluster, output: Output, wait: bool) -> Result<()> {
 
 impl Status {
     fn of(cluster: &mut Cluster) -> Result<Self, ClientError> {
-        let quorum = match Quorum::of(cluster) {
+        let quorum = match cluster.describe_quorum() {
             Err(error) if error.is_retriable() => None,
             outcome => Some(outcome?),
         };
-        let moving = if quorum.is_some() { reassignments(cluster)?.len() } else { 0 };
-        let Members { cluster_id, brokers } = Members::of(cluster)?;
+        let moving = if quorum.is_some() { cluster.reassignments()?.len() } else { 0 };
+        let ClusterDescription { cluster_id, brokers } = cluster.describe_cluster()?;
 
-        let (topics, feature_level) = (cluster.topics()?, feature_level(cluster)?);
+        let (topics, feature_level) = (cluster.topics()?, cluster.feature_level()?);
         let too_few_replicas = match too_few_replicas(cluster, &brokers, &topics) {
-            // The broker that was asked has just gone, or nobody is there to say so.
+            // The broker that was asked is down, though it is still listed as up.
             Err(error) if error.is_retriable() => None,
             outcome => Some(outcome?),
         };
@@ -93,7 +92,7 @@ impl Status {
 
         // Without a quorum, brokers that are gone still count as up.
         let up = brokers.iter().filter(|broker| broker.up && quorum.is_some()).map(|broker| broker.id);
-        let coordinators_not_loaded: Vec<_> = up.filter(|&id| !has_loaded_coordinators(cluster, id)).collect();
+        let coordinators_not_loaded: Vec<_> = up.filter(|&id| !cluster.has_loaded_coordinators(id)).collect();
 
         let (mut leaders, mut replicas) = (HashMap::<i32, usize>::new(), HashMap::<i32, usize>::new());
         let (mut partitions, mut under_replicated) = (0, Vec::new());
@@ -103,7 +102,7 @@ impl Status {
                 partition.leader.iter().for_each(|&id| *leaders.entry(id).or_default() += 1);
                 partition.replicas.iter().for_each(|&id| *replicas.entry(id).or_default() += 1);
                 if partition.leader.is_none() || partition.in_sync_replicas.len() < partition.replicas.len() {
-                    under_replicated.push(Lacking {
+                    under_replicated.push(UnderReplicated {
                         topic: topic.name.clone(),
                         partition: partition.index,
                         leader: partition.leader,
@@ -176,7 +175,7 @@ impl Display for Status {
         writeln!(f, "{partitions}: {lacking} under-replicated, {} offline, {} moving\n", self.offline, self.moving)?;
         if lacking > 0 {
             let rows = self.under_replicated.iter().take(MAX_LISTED).map(|lacking| {
-                let Lacking { topic, partition, leader, replicas, isr } = lacking;
+                let UnderReplicated { topic, partition, leader, replicas, isr } = lacking;
                 [topic.clone(), partition.to_string(), or_dash(*leader), listed(replicas), listed(isr)]
             });
             Table::new(["TOPIC", ">PARTITION", ">LEADER", "REPLICAS", "ISR"], rows).fmt(f)?;

@@ -1,9 +1,9 @@
 //! `spool consume`.
 
 mod printer;
-mod reader;
 
 use std::collections::BTreeMap;
+use std::ops::ControlFlow;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering};
 use std::time::{Duration, Instant};
@@ -11,13 +11,12 @@ use std::time::{Duration, Instant};
 use anyhow::{Context, Result};
 use clap::{ArgGroup, Args, value_parser};
 use signal_hook::consts::{SIGINT, SIGTERM};
-use spool_client::{GroupMember, Offsets, Position};
+use spool_client::{Consumer, GroupMember, Offsets, Position};
 use spool_text::output::note;
 
 use super::position::{Place, choose_partitions, parse_time};
 use super::{Common, parse_separator};
 use printer::Printer;
-use reader::Reader;
 
 const COMMIT_INTERVAL: Duration = Duration::from_secs(1);
 const NEW_PARTITION_INTERVAL: Duration = Duration::from_secs(5);
@@ -67,9 +66,63 @@ impl Arguments {
     }
 }
 
+/// Prints what a consumer fetches, until `--max-records` or `--exit-at-end` says to stop.
+struct Reader<'a> {
+    arguments: &'a Arguments,
+    consumer: Consumer,
+    printer: Printer,
+    records_left: u64,
+}
+
+impl<'a> Reader<'a> {
+    fn new(arguments: &'a Arguments) -> Result<Self> {
+        Ok(Self {
+            arguments,
+            consumer: Consumer::new(arguments.common.connect()?, &arguments.topic)?,
+            printer: Printer::new(arguments.common.output(), arguments.key_separator.clone()),
+            records_left: arguments.max_records.unwrap_or(u64::MAX),
+        })
+    }
+
+    /// Starts on `partitions`, each at its `committed` offset or else at `start`.
+    fn assign(&mut self, partitions: &[i32], start: Place, committed: &BTreeMap<i32, i64>) -> Result<()> {
+        let (resumed, fresh): (Vec<i32>, Vec<i32>) = partitions.iter().partition(|index| committed.contains_key(index));
+        self.consumer.seek(resumed.into_iter().map(|partition| (partition, committed[&partition])));
+        self.seek(&fresh, start)?;
+        if self.arguments.exit_at_end {
+            self.consumer.stop_at_current_end(partitions)?;
+        }
+        Ok(())
+    }
+
+    fn seek(&mut self, partitions: &[i32], place: Place) -> Result<()> {
+        let offsets = place.resolve(self.consumer.cluster(), &self.arguments.topic, partitions)?;
+        self.consumer.seek(offsets);
+        Ok(())
+    }
+
+    fn is_done(&self) -> bool {
+        self.records_left == 0 || (self.arguments.exit_at_end && self.consumer.has_reached_end())
+    }
+
+    fn poll(&mut self) -> Result<()> {
+        let out_of_range = self.consumer.poll(|partition, record| {
+            if self.records_left == 0 {
+                return anyhow::Ok(ControlFlow::Break(()));
+            }
+            self.printer.print(&self.arguments.topic, partition, record)?;
+            self.records_left -= 1;
+            Ok(ControlFlow::Continue(()))
+        })?;
+        for (partition, offset) in out_of_range {
+            self.seek(&[partition], Place::Offset(offset))?;
+        }
+        Ok(self.printer.flush()?)
+    }
+}
+
 pub fn run(arguments: Arguments) -> Result<()> {
-    let printer = Printer::new(arguments.common.output(), arguments.key_separator.clone());
-    let mut reader = Reader::new(arguments.common.connect()?, &arguments, printer)?;
+    let mut reader = Reader::new(&arguments)?;
     let Some(group) = &arguments.group else {
         let outcome = read_alone(&arguments, &mut reader);
         return outcome.with_context(|| format!("cannot read the topic {:?}", arguments.topic));
@@ -78,21 +131,22 @@ pub fn run(arguments: Arguments) -> Result<()> {
     let mut member = GroupMember::new(arguments.common.connect()?, group, &[&arguments.topic]);
     let interrupted = watch_signals()?;
     let outcome = read_in_group(&arguments, &mut reader, &mut member, &interrupted);
-    // If this fails, the session's timeout has the same effect.
+    // If this fails, the coordinator removes the member when its session times out.
     let _ = member.leave();
     outcome.with_context(|| format!("cannot read in the group {group:?}"))
 }
 
 fn read_alone(arguments: &Arguments, reader: &mut Reader) -> Result<()> {
-    let partitions = choose_partitions(reader.topic(), &arguments.partition)?;
-    reader.add(&partitions, arguments.start(), &BTreeMap::new())?;
+    let partitions = choose_partitions(reader.consumer.topic(), &arguments.partition)?;
+    reader.assign(&partitions, arguments.start(), &BTreeMap::new())?;
     let follows_new_partitions = arguments.partition.is_empty() && !arguments.exit_at_end;
     let mut looked = Instant::now();
     while !reader.is_done() {
         reader.poll()?;
         if follows_new_partitions && looked.elapsed() >= NEW_PARTITION_INTERVAL {
-            let new: Vec<i32> = reader.refresh_topic()?.partition_numbers().skip(reader.positions().len()).collect();
-            reader.add(&new, Place::At(Position::Earliest), &BTreeMap::new())?;
+            let new: Vec<i32> =
+                reader.consumer.refresh_topic()?.partition_numbers().skip(reader.consumer.positions().len()).collect();
+            reader.assign(&new, Place::At(Position::Earliest), &BTreeMap::new())?;
             looked = Instant::now();
         }
     }
@@ -111,12 +165,12 @@ fn read_in_group(
     loop {
         let partitions = member.join()?.remove(topic).unwrap_or_default();
         let mut committed = member.committed()?.remove(topic).unwrap_or_default();
-        reader.release_all();
-        reader.refresh_topic()?;
-        reader.add(&partitions, arguments.start(), &committed)?;
+        reader.consumer.unassign_all();
+        reader.consumer.refresh_topic()?;
+        reader.assign(&partitions, arguments.start(), &committed)?;
 
         let mut commit = |member: &mut GroupMember, reader: &Reader| -> Result<bool> {
-            let mut moved = reader.positions().clone();
+            let mut moved = reader.consumer.positions().clone();
             moved.retain(|partition, offset| committed.get(partition) != Some(offset));
             let accepted = moved.is_empty() || member.commit(&Offsets::from([(topic.clone(), moved.clone())]))?;
             if accepted {

@@ -5,16 +5,14 @@ use std::fmt::{self, Display};
 
 use anyhow::{Context, Result};
 use serde::Serialize;
-use spool_client::{ClientError, Cluster, Position};
+use spool_client::{ClientError, Cluster, GroupDescription, Position};
 use spool_text::output::{Table, counted, or_dash, printable};
-
-use super::members::{Membership, membership};
 
 #[derive(Serialize)]
 pub struct Description {
     name: String,
     #[serde(flatten)]
-    membership: Membership,
+    membership: GroupDescription,
     lag: i64,
     partitions: Vec<Progress>,
 }
@@ -32,7 +30,8 @@ struct Progress {
 }
 
 pub fn describe(cluster: &mut Cluster, group: &str) -> Result<Description> {
-    let membership = membership(cluster, group)?
+    let membership = cluster
+        .describe_group(group)?
         .with_context(|| format!("the group {group:?} does not exist\nSee `spool group list`."))?;
     let committed = cluster.committed_offsets(group)?;
     let mut owners = BTreeMap::<&String, BTreeMap<i32, &String>>::new();
@@ -68,7 +67,7 @@ pub fn describe(cluster: &mut Cluster, group: &str) -> Result<Description> {
 
 impl Display for Description {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        let Membership { state, protocol, members } = &self.membership;
+        let GroupDescription { state, protocol, members } = &self.membership;
         let (name, size) = (printable(&self.name), counted(members.len(), "member"));
         writeln!(f, "Group {name}: {state}, {protocol} protocol, {size}, lag {}\n", self.lag)?;
         if !members.is_empty() {

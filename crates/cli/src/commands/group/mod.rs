@@ -1,20 +1,15 @@
 //! `spool group`.
 
 mod describe;
-mod members;
 mod seek;
 
 use anyhow::{Context, Result};
 use clap::{Args, Subcommand};
-use kafka_protocol::messages::{DeleteGroupsRequest, ListGroupsRequest};
-use serde::Serialize;
 use serde_json::json;
-use spool_client::{ClientError, Cluster, Route};
-use spool_protocol::{only, text};
+use spool_client::Cluster;
 use spool_text::output::{Output, Table, printable};
 
 use super::Common;
-pub use members::membership;
 
 #[derive(Debug, Args)]
 #[command(after_help = "Examples:
@@ -49,18 +44,11 @@ enum Action {
     },
 }
 
-#[derive(Serialize, PartialEq, Eq, PartialOrd, Ord)]
-pub struct Listed {
-    pub name: String,
-    state: String,
-    protocol: String,
-}
-
 pub fn run(Arguments { action, common }: Arguments) -> Result<()> {
     let (cluster, output) = (&mut common.connect()?, common.output());
     match action {
         Action::List => {
-            let groups = cluster.retry(list)?;
+            let groups = cluster.list_groups()?;
             let rows = groups.iter().map(|group| [&group.name, &group.state, &group.protocol].map(String::clone));
             output.print(&groups, Table::new(["GROUP", "STATE", "PROTOCOL"], rows))
         }
@@ -73,27 +61,8 @@ pub fn run(Arguments { action, common }: Arguments) -> Result<()> {
     }
 }
 
-/// Each broker knows only the groups that it coordinates.
-pub fn list(cluster: &mut Cluster) -> Result<Vec<Listed>, ClientError> {
-    let mut groups = Vec::new();
-    for broker in cluster.brokers().clone().into_keys() {
-        let response = cluster.send(Route::Broker(broker), &ListGroupsRequest::default())?;
-        ClientError::check(response.error_code, None)?;
-        groups.extend(response.groups.iter().map(|group| Listed {
-            name: group.group_id.to_string(),
-            state: group.group_state.to_string(),
-            protocol: if group.group_type.is_empty() { "classic".into() } else { group.group_type.to_lowercase() },
-        }));
-    }
-    groups.sort();
-    Ok(groups)
-}
-
 fn delete(cluster: &mut Cluster, output: Output, group: &str) -> Result<()> {
-    let request = DeleteGroupsRequest::default().with_groups_names(vec![text(group)]);
-    let deleted = cluster.retry(|cluster| {
-        ClientError::check(only(&cluster.send(Route::Coordinator(group), &request)?.results)?.error_code, None)
-    });
+    let deleted = cluster.retry(|cluster| cluster.delete_group(group));
     deleted.with_context(|| format!("cannot delete the group {group:?}"))?;
     output.print(&json!({ "name": group, "deleted": true }), format_args!("Deleted group {}.", printable(group)))
 }

@@ -6,7 +6,6 @@ use serde::Serialize;
 use spool_client::{Cluster, Offsets};
 use spool_text::output::{Output, Table, counted, note, or_dash};
 
-use super::members::membership;
 use crate::commands::position::{Place, choose_partitions, parse_time};
 
 #[derive(Debug, Args)]
@@ -51,7 +50,7 @@ struct Move<'a> {
 
 pub fn run(cluster: &mut Cluster, output: Output, arguments: &Arguments) -> Result<()> {
     let group = &arguments.group;
-    let members = membership(cluster, group)?.map_or(0, |membership| membership.members.len());
+    let members = cluster.describe_group(group)?.map_or(0, |membership| membership.members.len());
     ensure!(
         members == 0 || arguments.dry_run,
         "the group {group:?} has {}, whose commits would undo the change\n\

@@ -1,11 +1,8 @@
-//! Answers for each path, from the requests that tell about it.
+//! Looks up each path with the admin calls that describe it.
 
 use anyhow::{Context, Result};
 use serde_json::{Map, Value, json};
-use spool_client::{ClientError, Cluster, Topic};
-
-use crate::commands::cluster::{Members, Quorum};
-use crate::commands::{group, topic};
+use spool_client::{ClientError, Cluster, ClusterDescription, Topic};
 
 pub struct Entry {
     pub value: Option<Value>,
@@ -25,19 +22,19 @@ pub fn look_up(cluster: &mut Cluster, path: &[&str]) -> Result<Option<Entry>> {
     Ok(match path {
         [] => folder(["brokers", "cluster", "config", "consumers", "controller"]),
         ["brokers"] => folder(["ids", "topics"]),
-        ["brokers", "ids", rest @ ..] => broker(&Members::of(cluster)?, rest),
+        ["brokers", "ids", rest @ ..] => broker(&cluster.describe_cluster()?, rest),
         ["brokers" | "config", "topics"] => folder(cluster.topics()?.into_iter().map(|topic| topic.name)),
         ["brokers", "topics", name, rest @ ..] => find_topic(cluster, name)?.and_then(|topic| partitions(&topic, rest)),
         ["cluster"] => folder(["id"]),
-        ["cluster", "id"] => holding(json!({ "id": Members::of(cluster)?.cluster_id }), &[]),
+        ["cluster", "id"] => holding(json!({ "id": cluster.describe_cluster()?.cluster_id }), &[]),
         ["config"] => folder(["topics"]),
         ["config", "topics", name] if find_topic(cluster, name)?.is_some() => {
-            holding(json!({ "config": topic::configs(cluster, name, false)? }), &[])
+            holding(json!({ "config": cluster.topic_configs(name, false)? }), &[])
         }
-        ["consumers"] => folder(cluster.retry(group::list)?.into_iter().map(|group| group.name)),
+        ["consumers"] => folder(cluster.list_groups()?.into_iter().map(|group| group.name)),
         ["consumers", name, rest @ ..] => consumers(cluster, name, rest)?,
         ["controller"] => {
-            let quorum = cluster.retry(Quorum::of).context("the cluster has no controller")?;
+            let quorum = cluster.retry(Cluster::describe_quorum).context("the cluster has no controller")?;
             let voters: Vec<_> = quorum.voters.iter().map(|voter| voter.id).collect();
             holding(json!({ "brokerid": quorum.leader, "epoch": quorum.epoch, "voters": voters }), &[])
         }
@@ -46,7 +43,7 @@ pub fn look_up(cluster: &mut Cluster, path: &[&str]) -> Result<Option<Entry>> {
 }
 
 /// As in ZooKeeper, a broker has an entry only while it is up.
-fn broker(members: &Members, path: &[&str]) -> Option<Entry> {
+fn broker(members: &ClusterDescription, path: &[&str]) -> Option<Entry> {
     match path {
         [] => folder(members.brokers.iter().filter(|broker| broker.up).map(|broker| broker.id)),
         [id] => {
@@ -83,7 +80,7 @@ fn partitions(topic: &Topic, path: &[&str]) -> Option<Entry> {
 }
 
 fn consumers(cluster: &mut Cluster, name: &str, path: &[&str]) -> Result<Option<Entry>> {
-    let Some(group) = group::membership(cluster, name)? else { return Ok(None) };
+    let Some(group) = cluster.describe_group(name)? else { return Ok(None) };
     Ok(match path {
         [] => holding(json!({ "state": group.state, "protocol": group.protocol }), &["ids", "offsets"]),
         ["ids"] => folder(group.members.iter().map(|member| &member.id)),

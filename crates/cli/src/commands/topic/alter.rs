@@ -4,19 +4,11 @@ use std::collections::BTreeMap;
 
 use anyhow::{Context, Result, ensure};
 use clap::{ArgGroup, Args, value_parser};
-use kafka_protocol::messages::create_partitions_request::CreatePartitionsTopic;
-use kafka_protocol::messages::incremental_alter_configs_request::{AlterConfigsResource, AlterableConfig};
-use kafka_protocol::messages::{CreatePartitionsRequest, IncrementalAlterConfigsRequest};
 use serde_json::json;
-use spool_client::{ClientError, Cluster, Route};
-use spool_protocol::codes::resource;
-use spool_protocol::{only, text};
+use spool_client::{Cluster, ConfigChange};
 use spool_text::output::{Output, counted};
 
 use crate::commands::parse_pair;
-
-const SET: i8 = 0;
-const DELETE: i8 = 1;
 
 #[derive(Debug, Args)]
 #[command(group = ArgGroup::new("change").required(true).multiple(true))]
@@ -43,11 +35,15 @@ pub fn run(cluster: &mut Cluster, output: Output, arguments: &Arguments) -> Resu
     let count = arguments.partitions.unwrap_or(had);
     ensure!(count >= had, "the topic {name:?} has {had} partitions and can only gain more; create a new topic instead");
 
+    let sets = arguments.config.iter().map(|(key, value)| ConfigChange::Set { key, value });
+    let deletes = arguments.delete_config.iter().map(|key| ConfigChange::Delete { key });
+    let config_changes: Vec<_> = sets.chain(deletes).collect();
+
     // The two changes are separate requests. Trying both first keeps a mistake in one from leaving the other applied.
     for validate_only in [true, false] {
-        let configured = alter_configs(cluster, arguments, validate_only);
+        let configured = cluster.alter_topic_configs(name, &config_changes, validate_only);
         configured
-            .and_then(|()| if count > had { grow(cluster, name, count, validate_only) } else { Ok(()) })
+            .and_then(|()| if count > had { cluster.create_partitions(name, count, validate_only) } else { Ok(()) })
             .with_context(|| format!("cannot alter the topic {name:?}"))?;
     }
 
@@ -59,37 +55,4 @@ pub fn run(cluster: &mut Cluster, output: Output, arguments: &Arguments) -> Resu
         &json!({ "name": name, "partitions": count, "set": set, "deleted": arguments.delete_config }),
         format_args!("Topic {name} now has {}.", changes.join(", ")),
     )
-}
-
-fn alter_configs(cluster: &mut Cluster, arguments: &Arguments, validate_only: bool) -> Result<(), ClientError> {
-    let change = |key, operation| AlterableConfig::default().with_name(text(key)).with_config_operation(operation);
-    let sets = arguments.config.iter().map(|(key, value)| change(key, SET).with_value(Some(text(value))));
-    let deletes = arguments.delete_config.iter().map(|key| change(key, DELETE).with_value(None));
-    let resource = AlterConfigsResource::default()
-        .with_resource_type(resource::TOPIC)
-        .with_resource_name(text(&arguments.topic))
-        .with_configs(sets.chain(deletes).collect());
-    if resource.configs.is_empty() {
-        return Ok(());
-    }
-    let request =
-        IncrementalAlterConfigsRequest::default().with_resources(vec![resource]).with_validate_only(validate_only);
-    cluster.retry(|cluster| {
-        let response = cluster.send(Route::Controller, &request)?;
-        let result = only(&response.responses)?;
-        ClientError::check(result.error_code, result.error_message.as_deref())
-    })
-}
-
-fn grow(cluster: &mut Cluster, name: &str, count: i32, validate_only: bool) -> Result<(), ClientError> {
-    let topic = CreatePartitionsTopic::default().with_name(text(name)).with_count(count).with_assignments(None);
-    let request = CreatePartitionsRequest::default()
-        .with_topics(vec![topic])
-        .with_timeout_ms(cluster.request_timeout_ms())
-        .with_validate_only(validate_only);
-    cluster.retry(|cluster| {
-        let response = cluster.send(Route::Controller, &request)?;
-        let result = only(&response.results)?;
-        ClientError::check(result.error_code, result.error_message.as_deref())
-    })
 }

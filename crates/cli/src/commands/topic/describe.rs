@@ -1,23 +1,14 @@
 //! `spool topic describe`.
 
-use std::collections::BTreeMap;
 use std::fmt::{self, Display};
 
 use anyhow::Result;
 use kafka_protocol::ResponseError;
-use kafka_protocol::messages::describe_configs_request::DescribeConfigsResource;
-use kafka_protocol::messages::describe_log_dirs_request::DescribableLogDirTopic;
-use kafka_protocol::messages::{DescribeConfigsRequest, DescribeLogDirsRequest};
 use serde::Serialize;
-use spool_client::{ClientError, Cluster, Position, Route, Topic};
-use spool_protocol::codes::resource;
-use spool_protocol::{only, text};
+use spool_client::{Cluster, Configs, Position};
 use spool_text::output::{Table, counted, listed, note, or_dash, size};
 
 use super::replication_factor;
-
-/// The source of a setting that was made for the topic itself.
-const TOPIC_CONFIG_SOURCE: i8 = 1;
 
 #[derive(Serialize)]
 pub struct Description {
@@ -25,7 +16,7 @@ pub struct Description {
     internal: bool,
     replication_factor: usize,
     /// Absent if the user may not see them.
-    configs: Option<BTreeMap<String, Option<String>>>,
+    configs: Option<Configs>,
     partitions: Vec<PartitionDescription>,
 }
 
@@ -45,8 +36,8 @@ pub fn describe(cluster: &mut Cluster, name: &str, all_configs: bool) -> Result<
     let topic = cluster.topic(name)?;
     let starts = cluster.list_offsets(name, topic.led_partitions(), Position::Earliest)?;
     let ends = cluster.list_offsets(name, topic.led_partitions(), Position::Latest)?;
-    let sizes = leader_sizes(cluster, &topic)?;
-    let configs = match configs(cluster, name, all_configs) {
+    let sizes = cluster.partition_sizes(&topic)?;
+    let configs = match cluster.topic_configs(name, all_configs) {
         Err(error) if error.code() == Some(ResponseError::TopicAuthorizationFailed) => {
             note("The settings are left out, since no ACL gives your user describe-configs on this topic.");
             None
@@ -70,38 +61,6 @@ pub fn describe(cluster: &mut Cluster, name: &str, all_configs: bool) -> Result<
             })
             .collect(),
     })
-}
-
-/// The topic's own settings, and on request those that it inherits.
-pub fn configs(
-    cluster: &mut Cluster,
-    name: &str,
-    with_defaults: bool,
-) -> Result<BTreeMap<String, Option<String>>, ClientError> {
-    let resource = DescribeConfigsResource::default()
-        .with_resource_type(resource::TOPIC)
-        .with_resource_name(text(name))
-        .with_configuration_keys(None);
-    let request = DescribeConfigsRequest::default().with_resources(vec![resource]);
-    cluster.retry(|cluster| {
-        let response = cluster.send(Route::Any, &request)?;
-        let result = only(&response.results)?;
-        ClientError::check(result.error_code, result.error_message.as_deref())?;
-        let shown = result.configs.iter().filter(|config| with_defaults || config.config_source == TOPIC_CONFIG_SOURCE);
-        Ok(shown.map(|config| (config.name.to_string(), config.value.as_deref().map(str::to_owned))).collect())
-    })
-}
-
-fn leader_sizes(cluster: &mut Cluster, topic: &Topic) -> Result<BTreeMap<i32, i64>, ClientError> {
-    let mut sizes = BTreeMap::new();
-    for (leader, partitions) in topic.by_leader(topic.led_partitions())? {
-        let asked = DescribableLogDirTopic::default().with_topic(text(&topic.name)).with_partitions(partitions);
-        let request = DescribeLogDirsRequest::default().with_topics(Some(vec![asked]));
-        let response = cluster.send(Route::Broker(leader), &request)?;
-        let logs = response.results.iter().flat_map(|dir| &dir.topics).flat_map(|topic| &topic.partitions);
-        sizes.extend(logs.filter(|log| !log.is_future_key).map(|log| (log.partition_index, log.partition_size)));
-    }
-    Ok(sizes)
 }
 
 impl Display for Description {

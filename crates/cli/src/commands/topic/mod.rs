@@ -12,7 +12,6 @@ use spool_client::{ClientError, Cluster, NewTopic, Topic};
 use spool_text::output::{Output, Table, counted};
 
 use super::{Common, parse_pair};
-pub use describe::configs;
 
 #[derive(Debug, Args)]
 #[command(after_help = "Examples:

@@ -6,7 +6,8 @@ use kafka_protocol::messages::offset_commit_request::{OffsetCommitRequestPartiti
 use kafka_protocol::messages::{OffsetCommitRequest, OffsetFetchRequest};
 use spool_protocol::text;
 
-use crate::{ClientError, Cluster, Route};
+use crate::cluster::{Cluster, Route};
+use crate::error::ClientError;
 
 /// Later versions ask about several groups at once, in other fields.
 const OFFSET_FETCH_VERSION: i16 = 7;

@@ -1,17 +1,21 @@
-//! What a [`Cluster`] can tell about topics and do to them.
+//! Topics and their partitions.
 
 use std::collections::BTreeMap;
 use std::time::{Duration, Instant};
 
 use kafka_protocol::ResponseError;
+use kafka_protocol::messages::create_partitions_request::CreatePartitionsTopic;
 use kafka_protocol::messages::create_topics_request::{CreatableTopic, CreatableTopicConfig};
 use kafka_protocol::messages::list_offsets_request::{ListOffsetsPartition, ListOffsetsTopic};
 use kafka_protocol::messages::metadata_response::MetadataResponseTopic;
-use kafka_protocol::messages::{BrokerId, CreateTopicsRequest, DeleteTopicsRequest, ListOffsetsRequest};
+use kafka_protocol::messages::{
+    BrokerId, CreatePartitionsRequest, CreateTopicsRequest, DeleteTopicsRequest, ListOffsetsRequest,
+};
 use spool_protocol::{only, text};
 use uuid::Uuid;
 
-use crate::{ClientError, Cluster, Route};
+use crate::cluster::{Cluster, Route};
+use crate::error::ClientError;
 
 /// Later versions name topics in another field.
 const DELETE_TOPICS_VERSION: i16 = 5;
@@ -23,11 +27,11 @@ pub struct Topic {
     pub id: Uuid,
     pub is_internal: bool,
     /// In order, so that a partition's number is its position.
-    pub partitions: Vec<Partition>,
+    pub partitions: Vec<PartitionInfo>,
 }
 
 #[derive(Clone, Debug, PartialEq, Eq)]
-pub struct Partition {
+pub struct PartitionInfo {
     pub index: i32,
     pub leader: Option<i32>,
     pub replicas: Vec<i32>,
@@ -62,7 +66,7 @@ impl Topic {
         ClientError::check(topic.error_code, None)?;
         let ids = |brokers: &[BrokerId]| brokers.iter().map(|id| id.0).collect();
         let mut partitions: Vec<_> = (topic.partitions.iter())
-            .map(|partition| Partition {
+            .map(|partition| PartitionInfo {
                 index: partition.partition_index,
                 leader: Some(partition.leader_id.0).filter(|id| *id >= 0),
                 replicas: ids(&partition.replica_nodes),
@@ -114,13 +118,28 @@ impl Cluster {
 
     /// Like [`Self::topic`], but has the broker create a missing topic if its settings allow that.
     pub fn topic_or_auto_create(&mut self, name: &str) -> Result<Topic, ClientError> {
-        // Kafka calls a topic unknown while it is creating it, just as when it never will.
+        // Kafka answers UNKNOWN_TOPIC_OR_PARTITION both while it creates the topic and when it will not create it.
         let deadline = Instant::now() + AUTO_CREATE_WAIT;
         self.retry(|cluster| match cluster.look_up(name, true) {
             Err(ClientError::UnknownTopic(_)) if Instant::now() < deadline => {
                 Err(ResponseError::UnknownTopicOrPartition.into())
             }
             outcome => outcome,
+        })
+    }
+
+    /// Like [`Self::retry`], but fetches `topic`'s leaders again before every attempt after the first.
+    pub(crate) fn retry_on_leaders<T>(
+        &mut self,
+        topic: &mut Topic,
+        mut attempt: impl FnMut(&mut Self, &Topic) -> Result<T, ClientError>,
+    ) -> Result<T, ClientError> {
+        let mut is_retry = false;
+        self.retry(|cluster| {
+            if std::mem::replace(&mut is_retry, true) {
+                *topic = cluster.topic(&topic.name)?;
+            }
+            attempt(cluster, topic)
         })
     }
 
@@ -172,6 +191,20 @@ impl Cluster {
             if result.error_code == ResponseError::UnknownTopicOrPartition.code() {
                 return Err(ClientError::UnknownTopic(name.to_owned()));
             }
+            ClientError::check(result.error_code, result.error_message.as_deref())
+        })
+    }
+
+    /// Grows a topic to `count` partitions.
+    pub fn create_partitions(&mut self, name: &str, count: i32, validate_only: bool) -> Result<(), ClientError> {
+        let topic = CreatePartitionsTopic::default().with_name(text(name)).with_count(count).with_assignments(None);
+        let request = CreatePartitionsRequest::default()
+            .with_topics(vec![topic])
+            .with_timeout_ms(self.request_timeout_ms())
+            .with_validate_only(validate_only);
+        self.retry(|cluster| {
+            let response = cluster.send(Route::Controller, &request)?;
+            let result = only(&response.results)?;
             ClientError::check(result.error_code, result.error_message.as_deref())
         })
     }

@@ -1,18 +1,17 @@
 //! `spool produce`.
 
-mod producer;
-
 use std::io::{self, BufRead, BufReader, IsTerminal, Read};
 
 use anyhow::{Context, Result, anyhow, ensure};
+use chrono::Utc;
 use clap::Args;
 use serde_json::json;
+use spool_client::{ClientError, Producer, ProducerRecord};
 use spool_records::{Codec, RecordHeader};
 use spool_text::output::{counted, note};
 
 use super::position::choose_partitions;
 use super::{Common, parse_pair, parse_separator};
-use producer::Producer;
 
 /// Keeps input without line ends from filling the memory.
 const MAX_LINE_BYTES: usize = 64 << 20;
@@ -47,26 +46,19 @@ pub struct Arguments {
     common: Common,
 }
 
-/// A line of input as a record.
-struct Line<'a> {
-    key: Option<&'a [u8]>,
-    value: Option<&'a [u8]>,
-    headers: &'a [RecordHeader<'a>],
-}
-
 pub fn run(arguments: Arguments) -> Result<()> {
     let name = &arguments.topic;
     let mut cluster = arguments.common.connect()?;
     let topic = cluster.topic_or_auto_create(name)?;
     ensure!(!topic.is_internal, "{name} holds the brokers' own state, and only they may write to it");
     choose_partitions(&topic, arguments.partition.as_slice())?;
-    let mut producer = Producer::new(cluster, topic, arguments.partition, arguments.compression)?;
+    let mut producer = Producer::new(cluster, topic, arguments.compression)?;
     if io::stdin().is_terminal() {
         note("Type one record per line, and Ctrl-D to finish.");
     }
 
     let outcome = produce_lines(&arguments, &mut producer, BufReader::with_capacity(READ_BYTES, io::stdin()));
-    let written = producer.written();
+    let written = producer.acknowledged();
     outcome.with_context(|| format!("stopped after writing {} to {name}", counted(written, "line")))?;
     arguments.common.output().print(
         &json!({ "topic": name, "records": written }),
@@ -82,7 +74,7 @@ fn produce_lines(arguments: &Arguments, producer: &mut Producer, mut input: BufR
     for number in 1_u64.. {
         // The next read may block for long, so what has arrived goes out first.
         if !input.buffer().contains(&b'\n') {
-            producer.flush()?;
+            producer.flush().map_err(|error| name_lines(error, producer))?;
         }
         buffer.clear();
         let mut bounded = input.by_ref().take(MAX_LINE_BYTES as u64 + 1);
@@ -90,14 +82,28 @@ fn produce_lines(arguments: &Arguments, producer: &mut Producer, mut input: BufR
             break;
         }
         match parse_line(arguments, &buffer, number, &headers) {
-            Ok(line) => producer.push(&line)?,
-            Err(error) => return producer.flush().and(Err(error)),
+            Ok(record) => producer.send(&record).map_err(|error| name_lines(error, producer))?,
+            Err(error) => return producer.flush().map_err(|error| name_lines(error, producer)).and(Err(error)),
         }
     }
     Ok(())
 }
 
-fn parse_line<'a>(arguments: &Arguments, raw: &'a [u8], number: u64, headers: &'a [RecordHeader]) -> Result<Line<'a>> {
+/// Adds to a producer's error which lines it concerns.
+fn name_lines(error: ClientError, producer: &Producer) -> anyhow::Error {
+    let first = producer.acknowledged() + 1;
+    anyhow::Error::new(error).context(match producer.unacknowledged() {
+        1 => format!("line {first} was not acknowledged"),
+        count => format!("lines {first} to {} were not all acknowledged", first + count - 1),
+    })
+}
+
+fn parse_line<'a>(
+    arguments: &Arguments,
+    raw: &'a [u8],
+    number: u64,
+    headers: &'a [RecordHeader],
+) -> Result<ProducerRecord<'a>> {
     ensure!(raw.len() <= MAX_LINE_BYTES, "line {number} is longer than {} MiB", MAX_LINE_BYTES >> 20);
     let is_utf16 = number == 1 && matches!(raw, [0xff, 0xfe, ..] | [0xfe, 0xff, ..]);
     ensure!(!is_utf16, "the input is UTF-16; pipe it through `iconv -f UTF-16 -t UTF-8`");
@@ -112,5 +118,11 @@ fn parse_line<'a>(arguments: &Arguments, raw: &'a [u8], number: u64, headers: &'
         }
     };
     let not_null = |bytes: &&[u8]| arguments.null_marker.as_ref().is_none_or(|marker| marker.as_bytes() != *bytes);
-    Ok(Line { key: key.filter(not_null), value: Some(value).filter(not_null), headers })
+    Ok(ProducerRecord {
+        partition: arguments.partition,
+        timestamp_ms: Utc::now().timestamp_millis(),
+        key: key.filter(not_null),
+        value: Some(value).filter(not_null),
+        headers,
+    })
 }
