@@ -8,9 +8,9 @@ use std::time::Duration;
 use anyhow::{anyhow, ensure};
 use clap::Parser;
 use spool_auth::SecurityFlags;
+use spool_text::units::{format_bytes, format_count, parse_bytes, parse_duration};
 
 use crate::traffic::{MAX_RUN_TIME, STAMP_BYTES, Spread};
-use crate::units::{format_bytes, format_count, parse_bytes, parse_duration};
 use crate::workload::{MAX_CLIENTS, Workload};
 
 /// Everything that [`run`](crate::run) needs to know.

@@ -5,9 +5,9 @@ use std::io::Write;
 use std::process::ExitCode;
 
 use clap::{Parser, Subcommand};
+use spool_text::output::note;
 
 use crate::local::{scratch, signals};
-use crate::progress::say;
 use crate::summary::Summary;
 use crate::{Progress, RunArgs, openmessaging};
 
@@ -47,7 +47,7 @@ enum Command {
 /// Runs the `loadgen` command line. The first argument is the program's name.
 pub fn main(arguments: Vec<OsString>) -> ExitCode {
     let status = dispatch(arguments).unwrap_or_else(|error| {
-        say(format_args!("error: {error:#}"));
+        note(format_args!("error: {error:#}"));
         ExitCode::from(CANNOT_RUN)
     });
     if signals::interrupted() { ExitCode::from(INTERRUPTED) } else { status }
@@ -68,7 +68,7 @@ fn dispatch(arguments: Vec<OsString>) -> anyhow::Result<ExitCode> {
 fn run_once(args: &RunArgs) -> anyhow::Result<ExitCode> {
     let result = crate::run(args, Progress::EachSecond)?;
     if args.json_to_stdout() {
-        say(format_args!("{}", Summary(&result)));
+        note(Summary(&result));
     } else {
         // The verdict stands even if nobody reads the summary.
         let _ = writeln!(std::io::stdout(), "{}", Summary(&result));

@@ -5,10 +5,10 @@ use std::time::Duration;
 
 use anyhow::bail;
 use spool_records::HEADER_BYTES;
+use spool_text::units::format_bytes;
 
 use crate::RunArgs;
 use crate::traffic::record_bytes;
-use crate::units::format_bytes;
 use crate::workload::{Compression, Keys, Workload};
 
 const RETENTION_BYTES: &str = "retention.bytes";

@@ -19,7 +19,6 @@ mod site;
 mod stage;
 mod summary;
 mod traffic;
-mod units;
 mod verdict;
 mod workload;
 

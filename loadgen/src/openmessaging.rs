@@ -8,9 +8,9 @@ use anyhow::{Context, ensure};
 use serde::Deserialize;
 use serde::de::IgnoredAny;
 use spool_text::file as text_file;
+use spool_text::output::note;
 
 use crate::RunArgs;
-use crate::progress::say;
 use crate::workload::MAX_CLIENTS;
 
 const FLAG: &str = "--workload";
@@ -71,7 +71,7 @@ pub fn expand(mut arguments: Vec<OsString>) -> anyhow::Result<Vec<OsString>> {
 
 fn read(path: &Path) -> anyhow::Result<Vec<String>> {
     let (flags, warnings) = translate(&text_file::read(path)?)?;
-    warnings.iter().for_each(|warning| say(format_args!("warning: {}: {warning}", path.display())));
+    warnings.iter().for_each(|warning| note(format_args!("warning: {}: {warning}", path.display())));
     Ok(flags)
 }
 

@@ -1,15 +1,11 @@
 //! What a run prints on standard error while it goes.
 
 use std::fmt::Arguments;
-use std::io::Write;
+
+use spool_text::output::note;
+use spool_text::units::{format_count, format_micros};
 
 use crate::result::Second;
-use crate::units::{format_count, format_micros};
-
-/// Prints a line on standard error. Unlike `eprintln!`, it does not panic when the terminal has gone.
-pub fn say(line: Arguments) {
-    let _ = writeln!(std::io::stderr(), "{line}");
-}
 
 /// Whether a run reports on standard error while it goes.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -21,7 +17,7 @@ pub enum Progress {
 impl Progress {
     pub(crate) fn show(self, line: Arguments) {
         if self == Self::EachSecond {
-            say(line);
+            note(line);
         }
     }
 

@@ -7,6 +7,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use anyhow::{Context, bail};
+use spool_text::units::format_bytes;
 
 use crate::client::ProducerReport;
 use crate::cluster::{Admin, Groups};
@@ -15,7 +16,6 @@ use crate::measure::{Faults, Ledger, Recorder};
 use crate::site::Site;
 use crate::stage::{Ending, Reader, Stage};
 use crate::traffic::{MAX_RUN_TIME, Spread, Stamp};
-use crate::units::format_bytes;
 use crate::verdict::{self, Findings};
 use crate::workload::{Acks, Rate, Workload};
 use crate::{Progress, RunArgs, RunResult};

@@ -3,8 +3,9 @@
 use std::collections::BTreeMap;
 use std::fmt::{self, Display, Formatter};
 
+use spool_text::units::{format_bytes, format_count, format_micros};
+
 use crate::result::{Conditions, Latency, RunResult};
-use crate::units::{format_bytes, format_count, format_micros};
 use crate::workload::Rate;
 
 pub struct Summary<'a>(pub &'a RunResult);

@@ -1,12 +1,13 @@
 //! From a run's raw findings to its result.
 
+use spool_text::units::format_count;
+
 use crate::clock::seconds;
 use crate::local::signals;
 use crate::measure::{Faults, Totals};
 use crate::result::{BacklogStats, FORMAT_VERSION, GroupStats, Latency, RunResult};
 use crate::site::Site;
 use crate::stage::{Ending, Outcome};
-use crate::units::format_count;
 use crate::workload::{Acks, Rate};
 
 /// The share of the schedule that must be acknowledged and read by the cutoff.

@@ -6,8 +6,7 @@ use std::time::Duration;
 
 use clap::{Args, ValueEnum, value_parser};
 use serde::{Deserialize, Serialize};
-
-use crate::units::{parse_bytes, parse_count, parse_duration, parse_milliseconds, seconds};
+use spool_text::units::{parse_bytes, parse_count, parse_duration, parse_milliseconds, seconds};
 
 /// The most producers, and the most consumers, in one run.
 pub(crate) const MAX_CLIENTS: u32 = 10_000;

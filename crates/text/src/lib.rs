@@ -3,3 +3,4 @@
 pub mod file;
 pub mod output;
 pub mod prometheus;
+pub mod units;

@@ -7,6 +7,8 @@ use anyhow::Result;
 use serde::Serialize;
 use unicode_width::UnicodeWidthStr;
 
+use crate::units::format_bytes_with_decimal;
+
 #[derive(Clone, Copy, Debug)]
 pub enum Output {
     Text,
@@ -27,7 +29,7 @@ impl Output {
     }
 }
 
-/// Tells the user something that is no part of the result. A closed standard error is no reason to stop.
+/// Prints a line on standard error. Unlike `eprintln!`, it does not panic if that is closed.
 pub fn note(message: impl Display) {
     let _ = writeln!(io::stderr(), "{message}");
 }
@@ -65,7 +67,7 @@ impl<const N: usize> Display for Table<N> {
     }
 }
 
-/// Any client can choose a group's or its own name, and must not get to steer the operator's terminal with it.
+/// Escapes control characters. Clients choose group and client ids, which could hold a terminal's escape sequences.
 pub fn printable(text: &str) -> String {
     text.chars().map(|c| if c.is_control() { c.escape_default().to_string() } else { c.to_string() }).collect()
 }
@@ -88,12 +90,9 @@ pub fn counted(count: usize, noun: &str) -> String {
     format!("{count} {noun}{}", if count == 1 { "" } else { "s" })
 }
 
+/// "512 B", "2.0 GiB". The protocol's sizes are signed, and a negative one is printed as it is.
 pub fn size(bytes: i64) -> String {
-    let units = ["KiB", "MiB", "GiB", "TiB"].into_iter().zip([10, 20, 30, 40]);
-    match units.rev().find(|(_, shift)| bytes >> shift > 0) {
-        Some((unit, shift)) => format!("{:.1} {unit}", bytes as f64 / (1_u64 << shift) as f64),
-        None => format!("{bytes} B"),
-    }
+    u64::try_from(bytes).map_or_else(|_| format!("{bytes} B"), format_bytes_with_decimal)
 }
 
 #[cfg(test)]

@@ -5,13 +5,13 @@ use std::path::PathBuf;
 use anyhow::ensure;
 use clap::{Args, ValueEnum};
 use serde::Serialize;
+use spool_text::units::{format_bytes, format_micros};
 
 use super::output::{self, format_rate};
 use super::runs::{self, Run};
 use super::{group_by, median, parse_percent};
 use crate::RunResult;
 use crate::result::{FORMAT_VERSION, Latency};
-use crate::units::{format_bytes, format_micros};
 
 /// Print the ratios between two results, and optionally fail on a regression
 ///

@@ -5,8 +5,8 @@ use std::path::Path;
 
 use anyhow::Context;
 use serde::Serialize;
-
-use crate::units::format_count;
+use spool_text::output::Table;
+use spool_text::units::format_count;
 
 /// Writes a file, or standard output for `-`.
 pub fn write(path: &Path, contents: &[u8]) -> anyhow::Result<()> {
@@ -45,19 +45,10 @@ pub fn format_rate(records_per_second: f64) -> String {
 
 /// Aligns rows into columns: the first and the last to the left, the others to the right.
 pub fn table<const COLUMNS: usize>(header: [&str; COLUMNS], rows: &[[String; COLUMNS]]) -> String {
-    let header = header.map(str::to_owned);
-    let rows = || std::iter::once(&header).chain(rows);
-    let widths: [usize; COLUMNS] =
-        std::array::from_fn(|column| rows().map(|row| row[column].chars().count()).max().unwrap_or(0));
-    let mut text = String::new();
-    for row in rows() {
-        let cells = row.iter().zip(widths).enumerate().map(|(column, (cell, width))| {
-            if column == 0 || column == COLUMNS - 1 { format!("{cell:<width$}") } else { format!("{cell:>width$}") }
-        });
-        text += printable(cells.collect::<Vec<_>>().join("  ").trim_end()).as_str();
-        text.push('\n');
-    }
-    text
+    let mark = |column| if column == 0 || column == COLUMNS - 1 { "" } else { ">" };
+    let headings: [String; COLUMNS] = std::array::from_fn(|column| format!("{}{}", mark(column), header[column]));
+    let rows = rows.iter().map(|row| row.each_ref().map(|cell| printable(cell)));
+    Table::new(headings.each_ref().map(String::as_str), rows).to_string()
 }
 
 /// Encodes rows as CSV. Text that a spreadsheet would run as a formula gets a leading apostrophe.

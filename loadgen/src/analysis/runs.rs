@@ -6,11 +6,11 @@ use std::path::{Path, PathBuf};
 use anyhow::{Context, ensure};
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
+use spool_text::units::format_micros;
 
 use super::output::{format_rate, printable};
 use crate::RunResult;
 use crate::result::FORMAT_VERSION;
-use crate::units::format_micros;
 
 /// Larger files are refused unread. A day-long run takes about 30 MiB.
 const MAX_FILE_BYTES: u64 = 1 << 30;

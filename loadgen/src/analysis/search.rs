@@ -5,13 +5,13 @@ use std::time::Duration;
 use anyhow::ensure;
 use clap::{ArgGroup, Args, value_parser};
 use serde::Serialize;
+use spool_text::output::note;
+use spool_text::units::{format_micros, parse_count, parse_milliseconds};
 
 use super::flags::RunFlags;
 use super::output::{self, format_rate};
 use super::parse_percent;
 use super::runs::{self, RunSet};
-use crate::progress::say;
-use crate::units::{format_micros, parse_count, parse_milliseconds};
 use crate::{RunArgs, RunResult};
 
 /// Find the highest rate that holds a latency target, from separate fixed-rate trials
@@ -104,7 +104,7 @@ impl Search {
                 let result = trial(&flags.trial(number, &format!("rate={rate}"))?)?;
                 let held = self.holds(&result);
                 let verdict = if held { "held" } else { "missed" };
-                say(format_args!(
+                note(format_args!(
                     "trial {number} at {} {verdict}: {}",
                     format_rate(rate as f64),
                     runs::one_line(&result)

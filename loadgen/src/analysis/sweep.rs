@@ -6,13 +6,13 @@ use std::str::FromStr;
 use anyhow::{Context, ensure};
 use clap::{Args, value_parser};
 use serde_json::Value;
+use spool_text::output::note;
+use spool_text::units::format_micros;
 
 use super::flags::RunFlags;
 use super::output::{self, format_rate, printable};
 use super::runs::{self, RunSet};
 use crate::local::signals;
-use crate::progress::say;
-use crate::units::format_micros;
 use crate::{RunArgs, RunResult};
 
 const MAX_RUNS: usize = 10_000;
@@ -120,7 +120,7 @@ impl Sweep {
             save(&set, &attempts, false)?;
             let outcome = trial(&point.args).map_err(|error| format!("{error:#}"));
             let line = outcome.as_ref().map_or_else(|error| format!("failed: {error}"), runs::one_line);
-            say(format_args!("run {} of {}, {}: {line}", index + 1, points.len(), printable(&point.name)));
+            note(format_args!("run {} of {}, {}: {line}", index + 1, points.len(), printable(&point.name)));
             attempts.push((point, outcome.as_ref().map(|_| set.runs.len()).map_err(String::clone)));
             set.runs.extend(outcome);
             if signals::interrupted() {

@@ -8,10 +8,10 @@ use kafka_protocol::messages::TopicName;
 use rustc_hash::FxHashMap;
 use spool_client::{ClientError, Cluster, NewTopic};
 use spool_protocol::text;
+use spool_text::output::note;
 
 use crate::RunArgs;
 use crate::local::signals;
-use crate::progress::say;
 use crate::workload::Workload;
 
 /// Topics of equal size. Within loadgen a partition is one number, counted through all of them.
@@ -124,7 +124,7 @@ impl Drop for OwnTopics {
                 Ok(()) | Err(ClientError::UnknownTopic(_)) => {}
                 Err(error) => {
                     self.names.push(name);
-                    say(format_args!("warning: cannot delete {}: {error}", self.names.join(", ")));
+                    note(format_args!("warning: cannot delete {}: {error}", self.names.join(", ")));
                     return;
                 }
             }

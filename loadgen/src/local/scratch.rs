@@ -11,11 +11,11 @@ use std::sync::{Mutex, mpsc};
 use std::time::{Duration, Instant};
 
 use anyhow::{Context, bail, ensure};
+use spool_text::output::note;
+use spool_text::units::format_bytes;
 use tempfile::TempDir;
 
 use super::{Placement, signals, sys};
-use crate::progress::say;
-use crate::units::format_bytes;
 
 /// The first argument with which `loadgen` becomes a broker. Its folder and `serve ...` follow.
 pub const COMMAND: &str = "scratch-broker";
@@ -147,7 +147,7 @@ impl ScratchBroker {
             broker.address = addresses.try_recv().unwrap_or_default();
         }
         for line in broker.log().lines().filter(|line| line.to_lowercase().contains("warn")) {
-            say(format_args!("scratch broker: {}", line.trim()));
+            note(format_args!("scratch broker: {}", line.trim()));
         }
         Ok(broker)
     }

@@ -22,8 +22,8 @@ use anyhow::Result;
 use clap::{Args, Subcommand};
 use spool_auth::SecurityFlags;
 use spool_client::{ClientError, ClientOptions, Cluster};
-
 use spool_text::output::Output;
+use spool_text::units::parse_duration_with_unit;
 
 /// How long a closed port is tried, so that a script may start a broker and use it in the next line.
 const START_WAIT: Duration = Duration::from_secs(2);
@@ -145,7 +145,7 @@ fn is_closed_port(error: &anyhow::Error) -> bool {
 fn parse_timeout(text: &str) -> Result<Duration, String> {
     let seconds = text.parse().ok().map(Duration::from_secs);
     let allowed = Duration::from_millis(1)..=Duration::from_secs(24 * 3600);
-    (seconds.or_else(|| position::parse_duration(text)).filter(|timeout| allowed.contains(timeout)))
+    (seconds.or_else(|| parse_duration_with_unit(text)).filter(|timeout| allowed.contains(timeout)))
         .ok_or_else(|| "use a duration from 1ms to 1d, such as 500ms, 10s or 2m".into())
 }
 

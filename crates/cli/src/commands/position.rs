@@ -1,12 +1,12 @@
 //! Places in a topic, as people name them.
 
 use std::collections::BTreeMap;
-use std::time::Duration;
 
 use anyhow::{Result, bail};
 use chrono::{DateTime, Local, NaiveDate, NaiveDateTime, NaiveTime, Utc};
 use spool_client::{Cluster, Position, Topic};
 use spool_text::output::note;
+use spool_text::units::parse_duration_with_unit;
 
 /// A smaller number is more likely seconds, or a duration without its unit, than milliseconds before 1973.
 const MIN_EPOCH_MS: i64 = 100_000_000_000;
@@ -52,23 +52,10 @@ pub fn choose_partitions(topic: &Topic, named: &[i32]) -> Result<Vec<i32>> {
     Ok(all.filter(|partition| named.is_empty() || named.contains(partition)).collect())
 }
 
-pub fn parse_duration(text: &str) -> Option<Duration> {
-    let (number, unit) = text.split_at(text.find(char::is_alphabetic)?);
-    let unit_seconds = match unit {
-        "ms" => 0.001,
-        "s" => 1.0,
-        "m" | "min" => 60.0,
-        "h" => 3600.0,
-        "d" => 86_400.0,
-        _ => return None,
-    };
-    Duration::try_from_secs_f64(number.trim().parse::<f64>().ok()? * unit_seconds).ok()
-}
-
 /// Reads a time as milliseconds since the Unix epoch.
 pub fn parse_time(text: &str) -> Result<i64, String> {
     let text = text.trim();
-    if let Some(ago) = parse_duration(text.trim_end_matches(" ago")) {
+    if let Some(ago) = parse_duration_with_unit(text.trim_end_matches(" ago")) {
         return Ok(Utc::now().timestamp_millis().saturating_sub(ago.as_millis().try_into().unwrap_or(i64::MAX)));
     }
     if let Ok(time) = DateTime::parse_from_rfc3339(text) {

@@ -11,6 +11,7 @@ use spool_client::{ClientError, Cluster, Route};
 use spool_metadata::{CLIENT_ENTITY, QuotaKey, USER_ENTITY};
 use spool_protocol::{only, text};
 use spool_text::output::{Output, Table, or_dash, printable, size};
+use spool_text::units::parse_bytes;
 
 use super::{Common, without_user_prefix};
 
@@ -157,19 +158,6 @@ fn shown(name: &Option<String>) -> &str {
 }
 
 fn parse_rate(text: &str) -> Result<f64, String> {
-    let text = text.trim().to_ascii_lowercase();
-    let text = text.trim_end_matches("/s");
-    let (number, unit) = text.split_at(text.find(char::is_alphabetic).unwrap_or(text.len()));
-    let factor = match unit {
-        "" | "b" => 1.0,
-        "kb" => 1e3,
-        "mb" => 1e6,
-        "gb" => 1e9,
-        "k" | "kib" => 1024.0,
-        "m" | "mib" => 1024.0 * 1024.0,
-        "g" | "gib" => 1024.0 * 1024.0 * 1024.0,
-        _ => f64::NAN,
-    };
-    let rate = number.trim().parse::<f64>().ok().map(|number| (number * factor).round());
+    let rate = parse_bytes(text.trim().to_ascii_lowercase().trim_end_matches("/s")).ok().map(|bytes| bytes as f64);
     rate.filter(|rate| *rate >= 1.0).ok_or_else(|| "use a size of at least one byte, such as 500000 or 10MiB".into())
 }

@@ -12,13 +12,13 @@ use std::time::Duration;
 use anyhow::{Context, ensure};
 use clap::{Args, value_parser};
 use serde::Serialize;
+use spool_text::units::{parse_bytes, parse_count, parse_duration, parse_milliseconds};
 
 use self::profile::Profile;
 use self::sizing::{Plan, Usage};
 use super::runs::{self, Run};
 use super::{median, output, parse_percent};
 use crate::result::FORMAT_VERSION;
-use crate::units::{parse_bytes, parse_count, parse_duration, parse_milliseconds};
 
 /// Size a cluster for a target load, from runs measured on one local broker
 ///

@@ -1,9 +1,10 @@
 //! A plan, as it is printed.
 
+use spool_text::units::{format_bytes, format_count};
+
 use super::sizing::{Need, Resource, Usage};
 use super::{Answer, Target};
 use crate::analysis::output::{format_rate, printable, table};
-use crate::units::{format_bytes, format_count};
 
 impl Resource {
     fn name(self) -> &'static str {

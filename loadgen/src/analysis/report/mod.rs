@@ -8,10 +8,10 @@ use std::path::PathBuf;
 
 use anyhow::Context;
 use clap::Args;
+use spool_text::output::note;
 
 use super::runs::{self, Run};
 use super::{merge, output};
-use crate::progress::say;
 
 /// Write one self-contained HTML page, and SVG plots, for one run or several
 #[derive(Args)]
@@ -63,7 +63,7 @@ impl Report {
         }
         output::write(&self.output, page::render(&self.title, &runs, &plots).as_bytes())?;
         if !output::is_stdout(&self.output) {
-            say(format_args!("Wrote {}", self.output.display()));
+            note(format_args!("Wrote {}", self.output.display()));
         }
         Ok(())
     }

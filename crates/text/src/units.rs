@@ -10,7 +10,7 @@ fn split(text: &str) -> Option<(f64, String)> {
     }
     let (digits, unit) = text.split_at(text.find(char::is_alphabetic).unwrap_or(text.len()));
     let digits = digits.trim();
-    // "1,5M" means 1.5M to half the world, so it must not be read as 15M.
+    // Where the comma is the decimal mark, "1,5M" means 1.5M, so it must not be read as 15M.
     if digits.split('.').next()?.split(',').skip(1).any(|group| group.len() != 3) {
         return None;
     }
@@ -53,19 +53,25 @@ pub fn parse_bytes(text: &str) -> Result<u64, String> {
 
 /// Parses a duration such as `500us`, `10ms`, `30s`, `2m`, `1h` or `7d`. A bare number is seconds.
 pub fn parse_duration(text: &str) -> Result<Duration, String> {
-    duration_in(text, 1.0)
+    duration_in(text, Some(1.0))
 }
 
 /// Like [`parse_duration`], but a bare number is milliseconds, as in Kafka's `linger.ms`.
 pub fn parse_milliseconds(text: &str) -> Result<Duration, String> {
-    duration_in(text, 1e-3)
+    duration_in(text, Some(1e-3))
 }
 
-fn duration_in(text: &str, bare_unit_seconds: f64) -> Result<Duration, String> {
+/// Like [`parse_duration`], for text that could also be something else, such as a time. It needs a unit, in lower
+/// case, so that `1M` is never taken for a minute where a month was meant.
+pub fn parse_duration_with_unit(text: &str) -> Option<Duration> {
+    duration_in(text, None).ok().filter(|_| !text.contains(char::is_uppercase))
+}
+
+fn duration_in(text: &str, bare_unit_seconds: Option<f64>) -> Result<Duration, String> {
     let invalid = || "expected a duration such as 500us, 10ms, 30s or 2m".to_owned();
     let (number, unit) = split(text).ok_or_else(invalid)?;
     let scale = match unit.as_str() {
-        "" => bare_unit_seconds,
+        "" => bare_unit_seconds.ok_or_else(invalid)?,
         "us" | "µs" => 1e-6,
         "ms" => 1e-3,
         "s" | "sec" => 1.0,
@@ -84,12 +90,18 @@ pub fn format_count(count: u64) -> String {
     groups.join(",")
 }
 
-/// Formats a size in binary units, such as `1.5 GiB`.
+/// Formats a size in binary units, such as `1.5 GiB` or `2 GiB`.
 pub fn format_bytes(bytes: u64) -> String {
+    format_bytes_with_decimal(bytes).replace(".0 ", " ")
+}
+
+/// Like [`format_bytes`], but gives `2.0 GiB`, so that the decimal points in a column line up.
+pub(crate) fn format_bytes_with_decimal(bytes: u64) -> String {
     const UNITS: [&str; 6] = ["B", "KiB", "MiB", "GiB", "TiB", "PiB"];
-    let power = (bytes.max(1).ilog2() as usize / 10).min(UNITS.len() - 1);
-    let number = format!("{:.1}", bytes as f64 / (1u64 << (10 * power)) as f64);
-    format!("{} {}", number.trim_end_matches(".0"), UNITS[power])
+    match (bytes.max(1).ilog2() as usize / 10).min(UNITS.len() - 1) {
+        0 => format!("{bytes} B"),
+        power => format!("{:.1} {}", bytes as f64 / (1u64 << (10 * power)) as f64, UNITS[power]),
+    }
 }
 
 /// Formats a latency, such as `0.42 ms` or `1.20 s`.
@@ -101,8 +113,8 @@ pub fn format_micros(micros: u64) -> String {
     }
 }
 
-/// Stores a `Duration` as a number of seconds.
-pub(crate) mod seconds {
+/// For `#[serde(with)]`: stores a `Duration` as a number of seconds.
+pub mod seconds {
     use serde::{Deserialize, Deserializer, Serializer, de::Error};
     use std::time::Duration;
 
@@ -136,6 +148,14 @@ mod tests {
         assert_eq!(parse_duration("90"), parse_duration("1.5m"));
         assert_eq!(parse_milliseconds("5"), Ok(Duration::from_millis(5)));
         assert!(parse_duration("1e300").is_err());
+    }
+
+    #[test]
+    fn a_duration_among_other_text_needs_a_lower_case_unit() {
+        assert_eq!(parse_duration_with_unit("1.5 h"), Some(Duration::from_secs(5400)));
+        for text in ["15", "1e3", "1M", "-5m", "2030-01-15"] {
+            assert_eq!(parse_duration_with_unit(text), None, "{text}");
+        }
     }
 
     #[test]
