@@ -7,9 +7,11 @@ use std::process::ExitCode;
 use clap::{Parser, Subcommand};
 use spool_text::output::note;
 
+use crate::args::RunArgs;
 use crate::local::{scratch, signals};
+use crate::openmessaging;
+use crate::progress::Progress;
 use crate::summary::Summary;
-use crate::{Progress, RunArgs, openmessaging};
 
 /// The exit status when a command could not be carried out. Status 1 means that it ran and the verdict was bad.
 const CANNOT_RUN: u8 = 2;
@@ -66,7 +68,7 @@ fn dispatch(arguments: Vec<OsString>) -> anyhow::Result<ExitCode> {
 }
 
 fn run_once(args: &RunArgs) -> anyhow::Result<ExitCode> {
-    let result = crate::run(args, Progress::EachSecond)?;
+    let result = crate::run::run(args, Progress::EachSecond)?;
     if args.json_to_stdout() {
         note(Summary(&result));
     } else {

@@ -7,7 +7,7 @@ use anyhow::bail;
 use spool_records::HEADER_BYTES;
 use spool_text::units::format_bytes;
 
-use crate::RunArgs;
+use crate::args::RunArgs;
 use crate::traffic::record_bytes;
 use crate::workload::{Compression, Keys, Workload};
 

@@ -3,8 +3,9 @@
 use clap::Parser;
 use spool_text::file as text_file;
 
+use crate::args::RunArgs;
+use crate::openmessaging;
 use crate::workload::Workload;
-use crate::{RunArgs, openmessaging};
 
 /// The flags that the contents of a workload file stand for.
 pub fn translate_workload(file: &[u8]) -> Result<Vec<String>, String> {

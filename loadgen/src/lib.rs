@@ -7,8 +7,10 @@ mod client;
 mod clock;
 mod cluster;
 mod disk;
+mod driver;
 #[doc(hidden)]
 pub mod fuzzing;
+mod groups;
 mod local;
 mod measure;
 mod openmessaging;
@@ -25,9 +27,6 @@ mod workload;
 // For this package's tests.
 #[doc(hidden)]
 pub use args::CoreList;
-use args::RunArgs;
 pub use cli::main;
-use progress::Progress;
 #[doc(hidden)]
 pub use result::RunResult;
-use run::run;

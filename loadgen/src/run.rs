@@ -9,21 +9,25 @@ use std::time::Duration;
 use anyhow::{Context, bail};
 use spool_text::units::format_bytes;
 
+use crate::args::RunArgs;
 use crate::client::ProducerReport;
-use crate::cluster::{Admin, Groups};
+use crate::cluster::Admin;
+use crate::driver::{self, Ending, Recorder};
+use crate::groups::Groups;
 use crate::local::{Placement, evict_open_files, signals, sys};
-use crate::measure::{Faults, Ledger, Recorder};
+use crate::measure::{Faults, Ledger};
+use crate::progress::Progress;
+use crate::result::RunResult;
 use crate::site::Site;
-use crate::stage::{Ending, Reader, Stage};
+use crate::stage::{Reader, Stage};
 use crate::traffic::{MAX_RUN_TIME, Spread, Stamp};
 use crate::verdict::{self, Findings};
 use crate::workload::{Acks, Rate, Workload};
-use crate::{Progress, RunArgs, RunResult};
 
 /// Carries out one run and cleans up after it. It writes the `--json` and `--hdr-log` files, but prints no summary.
 ///
 /// Loss, a missed rate and Ctrl-C are reported in the result. A caller that makes several runs should stop at one
-/// that is `interrupted`. The scratch broker is the current executable, so this works only under [`main`](crate::main).
+/// that is `interrupted`. The scratch broker is the current executable, so this works only in the `loadgen` binary.
 pub fn run(args: &RunArgs, progress: Progress) -> anyhow::Result<RunResult> {
     args.validate()?;
     let json_file = args.json.as_deref().filter(|_| !args.json_to_stdout());
@@ -87,7 +91,8 @@ impl Run<'_> {
 
         let readers = tails.iter().chain(backlog.as_ref().map(|backlog| &backlog.reader)).cloned().collect();
         let mut recorder = Recorder::new(site, groups.as_ref(), self.progress, args.hdr_log.as_deref())?;
-        let outcome = Stage::new(site, workload.clone(), tag, readers).perform(&mut self.admin, Some(&mut recorder))?;
+        let stage = Stage::new(site, workload.clone(), tag, readers);
+        let outcome = driver::run_stage(&stage, &mut self.admin, Some(&mut recorder))?;
         let totals = recorder.finish(&outcome.timeline)?;
         let group = groups.map(Groups::finish);
 
@@ -134,7 +139,7 @@ impl Run<'_> {
         let (tag, from) = (Stamp::random_tag(), self.end_offsets()?);
         let mut stage = Stage::new(self.site, Workload { acks: Acks::All, ..self.untimed() }, tag, Vec::new());
         stage.records_per_producer = workload.backlog.div_ceil(workload.size * u64::from(workload.producers));
-        let outcome = stage.perform(&mut self.admin, None)?;
+        let outcome = driver::run_stage(&stage, &mut self.admin, None)?;
         if let Ending::GaveUp(_, reason) = outcome.ending {
             bail!("cannot write the backlog: {reason}");
         }
@@ -148,7 +153,7 @@ impl Run<'_> {
         self.progress.show(format_args!("a connection broke or a leader moved: reading everything again"));
         let read = self.catch_up_reader(tag, from).and_then(|reader| {
             let stage = Stage::new(self.site, Workload { producers: 0, ..self.untimed() }, tag, vec![reader.clone()]);
-            match stage.perform(&mut self.admin, None)?.ending {
+            match driver::run_stage(&stage, &mut self.admin, None)?.ending {
                 Ending::Complete => Ok(reader.ledger.faults(&producers.written, true)),
                 Ending::Interrupted(_) => bail!("interrupted"),
                 Ending::GaveUp(_, reason) => bail!(reason),

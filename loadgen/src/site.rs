@@ -7,7 +7,7 @@ use std::time::Duration;
 use anyhow::{Context, ensure};
 use spool_auth::ClientSecurity;
 
-use crate::RunArgs;
+use crate::args::RunArgs;
 use crate::clock::{Clock, SECOND, micros};
 use crate::cluster::{Admin, OwnTopics, Router, Routes, Topics, topic_names};
 use crate::disk::{Storage, retention_cap};

@@ -3,11 +3,11 @@
 use spool_text::units::format_count;
 
 use crate::clock::seconds;
+use crate::driver::{Ending, Outcome, Totals};
 use crate::local::signals;
-use crate::measure::{Faults, Totals};
+use crate::measure::Faults;
 use crate::result::{BacklogStats, FORMAT_VERSION, GroupStats, Latency, RunResult};
 use crate::site::Site;
-use crate::stage::{Ending, Outcome};
 use crate::workload::{Acks, Rate};
 
 /// The share of the schedule that must be acknowledged and read by the cutoff.

@@ -1,10 +1,12 @@
 //! The shape of the load: the flags that describe it, which a result also records.
 
+use std::ffi::OsString;
 use std::fmt;
 use std::str::FromStr;
 use std::time::Duration;
 
-use clap::{Args, ValueEnum, value_parser};
+use anyhow::anyhow;
+use clap::{Args, FromArgMatches, ValueEnum, value_parser};
 use serde::{Deserialize, Serialize};
 use spool_text::units::{parse_bytes, parse_count, parse_duration, parse_milliseconds, seconds};
 
@@ -104,6 +106,13 @@ pub struct Workload {
 }
 
 impl Workload {
+    /// Parses the flags of the load alone, with no program name before them. Of a repeated flag, the last counts.
+    pub(crate) fn from_flags(flags: impl IntoIterator<Item = impl Into<OsString> + Clone>) -> anyhow::Result<Self> {
+        let command = Self::augment_args(clap::Command::new("loadgen").no_binary_name(true).args_override_self(true));
+        let matches = command.try_get_matches_from(flags).map_err(without_usage)?;
+        Self::from_arg_matches(&matches).map_err(without_usage)
+    }
+
     /// Partitions over all topics.
     pub fn total_partitions(&self) -> u64 {
         u64::from(self.topics) * u64::from(self.partitions)
@@ -118,6 +127,17 @@ impl Workload {
 fn parse_share(text: &str) -> Result<f64, String> {
     let share = text.trim().parse().ok().filter(|share| (0.0..=1.0).contains(share));
     share.ok_or_else(|| "expected a number from 0 to 1".to_owned())
+}
+
+/// Keeps only what is wrong with the flags, for an error that is reported within another.
+pub(crate) fn without_usage(error: clap::Error) -> anyhow::Error {
+    let message = error.to_string();
+    anyhow!("{}", message.split("\n\n").next().unwrap_or_default().trim_start_matches("error: "))
+}
+
+#[cfg(test)]
+pub(crate) fn test_workload(flags: &str) -> Workload {
+    Workload::from_flags(flags.split_whitespace()).expect("the flags are valid")
 }
 
 /// Splits `zipf:1.2` into its lower-case name and its parameter.

@@ -10,8 +10,7 @@ use spool_text::units::{format_bytes, format_micros};
 use super::output::{self, format_rate};
 use super::runs::{self, Run};
 use super::{group_by, median, parse_percent};
-use crate::RunResult;
-use crate::result::{FORMAT_VERSION, Latency};
+use crate::result::{FORMAT_VERSION, Latency, RunResult};
 
 /// Print the ratios between two results, and optionally fail on a regression
 ///

@@ -5,8 +5,8 @@ use std::path::{Path, PathBuf};
 use clap::{Args, Command};
 use hdrhistogram::Histogram;
 
-use crate::result::{BrokerStats, Latency, Second};
-use crate::{RunArgs, RunResult};
+use crate::args::RunArgs;
+use crate::result::{BrokerStats, Latency, RunResult, Second};
 
 /// Parses a subcommand's arguments.
 pub fn parse<T: Args>(arguments: &[&str]) -> T {

@@ -7,7 +7,7 @@ use anyhow::bail;
 use clap::parser::ValueSource;
 use clap::{Arg, ArgMatches, Args, Command, CommandFactory, FromArgMatches};
 
-use crate::RunArgs;
+use crate::args::RunArgs;
 use crate::local::Placement;
 
 /// Flags that take `KEY=VALUE`, and that add to each other when repeated.

@@ -5,8 +5,7 @@ use std::collections::BTreeMap;
 use anyhow::{Context, ensure};
 
 use super::runs::Run;
-use crate::RunResult;
-use crate::result::{Latency, Second};
+use crate::result::{Latency, RunResult, Second};
 use crate::workload::Rate;
 
 /// Rates add up only over the time that the runs share, which must be at least this much of each.

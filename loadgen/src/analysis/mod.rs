@@ -16,7 +16,8 @@ use std::process::ExitCode;
 
 use clap::Subcommand;
 
-use crate::{Progress, RunArgs};
+use crate::args::RunArgs;
+use crate::progress::Progress;
 
 #[derive(Subcommand)]
 pub(crate) enum Command {
@@ -29,7 +30,7 @@ pub(crate) enum Command {
 
 impl Command {
     pub(crate) fn run(&self) -> anyhow::Result<ExitCode> {
-        let trial = |args: &RunArgs| crate::run(args, Progress::Silent);
+        let trial = |args: &RunArgs| crate::run::run(args, Progress::Silent);
         let passed = match self {
             Self::Search(search) => search.run(trial)?,
             Self::Sweep(sweep) => sweep.run(trial)?,

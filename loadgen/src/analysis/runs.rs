@@ -9,8 +9,7 @@ use serde_json::Value;
 use spool_text::units::format_micros;
 
 use super::output::{format_rate, printable};
-use crate::RunResult;
-use crate::result::FORMAT_VERSION;
+use crate::result::{FORMAT_VERSION, RunResult};
 
 /// Larger files are refused unread. A day-long run takes about 30 MiB.
 const MAX_FILE_BYTES: u64 = 1 << 30;

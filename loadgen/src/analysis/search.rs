@@ -12,7 +12,8 @@ use super::flags::RunFlags;
 use super::output::{self, format_rate};
 use super::parse_percent;
 use super::runs::{self, RunSet};
-use crate::{RunArgs, RunResult};
+use crate::args::RunArgs;
+use crate::result::RunResult;
 
 /// Find the highest rate that holds a latency target, from separate fixed-rate trials
 ///

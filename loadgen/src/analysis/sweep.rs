@@ -12,8 +12,9 @@ use spool_text::units::format_micros;
 use super::flags::RunFlags;
 use super::output::{self, format_rate, printable};
 use super::runs::{self, RunSet};
+use crate::args::RunArgs;
 use crate::local::signals;
-use crate::{RunArgs, RunResult};
+use crate::result::RunResult;
 
 const MAX_RUNS: usize = 10_000;
 

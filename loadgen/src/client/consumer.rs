@@ -1,8 +1,6 @@
 //! A consumer: fetches its partitions in sessions (KIP-227) and enters every record in its reader's ledger.
 
 use std::collections::VecDeque;
-use std::sync::Mutex;
-use std::sync::atomic::{AtomicU64, Ordering};
 
 use anyhow::{Context, ensure};
 use bytes::{Buf, Bytes};
@@ -14,41 +12,16 @@ use spool_protocol::{decode_response, encode_request};
 use spool_records::{Batch, BatchError};
 
 use super::link::Link;
-use super::{CLIENT_ID, Client, TURN_BYTES, Turn};
+use super::{Client, TURN_BYTES, Turn};
 use crate::clock::{MILLISECOND, NEVER};
-use crate::cluster::Routes;
+use crate::cluster::{CLIENT_ID, FETCH_VERSION, Routes};
 use crate::measure::{Ledger, Role};
-use crate::stage::Stage;
-
-/// Has sessions and zstd, and still names topics.
-pub const FETCH_VERSION: i16 = 11;
+use crate::stage::{Assignment, Stage};
 
 const MAX_WAIT_MS: i32 = 500;
 const RESPONSE_BYTES: i32 = 16 << 20;
 const MIN_PARTITION_BYTES: i32 = 1 << 20;
 const RETRY_PAUSE: u64 = 20 * MILLISECOND;
-
-/// A consumer's partitions, which a group may change from another thread.
-#[derive(Default)]
-pub struct Assignment {
-    version: AtomicU64,
-    partitions: Mutex<Vec<u32>>,
-}
-
-impl Assignment {
-    pub fn set(&self, partitions: Vec<u32>) {
-        *self.partitions.lock().expect("nothing panics under this lock") = partitions;
-        self.version.fetch_add(1, Ordering::Release);
-    }
-
-    pub fn get(&self) -> Vec<u32> {
-        self.partitions.lock().expect("nothing panics under this lock").clone()
-    }
-
-    fn version(&self) -> u64 {
-        self.version.load(Ordering::Acquire)
-    }
-}
 
 pub struct Consumer<'a> {
     stage: &'a Stage<'a>,

@@ -9,9 +9,9 @@ use mio::net::TcpStream;
 use mio::{Interest, Token};
 use spool_auth::{ClientSecurity, Login, LoginError, TlsSession};
 
-use super::{CLIENT_ID, TURN_BYTES, Turn};
+use super::{TURN_BYTES, Turn};
 use crate::clock::MILLISECOND;
-use crate::cluster::Endpoint;
+use crate::cluster::{CLIENT_ID, Endpoint};
 use crate::local::sys;
 use crate::stage::Stage;
 

@@ -9,14 +9,11 @@ mod producer;
 mod source;
 pub mod worker;
 
-pub use consumer::{Assignment, Consumer, FETCH_VERSION};
-pub use produce_request::PRODUCE_VERSION;
+pub use consumer::Consumer;
 pub use producer::{Producer, ProducerReport};
 
 use crate::cluster::Routes;
 use crate::measure::Meter;
-
-pub const CLIENT_ID: &str = "loadgen";
 
 /// How much a client generates, reads or checks before the others on its thread get a turn. It bounds the delay
 /// that one client adds to the latencies of another.

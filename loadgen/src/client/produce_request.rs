@@ -5,13 +5,9 @@ use std::ops::Range;
 use bytes::BufMut;
 use kafka_protocol::messages::ApiKey;
 
-use super::CLIENT_ID;
 use super::encoder::Pending;
-use crate::cluster::Topics;
+use crate::cluster::{CLIENT_ID, PRODUCE_VERSION, Topics};
 use crate::workload::Acks;
-
-/// The last version whose lengths have a fixed size, so that they can be filled in afterwards.
-pub const PRODUCE_VERSION: i16 = 8;
 
 const REPLICATION_TIMEOUT_MS: i32 = 30_000;
 

@@ -13,11 +13,11 @@ use spool_protocol::decode_response;
 
 use super::accumulator::Accumulator;
 use super::link::Link;
-use super::produce_request::{PRODUCE_VERSION, ProduceRequest, SentBatch};
+use super::produce_request::{ProduceRequest, SentBatch};
 use super::source::Source;
 use super::{Client, Turn};
 use crate::clock::NEVER;
-use crate::cluster::Routes;
+use crate::cluster::{PRODUCE_VERSION, Routes};
 use crate::measure::Written;
 use crate::stage::Stage;
 use crate::traffic::Spread;

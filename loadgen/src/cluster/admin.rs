@@ -13,8 +13,7 @@ use spool_auth::ClientSecurity;
 use spool_client::{ClientError, ClientOptions, Cluster, Position, ProducerIdAndEpoch, Route};
 
 use super::scout::Scout;
-use super::{Endpoint, Routes, Topics};
-use crate::client::{CLIENT_ID, FETCH_VERSION, PRODUCE_VERSION};
+use super::{CLIENT_ID, Endpoint, FETCH_VERSION, PRODUCE_VERSION, Routes, Topics};
 use crate::disk::Storage;
 use crate::local::signals;
 

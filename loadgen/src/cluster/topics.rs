@@ -10,7 +10,7 @@ use spool_client::{ClientError, Cluster, NewTopic};
 use spool_protocol::text;
 use spool_text::output::note;
 
-use crate::RunArgs;
+use crate::args::RunArgs;
 use crate::local::signals;
 use crate::workload::Workload;
 

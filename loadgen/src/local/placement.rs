@@ -6,7 +6,7 @@ use std::io;
 use anyhow::{Context, ensure};
 
 use super::sys;
-use crate::RunArgs;
+use crate::args::RunArgs;
 
 #[derive(Debug, PartialEq, Eq)]
 pub struct Placement {

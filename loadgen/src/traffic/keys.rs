@@ -73,7 +73,7 @@ impl KeyPicker<'_> {
 #[cfg(test)]
 mod tests {
     use super::*;
-    use crate::args::test_workload;
+    use crate::workload::test_workload;
 
     /// The share of 200,000 draws that each of 100 keys gets.
     fn shares(pattern: &str) -> Vec<f64> {

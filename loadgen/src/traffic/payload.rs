@@ -92,7 +92,7 @@ mod tests {
     use spool_records::{BatchBuilder, Codec};
 
     use super::*;
-    use crate::args::test_workload;
+    use crate::workload::test_workload;
 
     const STAMP: Stamp = Stamp { tag: 0xfedcba, due: (1 << 40) - 2, writer: 9_999, sequence: (1 << 48) - 3 };
 

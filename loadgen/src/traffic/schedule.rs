@@ -92,7 +92,7 @@ mod tests {
     use std::time::Duration;
 
     use super::*;
-    use crate::args::test_workload;
+    use crate::workload::test_workload;
 
     fn schedule(flags: &str, producer: u32) -> Schedule {
         let timeline = Timeline::new(0, Duration::ZERO, Duration::from_secs(1), Duration::ZERO);

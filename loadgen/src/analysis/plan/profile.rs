@@ -6,9 +6,9 @@ use anyhow::ensure;
 
 use super::Target;
 use super::sizing::Usage;
-use crate::RunResult;
 use crate::analysis::runs::{self, Run};
 use crate::analysis::{group_by, median};
+use crate::result::RunResult;
 
 /// The conditions that the model accounts for. Runs that differ in any other describe different workloads.
 const MODELLED: [&str; 6] = ["rate", "size", "readers", "consumers", "brokers", "generator_cores"];

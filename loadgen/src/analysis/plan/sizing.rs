@@ -5,8 +5,8 @@ use serde::Serialize;
 
 use super::profile::{Profile, read_factor};
 use super::{Machine, Target};
-use crate::RunResult;
 use crate::analysis::output::format_rate;
+use crate::result::RunResult;
 
 /// Past this many cores or brokers the question is taken for a typing mistake.
 const MAX_COUNT: f64 = 1e6;

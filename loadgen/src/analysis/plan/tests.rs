@@ -2,8 +2,8 @@
 
 use super::sizing::Resource;
 use super::*;
-use crate::RunResult;
 use crate::analysis::fixtures::{self, run};
+use crate::result::RunResult;
 
 /// Plans with no headroom, a second's retention and a fast disk, unless `flags` say otherwise.
 fn try_plan(results: &[RunResult], flags: &str) -> anyhow::Result<Answer> {

@@ -72,9 +72,8 @@ impl Report {
 #[cfg(test)]
 mod tests {
     use super::*;
-    use crate::RunResult;
     use crate::analysis::fixtures;
-    use crate::result::Latency;
+    use crate::result::{Latency, RunResult};
 
     /// Reports on these runs, and returns the page and the names of the plot files.
     fn report(results: &[RunResult], flags: &[&str]) -> (String, Vec<String>) {

@@ -5,11 +5,10 @@ use std::collections::BTreeSet;
 use spool_text::units::{format_bytes, format_count, format_micros};
 
 use super::plots::Plot;
-use crate::RunResult;
 use crate::analysis::group_by;
 use crate::analysis::output::{format_rate, printable};
 use crate::analysis::runs::{self, Run};
-use crate::result::Latency;
+use crate::result::{Latency, RunResult};
 
 /// A page that needs no other file and runs no script.
 pub fn render(title: &str, runs: &[Run], plots: &[Plot]) -> String {

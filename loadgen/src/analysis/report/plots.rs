@@ -3,10 +3,9 @@
 use anyhow::Context;
 
 use super::chart::{self, Axis, Line};
-use crate::RunResult;
 use crate::analysis::group_by;
 use crate::analysis::runs::{self, Run};
-use crate::result::{Latency, Second};
+use crate::result::{Latency, RunResult, Second};
 
 const LATENCY: Axis = Axis { title: "Latency", logarithmic: true, label: latency_label };
 const RATE: Axis = Axis { title: "Records acknowledged per second", logarithmic: false, label: count_label };

@@ -5,9 +5,9 @@ use kafka_protocol::messages;
 use spool_protocol::{RequestHead, decode_request};
 
 use super::*;
-use crate::args::test_workload;
 use crate::clock::Clock;
 use crate::workload::Acks;
+use crate::workload::test_workload;
 
 /// Two topics of two partitions, all on broker 0 of two.
 fn accumulator(flags: &str) -> Accumulator {

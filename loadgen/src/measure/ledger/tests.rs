@@ -3,8 +3,8 @@
 use spool_records::{BatchBuilder, Codec, set_base_offset};
 
 use super::*;
-use crate::args::test_workload;
 use crate::traffic::Payloads;
+use crate::workload::test_workload;
 
 const TAG: u32 = 0x80_0001;
 

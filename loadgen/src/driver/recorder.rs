@@ -6,12 +6,11 @@ use std::path::Path;
 use anyhow::Context;
 use hdrhistogram::Histogram;
 
-use super::Interval;
 use super::hdr_log::HdrLog;
-use super::meter::{add, new_histogram};
 use crate::clock::{NEVER, Timeline, seconds};
-use crate::cluster::Groups;
+use crate::groups::Groups;
 use crate::local::BrokerProbe;
+use crate::measure::{Interval, add, new_histogram};
 use crate::progress::Progress;
 use crate::result::Second;
 use crate::site::Site;

@@ -8,7 +8,7 @@ use anyhow::Context;
 use hdrhistogram::serialization::V2DeflateSerializer;
 use hdrhistogram::serialization::interval_log::{IntervalLogWriterBuilder, Tag};
 
-use super::Interval;
+use crate::measure::Interval;
 
 pub struct HdrLog {
     file: File,

@@ -3,14 +3,14 @@
 use std::sync::atomic::Ordering::Relaxed;
 use std::time::{Duration, Instant};
 
-use super::Stage;
 use crate::cluster::Admin;
+use crate::stage::Stage;
 
 const PAUSE: Duration = Duration::from_millis(25);
 /// Silent brokers may be overloaded ones, so they are asked less often.
 const DOUBT_PAUSE: Duration = Duration::from_millis(100);
 
-pub fn watch(stage: &Stage, mut admin: Admin) {
+pub fn run(stage: &Stage, mut admin: Admin) {
     let (router, mut looked_at) = (&stage.site.router, Instant::now());
     while !stage.stop.load(Relaxed) {
         let is_doubted = router.take_doubted() && looked_at.elapsed() >= DOUBT_PAUSE;

@@ -1,17 +1,18 @@
 //! Starts a stage's clock and decides when the stage is over.
 
-use std::sync::atomic::Ordering::{Acquire, Relaxed};
+use std::sync::atomic::Ordering::Relaxed;
 use std::sync::mpsc::Receiver;
 use std::time::Duration;
 
 use anyhow::ensure;
 
-use super::Stage;
+use super::Recorder;
 use crate::client::worker::HOUSEKEEPING;
 use crate::clock::{MILLISECOND, NEVER, SECOND, Timeline, micros};
 use crate::cluster::Admin;
 use crate::local::signals;
-use crate::measure::{Interval, Ledger, Recorder, Role};
+use crate::measure::{Interval, Ledger, Role};
+use crate::stage::Stage;
 use crate::workload::Acks;
 
 const TICK: u64 = 50 * MILLISECOND;
@@ -28,7 +29,7 @@ pub enum Ending {
     GaveUp(u64, String),
 }
 
-pub fn conduct(
+pub fn supervise(
     stage: &Stage,
     admin: &mut Admin,
     intervals: &Receiver<Interval>,
@@ -54,7 +55,7 @@ pub fn conduct(
         if signals::interrupted() {
             stage.cease.store(true, Relaxed);
             let at = *interrupted_at.get_or_insert(now);
-            if now >= at + WIND_DOWN || (watch.producers_are_done() && watch.tails_have_everything()) {
+            if now >= at + WIND_DOWN || (stage.producers_are_done() && watch.tails_have_everything()) {
                 return Ok((Ending::Interrupted(at), timeline));
             }
         } else if let Some(ending) = watch.ending(now, earliest_end, admin) {
@@ -115,10 +116,6 @@ struct Watch<'a> {
 }
 
 impl Watch<'_> {
-    fn producers_are_done(&self) -> bool {
-        self.stage.finished_producers.load(Acquire) == self.stage.workload.producers
-    }
-
     fn tails_have_everything(&self) -> bool {
         self.stage.ledgers(Role::Tail).all(|ledger| ledger.seen() >= self.stage.sent.load(Relaxed))
     }
@@ -134,7 +131,7 @@ impl Watch<'_> {
         if unacked_for > timeout + micros(stage.workload.linger) {
             return give_up("nothing was acknowledged");
         }
-        if !self.producers_are_done() || now < earliest_end {
+        if !stage.producers_are_done() || now < earliest_end {
             return None;
         }
 

@@ -11,7 +11,7 @@ use std::time::{Duration, Instant};
 use anyhow::{bail, ensure};
 use spool_client::{ClientError, GroupMember, Offsets};
 
-use super::{Admin, Topics};
+use crate::cluster::{Admin, Topics};
 use crate::local::signals;
 use crate::result::GroupStats;
 use crate::stage::Reader;

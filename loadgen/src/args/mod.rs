@@ -1,19 +1,23 @@
 //! The flags of one run.
 
+#[cfg(test)]
+mod tests;
+
 use std::ffi::OsString;
 use std::path::PathBuf;
 use std::str::FromStr;
 use std::time::Duration;
 
-use anyhow::{anyhow, ensure};
+use anyhow::ensure;
 use clap::Parser;
 use spool_auth::SecurityFlags;
 use spool_text::units::{format_bytes, format_count, parse_bytes, parse_duration};
 
+use crate::openmessaging;
 use crate::traffic::{MAX_RUN_TIME, STAMP_BYTES, Spread};
-use crate::workload::{MAX_CLIENTS, Workload};
+use crate::workload::{MAX_CLIENTS, Workload, without_usage};
 
-/// Everything that [`run`](crate::run) needs to know.
+/// Everything that a run needs to know.
 #[derive(Parser, Clone, Debug)]
 #[command(name = "loadgen", about = None, args_override_self = true)]
 pub struct RunArgs {
@@ -74,10 +78,7 @@ impl RunArgs {
     /// Parses a run's flags, with no program name before them. Of a repeated flag, the last counts.
     pub fn from_flags(flags: impl IntoIterator<Item = impl Into<OsString>>) -> anyhow::Result<Self> {
         let arguments: Vec<_> = std::iter::once("loadgen".into()).chain(flags.into_iter().map(Into::into)).collect();
-        Self::try_parse_from(crate::openmessaging::expand(arguments)?).map_err(|error| {
-            let message = error.to_string();
-            anyhow!("{}", message.split("\n\n").next().unwrap_or_default().trim_start_matches("error: "))
-        })
+        Self::try_parse_from(openmessaging::expand(arguments)?).map_err(without_usage)
     }
 
     pub(crate) fn json_to_stdout(&self) -> bool {
@@ -135,11 +136,6 @@ impl RunArgs {
         );
         Ok(())
     }
-}
-
-#[cfg(test)]
-pub(crate) fn test_workload(flags: &str) -> Workload {
-    RunArgs::from_flags(flags.split_whitespace()).expect("the flags are valid").workload
 }
 
 fn parse_setting(text: &str) -> Result<(String, String), String> {
