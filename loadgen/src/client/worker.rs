@@ -122,7 +122,7 @@ impl Poller {
         let sleep_until = deadline.map_or(at_latest, |deadline| deadline.saturating_sub(self.spin));
         if sleep_until > now {
             // The timeout of epoll itself counts in milliseconds.
-            sys::wait_readable(&self.poll, Duration::from_micros(sleep_until - now))?;
+            sys::wait_readable(self.poll.registry(), Duration::from_micros(sleep_until - now))?;
         }
         loop {
             match self.poll.poll(&mut self.events, Some(Duration::ZERO)) {

@@ -66,7 +66,7 @@ impl Placement {
     }
 
     pub fn enter_generator_thread(&self, thread: usize) -> io::Result<()> {
-        sys::sharpen_timers()?;
+        sys::minimize_timer_slack()?;
         if self.pinned { sys::set_affinity(&self.generator[thread..=thread]) } else { Ok(()) }
     }
 
