@@ -69,7 +69,7 @@ impl Groups {
         let topic_names: Vec<_> = topics.names.iter().map(|name| name.as_str()).collect();
         for (reader, name) in readers.iter().zip(&groups.shared.names) {
             for consumer in 0..reader.assignments.len() {
-                let member = GroupMember::new(admin.patient_client()?, name, &topic_names);
+                let member = GroupMember::new(admin.client_with_full_timeout()?, name, &topic_names);
                 let (shared, reader) = (groups.shared.clone(), reader.clone());
                 groups.members.push(thread::Builder::new().spawn(move || shared.serve(member, &reader, consumer))?);
             }
@@ -88,14 +88,14 @@ impl Groups {
     }
 
     fn await_assignment(&self, readers: &[Arc<Reader>], timeout: Duration) -> anyhow::Result<()> {
-        let is_shared_out = |reader: &Arc<Reader>| {
+        let is_fully_assigned = |reader: &Arc<Reader>| {
             let mut owned: Vec<_> = reader.assignments.iter().flat_map(|assignment| assignment.get()).collect();
             owned.sort_unstable();
             owned.into_iter().eq(0..self.shared.topics.total_partitions())
         };
         let deadline = Instant::now() + timeout;
         while self.shared.settled_members.load(Relaxed) < self.members.len() as u64
-            || !readers.iter().all(is_shared_out)
+            || !readers.iter().all(is_fully_assigned)
         {
             signals::check()?;
             self.check()?;
@@ -110,7 +110,7 @@ impl Groups {
         Ok(())
     }
 
-    /// Fails if a member has met an error that trying again cannot cure.
+    /// Fails if a member has met an error that is not retriable.
     pub fn check(&self) -> anyhow::Result<()> {
         match self.shared.failure.get() {
             Some(failure) => bail!("cannot consume in a group: {failure}"),

@@ -19,7 +19,7 @@ pub struct RunResult {
     pub format_version: u32,
     /// When the measured window began.
     pub started_unix_ms: u64,
-    /// The window's length: the duration, unless the run was cut short.
+    /// The window's length: the duration, unless the run ended early.
     pub measured_seconds: f64,
     pub conditions: Conditions,
     /// Records acknowledged per second.
@@ -47,7 +47,7 @@ pub struct RunResult {
     pub generator_limited: bool,
     /// The share of the window that the busiest generator thread spent working, from 0 to 1.
     pub generator_busy: f64,
-    /// Whether a signal cut the run short.
+    /// Whether a signal ended the run early.
     pub interrupted: bool,
     /// Batch bytes sent per record, with keys and framing, after compression.
     pub wire_bytes_per_record: f64,

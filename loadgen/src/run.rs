@@ -49,7 +49,7 @@ pub fn run(args: &RunArgs, progress: Progress) -> anyhow::Result<RunResult> {
     Ok(result)
 }
 
-/// Finds out before the run, and leaves an earlier file as it is.
+/// Fails before the run instead of after it, and leaves an existing file unchanged.
 fn check_writable(path: &Path) -> anyhow::Result<()> {
     let existed = path.symlink_metadata().is_ok();
     let opened = OpenOptions::new().append(true).create(true).open(path);
@@ -84,7 +84,7 @@ impl Run<'_> {
                 Some(Groups::form(name, &tails, &site.topics, &start_offsets, &mut self.admin, site.timeout)?)
             }
             None => {
-                tails.iter().for_each(|reader| reader.share_out(site.topics.total_partitions()));
+                tails.iter().for_each(|reader| reader.assign_ranges(site.topics.total_partitions()));
                 None
             }
         };
@@ -117,14 +117,14 @@ impl Run<'_> {
     }
 
     fn end_offsets(&mut self) -> anyhow::Result<Vec<i64>> {
-        self.admin.persist(|admin| admin.end_offsets(&self.site.topics)).context("cannot list the topic's offsets")
+        self.admin.retry(|admin| admin.end_offsets(&self.site.topics)).context("cannot list the topic's offsets")
     }
 
     /// A reader of everything from `from` to the present end of the log.
     fn catch_up_reader(&mut self, tag: u32, from: &[i64]) -> anyhow::Result<Arc<Reader>> {
         let ledger = Ledger::catch_up(tag, self.writers(), from, &self.end_offsets()?);
         let reader = Reader::new(ledger, self.workload.consumers.max(1));
-        reader.share_out(self.site.topics.total_partitions());
+        reader.assign_ranges(self.site.topics.total_partitions());
         Ok(reader)
     }
 
@@ -148,7 +148,7 @@ impl Run<'_> {
         Ok(Backlog { reader, producers: outcome.producers })
     }
 
-    /// A broker that restarts can lose records that the readers already have, so only a second reading tells.
+    /// A broker that restarts can lose records that the readers already have, which only a second reading finds.
     fn read_again(&mut self, tag: u32, from: &[i64], producers: &ProducerReport, notes: &mut Vec<String>) -> Faults {
         self.progress.show(format_args!("a connection broke or a leader moved: reading everything again"));
         let read = self.catch_up_reader(tag, from).and_then(|reader| {

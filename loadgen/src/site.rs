@@ -11,7 +11,7 @@ use crate::args::RunArgs;
 use crate::clock::{Clock, SECOND, micros};
 use crate::cluster::{Admin, OwnTopics, Router, Routes, Topics, topic_names};
 use crate::disk::{Storage, retention_cap};
-use crate::local::scratch::{Folder, ScratchBroker};
+use crate::local::scratch::{ScratchBroker, ScratchDirectory};
 use crate::local::{Placement, describe_host};
 use crate::result::Conditions;
 use crate::traffic::KeySpace;
@@ -56,7 +56,7 @@ impl Site {
         let is_new = missing.len() == names.len();
         let cap = scratch_cap.map_or_else(|| retention_cap(&args, admin.storage(), is_new), Ok)?;
         let topic_config: BTreeMap<_, _> = cap.clone().into_iter().chain(args.topic_config.clone()).collect();
-        let mut own_topics = OwnTopics::new(admin.patient_client()?);
+        let mut own_topics = OwnTopics::new(admin.client_with_full_timeout()?);
         for name in &missing {
             let created = own_topics.create(name, &args.workload, &topic_config);
             if scratch.is_some() {
@@ -65,13 +65,13 @@ impl Site {
             created?;
         }
         let topics = Arc::new(Topics::new(names, args.workload.partitions));
-        let routes = admin.persist(|admin| admin.routes(&topics, &Routes::default()))?;
+        let routes = admin.retry(|admin| admin.routes(&topics, &Routes::default()))?;
 
         let mut notes = Vec::new();
         let mut note = |applies: bool, note: &str| notes.extend(applies.then(|| note.to_owned()));
         note(cfg!(debug_assertions), "This is a debug build: measure with --release.");
         note(placement.is_shared(), "The broker and the generator share a core, so each slows the other.");
-        let is_in_memory = scratch.as_ref().is_some_and(|scratch| scratch.folder.is_in_memory());
+        let is_in_memory = scratch.as_ref().is_some_and(|scratch| scratch.directory.is_in_memory());
         note(is_in_memory, "The broker's data is in memory, not on a disk, so nothing here measures durability.");
         note(!cap.is_empty(), "Retention is capped to fit the disk, so the broker may have deleted data meanwhile.");
         note(security.tls.is_some(), "The connections were encrypted with TLS.");
@@ -91,7 +91,7 @@ impl Site {
             broker_settings,
             broker_cores: placement.broker.clone(),
             generator_cores: placement.generator.clone(),
-            file_system: scratch.as_ref().and_then(|scratch| scratch.folder.file_system.clone()),
+            file_system: scratch.as_ref().and_then(|scratch| scratch.directory.file_system.clone()),
             host: describe_host(),
         };
         let site = Self {
@@ -123,15 +123,15 @@ fn start_scratch(
     placement: &Placement,
     settings: &mut BTreeMap<String, String>,
 ) -> anyhow::Result<(ScratchBroker, BTreeMap<String, String>)> {
-    let folder = Folder::create(args.data_dir.as_deref())?;
+    let directory = ScratchDirectory::create(args.data_dir.as_deref())?;
     let check_ms = settings.get(RETENTION_CHECK_MS).and_then(|ms| ms.parse().ok());
     let check_ms = check_ms.unwrap_or(SCRATCH_RETENTION_CHECK_MS);
-    let storage = Storage { free_bytes: folder.free_bytes(), deletion_delay: Duration::from_millis(check_ms) };
+    let storage = Storage { free_bytes: directory.free_bytes(), deletion_delay: Duration::from_millis(check_ms) };
     let cap = retention_cap(args, storage, true)?;
     if !cap.is_empty() || args.topic_config.iter().any(|(key, _)| key.starts_with("retention.")) {
         settings.entry(RETENTION_CHECK_MS.to_owned()).or_insert(check_ms.to_string());
     }
-    Ok((ScratchBroker::start(folder, &placement.broker, settings, args.timeout)?, cap))
+    Ok((ScratchBroker::start(directory, &placement.broker, settings, args.timeout)?, cap))
 }
 
 /// Returns the topics that are yet to be made. Those that exist decide the number of partitions.

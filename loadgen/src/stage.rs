@@ -10,7 +10,7 @@ use crate::measure::{Ledger, Role};
 use crate::site::Site;
 use crate::workload::Workload;
 
-/// At `--rate max`, producers wait for a reader that is this far behind. A peak that readers cannot follow is no peak.
+/// At `--rate max`, producers wait for a reader that is this far behind. Readers must keep up with a peak rate too.
 const MAX_READER_LAG_BYTES: u64 = 64 << 20;
 
 /// A consumer's partitions, which a group may change from another thread.
@@ -48,8 +48,8 @@ impl Reader {
         Arc::new(Self { ledger, assignments: (0..consumers).map(|_| Assignment::default()).collect() })
     }
 
-    /// Gives each consumer a run of the partitions, for good.
-    pub fn share_out(&self, partitions: u32) {
+    /// Without a group, gives each consumer a fixed range of the partitions.
+    pub fn assign_ranges(&self, partitions: u32) {
         let boundary = |consumer: usize| (consumer * partitions as usize / self.assignments.len()) as u32;
         for (consumer, assignment) in self.assignments.iter().enumerate() {
             assignment.set((boundary(consumer)..boundary(consumer + 1)).collect());
@@ -72,7 +72,7 @@ pub struct Stage<'a> {
     pub acked: AtomicU64,
     finished_producers: AtomicU32,
     /// Make no more records.
-    pub cease: AtomicBool,
+    pub stop_producing: AtomicBool,
     /// End every thread.
     pub stop: AtomicBool,
 }
@@ -90,7 +90,7 @@ impl<'a> Stage<'a> {
             sent: 0.into(),
             acked: 0.into(),
             finished_producers: 0.into(),
-            cease: false.into(),
+            stop_producing: false.into(),
             stop: false.into(),
         }
     }

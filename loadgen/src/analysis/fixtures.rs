@@ -74,9 +74,9 @@ pub fn run_with(args: &RunArgs, latency_us: u64) -> RunResult {
     }
 }
 
-/// Writes a result into `folder` and returns its path.
-pub fn save(folder: &Path, name: &str, result: &RunResult) -> String {
-    let path: PathBuf = folder.join(name);
+/// Writes a result into `directory` and returns its path.
+pub fn save(directory: &Path, name: &str, result: &RunResult) -> String {
+    let path: PathBuf = directory.join(name);
     std::fs::write(&path, serde_json::to_vec(result).unwrap()).unwrap();
     path.to_str().unwrap().to_owned()
 }

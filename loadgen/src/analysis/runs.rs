@@ -149,8 +149,8 @@ mod tests {
 
     #[test]
     fn a_file_that_is_not_a_result_is_refused_by_name() {
-        let folder = tempfile::tempdir().unwrap();
-        let path = folder.path().join("odd.json");
+        let directory = tempfile::tempdir().unwrap();
+        let path = directory.path().join("odd.json");
         for (text, complaint) in [
             ("[1, 2]", "odd.json is not a result"),
             ("{\"format_version\": 1}", "odd.json is not a result"),

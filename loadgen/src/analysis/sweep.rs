@@ -134,7 +134,7 @@ impl Sweep {
         Ok(set.runs.len() == points.len() && set.runs.iter().all(sound))
     }
 
-    /// Every run to make, the last axis changing fastest. All are parsed now, so that no mistake waits for its turn.
+    /// Every run to make, the last axis changing fastest. All are parsed now, so that a mistake is found before any run.
     fn points(&self) -> anyhow::Result<Vec<Point<'_>>> {
         for (index, Axis { flag, .. }) in self.vary.iter().enumerate() {
             ensure!(self.vary[..index].iter().all(|axis| axis.flag != *flag), "{flag} is varied twice");
@@ -200,8 +200,8 @@ mod tests {
 
     #[test]
     fn every_combination_runs_and_one_failure_does_not_stop_the_rest() {
-        let folder = tempfile::tempdir().unwrap();
-        let [json, csv] = ["s.json", "s.csv"].map(|name| folder.path().join(name).to_str().unwrap().to_owned());
+        let directory = tempfile::tempdir().unwrap();
+        let [json, csv] = ["s.json", "s.csv"].map(|name| directory.path().join(name).to_str().unwrap().to_owned());
         let varied = ["--vary", "rate=1k, 2k", "--vary", "size=100,1KiB", "--partitions", "4"];
         let sweep: Sweep = fixtures::parse(&[&varied[..], &["--json", &json, "--csv", &csv]].concat());
         let passed = sweep.run(|args| {
@@ -232,7 +232,7 @@ mod tests {
             (&["--vary", "rate=1", "--vary", "rate=2"], "varied twice"),
             (&["--vary", "cold=maybe"], "is a switch"),
             (&["--vary", "rate=1,2", "--repeat", "9999"], "at most 10000"),
-            (&["--vary", "rate=1", "--csv", "/no/such/folder/s.csv"], "cannot write"),
+            (&["--vary", "rate=1", "--csv", "/no/such/directory/s.csv"], "cannot write"),
         ] {
             let error = fixtures::parse::<Sweep>(flags).run(|_| panic!("a run started")).unwrap_err();
             assert!(error.to_string().contains(complaint), "{error}");

@@ -46,7 +46,7 @@ pub struct RunArgs {
     #[arg(long, default_value = "30s", value_parser = parse_duration, value_name = "TIME", help_heading = "Cluster")]
     pub timeout: Duration,
 
-    /// Where the scratch broker's temporary folder goes [default: the current folder, or /var/tmp]
+    /// Where the scratch broker's temporary directory goes [default: the current directory, or /var/tmp]
     #[arg(long, conflicts_with = "brokers", value_name = "DIR", help_heading = "Scratch broker")]
     pub data_dir: Option<PathBuf>,
     /// The scratch broker's cores, such as 0-3,6 [default: those that the generator leaves]

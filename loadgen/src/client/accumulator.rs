@@ -38,8 +38,8 @@ struct Stream {
     /// Full batches and retries, oldest first.
     closed: VecDeque<Batch>,
     in_flight: u32,
-    /// Whether batches may overlap. They go singly at first and after any trouble, because a broker that does not
-    /// know the producer takes any sequence number, and one that does remembers only its last five batches.
+    /// Whether several batches may be in flight. Only one may at first and after an error, because a broker that does
+    /// not know the producer takes any sequence number, and one that does remembers only its last five batches.
     pipelining: bool,
     resting: bool,
     queued: bool,
@@ -80,7 +80,7 @@ pub struct Accumulator {
     resting: VecDeque<(u64, usize)>,
     buffered_bytes: usize,
     picked: Vec<(usize, Batch)>,
-    spare: Vec<Vec<Pending>>,
+    free_lists: Vec<Vec<Pending>>,
 }
 
 impl Accumulator {
@@ -104,7 +104,7 @@ impl Accumulator {
             resting: VecDeque::new(),
             buffered_bytes: 0,
             picked: Vec::new(),
-            spare: Vec::new(),
+            free_lists: Vec::new(),
         }
     }
 
@@ -149,7 +149,7 @@ impl Accumulator {
             self.buffered_bytes += HEADER_BYTES;
             Batch {
                 first_sequence: stream.next_sequence,
-                records: self.spare.pop().unwrap_or_default(),
+                records: self.free_lists.pop().unwrap_or_default(),
                 is_retry: false,
             }
         });
@@ -204,10 +204,11 @@ impl Accumulator {
             request.add(topics, (index, stream.partition), batch.first_sequence, &batch.records, |frame| {
                 encoder.encode(self.writer, batch.first_sequence, &batch.records, producer, frame);
             });
-            // Otherwise skewed keys would in time give every partition a list fit for the hottest.
+            // Larger lists are not reused, or with skewed keys every partition would end up holding one
+            // as large as the hottest partition's.
             if batch.records.capacity() <= 64.max(8 * batch.records.len()) {
                 batch.records.clear();
-                self.spare.push(batch.records);
+                self.free_lists.push(batch.records);
             }
         }
         self.picked = picked;
@@ -279,7 +280,7 @@ impl Accumulator {
         forgotten
     }
 
-    /// What each stream has taken in. Batches that are still in flight must be given to [`Self::retry`] first.
+    /// What was written to each stream. Batches that are still in flight must be given to [`Self::retry`] first.
     pub fn into_written(self) -> impl Iterator<Item = Written> {
         let writer = self.writer;
         let sequences =

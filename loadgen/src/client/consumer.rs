@@ -23,7 +23,7 @@ const RESPONSE_BYTES: i32 = 16 << 20;
 const MIN_PARTITION_BYTES: i32 = 1 << 20;
 const RETRY_PAUSE: u64 = 20 * MILLISECOND;
 
-pub struct Consumer<'a> {
+pub struct LoadConsumer<'a> {
     stage: &'a Stage<'a>,
     ledger: &'a Ledger,
     assignment: &'a Assignment,
@@ -31,13 +31,13 @@ pub struct Consumer<'a> {
     fetchers: Vec<Fetcher<'a>>,
 }
 
-impl<'a> Consumer<'a> {
+impl<'a> LoadConsumer<'a> {
     pub fn new(stage: &'a Stage<'a>, ledger: &'a Ledger, assignment: &'a Assignment) -> Self {
         Self { stage, ledger, assignment, assignment_version: 0, fetchers: Vec::new() }
     }
 }
 
-impl Client for Consumer<'_> {
+impl Client for LoadConsumer<'_> {
     fn take_turn(&mut self, turn: &mut Turn) -> anyhow::Result<u64> {
         if self.assignment.version() != self.assignment_version {
             self.reroute(&self.stage.site.router.routes());
@@ -137,8 +137,8 @@ impl<'a> Fetcher<'a> {
             self.accept(frame)?;
         }
         self.link.check_silence(self.awaiting, turn.now, self.stage.site.request_timeout())?;
-        if self.link.is_suspect(turn.now, MAX_WAIT_MS as u64 * MILLISECOND) && !self.partitions.is_empty() {
-            self.stage.site.router.doubt();
+        if self.link.is_overdue(turn.now, MAX_WAIT_MS as u64 * MILLISECOND) && !self.partitions.is_empty() {
+            self.stage.site.router.report_silence();
         }
         self.check_records(turn)?;
         if !self.unchecked.is_empty() {
@@ -222,13 +222,13 @@ impl<'a> Fetcher<'a> {
 
     fn handle_refusal(&mut self, partition: u32, error: ClientError) -> anyhow::Result<()> {
         let site = self.stage.site;
-        let complaint = format!("cannot fetch from {}: {error}", site.topics.describe(partition));
+        let message = format!("cannot fetch from {}: {error}", site.topics.describe(partition));
         if error.code() == Some(ResponseError::OffsetOutOfRange) {
             self.ledger.mark_out_of_range(partition);
         } else {
-            ensure!(error.is_retriable(), complaint);
+            ensure!(error.is_retriable(), message);
         }
-        site.router.complain(complaint);
+        site.router.report_error(message);
         (self.start_over, self.pause_until) = (true, self.received_at + RETRY_PAUSE);
         Ok(())
     }

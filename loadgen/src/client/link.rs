@@ -16,8 +16,8 @@ use crate::local::sys;
 use crate::stage::Stage;
 
 const RECONNECT_PAUSE: u64 = 50 * MILLISECOND;
-/// Silence for this long raises the question whether the broker still leads.
-const SUSPICIOUS_SILENCE: u64 = 250 * MILLISECOND;
+/// After this much silence, metadata is fetched to see whether the broker still leads.
+const OVERDUE_AFTER: u64 = 250 * MILLISECOND;
 const MAX_FRAME_BYTES: usize = 256 << 20;
 const MIN_READ_BYTES: usize = 16 << 10;
 const LENGTH_BYTES: usize = 4;
@@ -25,7 +25,7 @@ const LENGTH_BYTES: usize = 4;
 const BROKER_BITS: u32 = 16;
 
 /// The client and the broker that an event is for.
-pub fn addressee(event: &Event) -> (usize, usize) {
+pub fn client_and_broker(event: &Event) -> (usize, usize) {
     (event.token().0 >> BROKER_BITS, event.token().0 & ((1 << BROKER_BITS) - 1))
 }
 
@@ -152,8 +152,8 @@ impl Link {
     }
 
     /// Whether an answer is overdue, if the broker may hold it back for `allowed`. Call [`Self::check_silence`] first.
-    pub fn is_suspect(&self, now: u64, allowed: u64) -> bool {
-        now.saturating_sub(self.active_at) > allowed + SUSPICIOUS_SILENCE
+    pub fn is_overdue(&self, now: u64, allowed: u64) -> bool {
+        now.saturating_sub(self.active_at) > allowed + OVERDUE_AFTER
     }
 
     /// Closes the connection if `error` is a failure of it, and passes any other error on.
@@ -162,7 +162,7 @@ impl Link {
         if self.is_open() {
             stage.site.router.note_disruption();
         }
-        stage.site.router.complain(format!("{}: {error}", self.endpoint.address));
+        stage.site.router.report_error(format!("{}: {error}", self.endpoint.address));
         *self = Self { reconnect_at: now + RECONNECT_PAUSE, ..Self::new(self.broker, &self.endpoint, &self.security) };
         Ok(())
     }

@@ -9,8 +9,8 @@ mod producer;
 mod source;
 pub mod worker;
 
-pub use consumer::Consumer;
-pub use producer::{Producer, ProducerReport};
+pub use consumer::LoadConsumer;
+pub use producer::{LoadProducer, ProducerReport};
 
 use crate::cluster::Routes;
 use crate::measure::Meter;

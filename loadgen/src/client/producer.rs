@@ -1,4 +1,4 @@
-//! A producer: sends its batches to their leaders and settles the answers.
+//! A producer: sends its batches to their leaders and handles the responses.
 
 use std::collections::VecDeque;
 use std::io;
@@ -49,14 +49,14 @@ impl ProducerReport {
 }
 
 /// The connection to one broker and the requests on it.
-struct Lane {
+struct BrokerConnection {
     link: Link,
     needed: bool,
     /// Oldest first. Only the last can be partly written.
     in_flight: VecDeque<ProduceRequest>,
 }
 
-impl Lane {
+impl BrokerConnection {
     fn can_send(&self, max_in_flight: u32) -> bool {
         self.link.is_open()
             && self.in_flight.len() < max_in_flight as usize
@@ -64,20 +64,20 @@ impl Lane {
     }
 }
 
-pub struct Producer<'a> {
+pub struct LoadProducer<'a> {
     stage: &'a Stage<'a>,
     source: Source<'a>,
     accumulator: Accumulator,
     /// When each stream last had a batch acknowledged.
     acked_at: Vec<u64>,
-    lanes: Vec<Lane>,
-    spare_requests: Vec<ProduceRequest>,
+    connections: Vec<BrokerConnection>,
+    free_requests: Vec<ProduceRequest>,
     correlation_id: i32,
     report: ProducerReport,
     finished: bool,
 }
 
-impl<'a> Producer<'a> {
+impl<'a> LoadProducer<'a> {
     pub fn new(stage: &'a Stage<'a>, index: u32, identity: Option<ProducerIdAndEpoch>) -> Self {
         let partitions = stage.workload.partitions;
         let spread = Spread::of(&stage.workload);
@@ -89,8 +89,8 @@ impl<'a> Producer<'a> {
             source: Source::new(stage, index, accumulator.stream_count()),
             acked_at: vec![0; accumulator.stream_count()],
             accumulator,
-            lanes: Vec::new(),
-            spare_requests: Vec::new(),
+            connections: Vec::new(),
+            free_requests: Vec::new(),
             correlation_id: 0,
             report: ProducerReport::default(),
             finished: false,
@@ -98,7 +98,7 @@ impl<'a> Producer<'a> {
     }
 
     pub fn into_report(mut self) -> ProducerReport {
-        for request in self.lanes.iter().flat_map(|lane| &lane.in_flight) {
+        for request in self.connections.iter().flat_map(|connection| &connection.in_flight) {
             request.batches.iter().for_each(|batch| self.accumulator.retry(request, batch, 0));
         }
         let written = self.accumulator.into_written().collect();
@@ -106,16 +106,16 @@ impl<'a> Producer<'a> {
     }
 
     /// Runs `step` on each connection in use. If one breaks, what was on it is sent again.
-    fn on_each_lane(
+    fn on_each_connection(
         &mut self,
         turn: &mut Turn,
         step: impl Fn(&mut Self, usize, &mut Turn) -> anyhow::Result<()>,
     ) -> anyhow::Result<()> {
-        for broker in 0..self.lanes.len() {
-            let in_use = self.lanes[broker].needed || !self.lanes[broker].in_flight.is_empty();
+        for broker in 0..self.connections.len() {
+            let in_use = self.connections[broker].needed || !self.connections[broker].in_flight.is_empty();
             if in_use && let Err(error) = step(self, broker, turn) {
-                self.lanes[broker].link.recover(error, self.stage, turn.now)?;
-                while let Some(request) = self.lanes[broker].in_flight.pop_front() {
+                self.connections[broker].link.recover(error, self.stage, turn.now)?;
+                while let Some(request) = self.connections[broker].in_flight.pop_front() {
                     request.batches.iter().for_each(|batch| self.retry(&request, batch, turn.now));
                 }
             }
@@ -124,20 +124,20 @@ impl<'a> Producer<'a> {
     }
 
     fn receive(&mut self, broker: usize, turn: &mut Turn) -> anyhow::Result<()> {
-        if self.lanes[broker].link.open(turn)? {
-            while let Some(frame) = self.lanes[broker].link.read_all_of_frame(turn.now)? {
+        if self.connections[broker].link.open(turn)? {
+            while let Some(frame) = self.connections[broker].link.read_all_of_frame(turn.now)? {
                 turn.now = self.stage.site.clock.now();
-                let request = self.lanes[broker].in_flight.pop_front().context("a broker answered unasked")?;
+                let request = self.connections[broker].in_flight.pop_front().context("a broker answered unasked")?;
                 self.settle(&request, frame, turn)?;
-                self.spare_requests.push(request);
+                self.free_requests.push(request);
             }
         }
-        let lane = &mut self.lanes[broker];
-        lane.link.check_silence(!lane.in_flight.is_empty(), turn.now, self.stage.site.request_timeout())?;
-        if lane.link.is_suspect(turn.now, 0) {
-            self.stage.site.router.doubt();
+        let connection = &mut self.connections[broker];
+        connection.link.check_silence(!connection.in_flight.is_empty(), turn.now, self.stage.site.request_timeout())?;
+        if connection.link.is_overdue(turn.now, 0) {
+            self.stage.site.router.report_silence();
             // A stream cannot go on at its new leader while it has batches here.
-            let mut batches = lane.in_flight.iter().flat_map(|request| &request.batches);
+            let mut batches = connection.in_flight.iter().flat_map(|request| &request.batches);
             if batches.any(|batch| self.accumulator.leader_of(batch.stream) != broker) {
                 return Err(io::Error::other("the broker is silent, and another leads now").into());
             }
@@ -185,21 +185,21 @@ impl<'a> Producer<'a> {
         now: u64,
     ) -> anyhow::Result<()> {
         let site = self.stage.site;
-        let complaint = format!("cannot produce to {}: {error}", site.topics.describe(batch.partition));
+        let message = format!("cannot produce to {}: {error}", site.topics.describe(batch.partition));
         match error.code() {
             Some(ResponseError::OutOfOrderSequenceNumber | ResponseError::UnknownProducerId) => {
                 if self.accumulator.resynchronise(batch) {
-                    site.router.complain(complaint);
+                    site.router.report_error(message);
                 }
             }
             Some(ResponseError::MessageTooLarge) => anyhow::bail!(
-                "{complaint}. The batch has {} bytes: lower --batch-size or --size, or raise \
+                "{message}. The batch has {} bytes: lower --batch-size or --size, or raise \
                  --topic-config max.message.bytes",
                 batch.len_bytes
             ),
             _ => {
-                ensure!(error.is_retriable(), complaint);
-                site.router.complain(complaint);
+                ensure!(error.is_retriable(), message);
+                site.router.report_error(message);
             }
         }
         site.router.note_disruption();
@@ -239,67 +239,68 @@ impl<'a> Producer<'a> {
 
     fn send(&mut self, broker: usize, turn: &mut Turn) -> anyhow::Result<()> {
         let workload = &self.stage.workload;
-        if self.lanes[broker].can_send(workload.in_flight) && self.ready_at(broker) <= turn.now {
-            let mut request = self.spare_requests.pop().unwrap_or_default();
+        if self.connections[broker].can_send(workload.in_flight) && self.ready_at(broker) <= turn.now {
+            let mut request = self.free_requests.pop().unwrap_or_default();
             self.correlation_id = self.correlation_id.wrapping_add(1);
             request.begin(self.correlation_id, workload.acks);
             self.accumulator.drain(broker, &self.stage.site.topics, turn.encoder, &mut request);
             request.end();
             if !request.batches.is_empty() {
-                self.lanes[broker].in_flight.push_back(request);
+                self.connections[broker].in_flight.push_back(request);
             }
         }
 
-        let lane = &mut self.lanes[broker];
-        let Some(request) = lane.in_flight.back_mut() else { return Ok(()) };
-        request.written += lane.link.write(&request.frame[request.written..], turn.now)?;
+        let connection = &mut self.connections[broker];
+        let Some(request) = connection.in_flight.back_mut() else { return Ok(()) };
+        request.written += connection.link.write(&request.frame[request.written..], turn.now)?;
         if workload.acks == Acks::None
             && request.is_written()
-            && let Some(request) = lane.in_flight.pop_back()
+            && let Some(request) = connection.in_flight.pop_back()
         {
             let acked_before = self.report.acked_records;
             turn.now = self.stage.site.clock.now();
             request.batches.iter().for_each(|batch| self.acknowledge(&request, batch, turn));
             self.stage.acked.fetch_add(self.report.acked_records - acked_before, Relaxed);
-            self.spare_requests.push(request);
+            self.free_requests.push(request);
         }
         Ok(())
     }
 }
 
-impl Client for Producer<'_> {
+impl Client for LoadProducer<'_> {
     fn take_turn(&mut self, turn: &mut Turn) -> anyhow::Result<u64> {
-        self.on_each_lane(turn, Self::receive)?;
+        self.on_each_connection(turn, Self::receive)?;
         self.accumulator.end_pauses(turn.now);
         self.source.generate(&mut self.accumulator, turn);
-        self.on_each_lane(turn, Self::send)?;
+        self.on_each_connection(turn, Self::send)?;
 
         if !self.finished && self.source.is_exhausted() && self.report.acked_records == self.source.generated {
             self.finished = true;
             self.stage.producer_finished();
         }
-        let free = (0..self.lanes.len()).filter(|&broker| self.lanes[broker].can_send(self.stage.workload.in_flight));
+        let free = (0..self.connections.len())
+            .filter(|&broker| self.connections[broker].can_send(self.stage.workload.in_flight));
         let send_at = free.map(|broker| self.ready_at(broker)).min();
         Ok(self.source.wake_at(&self.accumulator, send_at.is_some(), turn.now).min(send_at.unwrap_or(NEVER)))
     }
 
     fn link(&mut self, broker: usize) -> &mut Link {
-        &mut self.lanes[broker].link
+        &mut self.connections[broker].link
     }
 
     fn reroute(&mut self, routes: &Routes) {
-        for (broker, endpoint) in routes.brokers.iter().enumerate().skip(self.lanes.len()) {
-            self.lanes.push(Lane {
+        for (broker, endpoint) in routes.brokers.iter().enumerate().skip(self.connections.len()) {
+            self.connections.push(BrokerConnection {
                 link: Link::new(broker, endpoint, &self.stage.site.security),
                 needed: false,
                 in_flight: VecDeque::new(),
             });
         }
         let needed = self.accumulator.reroute(&routes.leaders, routes.brokers.len());
-        self.lanes.iter_mut().zip(needed).for_each(|(lane, needed)| lane.needed = needed);
+        self.connections.iter_mut().zip(needed).for_each(|(connection, needed)| connection.needed = needed);
     }
 
     fn is_ready(&self) -> bool {
-        self.lanes.iter().all(|lane| !lane.needed || lane.link.is_open())
+        self.connections.iter().all(|connection| !connection.needed || connection.link.is_open())
     }
 }

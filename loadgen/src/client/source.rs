@@ -75,7 +75,7 @@ impl<'a> Source<'a> {
             Schedule::new(&stage.workload, &timeline, self.producer, stage.records_per_producer, self.rng.fork())
         });
         let is_max = stage.workload.rate == Rate::Max;
-        if stage.cease.load(Relaxed) {
+        if stage.stop_producing.load(Relaxed) {
             schedule.abandon();
         } else if turn.now >= timeline.window_end + if is_max { 0 } else { OVERTIME } {
             self.unsent += schedule.abandon();

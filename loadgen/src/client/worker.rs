@@ -8,13 +8,13 @@ use std::time::Duration;
 use mio::{Events, Poll};
 
 use super::encoder::Encoder;
-use super::{Client, Consumer, Producer, Turn, link};
+use super::{Client, LoadConsumer, LoadProducer, Turn, link};
 use crate::clock::{Clock, MILLISECOND};
 use crate::local::sys;
 use crate::measure::{Interval, Meter};
 use crate::stage::Stage;
 
-/// How often every client gets a turn, to notice timeouts and news from other threads.
+/// How often every client gets a turn, to notice timeouts and changes made by other threads.
 pub const HOUSEKEEPING: u64 = 10 * MILLISECOND;
 /// Waking from sleep takes tens of microseconds, so a thread with a core of its own spins this close to a deadline.
 const SPIN: u64 = 100;
@@ -27,8 +27,8 @@ const CONSUMERS_SHARE: u64 = MILLISECOND;
 pub fn work(
     stage: &Stage,
     thread: usize,
-    producers: &mut [Producer],
-    consumers: &mut [Consumer],
+    producers: &mut [LoadProducer],
+    consumers: &mut [LoadConsumer],
     intervals: Sender<Interval>,
 ) -> anyhow::Result<u64> {
     let site = stage.site;
@@ -100,7 +100,7 @@ pub fn work(
             idle += site.clock.now().min(timeline.window_end).saturating_sub(before.max(timeline.window_start));
         }
         for event in &poller.events {
-            let (client, broker) = link::addressee(event);
+            let (client, broker) = link::client_and_broker(event);
             clients[client].link(broker).notify(event);
             wake_at[client] = 0;
         }

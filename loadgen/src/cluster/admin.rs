@@ -1,4 +1,4 @@
-//! Questions to the cluster.
+//! The admin calls that a run makes, with retries that Ctrl-C can interrupt.
 
 use std::collections::HashMap;
 use std::net::{SocketAddr, TcpStream, ToSocketAddrs};
@@ -12,7 +12,7 @@ use kafka_protocol::messages::{FetchRequest, MetadataRequest, ProduceRequest};
 use spool_auth::ClientSecurity;
 use spool_client::{ClientError, ClientOptions, Cluster, Position, ProducerIdAndEpoch, Route};
 
-use super::scout::Scout;
+use super::metadata::MetadataClient;
 use super::{CLIENT_ID, Endpoint, FETCH_VERSION, PRODUCE_VERSION, Routes, Topics};
 use crate::disk::Storage;
 use crate::local::signals;
@@ -23,8 +23,8 @@ const CALL_TIMEOUT: Duration = Duration::from_secs(3);
 pub struct Admin {
     bootstrap: String,
     cluster: Cluster,
-    scout: Scout,
-    /// How long [`Self::persist`] keeps trying.
+    metadata: MetadataClient,
+    /// How long [`Self::retry`] keeps trying.
     timeout: Duration,
 }
 
@@ -57,20 +57,20 @@ impl Admin {
             (produce, fetch) == (PRODUCE_VERSION, FETCH_VERSION),
             "{bootstrap} is too old: loadgen needs Produce {PRODUCE_VERSION} and Fetch {FETCH_VERSION}, as in Kafka 2.4"
         );
-        Ok(Self { bootstrap: bootstrap.to_owned(), scout: Scout::new(&cluster), cluster, timeout })
+        Ok(Self { bootstrap: bootstrap.to_owned(), metadata: MetadataClient::new(&cluster), cluster, timeout })
     }
 
     /// More connections to the same cluster, for another thread.
     pub fn duplicate(&mut self) -> anyhow::Result<Self> {
-        self.persist(|admin| Self::connect_once(&admin.addresses(), admin.timeout, &admin.cluster.options().security))
+        self.retry(|admin| Self::connect_once(&admin.addresses(), admin.timeout, &admin.cluster.options().security))
     }
 
     /// A client whose every call may take the whole timeout.
-    pub fn patient_client(&self) -> Result<Cluster, ClientError> {
+    pub fn client_with_full_timeout(&self) -> Result<Cluster, ClientError> {
         open(&self.addresses(), self.timeout, &self.cluster.options().security)
     }
 
-    /// The broker that was given may have gone since.
+    /// The bootstrap list and every known broker, since the bootstrap brokers may be down by now.
     fn addresses(&self) -> String {
         self.cluster.brokers().values().fold(self.bootstrap.clone(), |list, address| list + "," + address)
     }
@@ -80,14 +80,14 @@ impl Admin {
     }
 
     /// Repeats `attempt` until it succeeds, fails for good, runs out of time or is interrupted.
-    pub fn persist<T>(&mut self, mut attempt: impl FnMut(&mut Self) -> anyhow::Result<T>) -> anyhow::Result<T> {
+    pub fn retry<T>(&mut self, mut attempt: impl FnMut(&mut Self) -> anyhow::Result<T>) -> anyhow::Result<T> {
         let deadline = Instant::now() + self.timeout;
         // A new topic reaches the brokers one by one.
-        let may_pass = |error: &ClientError| error.is_retriable() || matches!(error, ClientError::UnknownTopic(_));
+        let is_transient = |error: &ClientError| error.is_retriable() || matches!(error, ClientError::UnknownTopic(_));
         loop {
             signals::check()?;
             match attempt(self) {
-                Err(error) if error.downcast_ref().is_some_and(may_pass) && Instant::now() < deadline => {}
+                Err(error) if error.downcast_ref().is_some_and(is_transient) && Instant::now() < deadline => {}
                 outcome => return outcome,
             }
             std::thread::sleep(Duration::from_millis(50));
@@ -96,7 +96,7 @@ impl Admin {
 
     /// How many partitions a topic has, if it exists.
     pub fn partition_count(&mut self, topic: &str) -> anyhow::Result<Option<u32>> {
-        self.persist(|admin| match admin.cluster.topic(topic) {
+        self.retry(|admin| match admin.cluster.topic(topic) {
             Err(ClientError::UnknownTopic(_)) => Ok(None),
             found => Ok(Some(found?.partitions.len() as u32)),
         })
@@ -108,7 +108,7 @@ impl Admin {
     pub fn routes(&mut self, topics: &Topics, previous: &Routes) -> anyhow::Result<Routes> {
         let named = topics.names.iter().map(|name| MetadataRequestTopic::default().with_name(Some(name.clone())));
         let request = MetadataRequest::default().with_topics(Some(named.collect()));
-        let response = self.scout.ask(&request.with_allow_auto_topic_creation(false))?;
+        let response = self.metadata.ask(&request.with_allow_auto_topic_creation(false))?;
 
         let mut routes = previous.clone();
         routes.leaders.resize(topics.total_partitions() as usize, usize::MAX);
@@ -163,14 +163,14 @@ impl Admin {
     }
 
     pub fn new_producer_id(&mut self) -> anyhow::Result<ProducerIdAndEpoch> {
-        self.persist(|admin| Ok(admin.cluster.init_producer_id()?)).context("cannot get a producer id")
+        self.retry(|admin| Ok(admin.cluster.init_producer_id()?)).context("cannot get a producer id")
     }
 
-    /// What one broker tells of its disks and its retention, taken to hold for all of them.
+    /// One broker's free space and retention interval, which are assumed for the others too.
     pub fn storage(&mut self) -> Storage {
         let brokers = self.cluster.brokers();
         let broker = brokers.keys().next().copied().unwrap_or(0);
-        // Brokers on one host, like folders of one broker, may share a disk.
+        // Brokers on one host, like directories of one broker, may share a disk.
         let mut hosts: Vec<_> = brokers.values().filter_map(|address| Some(address.rsplit_once(':')?.0)).collect();
         hosts.sort_unstable();
         hosts.dedup();

@@ -1,8 +1,8 @@
 //! Everything that is asked of the cluster apart from producing and fetching. These calls block.
 
 mod admin;
+mod metadata;
 mod router;
-mod scout;
 mod topics;
 
 pub use admin::Admin;

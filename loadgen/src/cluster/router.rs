@@ -1,4 +1,4 @@
-//! Where each partition's leader is, shared between the clients and the thread that finds out.
+//! Where each partition's leader is, shared between the clients and the thread that refreshes metadata.
 
 use std::net::SocketAddr;
 use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
@@ -7,11 +7,11 @@ use std::sync::{Arc, Mutex};
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
 pub struct Routes {
     pub version: u64,
-    /// Every broker seen so far. Entries are only added, so a place in this list is a lasting name for a broker.
+    /// Every broker seen so far. Entries are only added, so a broker keeps its index in this list.
     pub brokers: Vec<Endpoint>,
-    /// For each partition, its last known leader's place in `brokers`.
+    /// For each partition, its last known leader's index in `brokers`.
     pub leaders: Vec<usize>,
-    /// The epoch of each of those leaders, which tells news from a lagging broker's old word.
+    /// The epoch of each of those leaders, so that stale metadata from a lagging broker can be ignored.
     pub epochs: Vec<i32>,
 }
 
@@ -25,9 +25,9 @@ pub struct Endpoint {
 pub struct Router {
     routes: Mutex<Arc<Routes>>,
     stale: AtomicBool,
-    doubted: AtomicBool,
+    silence: AtomicBool,
     disrupted: AtomicBool,
-    complaint: Mutex<Option<String>>,
+    last_error: Mutex<Option<String>>,
 }
 
 impl Router {
@@ -35,9 +35,9 @@ impl Router {
         Self {
             routes: Mutex::new(routes.into()),
             stale: false.into(),
-            doubted: false.into(),
+            silence: false.into(),
             disrupted: false.into(),
-            complaint: None.into(),
+            last_error: None.into(),
         }
     }
 
@@ -53,9 +53,9 @@ impl Router {
         }
     }
 
-    /// Reports a failure that a fresh look at the cluster may cure.
-    pub fn complain(&self, complaint: String) {
-        *self.complaint.lock().expect("nothing panics under this lock") = Some(complaint);
+    /// Reports a failure that fresh metadata may fix.
+    pub fn report_error(&self, error: String) {
+        *self.last_error.lock().expect("nothing panics under this lock") = Some(error);
         self.stale.store(true, Relaxed);
     }
 
@@ -64,18 +64,18 @@ impl Router {
     }
 
     /// Reports that a broker is silent. It may just be slow, or it may be frozen or cut off and no longer lead.
-    pub fn doubt(&self) {
-        self.doubted.store(true, Relaxed);
+    pub fn report_silence(&self) {
+        self.silence.store(true, Relaxed);
     }
 
-    pub fn take_doubted(&self) -> bool {
-        self.doubted.swap(false, Relaxed)
+    pub fn take_silence(&self) -> bool {
+        self.silence.swap(false, Relaxed)
     }
 
-    /// The last complaint as a clause to end a sentence with, or nothing.
-    pub fn last_complaint(&self) -> String {
-        let complaint = self.complaint.lock().expect("nothing panics under this lock");
-        complaint.as_ref().map_or(String::new(), |complaint| format!(" (last error: {complaint})"))
+    /// The last error as a clause to end a sentence with, or nothing.
+    pub fn last_error(&self) -> String {
+        let error = self.last_error.lock().expect("nothing panics under this lock");
+        error.as_ref().map_or(String::new(), |error| format!(" (last error: {error})"))
     }
 
     /// Notes that a broker may have restarted or lost its leadership, and with it records that were already read.

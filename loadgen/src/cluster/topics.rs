@@ -111,7 +111,7 @@ impl OwnTopics {
         created.map(drop).with_context(|| format!("cannot create the topic {name}"))
     }
 
-    /// Leaves the topics be, because their whole broker is about to go.
+    /// Skips deleting the topics, for a scratch broker whose whole directory will be removed.
     pub fn disown(&mut self) {
         self.names.clear();
     }

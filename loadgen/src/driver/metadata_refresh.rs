@@ -1,4 +1,4 @@
-//! The thread that answers the clients' complaints, so that they never block.
+//! The thread that fetches metadata and offsets when a client reports an error, so that the clients never block.
 
 use std::sync::atomic::Ordering::Relaxed;
 use std::time::{Duration, Instant};
@@ -8,22 +8,22 @@ use crate::stage::Stage;
 
 const PAUSE: Duration = Duration::from_millis(25);
 /// Silent brokers may be overloaded ones, so they are asked less often.
-const DOUBT_PAUSE: Duration = Duration::from_millis(100);
+const SILENCE_REFRESH_INTERVAL: Duration = Duration::from_millis(100);
 
 pub fn run(stage: &Stage, mut admin: Admin) {
-    let (router, mut looked_at) = (&stage.site.router, Instant::now());
+    let (router, mut refreshed_at) = (&stage.site.router, Instant::now());
     while !stage.stop.load(Relaxed) {
-        let is_doubted = router.take_doubted() && looked_at.elapsed() >= DOUBT_PAUSE;
-        if router.take_stale() || (is_doubted && router.routes().brokers.len() > 1) {
-            // If the cluster cannot answer yet, the clients will complain again.
-            let _ = look_again(stage, &mut admin);
-            looked_at = Instant::now();
+        let is_silent = router.take_silence() && refreshed_at.elapsed() >= SILENCE_REFRESH_INTERVAL;
+        if router.take_stale() || (is_silent && router.routes().brokers.len() > 1) {
+            // If the cluster cannot answer yet, the clients will report the error again.
+            let _ = refresh(stage, &mut admin);
+            refreshed_at = Instant::now();
         }
         std::thread::sleep(PAUSE);
     }
 }
 
-fn look_again(stage: &Stage, admin: &mut Admin) -> anyhow::Result<()> {
+fn refresh(stage: &Stage, admin: &mut Admin) -> anyhow::Result<()> {
     let site = stage.site;
     site.router.update(admin.routes(&site.topics, &site.router.routes())?);
     for reader in &stage.readers {

@@ -11,7 +11,7 @@ use std::thread;
 
 use spool_client::ProducerIdAndEpoch;
 
-use crate::client::{Consumer, Producer, ProducerReport, worker};
+use crate::client::{LoadConsumer, LoadProducer, ProducerReport, worker};
 use crate::clock::Timeline;
 use crate::cluster::Admin;
 use crate::measure::Interval;
@@ -74,12 +74,12 @@ fn generate(
     let _stop = StopOnDrop(stage);
     let is_mine = |client: usize| client % stage.site.placement.threads == thread;
     let producers = identities.iter().enumerate().filter(|(index, _)| is_mine(*index));
-    let mut producers: Vec<_> = producers.map(|(index, &id)| Producer::new(stage, index as u32, id)).collect();
+    let mut producers: Vec<_> = producers.map(|(index, &id)| LoadProducer::new(stage, index as u32, id)).collect();
     let assignments =
         stage.readers.iter().flat_map(|reader| reader.assignments.iter().map(move |assignment| (reader, assignment)));
     let assignments = assignments.enumerate().filter(|(index, _)| is_mine(identities.len() + index));
     let mut consumers: Vec<_> =
-        assignments.map(|(_, (reader, assignment))| Consumer::new(stage, &reader.ledger, assignment)).collect();
+        assignments.map(|(_, (reader, assignment))| LoadConsumer::new(stage, &reader.ledger, assignment)).collect();
 
     let idle = worker::work(stage, thread, &mut producers, &mut consumers, intervals)?;
     let mut report = ProducerReport::default();

@@ -47,13 +47,13 @@ pub fn supervise(
         check(stage)?;
         let now = site.clock.now();
         if recorder.is_some() && now > timeline.window_start && signals::take_finish() {
-            stage.cease.store(true, Relaxed);
+            stage.stop_producing.store(true, Relaxed);
             timeline.window_end = timeline.window_end.min(now);
         }
         let earliest_end = if recorder.is_some() { timeline.window_end } else { 0 };
         let next_sample_at = recorder.as_mut().map_or(Ok(NEVER), |recorder| recorder.sample(now, &timeline))?;
         if signals::interrupted() {
-            stage.cease.store(true, Relaxed);
+            stage.stop_producing.store(true, Relaxed);
             let at = *interrupted_at.get_or_insert(now);
             if now >= at + WIND_DOWN || (stage.producers_are_done() && watch.tails_have_everything()) {
                 return Ok((Ending::Interrupted(at), timeline));
@@ -84,7 +84,7 @@ fn await_connections(stage: &Stage) -> anyhow::Result<()> {
             site.clock.now() < deadline,
             "not every producer and consumer could connect within {:?}{}",
             site.timeout,
-            site.router.last_complaint()
+            site.router.last_error()
         );
         std::thread::sleep(Duration::from_micros(HOUSEKEEPING));
     }
@@ -124,7 +124,7 @@ impl Watch<'_> {
         let (stage, site) = (self.stage, self.stage.site);
         let timeout = micros(site.timeout);
         let give_up = |what: &str| {
-            Some(Ending::GaveUp(now, format!("{what} for {:?}{}", site.timeout, site.router.last_complaint())))
+            Some(Ending::GaveUp(now, format!("{what} for {:?}{}", site.timeout, site.router.last_error())))
         };
         let acked = stage.acked.load(Relaxed);
         let unacked_for = self.acked.stalled_for(acked, acked < stage.sent.load(Relaxed), now);

@@ -14,7 +14,7 @@ pub struct Placement {
     /// Empty unless the broker is known to be local.
     pub broker: Vec<usize>,
     pub threads: usize,
-    /// Threads float if nothing is known of their neighbours, which may include other generators.
+    /// False if it is unknown what else runs on the cores, such as other generators. The kernel then places the threads.
     pinned: bool,
 }
 

@@ -1,4 +1,4 @@
-//! The scratch broker: this executable started again, on a temporary folder. Neither outlives the run.
+//! The scratch broker: this executable started again, on a temporary directory. Neither outlives the run.
 
 use std::collections::BTreeMap;
 use std::ffi::OsString;
@@ -17,25 +17,26 @@ use tempfile::TempDir;
 
 use super::{Placement, signals, sys};
 
-/// The first argument with which `loadgen` becomes a broker. Its folder and `serve ...` follow.
+/// The first argument with which `loadgen` becomes a broker. Its directory and `serve ...` follow.
 pub const COMMAND: &str = "scratch-broker";
 
-const FOLDER_PREFIX: &str = "loadgen-scratch-";
+const DIRECTORY_PREFIX: &str = "loadgen-scratch-";
 const LOG_FILE: &str = "broker.log";
 const STOP_WAIT: Duration = Duration::from_secs(3);
 const MIN_FREE_BYTES: u64 = 128 << 20;
 
-/// The broker's side: serves if `serve ...` follows the folder, and otherwise removes the folder.
+/// The broker's side: serves if `serve ...` follows the directory, and otherwise removes the directory.
 pub fn serve(arguments: &[OsString]) -> anyhow::Result<ExitCode> {
-    let is_ours = |folder: &&OsString| {
-        Path::new(folder).file_name().is_some_and(|name| name.to_string_lossy().starts_with(FOLDER_PREFIX))
+    let is_ours = |directory: &&OsString| {
+        Path::new(directory).file_name().is_some_and(|name| name.to_string_lossy().starts_with(DIRECTORY_PREFIX))
     };
-    let folder = arguments.first().filter(is_ours).with_context(|| format!("only loadgen itself can use {COMMAND}"))?;
+    let directory =
+        arguments.first().filter(is_ours).with_context(|| format!("only loadgen itself can use {COMMAND}"))?;
     if arguments.len() == 1 {
-        fs::remove_dir_all(folder)?;
+        fs::remove_dir_all(directory)?;
         return Ok(ExitCode::SUCCESS);
     }
-    let mut remove = command(Path::new(folder));
+    let mut remove = command(Path::new(directory));
     std::thread::spawn(move || {
         // Standard input is a pipe from loadgen, so it ends even if loadgen is killed. Replacing the process then
         // ends every thread of the broker, whatever it is doing, before its files are touched.
@@ -48,33 +49,35 @@ pub fn serve(arguments: &[OsString]) -> anyhow::Result<ExitCode> {
     Ok(spool::run(std::iter::once("spool".into()).chain(arguments[1..].iter().cloned())))
 }
 
-fn command(folder: &Path) -> Command {
+fn command(directory: &Path) -> Command {
     // This name stays valid if the executable is rebuilt during a long sweep.
     let mut command = Command::new("/proc/self/exe");
-    command.arg0("loadgen").arg(COMMAND).arg(folder);
+    command.arg0("loadgen").arg(COMMAND).arg(directory);
     command
 }
 
-/// A temporary folder for the broker's data.
-pub struct Folder {
+/// A temporary directory for the broker's data.
+pub struct ScratchDirectory {
     temporary: TempDir,
     pub file_system: Option<String>,
 }
 
-impl Folder {
+impl ScratchDirectory {
     pub fn create(parent: Option<&Path>) -> anyhow::Result<Self> {
         if let Some(parent) = parent {
             let made = fs::create_dir_all(parent).and_then(|()| Self::create_in(parent));
-            return made.with_context(|| format!("cannot make a folder in {}", parent.display()));
+            return made.with_context(|| format!("cannot make a directory in {}", parent.display()));
         }
         let candidates = [PathBuf::from("."), PathBuf::from("/var/tmp"), std::env::temp_dir()];
-        let mut folders = candidates.iter().filter_map(|parent| Self::create_in(parent).ok());
-        folders.find(|folder| !folder.is_in_memory()).context("found no writable folder on a disk: give --data-dir")
+        let mut directories = candidates.iter().filter_map(|parent| Self::create_in(parent).ok());
+        directories
+            .find(|directory| !directory.is_in_memory())
+            .context("found no writable directory on a disk: give --data-dir")
     }
 
     fn create_in(parent: &Path) -> io::Result<Self> {
         let parent = parent.canonicalize()?;
-        let temporary = tempfile::Builder::new().prefix(FOLDER_PREFIX).tempdir_in(&parent)?;
+        let temporary = tempfile::Builder::new().prefix(DIRECTORY_PREFIX).tempdir_in(&parent)?;
         let mounts = fs::read_to_string("/proc/self/mounts").unwrap_or_default();
         Ok(Self { temporary, file_system: file_system_of(&parent, &mounts) })
     }
@@ -101,18 +104,18 @@ pub struct ScratchBroker {
     child: Mutex<Child>,
     pub pid: u32,
     pub address: String,
-    pub folder: Folder,
+    pub directory: ScratchDirectory,
 }
 
 impl ScratchBroker {
     /// Returns once the broker listens.
     pub fn start(
-        folder: Folder,
+        directory: ScratchDirectory,
         cores: &[usize],
         settings: &BTreeMap<String, String>,
         timeout: Duration,
     ) -> anyhow::Result<Self> {
-        let path = folder.temporary.path();
+        let path = directory.temporary.path();
         let core_list: Vec<_> = cores.iter().map(usize::to_string).collect();
         let mut command = command(path);
         command.args(["serve", "--ignore-environment", "--listen", "127.0.0.1:0", "--cores", &core_list.join(",")]);
@@ -129,7 +132,7 @@ impl ScratchBroker {
         drop(confinement);
 
         let output = BufReader::new(child.stdout.take().expect("the output is piped"));
-        let mut broker = Self { pid: child.id(), child: child.into(), address: String::new(), folder };
+        let mut broker = Self { pid: child.id(), child: child.into(), address: String::new(), directory };
         let (sender, addresses) = mpsc::channel();
         std::thread::spawn(move || {
             for line in output.lines().map_while(Result::ok) {
@@ -157,14 +160,14 @@ impl ScratchBroker {
         if let Some(status) = self.child.lock().expect("nothing panics under this lock").try_wait()? {
             bail!("the scratch broker stopped ({status}){}", self.log());
         }
-        let free = self.folder.free_bytes().unwrap_or(u64::MAX);
+        let free = self.directory.free_bytes().unwrap_or(u64::MAX);
         ensure!(free >= MIN_FREE_BYTES, "the scratch broker's disk has only {} left", format_bytes(free));
         Ok(())
     }
 
     /// The end of the broker's log, each line after a line break.
     fn log(&self) -> String {
-        let log = fs::read_to_string(self.folder.temporary.path().join(LOG_FILE)).unwrap_or_default();
+        let log = fs::read_to_string(self.directory.temporary.path().join(LOG_FILE)).unwrap_or_default();
         log.lines().skip(log.lines().count().saturating_sub(20)).flat_map(|line| ["\n  ", line]).collect()
     }
 }

@@ -2,7 +2,7 @@
 
 use crate::workload::Workload;
 
-/// Deals topics out to producers, or producers to topics if there are more of those.
+/// Assigns topics to producers round-robin, or producers to topics if there are more producers.
 #[derive(Clone, Copy, Debug)]
 pub struct Spread {
     topics: u32,
@@ -14,22 +14,22 @@ impl Spread {
         Self { topics: workload.topics, producers: workload.producers }
     }
 
-    fn hands(self) -> u32 {
+    fn groups(self) -> u32 {
         self.topics.min(self.producers)
     }
 
     pub fn topics_of(self, producer: u32) -> impl Iterator<Item = u32> {
-        (producer % self.hands()..self.topics).step_by(self.hands() as usize)
+        (producer % self.groups()..self.topics).step_by(self.groups() as usize)
     }
 
     /// A producer's number among those that write to the same topics.
     pub fn writer(self, producer: u32) -> u16 {
-        (producer / self.hands()) as u16
+        (producer / self.groups()) as u16
     }
 
     /// The most producers that any topic has.
     pub fn writers_per_topic(self) -> usize {
-        self.producers.div_ceil(self.hands()) as usize
+        self.producers.div_ceil(self.groups()) as usize
     }
 }
 

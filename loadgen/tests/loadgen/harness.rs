@@ -11,7 +11,7 @@ use tempfile::TempDir;
 
 const LOADGEN: &str = env!("CARGO_BIN_EXE_loadgen");
 
-fn folder(prefix: &str) -> TempDir {
+fn directory(prefix: &str) -> TempDir {
     tempfile::Builder::new().prefix(prefix).tempdir_in(env!("CARGO_TARGET_TMPDIR")).unwrap()
 }
 
@@ -44,18 +44,18 @@ impl Drop for Process {
     }
 }
 
-/// A running loadgen, in a folder of its own, which is where a scratch broker's data goes.
+/// A running loadgen, in a directory of its own, which is where a scratch broker's data goes.
 pub struct Loadgen {
     process: Process,
     stderr: BufReader<ChildStderr>,
-    folder: TempDir,
+    directory: TempDir,
 }
 
 pub struct Finished {
     pub status: Option<i32>,
     pub stdout: String,
     pub stderr: String,
-    pub folder: TempDir,
+    pub directory: TempDir,
 }
 
 impl Loadgen {
@@ -64,12 +64,12 @@ impl Loadgen {
     }
 
     pub fn start_with_files(flags: &str, files: &[(&str, &str)]) -> Self {
-        let folder = folder("run-");
-        files.iter().for_each(|(name, text)| std::fs::write(folder.path().join(name), text).unwrap());
+        let directory = directory("run-");
+        files.iter().for_each(|(name, text)| std::fs::write(directory.path().join(name), text).unwrap());
         let mut command = Command::new(LOADGEN);
-        command.args(["--json", "result.json"]).args(flags.split_whitespace()).current_dir(&folder);
+        command.args(["--json", "result.json"]).args(flags.split_whitespace()).current_dir(&directory);
         let mut child = command.stdout(Stdio::piped()).stderr(Stdio::piped()).spawn().unwrap();
-        Self { stderr: BufReader::new(child.stderr.take().unwrap()), process: Process(child), folder }
+        Self { stderr: BufReader::new(child.stderr.take().unwrap()), process: Process(child), directory }
     }
 
     pub fn pid(&self) -> u32 {
@@ -102,7 +102,7 @@ impl Loadgen {
         let mut stderr = String::new();
         self.stderr.read_to_string(&mut stderr).unwrap();
         let stdout = std::io::read_to_string(self.process.0.stdout.take().unwrap()).unwrap();
-        Finished { status: self.process.0.wait().unwrap().code(), stdout, stderr, folder: self.folder }
+        Finished { status: self.process.0.wait().unwrap().code(), stdout, stderr, directory: self.directory }
     }
 }
 
@@ -112,7 +112,7 @@ pub fn run(flags: &str) -> Finished {
 
 impl Finished {
     pub fn result(&self) -> RunResult {
-        let json = std::fs::read(self.folder.path().join("result.json"));
+        let json = std::fs::read(self.directory.path().join("result.json"));
         serde_json::from_slice(&json.unwrap_or_else(|error| panic!("{error}\n{}", self.stderr))).unwrap()
     }
 
@@ -127,13 +127,13 @@ impl Finished {
     }
 
     pub fn left_data_behind(&self) -> bool {
-        std::fs::read_dir(&self.folder).unwrap().any(|entry| entry.unwrap().path().is_dir())
+        std::fs::read_dir(&self.directory).unwrap().any(|entry| entry.unwrap().path().is_dir())
     }
 
     pub fn assert_refused(&self, reason: &str) {
         assert_eq!(self.status, Some(2), "{}{}", self.stderr, self.stdout);
         assert!(self.stderr.contains(reason), "expected {reason:?} in: {}", self.stderr);
-        assert!(!self.left_data_behind() && !self.folder.path().join("result.json").exists());
+        assert!(!self.left_data_behind() && !self.directory.path().join("result.json").exists());
     }
 }
 
@@ -141,7 +141,7 @@ impl Finished {
 pub struct Broker {
     process: Process,
     pub address: String,
-    folder: TempDir,
+    directory: TempDir,
 }
 
 impl Broker {
@@ -151,20 +151,20 @@ impl Broker {
 
     /// The settings must give it one listener.
     pub fn start_with(settings: &[&str]) -> Self {
-        let folder = folder("loadgen-scratch-");
-        let (process, address) = Self::launch(folder.path(), settings, 1);
-        Self { process, address, folder }
+        let directory = directory("loadgen-scratch-");
+        let (process, address) = Self::launch(directory.path(), settings, 1);
+        Self { process, address, directory }
     }
 
-    fn launch(folder: &Path, settings: &[&str], cores: usize) -> (Process, String) {
+    fn launch(directory: &Path, settings: &[&str], cores: usize) -> (Process, String) {
         let cores: Vec<_> = allowed_cores().iter().take(cores).map(usize::to_string).collect();
         let mut command = Command::new(LOADGEN);
-        command.arg("scratch-broker").arg(folder).stdin(Stdio::piped());
+        command.arg("scratch-broker").arg(directory).stdin(Stdio::piped());
         command.args(["serve", "--ignore-environment", "--cores", &cores.join(",")]);
         command.args(settings.iter().map(|pair| format!("--override={pair}")));
         command.args(["--override", "log.retention.check.interval.ms=100"]);
         command.args(["--override", "group.initial.rebalance.delay.ms=0"]);
-        let mut child = command.arg("--data-dir").arg(folder.join("data")).stdout(Stdio::piped()).spawn().unwrap();
+        let mut child = command.arg("--data-dir").arg(directory.join("data")).stdout(Stdio::piped()).spawn().unwrap();
         let mut lines = BufReader::new(child.stdout.take().unwrap()).lines().map(Result::unwrap);
         let address = lines.find_map(|line| Some(line.split_once("listening on ")?.1.split(' ').next()?.to_owned()));
         (Process(child), address.expect("the broker starts"))
@@ -175,7 +175,7 @@ impl Broker {
     }
 
     pub fn data(&self) -> PathBuf {
-        self.folder.path().join("data")
+        self.directory.path().join("data")
     }
 
     pub fn kill(&mut self) {
@@ -185,7 +185,7 @@ impl Broker {
     /// Starts the killed broker again at its old address, in plain text and on up to this many cores.
     pub fn restart(&mut self, cores: usize) {
         let listener = format!("listeners=PLAINTEXT://{}", self.address);
-        self.process = Self::launch(self.folder.path(), &[&listener], cores).0;
+        self.process = Self::launch(self.directory.path(), &[&listener], cores).0;
     }
 
     pub fn client(&self) -> Cluster {

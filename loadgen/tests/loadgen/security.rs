@@ -28,7 +28,7 @@ fn a_run_over_sasl_ssl_arrives_whole_and_shows_no_password() {
     run("wrong").assert_refused("invalid credentials");
     let finished = run("s3cret");
     finished.intact_result();
-    let result = std::fs::read_to_string(finished.folder.path().join("result.json")).unwrap();
+    let result = std::fs::read_to_string(finished.directory.path().join("result.json")).unwrap();
     assert!(result.contains("encrypted with TLS"));
     assert!(!format!("{result}{}{}", finished.stdout, finished.stderr).contains("s3cret"));
 }

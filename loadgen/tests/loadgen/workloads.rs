@@ -19,7 +19,7 @@ fn a_default_run_reports_everything_and_leaves_nothing() {
     assert!(finished.stderr.contains("warm-up") && finished.stderr.contains("2 s"), "{}", finished.stderr);
     assert!(!finished.left_data_behind());
 
-    let log = std::fs::read(finished.folder.path().join("latency.hlog")).unwrap();
+    let log = std::fs::read(finished.directory.path().join("latency.hlog")).unwrap();
     let mut logged = hdrhistogram::Histogram::<u64>::new(3).unwrap();
     for entry in IntervalLogIterator::new(&log) {
         if let LogEntry::Interval(interval) = entry.unwrap()

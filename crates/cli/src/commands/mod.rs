@@ -89,7 +89,7 @@ impl Command {
     }
 }
 
-/// Whether our reader has had enough, as `head` does. A broken socket is a `ClientError` and does not count.
+/// Whether standard output was closed by its reader, such as `head`. A broken socket is a `ClientError` instead.
 fn is_closed_pipe(error: &anyhow::Error) -> bool {
     error.downcast_ref::<io::Error>().is_some_and(|error| error.kind() == io::ErrorKind::BrokenPipe)
 }

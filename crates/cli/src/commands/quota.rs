@@ -87,7 +87,7 @@ struct Listed {
 
 impl Whom {
     fn entity(self) -> Entity {
-        // An ACL's spelling of a user would never match here.
+        // Quotas name a user without the `User:` prefix that ACLs have.
         let user = self.user.map(|user| without_user_prefix(&user).to_owned());
         let parts = [(USER_ENTITY, user, self.default_user), (CLIENT_ENTITY, self.client_id, self.default_client_id)];
         let given = parts.into_iter().filter(|(_, name, is_default)| name.is_some() || *is_default);

@@ -119,7 +119,7 @@ fn delete(cluster: &mut Cluster, user: &str) -> Result<bool, ClientError> {
     for credential in &credentials {
         let old = ScramCredentialDeletion::default().with_name(text(user)).with_mechanism(credential.code);
         match alter(cluster, &AlterUserScramCredentialsRequest::default().with_deletions(vec![old])) {
-            // An earlier try, whose answer was lost, has done it.
+            // An earlier attempt succeeded, but its response was lost.
             Err(error) if error.code() == Some(ResponseError::ResourceNotFound) => {}
             outcome => outcome?,
         }

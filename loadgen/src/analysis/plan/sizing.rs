@@ -45,7 +45,8 @@ pub enum Resource {
     NetworkOut,
 }
 
-/// One resource in cores, bytes or bytes per second. Needs include the headroom, and a broker's is that with others down.
+/// One resource in cores, bytes or bytes per second. Needs include the headroom, and those per broker assume
+/// that `brokers_down` are down.
 #[derive(Debug, Serialize)]
 pub struct Need {
     pub resource: Resource,

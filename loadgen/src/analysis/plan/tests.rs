@@ -7,8 +7,8 @@ use crate::result::RunResult;
 
 /// Plans with no headroom, a second's retention and a fast disk, unless `flags` say otherwise.
 fn try_plan(results: &[RunResult], flags: &str) -> anyhow::Result<Answer> {
-    let folder = tempfile::tempdir().unwrap();
-    let save = |(n, result)| fixtures::save(folder.path(), &format!("{n}.json"), result);
+    let directory = tempfile::tempdir().unwrap();
+    let save = |(n, result)| fixtures::save(directory.path(), &format!("{n}.json"), result);
     let files: Vec<_> = results.iter().enumerate().map(save).collect();
     let flags = flags.replace("LAST", files.last().unwrap());
     let mut arguments: Vec<_> = files.iter().map(String::as_str).chain(flags.split(' ')).collect();

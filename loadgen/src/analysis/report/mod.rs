@@ -25,7 +25,7 @@ pub struct Report {
     /// Where the page goes; `-` is standard output
     #[arg(short, long, visible_alias = "html", default_value = "report.html", value_name = "FILE")]
     output: PathBuf,
-    /// Also write each plot as a file in this folder
+    /// Also write each plot as a file in this directory
     #[arg(long, value_name = "DIR")]
     svg_dir: Option<PathBuf>,
     /// The page's heading
@@ -55,10 +55,10 @@ impl Report {
             runs.insert(0, Run { name: result.conditions.label.clone().unwrap_or_default(), result });
         }
         let plots = plots::draw(&runs)?;
-        if let Some(folder) = &self.svg_dir {
-            std::fs::create_dir_all(folder).with_context(|| format!("cannot make {}", folder.display()))?;
+        if let Some(directory) = &self.svg_dir {
+            std::fs::create_dir_all(directory).with_context(|| format!("cannot make {}", directory.display()))?;
             for plot in &plots {
-                output::write(&folder.join(plot.name).with_extension("svg"), plot.svg.as_bytes())?;
+                output::write(&directory.join(plot.name).with_extension("svg"), plot.svg.as_bytes())?;
             }
         }
         output::write(&self.output, page::render(&self.title, &runs, &plots).as_bytes())?;
@@ -77,10 +77,10 @@ mod tests {
 
     /// Reports on these runs, and returns the page and the names of the plot files.
     fn report(results: &[RunResult], flags: &[&str]) -> (String, Vec<String>) {
-        let folder = tempfile::tempdir().unwrap();
-        let save = |(n, result)| fixtures::save(folder.path(), &format!("{n}.json"), result);
+        let directory = tempfile::tempdir().unwrap();
+        let save = |(n, result)| fixtures::save(directory.path(), &format!("{n}.json"), result);
         let files: Vec<_> = results.iter().enumerate().map(save).collect();
-        let [page, plots] = ["page.html", "plots"].map(|name| folder.path().join(name).to_str().unwrap().to_owned());
+        let [page, plots] = ["page.html", "plots"].map(|name| directory.path().join(name).to_str().unwrap().to_owned());
         let mut arguments = vec!["-o", &page, "--svg-dir", &plots];
         arguments.extend(files.iter().map(String::as_str).chain(flags.iter().copied()));
         fixtures::parse::<Report>(&arguments).run().unwrap();

@@ -104,13 +104,13 @@ pub fn run(arguments: &Arguments) -> Result<()> {
     for signal in [SIGINT, SIGTERM, SIGHUP] {
         signal_hook::flag::register(signal, stop.clone())?;
     }
-    let folder = prepare(arguments)?;
+    let directory = prepare(arguments)?;
     let cores = allowed_cores().context("cannot read the CPU affinity mask")?;
     let mut nodes = Nodes(Vec::new());
     for (id, &core) in (1..=arguments.brokers).zip(cores.iter().cycle()) {
-        let data = folder.join(format!("broker-{id}"));
+        let data = directory.join(format!("broker-{id}"));
         let started = Node::start(id, &data, &arguments.properties(id, &data, core));
-        nodes.0.push(started.with_context(|| format!("cannot start broker {id} in {}", folder.display()))?);
+        nodes.0.push(started.with_context(|| format!("cannot start broker {id} in {}", directory.display()))?);
     }
 
     let deadline = Instant::now() + START_WAIT;
@@ -120,7 +120,7 @@ pub fn run(arguments: &Arguments) -> Result<()> {
                 bail!("broker {} stopped ({status}):\n{}", node.id, node.end_of_log());
             }
         }
-        ensure!(Instant::now() < deadline, "the cluster did not form; see the logs in {}", folder.display());
+        ensure!(Instant::now() < deadline, "the cluster did not form; see the logs in {}", directory.display());
         thread::sleep(TICK);
     }
     if !stop.load(Relaxed) {
@@ -139,32 +139,32 @@ pub fn run(arguments: &Arguments) -> Result<()> {
     Ok(())
 }
 
-/// Makes the folder, and returns its full path.
+/// Makes the directory, and returns its full path.
 fn prepare(arguments: &Arguments) -> Result<PathBuf> {
-    let folder = std::path::absolute(&arguments.data_dir).context("--data-dir is not a path")?;
-    let is_listable = folder.to_str().is_some_and(|path| !path.contains(','));
-    ensure!(is_listable, "log.dirs cannot name {}; give a --data-dir in UTF-8 with no comma", folder.display());
+    let directory = std::path::absolute(&arguments.data_dir).context("--data-dir is not a path")?;
+    let is_listable = directory.to_str().is_some_and(|path| !path.contains(','));
+    ensure!(is_listable, "log.dirs cannot name {}; give a --data-dir in UTF-8 with no comma", directory.display());
     let controllers = (1..=arguments.voters()).map(|id| arguments.controller_address(id));
     for address in (1..=arguments.brokers).map(|id| arguments.address(id)).chain(controllers) {
         TcpListener::bind(&address).with_context(|| format!("cannot listen on {address}; choose another --port"))?;
     }
-    if let Ok(earlier) = fs::read_to_string(folder.join("broker-1.properties")) {
+    if let Ok(earlier) = fs::read_to_string(directory.join("broker-1.properties")) {
         ensure!(
             earlier.lines().any(|line| line == arguments.voters_line()),
             "{} holds a cluster with other voters; repeat its --brokers and --port, or give another --data-dir",
-            folder.display()
+            directory.display()
         );
     }
     let next = arguments.brokers + 1;
-    if folder.join(format!("broker-{next}")).exists() {
+    if directory.join(format!("broker-{next}")).exists() {
         note(format_args!(
             "{} also holds broker {next}, which stays down. Raise --brokers, or run `spool cluster decommission {next}` \
-             and delete that broker's folder.",
-            folder.display()
+             and delete that broker's directory.",
+            directory.display()
         ));
     }
-    fs::create_dir_all(&folder).with_context(|| format!("cannot make {}", folder.display()))?;
-    Ok(folder)
+    fs::create_dir_all(&directory).with_context(|| format!("cannot make {}", directory.display()))?;
+    Ok(directory)
 }
 
 /// Whether every broker serves and knows of all the others.

@@ -44,7 +44,7 @@ impl Load {
         (self.by_topic.get(&(topic, broker)).copied().unwrap_or(0), self.total.get(&broker).copied().unwrap_or(0))
     }
 
-    /// Every shift that this allows lowers a sum of squares, so a loop over them ends.
+    /// Every move that this allows lowers the sum of the squared counts, so rebalancing terminates.
     fn is_evened_by(&self, topic: usize, from: i32, to: i32) -> bool {
         let (from, to) = (self.on(topic, from), self.on(topic, to));
         (from.0 - 1, from.1 - 1) > to

@@ -11,7 +11,7 @@ use spool_text::output::{note, printable};
 use super::Node;
 use super::report::Finding;
 
-const MAX_UNPACKED_BYTES: usize = 1 << 30;
+const MAX_DECOMPRESSED_BYTES: usize = 1 << 30;
 
 #[derive(Debug, Args)]
 pub(super) struct Choice {
@@ -43,7 +43,7 @@ pub(super) fn run(node: &Node, choice: &Choice) -> Result<()> {
             let damage = inspection.batches(id, |path, position, batch| -> Result<()> {
                 writeln!(out, "{name} {}", describe(path, position, batch))?;
                 if choice.records && !batch.header().is_control() {
-                    for record in batch.records(&mut scratch, MAX_UNPACKED_BYTES) {
+                    for record in batch.records(&mut scratch, MAX_DECOMPRESSED_BYTES) {
                         let record = record?;
                         let (key, value) = (quoted(record.key), quoted(record.value));
                         writeln!(out, "  offset={} time={} key={key} value={value}", record.offset, record.timestamp)?;

@@ -15,7 +15,8 @@ use uuid::Uuid;
 use super::Node;
 use super::report::Report;
 
-/// All that a node keeps in a data directory. With the first gone and the last still there, it does not start.
+/// All that a node keeps in a data directory. They are moved in this order, so that after a crash
+/// halfway the node finds its identity without its metadata, and refuses to start.
 const CONTENTS: [&str; 6] = ["metadata", "journal", "topics", "meta.properties", "identity.spare", "identity"];
 const COPY_INSTEAD: &str = "Add --copy-again, and the node copies everything from the others at its next start";
 
@@ -24,7 +25,7 @@ pub(super) struct Consent {
     /// Make the repair
     #[arg(long)]
     yes: bool,
-    /// Repair a member of a cluster, whose other replicas may then be cut to match it
+    /// Repair a member of a cluster, whose other replicas may then be truncated to match it
     #[arg(long)]
     last_copy: bool,
     /// If a repair would give anything up, set all the data aside, so that the node copies it from its cluster
@@ -87,7 +88,7 @@ fn set_aside(node: &Node, consent: &Consent) -> Result<()> {
         for (directory, keep) in node.paths.iter().zip(&keeps).filter(|(directory, _)| directory.join(name).exists()) {
             let path = directory.join(name);
             fs::rename(&path, keep.join(name))
-                .and_then(|()| [keep, directory].into_iter().try_for_each(|folder| File::open(folder)?.sync_all()))
+                .and_then(|()| [keep, directory].into_iter().try_for_each(|parent| File::open(parent)?.sync_all()))
                 .with_context(|| format!("cannot move {} into {}", path.display(), keep.display()))?;
         }
     }

@@ -9,34 +9,34 @@ pub struct Entry {
     pub children: Vec<String>,
 }
 
-fn folder(children: impl IntoIterator<Item = impl ToString>) -> Option<Entry> {
+fn branch(children: impl IntoIterator<Item = impl ToString>) -> Option<Entry> {
     Some(Entry { value: None, children: children.into_iter().map(|name| name.to_string()).collect() })
 }
 
-fn holding(value: Value, children: &[&str]) -> Option<Entry> {
-    folder(children).map(|entry| Entry { value: Some(value), ..entry })
+fn with_value(value: Value, children: &[&str]) -> Option<Entry> {
+    branch(children).map(|entry| Entry { value: Some(value), ..entry })
 }
 
 /// `None` if there is no such path.
 pub fn look_up(cluster: &mut Cluster, path: &[&str]) -> Result<Option<Entry>> {
     Ok(match path {
-        [] => folder(["brokers", "cluster", "config", "consumers", "controller"]),
-        ["brokers"] => folder(["ids", "topics"]),
+        [] => branch(["brokers", "cluster", "config", "consumers", "controller"]),
+        ["brokers"] => branch(["ids", "topics"]),
         ["brokers", "ids", rest @ ..] => broker(&cluster.describe_cluster()?, rest),
-        ["brokers" | "config", "topics"] => folder(cluster.topics()?.into_iter().map(|topic| topic.name)),
+        ["brokers" | "config", "topics"] => branch(cluster.topics()?.into_iter().map(|topic| topic.name)),
         ["brokers", "topics", name, rest @ ..] => find_topic(cluster, name)?.and_then(|topic| partitions(&topic, rest)),
-        ["cluster"] => folder(["id"]),
-        ["cluster", "id"] => holding(json!({ "id": cluster.describe_cluster()?.cluster_id }), &[]),
-        ["config"] => folder(["topics"]),
+        ["cluster"] => branch(["id"]),
+        ["cluster", "id"] => with_value(json!({ "id": cluster.describe_cluster()?.cluster_id }), &[]),
+        ["config"] => branch(["topics"]),
         ["config", "topics", name] if find_topic(cluster, name)?.is_some() => {
-            holding(json!({ "config": cluster.topic_configs(name, false)? }), &[])
+            with_value(json!({ "config": cluster.topic_configs(name, false)? }), &[])
         }
-        ["consumers"] => folder(cluster.list_groups()?.into_iter().map(|group| group.name)),
+        ["consumers"] => branch(cluster.list_groups()?.into_iter().map(|group| group.name)),
         ["consumers", name, rest @ ..] => consumers(cluster, name, rest)?,
         ["controller"] => {
             let quorum = cluster.retry(Cluster::describe_quorum).context("the cluster has no controller")?;
             let voters: Vec<_> = quorum.voters.iter().map(|voter| voter.id).collect();
-            holding(json!({ "brokerid": quorum.leader, "epoch": quorum.epoch, "voters": voters }), &[])
+            with_value(json!({ "brokerid": quorum.leader, "epoch": quorum.epoch, "voters": voters }), &[])
         }
         _ => None,
     })
@@ -45,10 +45,10 @@ pub fn look_up(cluster: &mut Cluster, path: &[&str]) -> Result<Option<Entry>> {
 /// As in ZooKeeper, a broker has an entry only while it is up.
 fn broker(members: &ClusterDescription, path: &[&str]) -> Option<Entry> {
     match path {
-        [] => folder(members.brokers.iter().filter(|broker| broker.up).map(|broker| broker.id)),
+        [] => branch(members.brokers.iter().filter(|broker| broker.up).map(|broker| broker.id)),
         [id] => {
             let broker = members.broker(id.parse().ok()?).filter(|broker| broker.up)?;
-            holding(json!({ "host": broker.host, "port": broker.port, "rack": broker.rack }), &[])
+            with_value(json!({ "host": broker.host, "port": broker.port, "rack": broker.rack }), &[])
         }
         _ => None,
     }
@@ -67,13 +67,13 @@ fn partitions(topic: &Topic, path: &[&str]) -> Option<Entry> {
         [] => {
             let replicas: Map<_, _> =
                 topic.partitions.iter().map(|one| (one.index.to_string(), json!(one.replicas))).collect();
-            holding(json!({ "topic_id": topic.id, "partitions": replicas }), &["partitions"])
+            with_value(json!({ "topic_id": topic.id, "partitions": replicas }), &["partitions"])
         }
-        ["partitions"] => folder(topic.partition_numbers()),
-        ["partitions", number] => partition(number).and(folder(["state"])),
+        ["partitions"] => branch(topic.partition_numbers()),
+        ["partitions", number] => partition(number).and(branch(["state"])),
         ["partitions", number, "state"] => {
             let state = partition(number)?;
-            holding(json!({ "leader": state.leader.unwrap_or(-1), "isr": state.in_sync_replicas }), &[])
+            with_value(json!({ "leader": state.leader.unwrap_or(-1), "isr": state.in_sync_replicas }), &[])
         }
         _ => None,
     }
@@ -82,13 +82,13 @@ fn partitions(topic: &Topic, path: &[&str]) -> Option<Entry> {
 fn consumers(cluster: &mut Cluster, name: &str, path: &[&str]) -> Result<Option<Entry>> {
     let Some(group) = cluster.describe_group(name)? else { return Ok(None) };
     Ok(match path {
-        [] => holding(json!({ "state": group.state, "protocol": group.protocol }), &["ids", "offsets"]),
-        ["ids"] => folder(group.members.iter().map(|member| &member.id)),
-        ["ids", id] => group.members.iter().find(|member| member.id == *id).and_then(|one| holding(json!(one), &[])),
-        ["offsets"] => folder(cluster.committed_offsets(name)?.keys()),
+        [] => with_value(json!({ "state": group.state, "protocol": group.protocol }), &["ids", "offsets"]),
+        ["ids"] => branch(group.members.iter().map(|member| &member.id)),
+        ["ids", id] => group.members.iter().find(|member| member.id == *id).and_then(|one| with_value(json!(one), &[])),
+        ["offsets"] => branch(cluster.committed_offsets(name)?.keys()),
         ["offsets", topic, rest @ ..] => cluster.committed_offsets(name)?.get(*topic).and_then(|offsets| match rest {
-            [] => folder(offsets.keys()).map(|entry| Entry { value: Some(json!(offsets)), ..entry }),
-            [partition] => holding(json!(offsets.get(&partition.parse().ok()?)?), &[]),
+            [] => branch(offsets.keys()).map(|entry| Entry { value: Some(json!(offsets)), ..entry }),
+            [partition] => with_value(json!(offsets.get(&partition.parse().ok()?)?), &[]),
             _ => None,
         }),
         _ => None,

@@ -55,7 +55,7 @@ pub fn run(Arguments { address, interval, once, rows }: Arguments) -> Result<()>
             Err(error) => format!("{error:#}"),
         };
         // Drawing over the last view leaves the terminal nothing to restore after Ctrl-C.
-        let lines = view.lines().take(height - 1).map(|line| cut(line, width - 1) + "\x1b[K\n");
+        let lines = view.lines().take(height - 1).map(|line| truncate(line, width - 1) + "\x1b[K\n");
         let mut out = io::stdout().lock();
         write!(out, "\x1b[H{}\x1b[J", lines.collect::<String>())?;
         out.flush()?;
@@ -67,7 +67,7 @@ fn tallest(render: impl Fn(usize) -> String, height: usize) -> String {
     render(rows.partition_point(|&rows| render(rows).lines().count() <= height).max(1))
 }
 
-fn cut(line: &str, mut width: usize) -> String {
+fn truncate(line: &str, mut width: usize) -> String {
     line.chars().take_while(|c| width.checked_sub(c.width().unwrap_or(0)).map(|left| width = left).is_some()).collect()
 }
 

@@ -7,9 +7,9 @@ use kafka_protocol::messages::{MetadataRequest, MetadataResponse};
 use spool_client::{ClientError, ClientOptions, Cluster, Connection, host_and_port};
 
 /// How long a broker may take while there are others to ask.
-const PATIENCE: Duration = Duration::from_secs(1);
-/// How long one that took longer is passed over.
-const PENALTY: Duration = Duration::from_secs(10);
+const SHORT_TIMEOUT: Duration = Duration::from_secs(1);
+/// How long one that took longer is skipped.
+const SKIP_AFTER_TIMEOUT: Duration = Duration::from_secs(10);
 
 struct Contact {
     address: String,
@@ -18,8 +18,8 @@ struct Contact {
 }
 
 impl Contact {
-    fn is_prompt(&self) -> bool {
-        self.timed_out_at.is_none_or(|at| at.elapsed() > PENALTY)
+    fn is_responsive(&self) -> bool {
+        self.timed_out_at.is_none_or(|at| at.elapsed() > SKIP_AFTER_TIMEOUT)
     }
 
     fn ask(&mut self, request: &MetadataRequest, options: &ClientOptions) -> Result<MetadataResponse, ClientError> {
@@ -29,25 +29,25 @@ impl Contact {
             connection.set_timeout(options.timeout)?;
             connection.send(request).inspect(|_| self.connection = Some(connection))
         });
-        self.timed_out_at = (answer.is_err() && started.elapsed() >= PATIENCE / 2).then(Instant::now);
+        self.timed_out_at = (answer.is_err() && started.elapsed() >= SHORT_TIMEOUT / 2).then(Instant::now);
         answer
     }
 }
 
-pub struct Scout {
+pub struct MetadataClient {
     options: ClientOptions,
     /// The next to ask is the first.
     contacts: Vec<Contact>,
 }
 
-impl Scout {
+impl MetadataClient {
     pub fn new(cluster: &Cluster) -> Self {
-        let mut scout = Self { options: cluster.options().clone(), contacts: Vec::new() };
-        cluster.brokers().values().for_each(|address| scout.meet(address));
-        scout
+        let mut metadata = Self { options: cluster.options().clone(), contacts: Vec::new() };
+        cluster.brokers().values().for_each(|address| metadata.add_contact(address));
+        metadata
     }
 
-    fn meet(&mut self, address: &str) {
+    fn add_contact(&mut self, address: &str) {
         if self.contacts.iter().all(|contact| contact.address != address) {
             self.contacts.push(Contact { address: address.to_owned(), connection: None, timed_out_at: None });
         }
@@ -55,19 +55,22 @@ impl Scout {
 
     /// The answer of the next broker that gives one.
     pub fn ask(&mut self, request: &MetadataRequest) -> Result<MetadataResponse, ClientError> {
-        let prompt = self.contacts.iter().filter(|contact| contact.is_prompt()).count();
-        let options =
-            ClientOptions { timeout: if prompt > 1 { PATIENCE } else { self.options.timeout }, ..self.options.clone() };
+        let responsive = self.contacts.iter().filter(|contact| contact.is_responsive()).count();
+        let options = ClientOptions {
+            timeout: if responsive > 1 { SHORT_TIMEOUT } else { self.options.timeout },
+            ..self.options.clone()
+        };
         let mut failure = ResponseError::LeaderNotAvailable.into();
         for _ in 0..self.contacts.len() {
             self.contacts.rotate_left(1);
-            let Some(contact) = self.contacts.last_mut().filter(|contact| prompt == 0 || contact.is_prompt()) else {
+            let Some(contact) = self.contacts.last_mut().filter(|contact| responsive == 0 || contact.is_responsive())
+            else {
                 continue;
             };
             match contact.ask(request, &options) {
                 Ok(response) => {
                     for broker in &response.brokers {
-                        self.meet(&host_and_port(&broker.host, broker.port));
+                        self.add_contact(&host_and_port(&broker.host, broker.port));
                     }
                     return Ok(response);
                 }
