@@ -11,7 +11,7 @@ from . import brokers, tools
 from .brokers import Kafka, Server, Topic
 from .cases import BROKERS, KAFKA_FSYNC, SPOOL, Case, Method
 from .figures import Figure, Mark
-from .protocol import EARLIEST
+from .probe import EARLIEST
 from .store import Run, Store
 from .system import ROOT, BenchError, cpu_seconds, proc_bytes, say
 from .tls import Tls
@@ -25,6 +25,7 @@ class Rig:
     """Where and how runs are made."""
 
     bin_dir: Path
+    probe: Path
     scratch: Path
     broker_core: int
     # Where a second shard goes. On a machine of two cores the generator is there too.
@@ -78,7 +79,9 @@ class Bench:
             return self._kafka
         self.close()
         self._count_kafka_start()
-        kafka = self._kafka = Kafka(self.rig.scratch / "kafka", self.rig.broker_core, self.rig.kafka_heap, self._tls)
+        kafka = self._kafka = Kafka(
+            self.rig.scratch / "kafka", self.rig.probe, self.rig.broker_core, self.rig.kafka_heap, self._tls
+        )
         kafka.wait_for_start()
         deadline = time.monotonic() + self.rig.kafka_warmup_seconds
         loads = [case for case in self.cases if case.against_kafka and case.method is Method.LOAD]
@@ -117,7 +120,7 @@ class Bench:
             if case.method is Method.LOAD_THEN_RESTART:
                 restart(topic, run)
             if case.method is Method.LOAD_WITH_RETENTION:
-                starts = server.client.offsets(topic.name, topic.partitions, EARLIEST)
+                starts = server.probe.offsets(topic.name, topic.partitions, EARLIEST)
                 if not starts or min(starts.values()) == 0:
                     raise BenchError("retention did not delete from every partition during the run")
             return run
@@ -126,8 +129,9 @@ class Bench:
     def _spool(self, case: Case, binary: Path) -> Iterator[tuple[Server, float]]:
         """A serving Spool, and the seconds that it took to get there."""
         cores = [self.rig.broker_core, self.rig.second_core][: case.shards]
-        with brokers.spool(binary, self.rig.scratch / "spool", cores, case.spool_settings, self._tls) as server:
-            yield server, server.wait_until(server.client.serves, "Spool to start", interval=0.002)
+        folder = self.rig.scratch / "spool"
+        with brokers.spool(binary, folder, self.rig.probe, cores, case.spool_settings, self._tls) as server:
+            yield server, server.wait_until(server.probe.serves, "Spool to start", interval=0.002)
 
     def _scaled(self, amount: float) -> int:
         return max(round(amount * self.rig.rate_scale), 1)
@@ -156,7 +160,7 @@ def idle(case: Case, topic: Topic) -> Run:
     def cpu_share(seconds: float) -> float:
         started, cpu_before = time.monotonic(), cpu_seconds(topic.server.pid)
         while True:
-            topic.server.client.await_records(topic.name, topic.partitions)
+            topic.server.probe.long_poll(topic.name, topic.partitions)
             if (elapsed := time.monotonic() - started) >= seconds:
                 return (cpu_seconds(topic.server.pid) - cpu_before) / elapsed
 
@@ -167,13 +171,13 @@ def idle(case: Case, topic: Topic) -> Run:
 def restart(topic: Topic, run: Run) -> None:
     """Adds the time to recover from `kill -9`, and a fault if a partition comes back shorter."""
     server = topic.server
-    before = server.client.offsets(topic.name, topic.partitions)
+    before = server.probe.offsets(topic.name, topic.partitions)
     if before is None:
         raise BenchError("some partitions were no longer served at the end of the run")
     after: dict[int, int] = {}
 
     def all_served() -> bool:
-        after.update(server.client.offsets(topic.name, topic.partitions) or {})
+        after.update(server.probe.offsets(topic.name, topic.partitions) or {})
         return bool(after)
 
     server.kill_and_restart()

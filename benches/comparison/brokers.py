@@ -13,7 +13,7 @@ from dataclasses import dataclass
 from functools import partial
 from pathlib import Path
 
-from .protocol import Client
+from .probe import Probe
 from .system import ROOT, BenchError, Command, core_list, last_words, pinned, wait_until
 from .tls import Tls
 
@@ -36,10 +36,16 @@ class Server:
     """A broker's process. Its output goes to a file beside its data."""
 
     def __init__(
-        self, command: Command, port: int, folder: Path, env: Mapping[str, str] | None = None, host: str = "127.0.0.1"
+        self,
+        command: Command,
+        port: int,
+        folder: Path,
+        probe: Path,
+        env: Mapping[str, str] | None = None,
+        host: str = "127.0.0.1",
     ) -> None:
-        self.client = Client(port, host)
         self.address = f"{host}:{port}"
+        self.probe = Probe(probe, self.address)
         # Where loadgen connects, and the flags that it needs there.
         self.load_address = self.address
         self.load_flags: Command = ()
@@ -96,6 +102,7 @@ class Server:
 
     def remove(self) -> None:
         self.kill()
+        self.probe.close()
         # A file system that discards what it frees takes milliseconds over each of thousands of partitions.
         with ThreadPoolExecutor(32) as pool:
             for pattern in ("*/*/*/", "*/*/", "*/"):
@@ -124,8 +131,8 @@ class Topic:
 
     @classmethod
     def create(cls, server: Server, name: str, partitions: int, config: Mapping[str, str]) -> "Topic":
-        server.client.create_topic(name, partitions, config)
-        server.wait_until(lambda: server.client.offsets(name, partitions) is not None, "the new topic")
+        server.probe.create_topic(name, partitions, config)
+        server.wait_until(lambda: server.probe.offsets(name, partitions) is not None, "the new topic")
         os.sync()
         return cls(server, name, partitions)
 
@@ -136,30 +143,36 @@ def spool_command(binary: Path, folder: Path, cores: Collection[int], settings: 
 
 
 def kafka_server(
-    folder: Path, port: int, cores: Collection[int], heap: str, settings: Mapping[str, str], java_flags: str = ""
+    folder: Path,
+    probe: Path,
+    port: int,
+    cores: Collection[int],
+    heap: str,
+    settings: Mapping[str, str],
+    java_flags: str = "",
 ) -> Server:
     """`settings` name the listeners and the voters."""
     command: list[str | Path] = [KAFKA_LAUNCHER, "serve", "--data-dir", folder, "--heap", heap]
     command += [word for key, value in settings.items() for word in ("--override", f"{key}={value}")]
     flags = f"-XX:+AlwaysPreTouch {java_flags} {os.environ.get('KAFKA_JAVA_OPTS', '')}"
-    return Server(pinned(cores, command), port, folder, {"KAFKA_JAVA_OPTS": flags})
+    return Server(pinned(cores, command), port, folder, probe, {"KAFKA_JAVA_OPTS": flags})
 
 
 @contextmanager
 def spool(
-    binary: Path, folder: Path, cores: Collection[int], settings: Mapping[str, str], tls: Tls | None
+    binary: Path, folder: Path, probe: Path, cores: Collection[int], settings: Mapping[str, str], tls: Tls | None
 ) -> Iterator[Server]:
     """A Spool that has just been started, on an empty data directory. It may not be serving yet."""
     port, tls_port = free_ports(2)
     listeners = f"PLAINTEXT://127.0.0.1:{port}"
     settings = {"listeners": listeners, **(tls.settings(listeners, tls_port) if tls else {}), **settings}
-    server = Server(spool_command(binary, folder, cores, settings), port, folder)
+    server = Server(spool_command(binary, folder, cores, settings), port, folder, probe)
     if tls:
         server.load_over(tls, tls_port)
     try:
         yield server
     except (BenchError, OSError):
-        server.check_alive()  # A dead broker's last words say more than its client's.
+        server.check_alive()  # If the broker has died, its log explains more than the client's error.
         raise
     finally:
         server.remove()
@@ -168,19 +181,19 @@ def spool(
 class Kafka:
     """One JVM for the whole comparison, so that it is warmed only once. Between its turns it is paused."""
 
-    def __init__(self, folder: Path, core: int, heap: str, tls: Tls | None) -> None:
+    def __init__(self, folder: Path, probe: Path, core: int, heap: str, tls: Tls | None) -> None:
         port, quorum_port, tls_port = free_ports(3)
         listeners = f"PLAINTEXT://127.0.0.1:{port},CONTROLLER://127.0.0.1:{quorum_port}"
         settings = {"listeners": listeners, "controller.quorum.voters": f"1@127.0.0.1:{quorum_port}"}
         settings |= PROMPT_DELETION | LONG_SESSION | (tls.settings(listeners, tls_port) if tls else {})
-        self.server = kafka_server(folder, port, [core], heap, settings)
+        self.server = kafka_server(folder, probe, port, [core], heap, settings)
         if tls:
             self.server.load_over(tls, tls_port)
         self.usable = False
         self._topics_made = 0
 
     def wait_for_start(self) -> None:
-        self.server.wait_until(self.server.client.serves, "Kafka to start", interval=0.2)
+        self.server.wait_until(self.server.probe.serves, "Kafka to start", interval=0.2)
         self.usable = True
 
     @contextmanager
@@ -196,7 +209,7 @@ class Kafka:
             finally:
                 # A run's figures stand even if the clean-up fails. The JVM is then replaced before the next.
                 with suppress(BenchError, OSError):
-                    self.server.client.delete_topic(topic.name)
+                    self.server.probe.delete_topic(topic.name)
                     logs = self.server.folder / "logs"
                     self.server.wait_until(lambda: not any(logs.glob("bench*")), "Kafka to delete its logs")
                     self.usable = True

@@ -1,5 +1,6 @@
 """Builds the binaries to measure, and names the commit that they come from."""
 
+import functools
 import os
 import re
 import shutil
@@ -10,13 +11,28 @@ from pathlib import Path
 from .system import ROOT, BenchError, output_of, say
 
 TARGET = Path(os.environ.get("CARGO_TARGET_DIR", ROOT / "target")).resolve()
+PROBE = "bench-probe"
 
 
 def build(source: Path = ROOT, target: Path = TARGET) -> Path:
     """Makes a release build and returns the folder of its binaries."""
-    command = ["cargo", "build", "--release", "--workspace", "--bins", "--target-dir", str(target)]
+    return cargo_build(source, target, "--workspace", "--bins")
+
+
+@functools.cache
+def probe(bin_dir: Path) -> Path:
+    """The `bench-probe` beside the measured binaries. Packages and older builds lack it, so then it is built here."""
+    if not os.access(bin_dir / PROBE, os.X_OK):
+        say(f"Building {PROBE}, since {bin_dir} has none")
+        # With the whole workspace selected, it shares its dependencies with a build of everything.
+        bin_dir = cargo_build(ROOT, TARGET, "--workspace", "--bin", PROBE)
+    return bin_dir / PROBE
+
+
+def cargo_build(source: Path, target: Path, *selection: str) -> Path:
+    command = ["cargo", "build", "--release", *selection, "--target-dir", str(target)]
     if shutil.which("cargo") is None or subprocess.run(command, cwd=source).returncode != 0:
-        raise BenchError(f"cargo could not build {source}; --bin-dir takes binaries that are already built")
+        raise BenchError(f"cargo could not build {source}; --bin-dir takes a built spool, loadgen and {PROBE}")
     return target / "release"
 
 

@@ -75,7 +75,7 @@ def parse(arguments: Sequence[str] | None) -> argparse.Namespace:
     add("--rate-scale", type=positive, default=1.0, metavar="X", help="scale fixed rates for a trial; judges nothing")
     add("--output", type=Path, metavar="DIR", help="default: results/, or the suite's folder in it")
     add("--data-dir", type=Path, default=build.TARGET, metavar="DIR", help="on the disk to measure (default: target/)")
-    add("--bin-dir", type=Path, metavar="DIR", help="use the spool and loadgen there instead of building them")
+    add("--bin-dir", type=Path, metavar="DIR", help="use the spool, loadgen and bench-probe there instead of building")
     add("--commit", help="what --bin-dir was built from (default: the commit that is checked out around it)")
     add("--broker-core", type=int, metavar="N", help="default: the first allowed core")
     add("--generator-cores", type=cores, metavar="LIST", help="default: the last allowed core")

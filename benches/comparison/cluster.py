@@ -7,7 +7,7 @@ from contextlib import suppress
 from pathlib import Path
 
 from .brokers import PROMPT_DELETION, Server, Topic, free_ports, kafka_server, spool_command
-from .protocol import Partition
+from .probe import PartitionState
 from .store import Json
 from .system import BenchError, output_of, wait_until
 
@@ -50,24 +50,26 @@ class Cluster:
             raise
 
     @classmethod
-    def of_spool(cls, spool: Path, parent: Path, core: int) -> "Cluster":
+    def of_spool(cls, spool: Path, probe: Path, parent: Path, core: int) -> "Cluster":
         places = loopback()
 
         def start(node: int) -> Server:
             folder = parent / f"spool-{node}"
-            return Server(spool_command(spool, folder, [core], node_settings(node, places)), places[node][1], folder)
+            return Server(
+                spool_command(spool, folder, [core], node_settings(node, places)), places[node][1], folder, probe
+            )
 
         return cls(spool, start)
 
     @classmethod
-    def of_kafka(cls, spool: Path, parent: Path, cores: Collection[int], heap: str) -> "Cluster":
+    def of_kafka(cls, spool: Path, probe: Path, parent: Path, cores: Collection[int], heap: str) -> "Cluster":
         """The JVMs start on all of `cores`, to save time, but size their thread pools for one."""
         places = loopback()
 
         def start(node: int) -> Server:
             settings = {**PROMPT_DELETION, **node_settings(node, places)}
             folder = parent / f"kafka-{node}"
-            return kafka_server(folder, places[node][1], cores, heap, settings, "-XX:ActiveProcessorCount=1")
+            return kafka_server(folder, probe, places[node][1], cores, heap, settings, "-XX:ActiveProcessorCount=1")
 
         return cls(spool, start)
 
@@ -93,7 +95,7 @@ class Cluster:
 
         def is_whole(server: Server) -> bool:
             try:
-                brokers, partitions = server.client.metadata(topic.name if topic else None)
+                brokers, partitions = server.probe.metadata(topic.name if topic else None)
             except ConnectionError:
                 return False
             in_sync = [partition for partition in partitions if len(partition.isr) == len(IDS)]
@@ -108,20 +110,20 @@ class Cluster:
     def create_topic(self, name: str, partitions: int, config: Mapping[str, str]) -> Topic:
         """Returns once every leader serves."""
         first, *peers = self.nodes.values()
-        first.client.create_topic(name, partitions, {**TOPIC_CONFIG, **config}, len(IDS))
+        first.probe.create_topic(name, partitions, {**TOPIC_CONFIG, **config}, len(IDS))
         topic = Topic(first, name, partitions, tuple(peers))
         self.wait_until_whole(topic)
 
         def is_served() -> bool:
-            served = {index for server in topic.servers for index in server.client.served_offsets(name, partitions)}
+            served = {index for server in topic.servers for index in server.probe.served_offsets(name, partitions)}
             return len(served) == partitions
 
         wait_until(is_served, "the new topic")
         os.sync()
         return topic
 
-    def partitions(self, topic: Topic) -> list[Partition]:
-        return topic.server.client.metadata(topic.name)[1]
+    def partitions(self, topic: Topic) -> list[PartitionState]:
+        return topic.server.probe.metadata(topic.name)[1]
 
     def status(self, nodes: Collection[int] = IDS) -> Json:
         """What one of these brokers says, once the cluster is healthy."""

@@ -41,7 +41,7 @@ class ClusterBench(Bench):
             with self._turn(self._warm_kafkas(), case) as (cluster, topic):
                 cluster.confine([self.rig.broker_core])
                 return self._run_on(cluster, topic, case, broker)
-        with closing(Cluster.of_spool(spool_binary, self.rig.scratch, self.rig.broker_core)) as cluster:
+        with closing(Cluster.of_spool(spool_binary, self.rig.probe, self.rig.scratch, self.rig.broker_core)) as cluster:
             cluster.wait_until_whole()
             return self._run_on(cluster, cluster.create_topic("bench", case.partitions, {}), case, broker)
 
@@ -53,7 +53,9 @@ class ClusterBench(Bench):
         if self._kafkas is not None:
             return self._kafkas
         self._count_kafka_start()
-        cluster = Cluster.of_kafka(self.rig.bin_dir / "spool", self.rig.scratch, self._all_cores, self.rig.kafka_heap)
+        cluster = Cluster.of_kafka(
+            self.rig.bin_dir / "spool", self.rig.probe, self.rig.scratch, self._all_cores, self.rig.kafka_heap
+        )
         self._kafkas = cluster
         loads = [case for case in self.cases if case.against_kafka and case.method is Method.LOAD]
         # The compiler goes by the number of calls, which small requests run up fastest.
@@ -96,7 +98,7 @@ class ClusterBench(Bench):
             server.start_if_ended()
         cluster.confine(self._all_cores)
         cluster.wait_until_whole(topic)
-        topic.server.client.delete_topic(topic.name)
+        topic.server.probe.delete_topic(topic.name)
         folders = [server.folder / "logs" for server in topic.servers]
         wait_until(lambda: not any(any(logs.glob("bench*")) for logs in folders), "Kafka to delete its logs")
         cluster.confine(self.rig.generator_cores)

@@ -8,6 +8,7 @@ from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from pathlib import Path
 
+from . import build
 from .bench import Rig
 from .brokers import KAFKA_LAUNCHER
 from .cases import SPOOL, Method
@@ -51,9 +52,10 @@ def set_up(options: argparse.Namespace, jobs: Sequence[Job], bin_dir: Path) -> I
     options.data_dir.mkdir(parents=True, exist_ok=True)
     with tempfile.TemporaryDirectory(prefix="compare-", dir=options.data_dir.resolve()) as scratch:
         check_needs(jobs, Path(scratch))
+        probe = build.probe(bin_dir)
         os.sched_setaffinity(0, generator_cores)  # Waiting for a broker must not take time from it.
         kafka = options.kafka_heap, options.kafka_warmup
-        yield Rig(bin_dir, Path(scratch), broker_core, second_core, generator_cores, options.rate_scale, *kafka)
+        yield Rig(bin_dir, probe, Path(scratch), broker_core, second_core, generator_cores, options.rate_scale, *kafka)
 
 
 def settings(rig: Rig, commit: str) -> Callable[[Job], Setting]:

@@ -121,7 +121,7 @@ def java_producer(cores: Collection[int], topic: Topic, records: int) -> Run:
     run = from_java_producer(text)
     if cpu_seconds > 0.9 * (time.monotonic() - started):
         run.marks.add(Mark.GENERATOR_LIMITED)
-    if sum((topic.server.client.offsets(topic.name, topic.partitions) or {}).values()) != records:
+    if sum((topic.server.probe.offsets(topic.name, topic.partitions) or {}).values()) != records:
         run.marks.add(Mark.FAULTY)
     return run
 

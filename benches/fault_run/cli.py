@@ -10,7 +10,7 @@ from contextlib import closing
 from dataclasses import replace
 from pathlib import Path
 
-from comparison import load
+from comparison import build, load
 from comparison.brokers import Server, Topic, spool_command
 from comparison.cli import binaries, positive
 from comparison.cluster import IDS, Cluster, node_settings
@@ -59,7 +59,7 @@ def parse(arguments: Sequence[str] | None) -> argparse.Namespace:
     return options
 
 
-def start(options: argparse.Namespace, spool: Path, network: Network, folder: Path) -> Cluster:
+def start(options: argparse.Namespace, spool: Path, probe: Path, network: Network, folder: Path) -> Cluster:
     places = {node: (host(node), PORT, QUORUM_PORT) for node in IDS}
     cores = sorted(os.sched_getaffinity(0))
 
@@ -68,7 +68,7 @@ def start(options: argparse.Namespace, spool: Path, network: Network, folder: Pa
         settings = node_settings(node, places) | SETTINGS | ({} if options.minutes else SHORT_SETTINGS)
         data = folder / f"broker-{node}"
         command = spool_command(spool, data, [cores[(node - 1) % len(cores)]], settings)
-        return Server([*network.within(node), *command], PORT, data, host=host(node))
+        return Server([*network.within(node), *command], PORT, data, probe, host=host(node))
 
     return Cluster(spool, start_node)
 
@@ -125,10 +125,11 @@ def passes(options: argparse.Namespace) -> bool:
     os.environ["PATH"] += ":/usr/sbin:/sbin"
     require({"nft": "nftables", "ip": "iproute2", "nsenter": "util-linux", "setpriv": "util-linux"})
     bin_dir = binaries(options)
+    probe = build.probe(bin_dir)  # Before this process leaves the network, which cargo may need.
     findings: list[str] = []
     with closing(Network()) as network:
         folder = ordeal.new_folder(options.data_dir, "faults")
-        with closing(start(options, bin_dir / "spool", network, folder)) as cluster:
+        with closing(start(options, bin_dir / "spool", probe, network, folder)) as cluster:
             problems = ordeal.problems_of(lambda: run(options, bin_dir, cluster, network, folder, findings))
     if options.report:
         options.report.write_text(report.render(options, bin_dir, findings, problems))

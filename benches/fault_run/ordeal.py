@@ -30,7 +30,7 @@ SETTINGS = {
 def add_places(parser: argparse.ArgumentParser) -> None:
     add = parser.add_argument
     add("--data-dir", type=Path, default=build.TARGET, metavar="DIR", help="on a disk (default: target/)")
-    add("--bin-dir", type=Path, metavar="DIR", help="use the spool and loadgen there instead of building them")
+    add("--bin-dir", type=Path, metavar="DIR", help="use the spool, loadgen and bench-probe there instead of building")
 
 
 def new_folder(parent: Path, name: str) -> Path:

@@ -8,6 +8,7 @@ from contextlib import ExitStack, closing
 from http.client import HTTPConnection
 from pathlib import Path
 
+from comparison import build
 from comparison.brokers import Server, Topic, free_ports, spool_command
 from comparison.cli import binaries
 from comparison.cluster import IDS, Cluster, loopback, node_settings
@@ -40,7 +41,7 @@ def parse(arguments: Sequence[str] | None) -> argparse.Namespace:
 
 
 class Run:
-    def __init__(self, spool: Path, folder: Path, stack: ExitStack) -> None:
+    def __init__(self, spool: Path, probe: Path, folder: Path, stack: ExitStack) -> None:
         self.volumes = {node: stack.enter_context(closing(Volume(folder / f"broker-{node}"))) for node in IDS}
         self.http_ports = dict(zip(IDS, free_ports(len(IDS)), strict=True))
         places, cores = loopback(), sorted(os.sched_getaffinity(0))
@@ -49,7 +50,7 @@ class Run:
             settings = node_settings(node, places) | ordeal.SETTINGS
             settings["spool.http"] = f"127.0.0.1:{self.http_ports[node]}"
             path = self.volumes[node].path
-            return Server(spool_command(spool, path / "data", cores[:2], settings), places[node][1], path)
+            return Server(spool_command(spool, path / "data", cores[:2], settings), places[node][1], path, probe)
 
         self.cluster = stack.enter_context(closing(Cluster(spool, start)))
 
@@ -61,7 +62,7 @@ class Run:
     def places_in_isrs(self, node: int, topic: Topic) -> int:
         """As another broker sees it."""
         witness = self.cluster.nodes[node % len(IDS) + 1]
-        return sum(node in partition.isr for partition in witness.client.metadata(topic.name)[1])
+        return sum(node in partition.isr for partition in witness.probe.metadata(topic.name)[1])
 
     def seconds_to_leave(self, node: int, topic: Topic) -> float:
         started = time.monotonic()
@@ -106,10 +107,11 @@ def passes(options: argparse.Namespace) -> bool:
     os.environ["PATH"] += ":/usr/sbin:/sbin"
     require({"mkfs.ext4": "e2fsprogs", "fsfreeze": "util-linux"})
     bin_dir = binaries(options)
+    probe = build.probe(bin_dir)
     leave_the_machines_mounts()
     folder = ordeal.new_folder(options.data_dir, "sick-disk")
     with ExitStack() as stack:
-        run = Run(bin_dir / "spool", folder, stack)
+        run = Run(bin_dir / "spool", probe, folder, stack)
         problems = ordeal.problems_of(lambda: run.run(options, bin_dir, folder))
     return ordeal.conclude(problems, folder)
 

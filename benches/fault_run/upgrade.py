@@ -36,7 +36,7 @@ def parse(arguments: Sequence[str] | None) -> argparse.Namespace:
 class Upgrade:
     """Each node runs whichever binary its link names."""
 
-    def __init__(self, old: Path, new: Path, folder: Path) -> None:
+    def __init__(self, old: Path, new: Path, probe: Path, folder: Path) -> None:
         self.old, self.new, self.folder = old, new, folder
         places, cores = loopback(), sorted(os.sched_getaffinity(0))
 
@@ -44,7 +44,7 @@ class Upgrade:
             data, settings = folder / f"broker-{node}", node_settings(node, places) | ordeal.SETTINGS
             self.link(node).symlink_to(old)
             command = spool_command(self.link(node), data, [cores[node % len(cores)]], settings)
-            return Server(command, places[node][1], data)
+            return Server(command, places[node][1], data, probe)
 
         self.cluster = Cluster(new, start)
 
@@ -101,8 +101,9 @@ class Upgrade:
 def passes(options: argparse.Namespace) -> bool:
     bin_dir = binaries(options)
     old = Path(options.old).resolve() if Path(options.old).is_file() else build.earlier_spool(options.old)
+    probe = build.probe(bin_dir)
     folder = ordeal.new_folder(options.data_dir, "upgrade")
-    with closing(Upgrade(old, bin_dir / "spool", folder)) as upgrade:
+    with closing(Upgrade(old, bin_dir / "spool", probe, folder)) as upgrade:
         problems = ordeal.problems_of(lambda: upgrade.run(bin_dir, options.rate))
     return ordeal.conclude(problems, folder)
 

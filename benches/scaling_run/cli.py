@@ -34,14 +34,15 @@ def parse(arguments: Sequence[str] | None) -> argparse.Namespace:
     add = parser.add_argument
     add("--only", type=names_from(DIMENSIONS), help=f"any of {','.join(DIMENSIONS)}; leaves results/scaling.md alone")
     add("--data-dir", type=Path, default=build.TARGET, metavar="DIR", help="with 6 GiB free (default: target/)")
-    add("--bin-dir", type=Path, metavar="DIR", help="use the spool and loadgen there instead of building them")
+    add("--bin-dir", type=Path, metavar="DIR", help="use the spool, loadgen and bench-probe there instead of building")
     add("--commit", metavar="REV", help="the commit that those were built from, if they lie outside a checkout")
     return parser.parse_args(arguments)
 
 
 def measure(dimension: Dimension, bin_dir: Path, folder: Path) -> tuple[str, list[Row]]:
     """The dimension's section of the page, and its rows."""
-    sizes, (small, large) = (dimension.usual, dimension.usual * FACTOR), (Trial(bin_dir, folder) for _ in range(2))
+    sizes = (dimension.usual, dimension.usual * FACTOR)
+    small, large = (Trial(bin_dir, build.probe(bin_dir), folder) for _ in sizes)
     for size, trial in zip(sizes, (small, large), strict=True):
         say(f"{dimension.title}: {size:,}{dimension.unit}")
         dimension.run(trial, size)

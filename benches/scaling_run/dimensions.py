@@ -2,19 +2,16 @@
 
 import os
 import random
-import struct
 import time
 from collections.abc import Callable
-from contextlib import ExitStack, closing
 from dataclasses import dataclass
 
 from comparison.brokers import Server, Topic
 from comparison.cluster import IDS
-from comparison.protocol import METADATA, array
+from comparison.probe import LastBatch
 from comparison.system import BenchError
 from comparison.tools import MIB
 
-from .requests import Connection
 from .rows import FACTOR, Measure, memory
 from .trial import Trial, resident_mib
 
@@ -40,7 +37,7 @@ def one_topic(trial: Trial, count: int) -> None:
         trial.figures[memory("Peak memory under that load", FACTOR)] = resident_mib(server, "VmHWM")
         trial.restart(Measure("Start after `kill -9`", FACTOR), server, lambda: is_served(topic))
         with trial.cpu(Measure("Delete the topic and its files", FACTOR), server):
-            server.client.delete_topic(topic.name)
+            server.probe.delete_topic(topic.name)
             server.wait_until(lambda: not has_segments(server), "the files to go", interval=0.2)
 
 
@@ -49,28 +46,28 @@ def many_topics(trial: Trial, count: int) -> None:
         empty_mib, names = resident_mib(server), [f"topic-{nth}" for nth in range(count)]
         with trial.cpu(Measure("Create as many topics, one request each", FACTOR), server):
             for name in names:
-                server.client.create_topic(name, 1, {})
+                server.probe.create_topic(name, 1, {})
         trial.figures[memory("Memory added by them", FACTOR)] = resident_mib(server) - empty_mib
         with trial.cpu(Measure("Metadata for all of them, 20 times", FACTOR), server):
             for _ in range(20):
-                server.client.call(METADATA, 1, struct.pack(">i", -1))
+                server.probe.request_all_metadata()
         with trial.cpu(Measure(f"Metadata for one of them, {LOOKUPS} times", 1), server):
             for name in names[:LOOKUPS]:
-                server.client.metadata(name)
+                server.probe.metadata(name)
         last = Topic(server, names[-1], 1)
         trial.restart(Measure("Start with them after `kill -9`", FACTOR), server, lambda: is_served(last))
         with trial.cpu(Measure("Delete them, one request each", FACTOR), server):
             for name in names:
-                server.client.delete_topic(name)
+                server.probe.delete_topic(name)
 
 
 def replicated_partitions(trial: Trial, count: int) -> None:
     with trial.cluster() as cluster:
         servers, names = list(cluster.nodes.values()), [f"topic-{nth}" for nth in range(count)]
-        client, empty_mib = servers[0].client, sum(map(resident_mib, servers))
+        probe, empty_mib = servers[0].probe, sum(map(resident_mib, servers))
         with trial.cpu(Measure("Create as many topics, one request each", FACTOR), *servers):
             for name in names:
-                client.create_topic(name, 1, {}, len(IDS))
+                probe.create_topic(name, 1, {}, len(IDS))
             busy = cluster.create_topic("busy", len(IDS), {})
         trial.figures[memory("Memory added by them", FACTOR)] = sum(map(resident_mib, servers)) - empty_mib
         with trial.cpu(Measure("20,000 records/s to one more topic for 2 s", 1), *servers):
@@ -84,32 +81,26 @@ def replicated_partitions(trial: Trial, count: int) -> None:
             cluster.wait_until_whole(busy)
         with trial.cpu(Measure("Delete them, one request each", FACTOR), *servers):
             for name in names:
-                client.delete_topic(name)
+                probe.delete_topic(name)
 
 
 def connections(trial: Trial, count: int) -> None:
-    with trial.broker() as server, ExitStack() as stack:
+    with trial.broker() as server:
         busy, quiet = (Topic.create(server, name, 1, {}) for name in ("busy", "quiet"))
         empty_mib = resident_mib(server)
         with trial.cpu(Measure("Connect, and get Metadata on each", FACTOR), server):
-            held = [stack.enter_context(closing(Connection(server))) for _ in range(count)]
-            for connection in held:
-                connection.send(METADATA, 1, array([]))
-            for connection in held:
-                connection.receive()
+            server.probe.hold_connections(count)
         trial.figures[memory("Memory added, idle", FACTOR)] = resident_mib(server) - empty_mib
         with trial.cpu(Measure("One client at 20,000 records/s for 2 s, the others idle", 1), server):
             trial.load(busy, 2, "--rate", "20k")
         with trial.cpu(Measure("Start a waiting fetch on each", FACTOR), server):
-            for connection in held:
-                connection.send_fetch(quiet.name, 0, 1, wait_ms=80_000)
-            server.client.await_records(quiet.name, 1)
+            server.probe.send_fetches(quiet.name, 0, 1, wait_ms=80_000)
+            server.probe.long_poll(quiet.name, 1)
         with trial.cpu(Measure("The same client, the others waiting", 1), server):
             trial.load(busy, 2, "--rate", "20k")
         with trial.cpu(Measure("Wake them all with a record", FACTOR), server):
             trial.load(quiet, 0.5, "--rate", "20", "--consumers", "0")
-            for connection in held:
-                connection.receive_fetch()
+            server.probe.receive_fetches()
         trial.figures[memory("Peak memory", FACTOR)] = resident_mib(server, "VmHWM")
 
 
@@ -125,28 +116,32 @@ def stored_bytes(trial: Trial, mib: int) -> None:
         # Recovery scans what followed the last checkpoint: by chance anything from nothing to 512 MiB.
         trial.restart(Measure("Start after `kill -9`", 1, floor=400), server, lambda: is_served(topic))
         chance, timestamps = random.Random(1), []
-        with closing(Connection(server)) as reader:
-            with trial.cpu(Measure(f"Fetch a batch at {LOOKUPS} random offsets", 1), server):
-                for _ in range(LOOKUPS):
-                    reader.send_fetch(topic.name, chance.randrange(end), 1)
-                    timestamps.append(reader.receive_fetch()[1])
-            with trial.cpu(Measure(f"Look up {LOOKUPS} random times", 1), server):
-                for timestamp in timestamps:
-                    offset_at(topic, timestamp)
-            with trial.cpu(Measure("Read it all", FACTOR), server):
-                offset = 0
-                while offset < end:
-                    reader.send_fetch(topic.name, offset, MIB)
-                    offset = reader.receive_fetch()[0]
+        server.probe.hold_connections(1)
+        with trial.cpu(Measure(f"Fetch a batch at {LOOKUPS} random offsets", 1), server):
+            for _ in range(LOOKUPS):
+                timestamps.append(fetch(topic, chance.randrange(end), 1).max_timestamp)
+        with trial.cpu(Measure(f"Look up {LOOKUPS} random times", 1), server):
+            for timestamp in timestamps:
+                offset_at(topic, timestamp)
+        with trial.cpu(Measure("Read it all", FACTOR), server):
+            offset = 0
+            while offset < end:
+                offset = fetch(topic, offset, MIB).next_offset
         trial.figures[memory("Peak memory since the start", 1)] = resident_mib(server, "VmHWM")
 
 
+def fetch(topic: Topic, offset: int, max_bytes: int) -> LastBatch:
+    """Over the one connection that the probe holds."""
+    topic.server.probe.send_fetches(topic.name, offset, max_bytes)
+    return topic.server.probe.receive_fetches()[0]
+
+
 def is_served(topic: Topic) -> bool:
-    return topic.server.client.offsets(topic.name, topic.partitions) is not None
+    return topic.server.probe.offsets(topic.name, topic.partitions) is not None
 
 
 def offset_at(topic: Topic, timestamp: int) -> int:
-    offset = topic.server.client.served_offsets(topic.name, 1, timestamp).get(0, -1)
+    offset = topic.server.probe.served_offsets(topic.name, 1, timestamp).get(0, -1)
     if offset < 0:
         raise BenchError(f"{topic.name} has no offset for the time {timestamp}")
     return offset

@@ -22,20 +22,23 @@ def resident_mib(server: Server, kind: str = "VmRSS") -> float:
 @dataclass
 class Trial:
     bin_dir: Path
+    probe: Path
     folder: Path
     figures: dict[Measure, float] = field(default_factory=dict)
 
     @contextmanager
     def broker(self) -> Iterator[Server]:
         """A fresh one with default settings, on one core."""
-        with spool(self.bin_dir / "spool", self.folder / "data", [min(os.sched_getaffinity(0))], {}, None) as server:
-            server.wait_until(server.client.serves, "the broker to start")
+        core = min(os.sched_getaffinity(0))
+        with spool(self.bin_dir / "spool", self.folder / "data", self.probe, [core], {}, None) as server:
+            server.wait_until(server.probe.serves, "the broker to start")
             yield server
 
     @contextmanager
     def cluster(self) -> Iterator[Cluster]:
         """Three fresh brokers that share one core."""
-        with closing(Cluster.of_spool(self.bin_dir / "spool", self.folder, min(os.sched_getaffinity(0)))) as cluster:
+        core = min(os.sched_getaffinity(0))
+        with closing(Cluster.of_spool(self.bin_dir / "spool", self.probe, self.folder, core)) as cluster:
             cluster.wait_until_whole()
             yield cluster
 

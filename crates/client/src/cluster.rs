@@ -122,10 +122,7 @@ impl Cluster {
 
     /// Asks for the named topics, or all of them, and notes the brokers in the answer.
     pub(crate) fn metadata(&mut self, topics: Option<&[&str]>, create: bool) -> Result<MetadataResponse, ClientError> {
-        let named = |name: &&str| MetadataRequestTopic::default().with_name(Some(text(name)));
-        let request = MetadataRequest::default()
-            .with_topics(topics.map(|names| names.iter().map(named).collect()))
-            .with_allow_auto_topic_creation(create);
+        let request = metadata_request(topics, create);
         let response = self.send(Route::Any, &request)?;
         self.brokers =
             response.brokers.iter().map(|node| (*node.node_id, host_and_port(&node.host, node.port))).collect();
@@ -176,6 +173,14 @@ impl Cluster {
             Entry::Vacant(entry) => entry.insert(Connection::connect_with(address, &self.options)?),
         })
     }
+}
+
+/// A request about the named topics, or all of them. `create` lets the broker create those that are missing.
+pub fn metadata_request<S: AsRef<str>>(topics: Option<&[S]>, create: bool) -> MetadataRequest {
+    let named = |name: &S| MetadataRequestTopic::default().with_name(Some(text(name.as_ref())));
+    MetadataRequest::default()
+        .with_topics(topics.map(|names| names.iter().map(named).collect()))
+        .with_allow_auto_topic_creation(create)
 }
 
 /// A broker's advertised address as `HOST:PORT`, with brackets around an IPv6 host.

@@ -13,8 +13,8 @@ pub use admin::groups::{Assignment, GroupDescription, GroupListing, MemberDescri
 pub use admin::nodes::{BrokerInfo, ClusterDescription, QuorumInfo, VoterInfo};
 pub use admin::offsets::Offsets;
 pub use admin::reassignments::Reassignment;
-pub use admin::topics::{NewTopic, PartitionInfo, Position, Topic};
-pub use cluster::{Cluster, Route, host_and_port};
+pub use admin::topics::{NewTopic, PartitionInfo, Position, Topic, list_offsets_request};
+pub use cluster::{Cluster, Route, host_and_port, metadata_request};
 pub use connection::{ClientOptions, Connection};
 pub use consumer::{Consumer, fetch_request};
 pub use error::ClientError;

@@ -7,10 +7,9 @@ use std::time::{Duration, Instant};
 
 use anyhow::{Context, ensure};
 use kafka_protocol::ResponseError;
-use kafka_protocol::messages::metadata_request::MetadataRequestTopic;
-use kafka_protocol::messages::{FetchRequest, MetadataRequest, ProduceRequest};
+use kafka_protocol::messages::{FetchRequest, ProduceRequest};
 use spool_auth::ClientSecurity;
-use spool_client::{ClientError, ClientOptions, Cluster, Position, ProducerIdAndEpoch, Route};
+use spool_client::{ClientError, ClientOptions, Cluster, Position, ProducerIdAndEpoch, Route, metadata_request};
 
 use super::metadata::MetadataClient;
 use super::{CLIENT_ID, Endpoint, FETCH_VERSION, PRODUCE_VERSION, Routes, Topics};
@@ -106,9 +105,8 @@ impl Admin {
     /// Asks who leads each partition. One without a leader, or with one of an earlier epoch, keeps its `previous` one,
     /// and is an error if it has none.
     pub fn routes(&mut self, topics: &Topics, previous: &Routes) -> anyhow::Result<Routes> {
-        let named = topics.names.iter().map(|name| MetadataRequestTopic::default().with_name(Some(name.clone())));
-        let request = MetadataRequest::default().with_topics(Some(named.collect()));
-        let response = self.metadata.ask(&request.with_allow_auto_topic_creation(false))?;
+        let names: Vec<_> = topics.names.iter().map(|name| name.as_str()).collect();
+        let response = self.metadata.ask(&metadata_request(Some(&names), false))?;
 
         let mut routes = previous.clone();
         routes.leaders.resize(topics.total_partitions() as usize, usize::MAX);

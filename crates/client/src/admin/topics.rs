@@ -47,6 +47,20 @@ pub struct NewTopic {
     pub configs: Vec<(String, String)>,
 }
 
+impl NewTopic {
+    pub fn request(&self, timeout_ms: i32) -> CreateTopicsRequest {
+        let config = |(name, value): &(String, String)| {
+            CreatableTopicConfig::default().with_name(text(name)).with_value(Some(text(value)))
+        };
+        let creatable = CreatableTopic::default()
+            .with_name(text(&self.name))
+            .with_num_partitions(self.partitions.unwrap_or(-1))
+            .with_replication_factor(self.replication_factor.unwrap_or(-1))
+            .with_configs(self.configs.iter().map(config).collect());
+        CreateTopicsRequest::default().with_topics(vec![creatable]).with_timeout_ms(timeout_ms)
+    }
+}
+
 /// A place in a partition, to be turned into an offset.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Position {
@@ -158,16 +172,7 @@ impl Cluster {
 
     /// Creates a topic and waits until each of its partitions has a leader.
     pub fn create_topic(&mut self, topic: &NewTopic) -> Result<Topic, ClientError> {
-        let config = |(name, value): &(String, String)| {
-            CreatableTopicConfig::default().with_name(text(name)).with_value(Some(text(value)))
-        };
-        let creatable = CreatableTopic::default()
-            .with_name(text(&topic.name))
-            .with_num_partitions(topic.partitions.unwrap_or(-1))
-            .with_replication_factor(topic.replication_factor.unwrap_or(-1))
-            .with_configs(topic.configs.iter().map(config).collect());
-        let request =
-            CreateTopicsRequest::default().with_topics(vec![creatable]).with_timeout_ms(self.request_timeout_ms());
+        let request = topic.request(self.request_timeout_ms());
         self.retry(|cluster| {
             let response = cluster.send(Route::Controller, &request)?;
             let result = only(&response.topics)?;
@@ -241,13 +246,7 @@ impl Cluster {
     ) -> Result<BTreeMap<i32, i64>, ClientError> {
         let mut offsets = BTreeMap::new();
         for (leader, led) in self.look_up(name, false)?.by_leader(partitions.iter().copied())? {
-            let query = |index| ListOffsetsPartition::default().with_partition_index(index).with_timestamp(timestamp);
-            let topic =
-                ListOffsetsTopic::default().with_name(text(name)).with_partitions(led.into_iter().map(query).collect());
-            let request = ListOffsetsRequest::default()
-                .with_replica_id(BrokerId(-1))
-                .with_topics(vec![topic])
-                .with_timeout_ms(self.request_timeout_ms());
+            let request = list_offsets_request(name, led, timestamp).with_timeout_ms(self.request_timeout_ms());
             for partition in &only(&self.send(Route::Broker(leader), &request)?.topics)?.partitions {
                 ClientError::check(partition.error_code, None)?;
                 offsets.insert(partition.partition_index, partition.offset);
@@ -255,4 +254,16 @@ impl Cluster {
         }
         Ok(offsets)
     }
+}
+
+/// A consumer's request for the offsets at `timestamp`, where -1 stands for the latest and -2 for the earliest.
+pub fn list_offsets_request(
+    topic: &str,
+    partitions: impl IntoIterator<Item = i32>,
+    timestamp: i64,
+) -> ListOffsetsRequest {
+    let query = |index| ListOffsetsPartition::default().with_partition_index(index).with_timestamp(timestamp);
+    let topic =
+        ListOffsetsTopic::default().with_name(text(topic)).with_partitions(partitions.into_iter().map(query).collect());
+    ListOffsetsRequest::default().with_replica_id(BrokerId(-1)).with_topics(vec![topic])
 }
