@@ -38,10 +38,10 @@ class Figure:
     measured: datetime
 
 
-def load(folder: Path) -> Figure:
+def load(directory: Path) -> Figure:
     try:
-        about = json.loads((folder / "benchmark.json").read_text())
-        median = json.loads((folder / "estimates.json").read_text())["median"]
+        about = json.loads((directory / "benchmark.json").read_text())
+        median = json.loads((directory / "estimates.json").read_text())["median"]
         interval = median["confidence_interval"]
         ((unit, amount),) = about["throughput"].items()
         return Figure(
@@ -52,10 +52,10 @@ def load(folder: Path) -> Figure:
             high_ns=interval["upper_bound"],
             amount=amount,
             in_bytes=unit == "Bytes",
-            measured=datetime.fromtimestamp((folder / "estimates.json").stat().st_mtime, UTC),
+            measured=datetime.fromtimestamp((directory / "estimates.json").stat().st_mtime, UTC),
         )
     except (OSError, ValueError, KeyError, AttributeError) as error:
-        raise BenchError(f"cannot read the figures in {folder}: {error!r}") from None
+        raise BenchError(f"cannot read the figures in {directory}: {error!r}") from None
 
 
 def scaled(value: float, units: list[str], step: int) -> str:
@@ -100,21 +100,23 @@ def page(figures: list[Figure], machine: str) -> str:
 def main() -> int:
     target = Path(os.environ.get("CARGO_TARGET_DIR") or ROOT / "target")
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--input", type=Path, default=target / "criterion", help="Criterion's output folder")
+    parser.add_argument("--input", type=Path, default=target / "criterion", help="Criterion's output directory")
     parser.add_argument("--output", type=Path, default=ROOT / "results/criterion.md", help="the page to write")
     arguments = parser.parse_args()
     try:
-        folders = [path.parent for group in GROUPS for path in (arguments.input / group).rglob("new/estimates.json")]
-        if not folders:
+        directories = [
+            path.parent for group in GROUPS for path in (arguments.input / group).rglob("new/estimates.json")
+        ]
+        if not directories:
             raise BenchError(f"{arguments.input} holds no figures: run `cargo bench` first")
         machine = describe_machine(ROOT / (os.environ.get("SPOOL_BENCH_DIR") or target))
-        text = page([load(folder) for folder in folders], machine)
+        text = page([load(directory) for directory in directories], machine)
         arguments.output.parent.mkdir(parents=True, exist_ok=True)
         arguments.output.write_text(text, encoding="utf-8")
     except (BenchError, OSError) as error:
         print(f"error: {error}", file=sys.stderr)
         return 1
-    print(f"wrote {len(folders)} figures to {arguments.output}")
+    print(f"wrote {len(directories)} figures to {arguments.output}")
     return 0
 
 

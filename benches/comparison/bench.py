@@ -59,8 +59,12 @@ class Bench:
             return self._measure(case, broker, spool_binary or self.rig.bin_dir / "spool")
         except (BenchError, OSError, ValueError, LookupError, TypeError, ArithmeticError) as error:
             reason = str(error) if isinstance(error, BenchError | OSError) else repr(error)
-            for folder in (self.rig.scratch, self.rig.bin_dir, ROOT):  # The reason is published; local paths are not.
-                reason = reason.replace(f"{folder}/", "")
+            for directory in (
+                self.rig.scratch,
+                self.rig.bin_dir,
+                ROOT,
+            ):  # The reason is published; local paths are not.
+                reason = reason.replace(f"{directory}/", "")
             return Run(error=reason)
 
     def _measure(self, case: Case, broker: str, spool_binary: Path) -> Run:
@@ -129,8 +133,8 @@ class Bench:
     def _spool(self, case: Case, binary: Path) -> Iterator[tuple[Server, float]]:
         """A serving Spool, and the seconds that it took to get there."""
         cores = [self.rig.broker_core, self.rig.second_core][: case.shards]
-        folder = self.rig.scratch / "spool"
-        with brokers.spool(binary, folder, self.rig.probe, cores, case.spool_settings, self._tls) as server:
+        directory = self.rig.scratch / "spool"
+        with brokers.spool(binary, directory, self.rig.probe, cores, case.spool_settings, self._tls) as server:
             yield server, server.wait_until(server.probe.serves, "Spool to start", interval=0.002)
 
     def _scaled(self, amount: float) -> int:

@@ -14,7 +14,7 @@ from functools import partial
 from pathlib import Path
 
 from .probe import Probe
-from .system import ROOT, BenchError, Command, core_list, last_words, pinned, wait_until
+from .system import ROOT, BenchError, Command, core_list, last_lines, pinned, wait_until
 from .tls import Tls
 
 KAFKA_LAUNCHER = ROOT / "compat" / "kafka"
@@ -39,7 +39,7 @@ class Server:
         self,
         command: Command,
         port: int,
-        folder: Path,
+        directory: Path,
         probe: Path,
         env: Mapping[str, str] | None = None,
         host: str = "127.0.0.1",
@@ -49,10 +49,10 @@ class Server:
         # Where loadgen connects, and the flags that it needs there.
         self.load_address = self.address
         self.load_flags: Command = ()
-        self.folder = folder
+        self.directory = directory
         self._command = command
         self._env = {**os.environ, **(env or {})}
-        self._log = folder.with_suffix(".log")
+        self._log = directory.with_suffix(".log")
         self._process = self._spawn()
 
     def _spawn(self) -> subprocess.Popen[bytes]:
@@ -66,7 +66,7 @@ class Server:
 
     def check_alive(self) -> None:
         if (status := self._process.poll()) is not None:
-            raise BenchError(f"the broker ended with status {status}: {last_words(self._log.read_text('latin-1'))}")
+            raise BenchError(f"the broker ended with status {status}: {last_lines(self._log.read_text('latin-1'))}")
 
     def wait_until(self, ready: Callable[[], bool], what: str, interval: float = 0.05) -> float:
         """Returns the seconds from the process's start to the moment at which `ready` held."""
@@ -106,8 +106,8 @@ class Server:
         # A file system that discards what it frees takes milliseconds over each of thousands of partitions.
         with ThreadPoolExecutor(32) as pool:
             for pattern in ("*/*/*/", "*/*/", "*/"):
-                list(pool.map(partial(shutil.rmtree, ignore_errors=True), list(self.folder.glob(pattern))))
-        shutil.rmtree(self.folder, ignore_errors=True)
+                list(pool.map(partial(shutil.rmtree, ignore_errors=True), list(self.directory.glob(pattern))))
+        shutil.rmtree(self.directory, ignore_errors=True)
         os.sync()
 
 
@@ -137,13 +137,13 @@ class Topic:
         return cls(server, name, partitions)
 
 
-def spool_command(binary: Path, folder: Path, cores: Collection[int], settings: Mapping[str, str]) -> Command:
+def spool_command(binary: Path, directory: Path, cores: Collection[int], settings: Mapping[str, str]) -> Command:
     overrides = [f"--override={key}={value}" for key, value in settings.items()]
-    return pinned(cores, [binary, "serve", "--data-dir", folder, "--cores", core_list(cores), *overrides])
+    return pinned(cores, [binary, "serve", "--data-dir", directory, "--cores", core_list(cores), *overrides])
 
 
 def kafka_server(
-    folder: Path,
+    directory: Path,
     probe: Path,
     port: int,
     cores: Collection[int],
@@ -152,21 +152,21 @@ def kafka_server(
     java_flags: str = "",
 ) -> Server:
     """`settings` name the listeners and the voters."""
-    command: list[str | Path] = [KAFKA_LAUNCHER, "serve", "--data-dir", folder, "--heap", heap]
+    command: list[str | Path] = [KAFKA_LAUNCHER, "serve", "--data-dir", directory, "--heap", heap]
     command += [word for key, value in settings.items() for word in ("--override", f"{key}={value}")]
     flags = f"-XX:+AlwaysPreTouch {java_flags} {os.environ.get('KAFKA_JAVA_OPTS', '')}"
-    return Server(pinned(cores, command), port, folder, probe, {"KAFKA_JAVA_OPTS": flags})
+    return Server(pinned(cores, command), port, directory, probe, {"KAFKA_JAVA_OPTS": flags})
 
 
 @contextmanager
 def spool(
-    binary: Path, folder: Path, probe: Path, cores: Collection[int], settings: Mapping[str, str], tls: Tls | None
+    binary: Path, directory: Path, probe: Path, cores: Collection[int], settings: Mapping[str, str], tls: Tls | None
 ) -> Iterator[Server]:
     """A Spool that has just been started, on an empty data directory. It may not be serving yet."""
     port, tls_port = free_ports(2)
     listeners = f"PLAINTEXT://127.0.0.1:{port}"
     settings = {"listeners": listeners, **(tls.settings(listeners, tls_port) if tls else {}), **settings}
-    server = Server(spool_command(binary, folder, cores, settings), port, folder, probe)
+    server = Server(spool_command(binary, directory, cores, settings), port, directory, probe)
     if tls:
         server.load_over(tls, tls_port)
     try:
@@ -181,12 +181,12 @@ def spool(
 class Kafka:
     """One JVM for the whole comparison, so that it is warmed only once. Between its turns it is paused."""
 
-    def __init__(self, folder: Path, probe: Path, core: int, heap: str, tls: Tls | None) -> None:
+    def __init__(self, directory: Path, probe: Path, core: int, heap: str, tls: Tls | None) -> None:
         port, quorum_port, tls_port = free_ports(3)
         listeners = f"PLAINTEXT://127.0.0.1:{port},CONTROLLER://127.0.0.1:{quorum_port}"
         settings = {"listeners": listeners, "controller.quorum.voters": f"1@127.0.0.1:{quorum_port}"}
         settings |= PROMPT_DELETION | LONG_SESSION | (tls.settings(listeners, tls_port) if tls else {})
-        self.server = kafka_server(folder, probe, port, [core], heap, settings)
+        self.server = kafka_server(directory, probe, port, [core], heap, settings)
         if tls:
             self.server.load_over(tls, tls_port)
         self.usable = False
@@ -210,7 +210,7 @@ class Kafka:
                 # A run's figures stand even if the clean-up fails. The JVM is then replaced before the next.
                 with suppress(BenchError, OSError):
                     self.server.probe.delete_topic(topic.name)
-                    logs = self.server.folder / "logs"
+                    logs = self.server.directory / "logs"
                     self.server.wait_until(lambda: not any(logs.glob("bench*")), "Kafka to delete its logs")
                     self.usable = True
         finally:

@@ -15,7 +15,7 @@ PROBE = "bench-probe"
 
 
 def build(source: Path = ROOT, target: Path = TARGET) -> Path:
-    """Makes a release build and returns the folder of its binaries."""
+    """Makes a release build and returns the directory of its binaries."""
     return cargo_build(source, target, "--workspace", "--bins")
 
 
@@ -41,7 +41,7 @@ def earlier_spool(revision: str) -> Path:
     try:
         commit = git(ROOT, "rev-parse", "--verify", "--end-of-options", f"{revision}^{{commit}}")
     except BenchError:
-        raise BenchError(f"--against takes a commit, a spool binary or its folder, not {revision!r}") from None
+        raise BenchError(f"--against takes a commit, a spool binary or its directory, not {revision!r}") from None
     cache = TARGET / "earlier"
     binary = cache / f"spool-{commit}"
     if not binary.exists():
@@ -57,7 +57,7 @@ def earlier_spool(revision: str) -> Path:
 
 
 def commit_of(bin_dir: Path) -> str | None:
-    """The commit checked out around a folder, with `+` if anything but results or documents has changed."""
+    """The commit checked out around a directory, with `+` if anything but results or documents has changed."""
     try:
         changes = git(bin_dir, "status", "--porcelain", "-uno", "--", ":/", ":/!results", ":/!*.md")
         return git(bin_dir, "rev-parse", "--short", "HEAD") + ("+" if changes else "")
@@ -78,5 +78,5 @@ def short_name(revision: str) -> str:
     return commit + revision.removeprefix(name)
 
 
-def git(folder: Path, *arguments: str) -> str:
-    return output_of(["git", "-C", folder, *arguments], 60).strip()
+def git(directory: Path, *arguments: str) -> str:
+    return output_of(["git", "-C", directory, *arguments], 60).strip()

@@ -1,4 +1,4 @@
-"""What is measured. The default order puts first what matters most, in case a comparison is cut short."""
+"""What is measured. The default order puts first what matters most, in case a comparison ends early."""
 
 from collections.abc import Mapping
 from dataclasses import dataclass, field, replace

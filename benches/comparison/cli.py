@@ -63,7 +63,7 @@ def parse(arguments: Sequence[str] | None) -> argparse.Namespace:
     add = parser.add_mutually_exclusive_group().add_argument
     add("--resume", action="store_true", help="make only the runs that an earlier comparison left undone or failed")
     add("--render", action="store_true", help="rewrite the page and plots from the saved figures, with no runs")
-    add("--against", metavar="COMMIT", help="quick mode: alternate with a commit, or a spool binary or its folder")
+    add("--against", metavar="COMMIT", help="quick mode: alternate with a commit, or a spool binary or its directory")
     add = parser.add_argument
     add("--list", action="store_true", help="print the cases and about how long they take, with no runs")
     add("--suite", choices=SUITES, default=SINGLE.name, help="which comparison (default: single)")
@@ -73,7 +73,7 @@ def parse(arguments: Sequence[str] | None) -> argparse.Namespace:
     add("--runs", type=int, default=3, help="runs for each median (default: 3)")
     add("--minutes", type=positive, default=math.inf, help="leave out the runs that would end later than this")
     add("--rate-scale", type=positive, default=1.0, metavar="X", help="scale fixed rates for a trial; judges nothing")
-    add("--output", type=Path, metavar="DIR", help="default: results/, or the suite's folder in it")
+    add("--output", type=Path, metavar="DIR", help="default: results/, or the suite's directory in it")
     add("--data-dir", type=Path, default=build.TARGET, metavar="DIR", help="on the disk to measure (default: target/)")
     add("--bin-dir", type=Path, metavar="DIR", help="use the spool, loadgen and bench-probe there instead of building")
     add("--commit", help="what --bin-dir was built from (default: the commit that is checked out around it)")
@@ -142,7 +142,7 @@ def binaries(options: argparse.Namespace) -> Path:
 
 
 def render(saved: Store, suite: Suite, bin_dir: Path) -> None:
-    path = saved.folder / "README.md"
+    path = saved.directory / "README.md"
     if suite is SINGLE:
         text, tally = page.render(saved, plots.draw(saved, bin_dir / "loadgen")), page.tally(saved)
     else:

@@ -54,9 +54,9 @@ class Cluster:
         places = loopback()
 
         def start(node: int) -> Server:
-            folder = parent / f"spool-{node}"
+            directory = parent / f"spool-{node}"
             return Server(
-                spool_command(spool, folder, [core], node_settings(node, places)), places[node][1], folder, probe
+                spool_command(spool, directory, [core], node_settings(node, places)), places[node][1], directory, probe
             )
 
         return cls(spool, start)
@@ -68,8 +68,8 @@ class Cluster:
 
         def start(node: int) -> Server:
             settings = {**PROMPT_DELETION, **node_settings(node, places)}
-            folder = parent / f"kafka-{node}"
-            return kafka_server(folder, probe, places[node][1], cores, heap, settings, "-XX:ActiveProcessorCount=1")
+            directory = parent / f"kafka-{node}"
+            return kafka_server(directory, probe, places[node][1], cores, heap, settings, "-XX:ActiveProcessorCount=1")
 
         return cls(spool, start)
 

@@ -58,7 +58,7 @@ class ClusterBench(Bench):
         )
         self._kafkas = cluster
         loads = [case for case in self.cases if case.against_kafka and case.method is Method.LOAD]
-        # The compiler goes by the number of calls, which small requests run up fastest.
+        # The JIT compiles a method after enough calls, and small requests make the most calls.
         loads.append(replace(loads[0], rate=20_000, flags=("--linger", "0")))
         with self._turn(cluster, loads[0]) as (_, topic):
             deadline = time.monotonic() + self.rig.kafka_warmup_seconds
@@ -99,8 +99,8 @@ class ClusterBench(Bench):
         cluster.confine(self._all_cores)
         cluster.wait_until_whole(topic)
         topic.server.probe.delete_topic(topic.name)
-        folders = [server.folder / "logs" for server in topic.servers]
-        wait_until(lambda: not any(any(logs.glob("bench*")) for logs in folders), "Kafka to delete its logs")
+        directories = [server.directory / "logs" for server in topic.servers]
+        wait_until(lambda: not any(any(logs.glob("bench*")) for logs in directories), "Kafka to delete its logs")
         cluster.confine(self.rig.generator_cores)
         os.sync()
 

@@ -10,7 +10,7 @@ from pathlib import Path
 
 from .brokers import Topic
 from .store import Json
-from .system import BenchError, last_words, wait_until
+from .system import BenchError, last_lines, wait_until
 from .tools import loadgen_command
 
 # A progress line from within the measured window.
@@ -25,7 +25,7 @@ class Load:
 
     def check_running(self) -> None:
         if self._process.poll() is not None:
-            raise BenchError(f"loadgen ended early: {last_words(self._log.read_text('latin-1'))}")
+            raise BenchError(f"loadgen ended early: {last_lines(self._log.read_text('latin-1'))}")
 
     def is_measuring(self) -> bool:
         self.check_running()
@@ -37,15 +37,17 @@ class Load:
         self._process.send_signal(signal.SIGUSR1)
         wait_until(lambda: self._process.poll() is not None, "loadgen to finish", timeout)
         if not self._result.exists():
-            raise BenchError(f"loadgen failed: {last_words(self._log.read_text('latin-1'))}")
+            raise BenchError(f"loadgen failed: {last_lines(self._log.read_text('latin-1'))}")
         result: Json = json.loads(self._result.read_bytes())
         return result
 
 
 @contextmanager
-def running(binary: Path, cores: Collection[int], topic: Topic, flags: Sequence[str], folder: Path) -> Iterator[Load]:
+def running(
+    binary: Path, cores: Collection[int], topic: Topic, flags: Sequence[str], directory: Path
+) -> Iterator[Load]:
     """A load that has been measured for a second. Its `--duration` is only a bound."""
-    log, result = folder / "loadgen.log", folder / "loadgen.json"
+    log, result = directory / "loadgen.log", directory / "loadgen.json"
     result.unlink(missing_ok=True)
     command = loadgen_command(binary, cores, topic, flags, result)
     with log.open("wb") as output, subprocess.Popen(command, stdout=output, stderr=output) as process:

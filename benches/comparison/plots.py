@@ -56,11 +56,11 @@ def lines(store: Store, loadgen: Path, name: str, cases: tuple[str, ...]) -> str
         return None
     # Each start of a broker has a new port, which must not split its runs into separate lines.
     runs = [{**result, "conditions": {**result["conditions"], "brokers": []}} for result in results]
-    with tempfile.TemporaryDirectory() as folder:
-        Path(folder, "runs.json").write_text(json.dumps({"format_version": runs[0]["format_version"], "runs": runs}))
+    with tempfile.TemporaryDirectory() as directory:
+        Path(directory, "runs.json").write_text(json.dumps({"format_version": runs[0]["format_version"], "runs": runs}))
         try:
-            output_of([loadgen, "report", "runs.json", "--svg-dir", "."], 60, cwd=Path(folder))
-            return Path(folder, f"{name}.svg").read_text(encoding="utf-8")
+            output_of([loadgen, "report", "runs.json", "--svg-dir", "."], 60, cwd=Path(directory))
+            return Path(directory, f"{name}.svg").read_text(encoding="utf-8")
         except (BenchError, OSError) as error:
             say(f"The plot {name} is left out: {error}")
             return None
@@ -74,8 +74,8 @@ def draw(store: Store, loadgen: Path) -> list[tuple[str, str]]:
     for caption, name, svg in plots:
         path = f"plots/{name}.svg"
         if svg is None:
-            (store.folder / path).unlink(missing_ok=True)
+            (store.directory / path).unlink(missing_ok=True)
         else:
-            write_whole(store.folder / path, svg)
+            write_whole(store.directory / path, svg)
             drawn.append((caption, path))
     return drawn

@@ -42,7 +42,7 @@ def compare(bench: Bench, jobs: Sequence[Job], earlier_binary: Path, setting: Se
             if number >= job.runs or not fits(job, deadline, runs=2):
                 continue
             sides = [("earlier", earlier, earlier_binary), ("current", current, None)]
-            # Neither side always goes first, in case one run leaves the disk tired for the next.
+            # Neither side always goes first, in case one run leaves the disk slower for the next.
             for name, row, binary in sides[:: -1 if number % 2 else 1]:
                 row.runs.append(bench.run(job.case, SPOOL, binary))
                 say(f"{job.case.name}, {name}, run {number + 1}: {describe(job.case, row.runs[-1])}")

@@ -77,10 +77,10 @@ class Row:
 class Store:
     """Rows by case and broker."""
 
-    def __init__(self, folder: Path) -> None:
-        self.folder = folder
+    def __init__(self, directory: Path) -> None:
+        self.directory = directory
         self.rows: dict[tuple[str, str], Row] = {}
-        self._index = folder / "comparison.json"
+        self._index = directory / "comparison.json"
         if not self._index.exists():
             return
         try:
@@ -94,7 +94,7 @@ class Store:
 
     def results_path(self, case: str, broker: str) -> Path:
         """A row's runs as one file that `loadgen report`, `plan` and `compare` read."""
-        return self.folder / "runs" / f"{case}.{broker}.json"
+        return self.directory / "runs" / f"{case}.{broker}.json"
 
     def _decode(self, saved: Json) -> Row:
         path = self.results_path(saved["case"], saved["broker"])

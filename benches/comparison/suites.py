@@ -11,7 +11,7 @@ from .targets import OF_THE_CLUSTER, Target
 
 @dataclass(frozen=True)
 class Suite:
-    # Also its folder within results/. The single broker's page is results/README.md itself.
+    # Also its directory within results/. The single broker's page is results/README.md itself.
     name: str
     title: str
     cases: Mapping[str, Case]

@@ -54,7 +54,7 @@ def core_list(cores: Collection[int]) -> str:
     return ",".join(map(str, sorted(cores)))
 
 
-def last_words(text: str) -> str:
+def last_lines(text: str) -> str:
     return " | ".join(line.strip() for line in text.strip().splitlines()[-3:])[-500:]
 
 
@@ -81,7 +81,7 @@ def output_of(
         finally:
             process.kill()
     if process.returncode not in accept:
-        raise BenchError(f"{last_words(errors or output)} (status {process.returncode} from {shown})")
+        raise BenchError(f"{last_lines(errors or output)} (status {process.returncode} from {shown})")
     return output
 
 
@@ -108,8 +108,8 @@ def proc_bytes(path: str, name: str) -> int:
     return int(proc_field(path, name).removesuffix("kB")) * 1024
 
 
-def file_system(folder: Path) -> str:
-    return output_of(["findmnt", "--noheadings", "--output", "FSTYPE", "--target", folder], 10).split()[-1]
+def file_system(directory: Path) -> str:
+    return output_of(["findmnt", "--noheadings", "--output", "FSTYPE", "--target", directory], 10).split()[-1]
 
 
 def describe_machine(data_dir: Path) -> str:

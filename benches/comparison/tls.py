@@ -14,12 +14,15 @@ class Tls:
     client_properties: Path
 
     @classmethod
-    def create(cls, folder: Path) -> "Tls":
+    def create(cls, directory: Path) -> "Tls":
         command = ["openssl", "req", "-x509", "-newkey", "rsa:2048", "-nodes", "-days", "2", "-subj", "/CN=127.0.0.1"]
         command += ["-addext", "subjectAltName=IP:127.0.0.1", "-addext", "basicConstraints=critical,CA:FALSE"]
-        output_of([*command, "-keyout", "key.pem", "-out", "certificate.pem"], 60, cwd=folder)
-        certificate, made = folder / "certificate.pem", cls(folder / "keystore.pem", folder / "client.properties")
-        made.keystore.write_text((folder / "key.pem").read_text() + certificate.read_text())
+        output_of([*command, "-keyout", "key.pem", "-out", "certificate.pem"], 60, cwd=directory)
+        certificate, made = (
+            directory / "certificate.pem",
+            cls(directory / "keystore.pem", directory / "client.properties"),
+        )
+        made.keystore.write_text((directory / "key.pem").read_text() + certificate.read_text())
         trusted = certificate.read_text().replace("\n", "\\n")
         lines = ["security.protocol=SSL", "ssl.truststore.type=PEM", f"ssl.truststore.certificates={trusted}"]
         made.client_properties.write_text("\n".join(lines) + "\n")

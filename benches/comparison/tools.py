@@ -11,7 +11,7 @@ from pathlib import Path
 from .brokers import KAFKA_LAUNCHER, Topic
 from .figures import Figure, Mark
 from .store import Json, Run
-from .system import BenchError, Command, core_list, last_words, output_of, pinned
+from .system import BenchError, Command, core_list, last_lines, output_of, pinned
 
 MIB = 2**20
 FAULTS = ("lost", "duplicated", "reordered", "unacked", "unread")
@@ -26,8 +26,8 @@ def loadgen_command(binary: Path, cores: Collection[int], topic: Topic, flags: S
 
 def loadgen(binary: Path, cores: Collection[int], topic: Topic, flags: Sequence[str], seconds: float) -> Run:
     """One run on an existing topic. `seconds` is how long it should take."""
-    with tempfile.TemporaryDirectory() as folder:
-        path = Path(folder) / "result.json"
+    with tempfile.TemporaryDirectory() as directory:
+        path = Path(directory) / "result.json"
         # Status 1 is a missed rate or a lost record, which the result describes.
         output_of(loadgen_command(binary, cores, topic, flags, path), seconds + 120, (0, 1), check=topic.check_alive)
         return from_loadgen(json.loads(path.read_bytes()))
@@ -84,12 +84,12 @@ def plan(binary: Path, rate: int, replicas: int, measured: Sequence[Path], check
 
 def fio(parent: Path, core: int, seconds: float) -> Run:
     """Direct writes, each followed by fdatasync: four writers of 4 MiB pieces, one of 4 KiB, then paced appends."""
-    with tempfile.TemporaryDirectory(dir=parent) as folder:
+    with tempfile.TemporaryDirectory(dir=parent) as directory:
 
         def write(*options: str) -> Json:
             command = ["fio", "--name=ceiling", "--rw=write", "--direct=1", "--fdatasync=1", "--ioengine=psync"]
             command += [f"--size={max(round(seconds * 16), 1) * 4}M", "--group_reporting", "--output-format=json"]
-            text = output_of(pinned([core], [*command, *options]), 120 + seconds * 10, cwd=Path(folder))
+            text = output_of(pinned([core], [*command, *options]), 120 + seconds * 10, cwd=Path(directory))
             return dict(json.loads(text[text.index("{") :])["jobs"][0])
 
         # The second pass finds the files of the first, so that its blocks have been written before.
@@ -129,5 +129,5 @@ def java_producer(cores: Collection[int], topic: Topic, records: int) -> Run:
 def from_java_producer(text: str) -> Run:
     total = re.search(r"records sent, ([\d.]+) records/sec .* (\d+) ms 50th, .* (\d+) ms 99th", text)
     if total is None:
-        raise BenchError(f"ProducerPerformance printed no total: {last_words(text)}")
+        raise BenchError(f"ProducerPerformance printed no total: {last_lines(text)}")
     return Run(dict(zip((Figure.RATE, Figure.ACK_P50_MS, Figure.ACK_P99_MS), map(float, total.groups()), strict=True)))

@@ -16,9 +16,9 @@ from comparison.cli import binaries, positive
 from comparison.cluster import IDS, Cluster, node_settings
 from comparison.system import exit_status, require, say
 
-from . import faults, ordeal, report, trend
+from . import faults, harness, report, trend
+from .harness import PARTITIONS, RECOVERY_SECONDS, SETTINGS
 from .network import Network, host
-from .ordeal import PARTITIONS, RECOVERY_SECONDS, SETTINGS
 from .trend import Sample
 
 PORT, QUORUM_PORT = 9092, 9093
@@ -49,7 +49,7 @@ def parse(arguments: Sequence[str] | None) -> argparse.Namespace:
     add("--hold", type=positive, metavar="SECONDS", help="how long a fault lasts (default: 5, or 15 in a soak)")
     add("--rate", type=positive, help="records per second (default: 2000, or 20000 in a soak)")
     add("--seed", type=int, default=1, help="chooses the faults and their victims (default: 1)")
-    ordeal.add_places(parser)
+    harness.add_directory_options(parser)
     add("--report", type=Path, metavar="FILE", help="also write the verdict and the figures there, as Markdown")
     options = parser.parse_args(arguments)
     if options.report and (options.report.is_dir() or not os.access(options.report.parent, os.W_OK)):
@@ -59,21 +59,21 @@ def parse(arguments: Sequence[str] | None) -> argparse.Namespace:
     return options
 
 
-def start(options: argparse.Namespace, spool: Path, probe: Path, network: Network, folder: Path) -> Cluster:
+def start(options: argparse.Namespace, spool: Path, probe: Path, network: Network, directory: Path) -> Cluster:
     places = {node: (host(node), PORT, QUORUM_PORT) for node in IDS}
     cores = sorted(os.sched_getaffinity(0))
 
     def start_node(node: int) -> Server:
         network.add(node)
         settings = node_settings(node, places) | SETTINGS | ({} if options.minutes else SHORT_SETTINGS)
-        data = folder / f"broker-{node}"
+        data = directory / f"broker-{node}"
         command = spool_command(spool, data, [cores[(node - 1) % len(cores)]], settings)
         return Server([*network.within(node), *command], PORT, data, probe, host=host(node))
 
     return Cluster(spool, start_node)
 
 
-def torment(
+def inject_faults(
     options: argparse.Namespace, cluster: Cluster, network: Network, topic: Topic, it: load.Load
 ) -> list[Sample]:
     chance, started, samples = random.Random(options.seed), time.monotonic(), []
@@ -98,7 +98,7 @@ def torment(
 
 
 def run(
-    options: argparse.Namespace, bin_dir: Path, cluster: Cluster, network: Network, folder: Path, findings: list[str]
+    options: argparse.Namespace, bin_dir: Path, cluster: Cluster, network: Network, directory: Path, findings: list[str]
 ) -> list[str]:
     """Returns what went wrong. The figures are printed and added to `findings`, which outlasts an error."""
 
@@ -111,14 +111,14 @@ def run(
     cluster.wait_until_whole()
     topic = cluster.create_topic("faults", PARTITIONS, retention if options.minutes else {})
     longest = (options.minutes or 0) * 60 + options.interval + 8 * (options.hold + RECOVERY_SECONDS)
-    with ordeal.traffic(bin_dir, topic, folder, options.rate, longest, options.hold + RECOVERY_SECONDS) as it:
-        samples = torment(options, cluster, network, topic, it)
+    with harness.traffic(bin_dir, topic, directory, options.rate, longest, options.hold + RECOVERY_SECONDS) as it:
+        samples = inject_faults(options, cluster, network, topic, it)
         result = it.finish(timeout=3 * RECOVERY_SECONDS)
 
     if options.minutes:
         samples = [sample.with_latency(result, options.interval / 3) for sample in samples]
         tell(trend.describe(samples))
-    return ordeal.losses(result, cluster, topic, tell) + (trend.growth(samples) if options.minutes else [])
+    return harness.losses(result, cluster, topic, tell) + (trend.growth(samples) if options.minutes else [])
 
 
 def passes(options: argparse.Namespace) -> bool:
@@ -128,12 +128,12 @@ def passes(options: argparse.Namespace) -> bool:
     probe = build.probe(bin_dir)  # Before this process leaves the network, which cargo may need.
     findings: list[str] = []
     with closing(Network()) as network:
-        folder = ordeal.new_folder(options.data_dir, "faults")
-        with closing(start(options, bin_dir / "spool", probe, network, folder)) as cluster:
-            problems = ordeal.problems_of(lambda: run(options, bin_dir, cluster, network, folder, findings))
+        directory = harness.new_directory(options.data_dir, "faults")
+        with closing(start(options, bin_dir / "spool", probe, network, directory)) as cluster:
+            problems = harness.problems_of(lambda: run(options, bin_dir, cluster, network, directory, findings))
     if options.report:
         options.report.write_text(report.render(options, bin_dir, findings, problems))
-    return ordeal.conclude(problems, folder)
+    return harness.conclude(problems, directory)
 
 
 def main(arguments: Sequence[str] | None = None) -> int:

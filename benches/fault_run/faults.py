@@ -24,14 +24,14 @@ class Fault(Enum):
         others = [node for node in IDS if node != victim]
         match self:
             case Fault.ISOLATE:
-                network.cut(victim, others)
+                network.block(victim, others)
             case Fault.SPLIT:
-                network.cut(victim, others[:1])
+                network.block(victim, others[:1])
             case Fault.UNPLUG:
-                network.cut(victim, [*others, CLIENTS])
+                network.block(victim, [*others, CLIENTS])
             case Fault.SHATTER:
-                network.cut(victim, others)
-                network.cut(others[0], others[1:])
+                network.block(victim, others)
+                network.block(others[0], others[1:])
             case Fault.PAUSE:
                 cluster.nodes[victim].signal(signal.SIGSTOP)
             case Fault.KILL:

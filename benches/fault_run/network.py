@@ -12,7 +12,7 @@ from pathlib import Path
 from comparison.system import BenchError, Command, output_of, wait_until
 
 CLONE_NEWUSER, CLONE_NEWNET = 0x1000_0000, 0x4000_0000
-# Stands where a broker's id would: loadgen and these scripts.
+# Takes the place of a broker's id in the address of loadgen and these scripts.
 CLIENTS = 254
 
 
@@ -57,8 +57,8 @@ class Network:
         """Put before a command, runs it in the node's namespace."""
         return ["nsenter", "--target", str(self._holders[node].pid), "--net"]
 
-    def cut(self, node: int, others: Collection[int]) -> None:
-        """Drops every packet between the node and these others, with no word to either side."""
+    def block(self, node: int, others: Collection[int]) -> None:
+        """Drops every packet between the node and these others, without an error on either side."""
         addresses = ", ".join(map(host, others))
         rules = "add table ip faults"
         for hook, side in (("input", "saddr"), ("output", "daddr")):

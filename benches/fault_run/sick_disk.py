@@ -14,7 +14,7 @@ from comparison.cli import binaries
 from comparison.cluster import IDS, Cluster, loopback, node_settings
 from comparison.system import BenchError, exit_status, require, say, wait_until
 
-from . import ordeal
+from . import harness
 from .volume import Volume, leave_the_machines_mounts
 
 BUSY_SECONDS = 12
@@ -36,18 +36,18 @@ def parse(arguments: Sequence[str] | None) -> argparse.Namespace:
     add = parser.add_argument
     add("--rate", type=int, default=2000, help="records per second (default: %(default)s)")
     add("--within", type=float, default=10, metavar="SECONDS", help="to leave every ISR (default: %(default)s)")
-    ordeal.add_places(parser)
+    harness.add_directory_options(parser)
     return parser.parse_args(arguments)
 
 
 class Run:
-    def __init__(self, spool: Path, probe: Path, folder: Path, stack: ExitStack) -> None:
-        self.volumes = {node: stack.enter_context(closing(Volume(folder / f"broker-{node}"))) for node in IDS}
+    def __init__(self, spool: Path, probe: Path, directory: Path, stack: ExitStack) -> None:
+        self.volumes = {node: stack.enter_context(closing(Volume(directory / f"broker-{node}"))) for node in IDS}
         self.http_ports = dict(zip(IDS, free_ports(len(IDS)), strict=True))
         places, cores = loopback(), sorted(os.sched_getaffinity(0))
 
         def start(node: int) -> Server:
-            settings = node_settings(node, places) | ordeal.SETTINGS
+            settings = node_settings(node, places) | harness.SETTINGS
             settings["spool.http"] = f"127.0.0.1:{self.http_ports[node]}"
             path = self.volumes[node].path
             return Server(spool_command(spool, path / "data", cores[:2], settings), places[node][1], path, probe)
@@ -74,7 +74,7 @@ class Run:
             raise BenchError(f"broker {node} passes for healthy")
         return seconds
 
-    def torment(self, topic: Topic, within: float) -> list[str]:
+    def inject_faults(self, topic: Topic, within: float) -> list[str]:
         problems = []
         for fault, words, hits_controller in FAULTS:
             controller = self.cluster.quorum()["leader"]
@@ -84,7 +84,7 @@ class Run:
                 seconds = self.seconds_to_leave(victim, topic)
             say(f"{event}: it left every ISR after {seconds:.1f} s")
             problems += [f"{event}, and it took {seconds:.1f} s to leave"] if seconds > within else []
-            self.cluster.wait_until_whole(topic, ordeal.RECOVERY_SECONDS)
+            self.cluster.wait_until_whole(topic, harness.RECOVERY_SECONDS)
         with self.volumes[1].busy():
             end = time.monotonic() + BUSY_SECONDS
             while time.monotonic() < end:
@@ -94,13 +94,13 @@ class Run:
         say("The disk of broker 1 is busy: it stayed in every ISR")
         return problems
 
-    def run(self, options: argparse.Namespace, bin_dir: Path, folder: Path) -> list[str]:
+    def run(self, options: argparse.Namespace, bin_dir: Path, directory: Path) -> list[str]:
         self.cluster.wait_until_whole()
-        topic = self.cluster.create_topic("sick-disk", ordeal.PARTITIONS, {})
-        with ordeal.traffic(bin_dir, topic, folder, options.rate, 6 * ordeal.RECOVERY_SECONDS) as it:
-            problems = self.torment(topic, options.within)
-            result = it.finish(timeout=3 * ordeal.RECOVERY_SECONDS)
-        return problems + ordeal.losses(result, self.cluster, topic)
+        topic = self.cluster.create_topic("sick-disk", harness.PARTITIONS, {})
+        with harness.traffic(bin_dir, topic, directory, options.rate, 6 * harness.RECOVERY_SECONDS) as it:
+            problems = self.inject_faults(topic, options.within)
+            result = it.finish(timeout=3 * harness.RECOVERY_SECONDS)
+        return problems + harness.losses(result, self.cluster, topic)
 
 
 def passes(options: argparse.Namespace) -> bool:
@@ -109,11 +109,11 @@ def passes(options: argparse.Namespace) -> bool:
     bin_dir = binaries(options)
     probe = build.probe(bin_dir)
     leave_the_machines_mounts()
-    folder = ordeal.new_folder(options.data_dir, "sick-disk")
+    directory = harness.new_directory(options.data_dir, "sick-disk")
     with ExitStack() as stack:
-        run = Run(bin_dir / "spool", probe, folder, stack)
-        problems = ordeal.problems_of(lambda: run.run(options, bin_dir, folder))
-    return ordeal.conclude(problems, folder)
+        run = Run(bin_dir / "spool", probe, directory, stack)
+        problems = harness.problems_of(lambda: run.run(options, bin_dir, directory))
+    return harness.conclude(problems, directory)
 
 
 def main(arguments: Sequence[str] | None = None) -> int:

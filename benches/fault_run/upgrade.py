@@ -13,7 +13,7 @@ from comparison.cli import binaries
 from comparison.cluster import IDS, Cluster, loopback, node_settings
 from comparison.system import BenchError, exit_status, output_of, say, wait_until
 
-from . import ordeal
+from . import harness
 
 LAST_RELEASE = "12cb513"
 # How long the load runs on each mixture of versions.
@@ -29,19 +29,19 @@ def parse(arguments: Sequence[str] | None) -> argparse.Namespace:
     add = parser.add_argument
     add("--from", dest="old", default=LAST_RELEASE, metavar="COMMIT", help="or a spool binary (default: %(default)s)")
     add("--rate", type=int, default=2000, help="records per second (default: %(default)s)")
-    ordeal.add_places(parser)
+    harness.add_directory_options(parser)
     return parser.parse_args(arguments)
 
 
 class Upgrade:
     """Each node runs whichever binary its link names."""
 
-    def __init__(self, old: Path, new: Path, probe: Path, folder: Path) -> None:
-        self.old, self.new, self.folder = old, new, folder
+    def __init__(self, old: Path, new: Path, probe: Path, directory: Path) -> None:
+        self.old, self.new, self.directory = old, new, directory
         places, cores = loopback(), sorted(os.sched_getaffinity(0))
 
         def start(node: int) -> Server:
-            data, settings = folder / f"broker-{node}", node_settings(node, places) | ordeal.SETTINGS
+            data, settings = directory / f"broker-{node}", node_settings(node, places) | harness.SETTINGS
             self.link(node).symlink_to(old)
             command = spool_command(self.link(node), data, [cores[node % len(cores)]], settings)
             return Server(command, places[node][1], data, probe)
@@ -52,7 +52,7 @@ class Upgrade:
         self.cluster.close()
 
     def link(self, node: int) -> Path:
-        return self.folder / f"spool-{node}"
+        return self.directory / f"spool-{node}"
 
     def restart(self, node: int, binary: Path, topic: Topic, *, kill: bool = False) -> None:
         version = "new" if binary == self.new else "old"
@@ -62,7 +62,7 @@ class Upgrade:
         self.link(node).unlink()
         self.link(node).symlink_to(binary)
         server.start_if_ended()
-        self.cluster.wait_until_whole(topic, ordeal.RECOVERY_SECONDS)
+        self.cluster.wait_until_whole(topic, harness.RECOVERY_SECONDS)
         self.cluster.quorum()
         time.sleep(STAGE_SECONDS)
 
@@ -87,14 +87,14 @@ class Upgrade:
 
     def run(self, bin_dir: Path, rate: int) -> list[str]:
         self.cluster.wait_until_whole()
-        topic = self.cluster.create_topic("upgrade", ordeal.PARTITIONS, {"segment.bytes": str(1 << 20)})
-        with ordeal.traffic(bin_dir, topic, self.folder, rate, 8 * ordeal.RECOVERY_SECONDS) as it:
+        topic = self.cluster.create_topic("upgrade", harness.PARTITIONS, {"segment.bytes": str(1 << 20)})
+        with harness.traffic(bin_dir, topic, self.directory, rate, 8 * harness.RECOVERY_SECONDS) as it:
             self.roll(topic)
-            result = it.finish(timeout=3 * ordeal.RECOVERY_SECONDS)
-        problems = ordeal.losses(result, self.cluster, topic)
+            result = it.finish(timeout=3 * harness.RECOVERY_SECONDS)
+        problems = harness.losses(result, self.cluster, topic)
         for server in self.cluster.nodes.values():
             server.stop()
-            output_of([self.new, "log", "verify", server.folder], 600)
+            output_of([self.new, "log", "verify", server.directory], 600)
         return problems
 
 
@@ -102,10 +102,10 @@ def passes(options: argparse.Namespace) -> bool:
     bin_dir = binaries(options)
     old = Path(options.old).resolve() if Path(options.old).is_file() else build.earlier_spool(options.old)
     probe = build.probe(bin_dir)
-    folder = ordeal.new_folder(options.data_dir, "upgrade")
-    with closing(Upgrade(old, bin_dir / "spool", probe, folder)) as upgrade:
-        problems = ordeal.problems_of(lambda: upgrade.run(bin_dir, options.rate))
-    return ordeal.conclude(problems, folder)
+    directory = harness.new_directory(options.data_dir, "upgrade")
+    with closing(Upgrade(old, bin_dir / "spool", probe, directory)) as upgrade:
+        problems = harness.problems_of(lambda: upgrade.run(bin_dir, options.rate))
+    return harness.conclude(problems, directory)
 
 
 def main(arguments: Sequence[str] | None = None) -> int:

@@ -39,10 +39,10 @@ def parse(arguments: Sequence[str] | None) -> argparse.Namespace:
     return parser.parse_args(arguments)
 
 
-def measure(dimension: Dimension, bin_dir: Path, folder: Path) -> tuple[str, list[Row]]:
+def measure(dimension: Dimension, bin_dir: Path, directory: Path) -> tuple[str, list[Row]]:
     """The dimension's section of the page, and its rows."""
     sizes = (dimension.usual, dimension.usual * FACTOR)
-    small, large = (Trial(bin_dir, build.probe(bin_dir), folder) for _ in sizes)
+    small, large = (Trial(bin_dir, build.probe(bin_dir), directory) for _ in sizes)
     for size, trial in zip(sizes, (small, large), strict=True):
         say(f"{dimension.title}: {size:,}{dimension.unit}")
         dimension.run(trial, size)
@@ -60,9 +60,9 @@ def run(options: argparse.Namespace) -> list[Row]:
     options.data_dir.mkdir(parents=True, exist_ok=True)
     version, machine = f"commit {commit or 'unknown'}", describe_machine(options.data_dir)
     sections, all_rows = [INTRODUCTION.format(version=version, machine=machine, tolerance=TOLERANCE)], []
-    with tempfile.TemporaryDirectory(prefix="scaling-", dir=options.data_dir.resolve()) as folder:
+    with tempfile.TemporaryDirectory(prefix="scaling-", dir=options.data_dir.resolve()) as directory:
         for name in options.only or DIMENSIONS:
-            section, rows = measure(DIMENSIONS[name], bin_dir, Path(folder))
+            section, rows = measure(DIMENSIONS[name], bin_dir, Path(directory))
             print(section, end="\n\n", flush=True)
             sections.append(section)
             all_rows += rows

@@ -148,7 +148,7 @@ def offset_at(topic: Topic, timestamp: int) -> int:
 
 
 def has_segments(server: Server) -> bool:
-    return any(name.endswith(".log") for _, _, names in os.walk(server.folder) for name in names)
+    return any(name.endswith(".log") for _, _, names in os.walk(server.directory) for name in names)
 
 
 @dataclass(frozen=True)

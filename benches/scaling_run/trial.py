@@ -23,14 +23,14 @@ def resident_mib(server: Server, kind: str = "VmRSS") -> float:
 class Trial:
     bin_dir: Path
     probe: Path
-    folder: Path
+    directory: Path
     figures: dict[Measure, float] = field(default_factory=dict)
 
     @contextmanager
     def broker(self) -> Iterator[Server]:
         """A fresh one with default settings, on one core."""
         core = min(os.sched_getaffinity(0))
-        with spool(self.bin_dir / "spool", self.folder / "data", self.probe, [core], {}, None) as server:
+        with spool(self.bin_dir / "spool", self.directory / "data", self.probe, [core], {}, None) as server:
             server.wait_until(server.probe.serves, "the broker to start")
             yield server
 
@@ -38,7 +38,7 @@ class Trial:
     def cluster(self) -> Iterator[Cluster]:
         """Three fresh brokers that share one core."""
         core = min(os.sched_getaffinity(0))
-        with closing(Cluster.of_spool(self.bin_dir / "spool", self.probe, self.folder, core)) as cluster:
+        with closing(Cluster.of_spool(self.bin_dir / "spool", self.probe, self.directory, core)) as cluster:
             cluster.wait_until_whole()
             yield cluster
 

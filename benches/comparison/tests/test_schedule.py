@@ -19,7 +19,7 @@ GOOD = Run({Figure.RATE: 5})
 
 class ScheduleTest(unittest.TestCase):
     def setUp(self) -> None:
-        self.folder = empty_store(self).folder
+        self.directory = empty_store(self).directory
         self.enterContext(contextlib.redirect_stderr(io.StringIO()))
 
     def fill(self, *outcomes: Run, resume: bool = False, setting: Setting = SETTING) -> list[str]:
@@ -33,7 +33,7 @@ class ScheduleTest(unittest.TestCase):
             return outcomes[len(order) - 1]
 
         with contextlib.suppress(KeyboardInterrupt):
-            schedule.fill(Store(self.folder), JOBS, lambda _: setting, measure, resume)
+            schedule.fill(Store(self.directory), JOBS, lambda _: setting, measure, resume)
         return order
 
     def test_brokers_take_turns_past_a_failure_which_resume_repeats(self) -> None:
@@ -42,9 +42,9 @@ class ScheduleTest(unittest.TestCase):
         self.assertEqual(self.fill(GOOD, resume=True), [])
 
     def test_old_rows_stand_until_replaced_but_do_not_count_as_done(self) -> None:
-        Store(self.folder).put("peak", KAFKA, row(Figure.RATE, 1, 2))
+        Store(self.directory).put("peak", KAFKA, row(Figure.RATE, 1, 2))
         self.fill(GOOD)
-        self.assertEqual(len(Store(self.folder).rows["peak", KAFKA].runs), 2)
+        self.assertEqual(len(Store(self.directory).rows["peak", KAFKA].runs), 2)
         self.assertEqual(self.fill(*[GOOD] * 4, resume=True), [KAFKA, SPOOL, KAFKA])
 
     def test_one_median_never_mixes_commits(self) -> None:
@@ -52,14 +52,14 @@ class ScheduleTest(unittest.TestCase):
         self.assertEqual(self.fill(*[GOOD] * 4, resume=True, setting=replace(SETTING, commit="new")), [KAFKA, KAFKA])
 
     def test_other_rows_are_left_alone(self) -> None:
-        Store(self.folder).put("p99", SPOOL, row(Figure.ACK_P99_MS, 3))
+        Store(self.directory).put("p99", SPOOL, row(Figure.ACK_P99_MS, 3))
         self.fill(*[GOOD] * 4)
-        self.assertEqual(Store(self.folder).rows["p99", SPOOL], row(Figure.ACK_P99_MS, 3))
+        self.assertEqual(Store(self.directory).rows["p99", SPOOL], row(Figure.ACK_P99_MS, 3))
 
     def test_a_case_brings_along_its_baseline(self) -> None:
         chosen = [(case.name, broker) for case, broker in schedule.select(["retention"], BROKERS)]
         self.assertEqual(chosen, [("p99", SPOOL), ("retention", SPOOL)])
 
     def test_a_file_of_another_version_is_not_overwritten(self) -> None:
-        (self.folder / "comparison.json").write_text('{"format_version": 2}')
-        self.assertRaisesRegex(BenchError, "format version is 2", Store, self.folder)
+        (self.directory / "comparison.json").write_text('{"format_version": 2}')
+        self.assertRaisesRegex(BenchError, "format version is 2", Store, self.directory)

@@ -27,24 +27,24 @@ SETTINGS = {
 }
 
 
-def add_places(parser: argparse.ArgumentParser) -> None:
+def add_directory_options(parser: argparse.ArgumentParser) -> None:
     add = parser.add_argument
     add("--data-dir", type=Path, default=build.TARGET, metavar="DIR", help="on a disk (default: target/)")
     add("--bin-dir", type=Path, metavar="DIR", help="use the spool, loadgen and bench-probe there instead of building")
 
 
-def new_folder(parent: Path, name: str) -> Path:
+def new_directory(parent: Path, name: str) -> Path:
     parent.mkdir(parents=True, exist_ok=True)
     return Path(tempfile.mkdtemp(prefix=f"{name}-", dir=parent.resolve()))
 
 
 def traffic(
-    bin_dir: Path, topic: Topic, folder: Path, rate: int, seconds: float, patience: float = RECOVERY_SECONDS
+    bin_dir: Path, topic: Topic, directory: Path, rate: int, seconds: float, patience: float = RECOVERY_SECONDS
 ) -> AbstractContextManager[load.Load]:
     """Two producers and a consumer group, for `seconds` at most."""
     flags = ["--rate", str(rate), "--duration", str(seconds), "--timeout", str(patience)]
     flags += ["--keys", "uniform", "--producers", "2", "--linger", "5ms", "--group", "faults"]
-    return load.running(bin_dir / "loadgen", [max(os.sched_getaffinity(0))], topic, flags, folder)
+    return load.running(bin_dir / "loadgen", [max(os.sched_getaffinity(0))], topic, flags, directory)
 
 
 def losses(result: Json, cluster: Cluster, topic: Topic, tell: Callable[[str], None] = print) -> list[str]:
@@ -72,11 +72,11 @@ def problems_of(run: Callable[[], list[str]]) -> list[str]:
         return [str(error)]
 
 
-def conclude(problems: Sequence[str], folder: Path) -> bool:
-    """Says whether the run passed. The folder is kept if it did not."""
+def conclude(problems: Sequence[str], directory: Path) -> bool:
+    """Says whether the run passed. The directory is kept if it did not."""
     if problems:
-        print(*(f"FAILED: {problem}" for problem in problems), f"The logs are in {folder}", sep="\n")
+        print(*(f"FAILED: {problem}" for problem in problems), f"The logs are in {directory}", sep="\n")
     else:
-        shutil.rmtree(folder)
+        shutil.rmtree(directory)
         print("Passed.")
     return not problems
