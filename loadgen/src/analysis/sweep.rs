@@ -134,7 +134,7 @@ impl Sweep {
         Ok(set.runs.len() == points.len() && set.runs.iter().all(sound))
     }
 
-    /// Every run to make, the last axis changing fastest. All are parsed now, so that a mistake is found before any run.
+    /// Every run to make, the last axis changing fastest. All are parsed now, to find mistakes before any run.
     fn points(&self) -> anyhow::Result<Vec<Point<'_>>> {
         for (index, Axis { flag, .. }) in self.vary.iter().enumerate() {
             ensure!(self.vary[..index].iter().all(|axis| axis.flag != *flag), "{flag} is varied twice");

@@ -14,7 +14,7 @@ pub struct Placement {
     /// Empty unless the broker is known to be local.
     pub broker: Vec<usize>,
     pub threads: usize,
-    /// False if it is unknown what else runs on the cores, such as other generators. The kernel then places the threads.
+    /// False if other programs, such as more generators, may share the cores. The kernel then places the threads.
     pinned: bool,
 }
 

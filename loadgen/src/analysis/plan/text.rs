@@ -35,14 +35,14 @@ pub fn describe(target: &Target, answer: &Answer) -> String {
         name => name.to_owned(),
     };
     let basis = if plan.extrapolated.is_empty() { "within their range" } else { "extrapolated as listed below" };
-    let with_brokers_down = match plan.brokers_down {
+    let down_note = match plan.brokers_down {
         0 => String::new(),
         down => format!(", and the figures per broker are with {down} down"),
     };
     let mut text = format!(
         "Target            {} of {} bytes, kept {:.1} hours, replication factor {}, readers {}, headroom {:.0}%\n\
          Measured runs     {}, {basis}\n\n\
-         Brokers           {}{with_brokers_down}\nCores per broker  {}\nPartitions        {}\nLimited by        {limit}\n\n",
+         Brokers           {}{down_note}\nCores per broker  {}\nPartitions        {}\nLimited by        {limit}\n\n",
         format_rate(target.rate as f64),
         plan.size,
         target.retention.as_secs_f64() / 3_600.0,
