@@ -1,5 +1,6 @@
 """Builds the binaries to measure, and names the commit that they come from."""
 
+import functools
 import os
 import re
 import shutil
@@ -10,13 +11,28 @@ from pathlib import Path
 from .system import ROOT, BenchError, output_of, say
 
 TARGET = Path(os.environ.get("CARGO_TARGET_DIR", ROOT / "target")).resolve()
+PROBE = "bench-probe"
 
 
 def build(source: Path = ROOT, target: Path = TARGET) -> Path:
-    """Makes a release build and returns the folder of its binaries."""
-    command = ["cargo", "build", "--release", "--workspace", "--bins", "--target-dir", str(target)]
+    """Makes a release build and returns the directory of its binaries."""
+    return cargo_build(source, target, "--workspace", "--bins")
+
+
+@functools.cache
+def probe(bin_dir: Path) -> Path:
+    """The `bench-probe` beside the measured binaries. Packages and older builds lack it, so then it is built here."""
+    if not os.access(bin_dir / PROBE, os.X_OK):
+        say(f"Building {PROBE}, since {bin_dir} has none")
+        # With the whole workspace selected, it shares its dependencies with a build of everything.
+        bin_dir = cargo_build(ROOT, TARGET, "--workspace", "--bin", PROBE)
+    return bin_dir / PROBE
+
+
+def cargo_build(source: Path, target: Path, *selection: str) -> Path:
+    command = ["cargo", "build", "--release", *selection, "--target-dir", str(target)]
     if shutil.which("cargo") is None or subprocess.run(command, cwd=source).returncode != 0:
-        raise BenchError(f"cargo could not build {source}; --bin-dir takes binaries that are already built")
+        raise BenchError(f"cargo could not build {source}; --bin-dir takes a built spool, loadgen and {PROBE}")
     return target / "release"
 
 
@@ -25,7 +41,7 @@ def earlier_spool(revision: str) -> Path:
     try:
         commit = git(ROOT, "rev-parse", "--verify", "--end-of-options", f"{revision}^{{commit}}")
     except BenchError:
-        raise BenchError(f"--against takes a commit, a spool binary or its folder, not {revision!r}") from None
+        raise BenchError(f"--against takes a commit, a spool binary or its directory, not {revision!r}") from None
     cache = TARGET / "earlier"
     binary = cache / f"spool-{commit}"
     if not binary.exists():
@@ -41,7 +57,7 @@ def earlier_spool(revision: str) -> Path:
 
 
 def commit_of(bin_dir: Path) -> str | None:
-    """The commit checked out around a folder, with `+` if anything but results or documents has changed."""
+    """The commit checked out around a directory, with `+` if anything but results or documents has changed."""
     try:
         changes = git(bin_dir, "status", "--porcelain", "-uno", "--", ":/", ":/!results", ":/!*.md")
         return git(bin_dir, "rev-parse", "--short", "HEAD") + ("+" if changes else "")
@@ -62,5 +78,5 @@ def short_name(revision: str) -> str:
     return commit + revision.removeprefix(name)
 
 
-def git(folder: Path, *arguments: str) -> str:
-    return output_of(["git", "-C", folder, *arguments], 60).strip()
+def git(directory: Path, *arguments: str) -> str:
+    return output_of(["git", "-C", directory, *arguments], 60).strip()

@@ -5,8 +5,8 @@ use std::path::{Path, PathBuf};
 use clap::{Args, Command};
 use hdrhistogram::Histogram;
 
-use crate::result::{BrokerStats, Latency, Second};
-use crate::{RunArgs, RunResult};
+use crate::args::RunArgs;
+use crate::result::{BrokerStats, Latency, RunResult, Second};
 
 /// Parses a subcommand's arguments.
 pub fn parse<T: Args>(arguments: &[&str]) -> T {
@@ -74,9 +74,9 @@ pub fn run_with(args: &RunArgs, latency_us: u64) -> RunResult {
     }
 }
 
-/// Writes a result into `folder` and returns its path.
-pub fn save(folder: &Path, name: &str, result: &RunResult) -> String {
-    let path: PathBuf = folder.join(name);
+/// Writes a result into `directory` and returns its path.
+pub fn save(directory: &Path, name: &str, result: &RunResult) -> String {
+    let path: PathBuf = directory.join(name);
     std::fs::write(&path, serde_json::to_vec(result).unwrap()).unwrap();
     path.to_str().unwrap().to_owned()
 }

@@ -6,11 +6,10 @@ use std::path::{Path, PathBuf};
 use anyhow::{Context, ensure};
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
+use spool_text::units::format_micros;
 
 use super::output::{format_rate, printable};
-use crate::RunResult;
-use crate::result::FORMAT_VERSION;
-use crate::units::format_micros;
+use crate::result::{FORMAT_VERSION, RunResult};
 
 /// Larger files are refused unread. A day-long run takes about 30 MiB.
 const MAX_FILE_BYTES: u64 = 1 << 30;
@@ -150,8 +149,8 @@ mod tests {
 
     #[test]
     fn a_file_that_is_not_a_result_is_refused_by_name() {
-        let folder = tempfile::tempdir().unwrap();
-        let path = folder.path().join("odd.json");
+        let directory = tempfile::tempdir().unwrap();
+        let path = directory.path().join("odd.json");
         for (text, complaint) in [
             ("[1, 2]", "odd.json is not a result"),
             ("{\"format_version\": 1}", "odd.json is not a result"),

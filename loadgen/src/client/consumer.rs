@@ -1,8 +1,6 @@
 //! A consumer: fetches its partitions in sessions (KIP-227) and enters every record in its reader's ledger.
 
 use std::collections::VecDeque;
-use std::sync::Mutex;
-use std::sync::atomic::{AtomicU64, Ordering};
 
 use anyhow::{Context, ensure};
 use bytes::{Buf, Bytes};
@@ -14,43 +12,18 @@ use spool_protocol::{decode_response, encode_request};
 use spool_records::{Batch, BatchError};
 
 use super::link::Link;
-use super::{CLIENT_ID, Client, TURN_BYTES, Turn};
+use super::{Client, TURN_BYTES, Turn};
 use crate::clock::{MILLISECOND, NEVER};
-use crate::cluster::Routes;
+use crate::cluster::{CLIENT_ID, FETCH_VERSION, Routes};
 use crate::measure::{Ledger, Role};
-use crate::stage::Stage;
-
-/// Has sessions and zstd, and still names topics.
-pub const FETCH_VERSION: i16 = 11;
+use crate::stage::{Assignment, Stage};
 
 const MAX_WAIT_MS: i32 = 500;
 const RESPONSE_BYTES: i32 = 16 << 20;
 const MIN_PARTITION_BYTES: i32 = 1 << 20;
 const RETRY_PAUSE: u64 = 20 * MILLISECOND;
 
-/// A consumer's partitions, which a group may change from another thread.
-#[derive(Default)]
-pub struct Assignment {
-    version: AtomicU64,
-    partitions: Mutex<Vec<u32>>,
-}
-
-impl Assignment {
-    pub fn set(&self, partitions: Vec<u32>) {
-        *self.partitions.lock().expect("nothing panics under this lock") = partitions;
-        self.version.fetch_add(1, Ordering::Release);
-    }
-
-    pub fn get(&self) -> Vec<u32> {
-        self.partitions.lock().expect("nothing panics under this lock").clone()
-    }
-
-    fn version(&self) -> u64 {
-        self.version.load(Ordering::Acquire)
-    }
-}
-
-pub struct Consumer<'a> {
+pub struct LoadConsumer<'a> {
     stage: &'a Stage<'a>,
     ledger: &'a Ledger,
     assignment: &'a Assignment,
@@ -58,13 +31,13 @@ pub struct Consumer<'a> {
     fetchers: Vec<Fetcher<'a>>,
 }
 
-impl<'a> Consumer<'a> {
+impl<'a> LoadConsumer<'a> {
     pub fn new(stage: &'a Stage<'a>, ledger: &'a Ledger, assignment: &'a Assignment) -> Self {
         Self { stage, ledger, assignment, assignment_version: 0, fetchers: Vec::new() }
     }
 }
 
-impl Client for Consumer<'_> {
+impl Client for LoadConsumer<'_> {
     fn take_turn(&mut self, turn: &mut Turn) -> anyhow::Result<u64> {
         if self.assignment.version() != self.assignment_version {
             self.reroute(&self.stage.site.router.routes());
@@ -164,8 +137,8 @@ impl<'a> Fetcher<'a> {
             self.accept(frame)?;
         }
         self.link.check_silence(self.awaiting, turn.now, self.stage.site.request_timeout())?;
-        if self.link.is_suspect(turn.now, MAX_WAIT_MS as u64 * MILLISECOND) && !self.partitions.is_empty() {
-            self.stage.site.router.doubt();
+        if self.link.is_overdue(turn.now, MAX_WAIT_MS as u64 * MILLISECOND) && !self.partitions.is_empty() {
+            self.stage.site.router.report_silence();
         }
         self.check_records(turn)?;
         if !self.unchecked.is_empty() {
@@ -249,13 +222,13 @@ impl<'a> Fetcher<'a> {
 
     fn handle_refusal(&mut self, partition: u32, error: ClientError) -> anyhow::Result<()> {
         let site = self.stage.site;
-        let complaint = format!("cannot fetch from {}: {error}", site.topics.describe(partition));
+        let message = format!("cannot fetch from {}: {error}", site.topics.describe(partition));
         if error.code() == Some(ResponseError::OffsetOutOfRange) {
             self.ledger.mark_out_of_range(partition);
         } else {
-            ensure!(error.is_retriable(), complaint);
+            ensure!(error.is_retriable(), message);
         }
-        site.router.complain(complaint);
+        site.router.report_error(message);
         (self.start_over, self.pause_until) = (true, self.received_at + RETRY_PAUSE);
         Ok(())
     }

@@ -1,4 +1,4 @@
-//! Questions to the cluster.
+//! The admin calls that a run makes, with retries that Ctrl-C can interrupt.
 
 use std::collections::HashMap;
 use std::net::{SocketAddr, TcpStream, ToSocketAddrs};
@@ -7,37 +7,23 @@ use std::time::{Duration, Instant};
 
 use anyhow::{Context, ensure};
 use kafka_protocol::ResponseError;
-use kafka_protocol::messages::describe_configs_request::DescribeConfigsResource;
-use kafka_protocol::messages::metadata_request::MetadataRequestTopic;
-use kafka_protocol::messages::{
-    DescribeConfigsRequest, DescribeLogDirsRequest, FetchRequest, InitProducerIdRequest, MetadataRequest,
-    ProduceRequest,
-};
+use kafka_protocol::messages::{FetchRequest, ProduceRequest};
 use spool_auth::ClientSecurity;
-use spool_client::{ClientError, ClientOptions, Cluster, Position, Route};
-use spool_protocol::text;
+use spool_client::{ClientError, ClientOptions, Cluster, Position, ProducerIdAndEpoch, Route, metadata_request};
 
-use super::scout::Scout;
-use super::{Endpoint, Routes, Topics};
-use crate::client::{CLIENT_ID, FETCH_VERSION, PRODUCE_VERSION};
+use super::metadata::MetadataClient;
+use super::{CLIENT_ID, Endpoint, FETCH_VERSION, PRODUCE_VERSION, Routes, Topics};
 use crate::disk::Storage;
 use crate::local::signals;
 
 /// Single calls are kept short, so that Ctrl-C and the end of a run do not wait for a dead broker.
 const CALL_TIMEOUT: Duration = Duration::from_secs(3);
-const BROKER_RESOURCE: i8 = 4;
-
-#[derive(Clone, Copy, Debug)]
-pub struct ProducerId {
-    pub id: i64,
-    pub epoch: i16,
-}
 
 pub struct Admin {
     bootstrap: String,
     cluster: Cluster,
-    scout: Scout,
-    /// How long [`Self::persist`] keeps trying.
+    metadata: MetadataClient,
+    /// How long [`Self::retry`] keeps trying.
     timeout: Duration,
 }
 
@@ -70,20 +56,20 @@ impl Admin {
             (produce, fetch) == (PRODUCE_VERSION, FETCH_VERSION),
             "{bootstrap} is too old: loadgen needs Produce {PRODUCE_VERSION} and Fetch {FETCH_VERSION}, as in Kafka 2.4"
         );
-        Ok(Self { bootstrap: bootstrap.to_owned(), scout: Scout::new(&cluster), cluster, timeout })
+        Ok(Self { bootstrap: bootstrap.to_owned(), metadata: MetadataClient::new(&cluster), cluster, timeout })
     }
 
     /// More connections to the same cluster, for another thread.
     pub fn duplicate(&mut self) -> anyhow::Result<Self> {
-        self.persist(|admin| Self::connect_once(&admin.addresses(), admin.timeout, &admin.cluster.options().security))
+        self.retry(|admin| Self::connect_once(&admin.addresses(), admin.timeout, &admin.cluster.options().security))
     }
 
     /// A client whose every call may take the whole timeout.
-    pub fn patient_client(&self) -> Result<Cluster, ClientError> {
+    pub fn client_with_full_timeout(&self) -> Result<Cluster, ClientError> {
         open(&self.addresses(), self.timeout, &self.cluster.options().security)
     }
 
-    /// The broker that was given may have gone since.
+    /// The bootstrap list and every known broker, since the bootstrap brokers may be down by now.
     fn addresses(&self) -> String {
         self.cluster.brokers().values().fold(self.bootstrap.clone(), |list, address| list + "," + address)
     }
@@ -93,14 +79,14 @@ impl Admin {
     }
 
     /// Repeats `attempt` until it succeeds, fails for good, runs out of time or is interrupted.
-    pub fn persist<T>(&mut self, mut attempt: impl FnMut(&mut Self) -> anyhow::Result<T>) -> anyhow::Result<T> {
+    pub fn retry<T>(&mut self, mut attempt: impl FnMut(&mut Self) -> anyhow::Result<T>) -> anyhow::Result<T> {
         let deadline = Instant::now() + self.timeout;
         // A new topic reaches the brokers one by one.
-        let may_pass = |error: &ClientError| error.is_retriable() || matches!(error, ClientError::UnknownTopic(_));
+        let is_transient = |error: &ClientError| error.is_retriable() || matches!(error, ClientError::UnknownTopic(_));
         loop {
             signals::check()?;
             match attempt(self) {
-                Err(error) if error.downcast_ref().is_some_and(may_pass) && Instant::now() < deadline => {}
+                Err(error) if error.downcast_ref().is_some_and(is_transient) && Instant::now() < deadline => {}
                 outcome => return outcome,
             }
             std::thread::sleep(Duration::from_millis(50));
@@ -109,7 +95,7 @@ impl Admin {
 
     /// How many partitions a topic has, if it exists.
     pub fn partition_count(&mut self, topic: &str) -> anyhow::Result<Option<u32>> {
-        self.persist(|admin| match admin.cluster.topic(topic) {
+        self.retry(|admin| match admin.cluster.topic(topic) {
             Err(ClientError::UnknownTopic(_)) => Ok(None),
             found => Ok(Some(found?.partitions.len() as u32)),
         })
@@ -119,9 +105,8 @@ impl Admin {
     /// Asks who leads each partition. One without a leader, or with one of an earlier epoch, keeps its `previous` one,
     /// and is an error if it has none.
     pub fn routes(&mut self, topics: &Topics, previous: &Routes) -> anyhow::Result<Routes> {
-        let named = topics.names.iter().map(|name| MetadataRequestTopic::default().with_name(Some(name.clone())));
-        let request = MetadataRequest::default().with_topics(Some(named.collect()));
-        let response = self.scout.ask(&request.with_allow_auto_topic_creation(false))?;
+        let names: Vec<_> = topics.names.iter().map(|name| name.as_str()).collect();
+        let response = self.metadata.ask(&metadata_request(Some(&names), false))?;
 
         let mut routes = previous.clone();
         routes.leaders.resize(topics.total_partitions() as usize, usize::MAX);
@@ -175,41 +160,26 @@ impl Admin {
         Ok(offset(Position::Earliest)?..offset(Position::Latest)?)
     }
 
-    pub fn new_producer_id(&mut self) -> anyhow::Result<ProducerId> {
-        let request = InitProducerIdRequest::default().with_transactional_id(None);
-        self.persist(|admin| {
-            let response = admin.cluster.send(Route::Any, &request)?;
-            ClientError::check(response.error_code, None)?;
-            Ok(ProducerId { id: response.producer_id.0, epoch: response.producer_epoch })
-        })
-        .context("cannot get a producer id")
+    pub fn new_producer_id(&mut self) -> anyhow::Result<ProducerIdAndEpoch> {
+        self.retry(|admin| Ok(admin.cluster.init_producer_id()?)).context("cannot get a producer id")
     }
 
-    /// What one broker tells of its disks and its retention, taken to hold for all of them.
+    /// One broker's free space and retention interval, which are assumed for the others too.
     pub fn storage(&mut self) -> Storage {
         let brokers = self.cluster.brokers();
         let broker = brokers.keys().next().copied().unwrap_or(0);
-        // Brokers on one host, like folders of one broker, may share a disk.
+        // Brokers on one host, like directories of one broker, may share a disk.
         let mut hosts: Vec<_> = brokers.values().filter_map(|address| Some(address.rsplit_once(':')?.0)).collect();
         hosts.sort_unstable();
         hosts.dedup();
         let hosts = hosts.len() as u64;
-        let request = DescribeLogDirsRequest::default().with_topics(Some(Vec::new()));
-        let folders = self.cluster.send(Route::Broker(broker), &request).map(|response| response.results);
-        let usable = folders.iter().flatten().filter_map(|folder| u64::try_from(folder.usable_bytes).ok()).max();
+        let usable = self.cluster.usable_bytes(broker).unwrap_or_default().into_iter().max();
         let deletion_ms = self.broker_setting(broker, "log.retention.check.interval.ms").unwrap_or(300_000);
         Storage { free_bytes: usable.map(|bytes| bytes * hosts), deletion_delay: Duration::from_millis(deletion_ms) }
     }
 
     fn broker_setting(&mut self, broker: i32, key: &str) -> Option<u64> {
-        let resource = DescribeConfigsResource::default()
-            .with_resource_type(BROKER_RESOURCE)
-            .with_resource_name(text(&broker.to_string()))
-            .with_configuration_keys(Some(vec![text(key)]));
-        let request = DescribeConfigsRequest::default().with_resources(vec![resource]);
-        let response = self.cluster.send(Route::Broker(broker), &request).ok()?;
-        let setting = response.results.first()?.configs.iter().find(|setting| setting.name.as_str() == key)?;
-        setting.value.as_ref()?.parse().ok()
+        self.cluster.broker_configs(broker, &[key]).ok()?.remove(key)??.parse().ok()
     }
 }
 

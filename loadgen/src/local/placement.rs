@@ -6,7 +6,7 @@ use std::io;
 use anyhow::{Context, ensure};
 
 use super::sys;
-use crate::RunArgs;
+use crate::args::RunArgs;
 
 #[derive(Debug, PartialEq, Eq)]
 pub struct Placement {
@@ -14,7 +14,7 @@ pub struct Placement {
     /// Empty unless the broker is known to be local.
     pub broker: Vec<usize>,
     pub threads: usize,
-    /// Threads float if nothing is known of their neighbours, which may include other generators.
+    /// False if other programs, such as more generators, may share the cores. The kernel then places the threads.
     pinned: bool,
 }
 
@@ -66,7 +66,7 @@ impl Placement {
     }
 
     pub fn enter_generator_thread(&self, thread: usize) -> io::Result<()> {
-        sys::sharpen_timers()?;
+        sys::minimize_timer_slack()?;
         if self.pinned { sys::set_affinity(&self.generator[thread..=thread]) } else { Ok(()) }
     }
 

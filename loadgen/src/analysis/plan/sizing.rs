@@ -5,8 +5,8 @@ use serde::Serialize;
 
 use super::profile::{Profile, read_factor};
 use super::{Machine, Target};
-use crate::RunResult;
 use crate::analysis::output::format_rate;
+use crate::result::RunResult;
 
 /// Past this many cores or brokers the question is taken for a typing mistake.
 const MAX_COUNT: f64 = 1e6;
@@ -45,7 +45,8 @@ pub enum Resource {
     NetworkOut,
 }
 
-/// One resource in cores, bytes or bytes per second. Needs include the headroom, and a broker's is that with others down.
+/// One resource in cores, bytes or bytes per second. Needs include the headroom, and those per broker assume
+/// that `brokers_down` are down.
 #[derive(Debug, Serialize)]
 pub struct Need {
     pub resource: Resource,

@@ -8,10 +8,10 @@ use std::path::PathBuf;
 
 use anyhow::Context;
 use clap::Args;
+use spool_text::output::note;
 
 use super::runs::{self, Run};
 use super::{merge, output};
-use crate::progress::say;
 
 /// Write one self-contained HTML page, and SVG plots, for one run or several
 #[derive(Args)]
@@ -25,7 +25,7 @@ pub struct Report {
     /// Where the page goes; `-` is standard output
     #[arg(short, long, visible_alias = "html", default_value = "report.html", value_name = "FILE")]
     output: PathBuf,
-    /// Also write each plot as a file in this folder
+    /// Also write each plot as a file in this directory
     #[arg(long, value_name = "DIR")]
     svg_dir: Option<PathBuf>,
     /// The page's heading
@@ -55,15 +55,15 @@ impl Report {
             runs.insert(0, Run { name: result.conditions.label.clone().unwrap_or_default(), result });
         }
         let plots = plots::draw(&runs)?;
-        if let Some(folder) = &self.svg_dir {
-            std::fs::create_dir_all(folder).with_context(|| format!("cannot make {}", folder.display()))?;
+        if let Some(directory) = &self.svg_dir {
+            std::fs::create_dir_all(directory).with_context(|| format!("cannot make {}", directory.display()))?;
             for plot in &plots {
-                output::write(&folder.join(plot.name).with_extension("svg"), plot.svg.as_bytes())?;
+                output::write(&directory.join(plot.name).with_extension("svg"), plot.svg.as_bytes())?;
             }
         }
         output::write(&self.output, page::render(&self.title, &runs, &plots).as_bytes())?;
         if !output::is_stdout(&self.output) {
-            say(format_args!("Wrote {}", self.output.display()));
+            note(format_args!("Wrote {}", self.output.display()));
         }
         Ok(())
     }
@@ -72,16 +72,15 @@ impl Report {
 #[cfg(test)]
 mod tests {
     use super::*;
-    use crate::RunResult;
     use crate::analysis::fixtures;
-    use crate::result::Latency;
+    use crate::result::{Latency, RunResult};
 
     /// Reports on these runs, and returns the page and the names of the plot files.
     fn report(results: &[RunResult], flags: &[&str]) -> (String, Vec<String>) {
-        let folder = tempfile::tempdir().unwrap();
-        let save = |(n, result)| fixtures::save(folder.path(), &format!("{n}.json"), result);
+        let directory = tempfile::tempdir().unwrap();
+        let save = |(n, result)| fixtures::save(directory.path(), &format!("{n}.json"), result);
         let files: Vec<_> = results.iter().enumerate().map(save).collect();
-        let [page, plots] = ["page.html", "plots"].map(|name| folder.path().join(name).to_str().unwrap().to_owned());
+        let [page, plots] = ["page.html", "plots"].map(|name| directory.path().join(name).to_str().unwrap().to_owned());
         let mut arguments = vec!["-o", &page, "--svg-dir", &plots];
         arguments.extend(files.iter().map(String::as_str).chain(flags.iter().copied()));
         fixtures::parse::<Report>(&arguments).run().unwrap();

@@ -5,13 +5,14 @@ use kafka_protocol::messages;
 use spool_protocol::{RequestHead, decode_request};
 
 use super::*;
-use crate::args::test_workload;
 use crate::clock::Clock;
 use crate::workload::Acks;
+use crate::workload::test_workload;
 
 /// Two topics of two partitions, all on broker 0 of two.
 fn accumulator(flags: &str) -> Accumulator {
-    let mut accumulator = Accumulator::new(&test_workload(flags), 3, Some(ProducerId { id: 7, epoch: 0 }), 0..4);
+    let mut accumulator =
+        Accumulator::new(&test_workload(flags), 3, Some(ProducerIdAndEpoch { id: 7, epoch: 0 }), 0..4);
     accumulator.reroute(&[0; 4], 2);
     accumulator
 }

@@ -1,17 +1,21 @@
-//! What a [`Cluster`] can tell about topics and do to them.
+//! Topics and their partitions.
 
 use std::collections::BTreeMap;
 use std::time::{Duration, Instant};
 
 use kafka_protocol::ResponseError;
+use kafka_protocol::messages::create_partitions_request::CreatePartitionsTopic;
 use kafka_protocol::messages::create_topics_request::{CreatableTopic, CreatableTopicConfig};
 use kafka_protocol::messages::list_offsets_request::{ListOffsetsPartition, ListOffsetsTopic};
 use kafka_protocol::messages::metadata_response::MetadataResponseTopic;
-use kafka_protocol::messages::{BrokerId, CreateTopicsRequest, DeleteTopicsRequest, ListOffsetsRequest};
+use kafka_protocol::messages::{
+    BrokerId, CreatePartitionsRequest, CreateTopicsRequest, DeleteTopicsRequest, ListOffsetsRequest,
+};
 use spool_protocol::{only, text};
 use uuid::Uuid;
 
-use crate::{ClientError, Cluster, Route};
+use crate::cluster::{Cluster, Route};
+use crate::error::ClientError;
 
 /// Later versions name topics in another field.
 const DELETE_TOPICS_VERSION: i16 = 5;
@@ -23,11 +27,11 @@ pub struct Topic {
     pub id: Uuid,
     pub is_internal: bool,
     /// In order, so that a partition's number is its position.
-    pub partitions: Vec<Partition>,
+    pub partitions: Vec<PartitionInfo>,
 }
 
 #[derive(Clone, Debug, PartialEq, Eq)]
-pub struct Partition {
+pub struct PartitionInfo {
     pub index: i32,
     pub leader: Option<i32>,
     pub replicas: Vec<i32>,
@@ -41,6 +45,20 @@ pub struct NewTopic {
     pub partitions: Option<i32>,
     pub replication_factor: Option<i16>,
     pub configs: Vec<(String, String)>,
+}
+
+impl NewTopic {
+    pub fn request(&self, timeout_ms: i32) -> CreateTopicsRequest {
+        let config = |(name, value): &(String, String)| {
+            CreatableTopicConfig::default().with_name(text(name)).with_value(Some(text(value)))
+        };
+        let creatable = CreatableTopic::default()
+            .with_name(text(&self.name))
+            .with_num_partitions(self.partitions.unwrap_or(-1))
+            .with_replication_factor(self.replication_factor.unwrap_or(-1))
+            .with_configs(self.configs.iter().map(config).collect());
+        CreateTopicsRequest::default().with_topics(vec![creatable]).with_timeout_ms(timeout_ms)
+    }
 }
 
 /// A place in a partition, to be turned into an offset.
@@ -62,7 +80,7 @@ impl Topic {
         ClientError::check(topic.error_code, None)?;
         let ids = |brokers: &[BrokerId]| brokers.iter().map(|id| id.0).collect();
         let mut partitions: Vec<_> = (topic.partitions.iter())
-            .map(|partition| Partition {
+            .map(|partition| PartitionInfo {
                 index: partition.partition_index,
                 leader: Some(partition.leader_id.0).filter(|id| *id >= 0),
                 replicas: ids(&partition.replica_nodes),
@@ -114,13 +132,28 @@ impl Cluster {
 
     /// Like [`Self::topic`], but has the broker create a missing topic if its settings allow that.
     pub fn topic_or_auto_create(&mut self, name: &str) -> Result<Topic, ClientError> {
-        // Kafka calls a topic unknown while it is creating it, just as when it never will.
+        // Kafka answers UNKNOWN_TOPIC_OR_PARTITION both while it creates the topic and when it will not create it.
         let deadline = Instant::now() + AUTO_CREATE_WAIT;
         self.retry(|cluster| match cluster.look_up(name, true) {
             Err(ClientError::UnknownTopic(_)) if Instant::now() < deadline => {
                 Err(ResponseError::UnknownTopicOrPartition.into())
             }
             outcome => outcome,
+        })
+    }
+
+    /// Like [`Self::retry`], but fetches `topic`'s leaders again before every attempt after the first.
+    pub(crate) fn retry_on_leaders<T>(
+        &mut self,
+        topic: &mut Topic,
+        mut attempt: impl FnMut(&mut Self, &Topic) -> Result<T, ClientError>,
+    ) -> Result<T, ClientError> {
+        let mut is_retry = false;
+        self.retry(|cluster| {
+            if std::mem::replace(&mut is_retry, true) {
+                *topic = cluster.topic(&topic.name)?;
+            }
+            attempt(cluster, topic)
         })
     }
 
@@ -139,16 +172,7 @@ impl Cluster {
 
     /// Creates a topic and waits until each of its partitions has a leader.
     pub fn create_topic(&mut self, topic: &NewTopic) -> Result<Topic, ClientError> {
-        let config = |(name, value): &(String, String)| {
-            CreatableTopicConfig::default().with_name(text(name)).with_value(Some(text(value)))
-        };
-        let creatable = CreatableTopic::default()
-            .with_name(text(&topic.name))
-            .with_num_partitions(topic.partitions.unwrap_or(-1))
-            .with_replication_factor(topic.replication_factor.unwrap_or(-1))
-            .with_configs(topic.configs.iter().map(config).collect());
-        let request =
-            CreateTopicsRequest::default().with_topics(vec![creatable]).with_timeout_ms(self.request_timeout_ms());
+        let request = topic.request(self.request_timeout_ms());
         self.retry(|cluster| {
             let response = cluster.send(Route::Controller, &request)?;
             let result = only(&response.topics)?;
@@ -172,6 +196,20 @@ impl Cluster {
             if result.error_code == ResponseError::UnknownTopicOrPartition.code() {
                 return Err(ClientError::UnknownTopic(name.to_owned()));
             }
+            ClientError::check(result.error_code, result.error_message.as_deref())
+        })
+    }
+
+    /// Grows a topic to `count` partitions.
+    pub fn create_partitions(&mut self, name: &str, count: i32, validate_only: bool) -> Result<(), ClientError> {
+        let topic = CreatePartitionsTopic::default().with_name(text(name)).with_count(count).with_assignments(None);
+        let request = CreatePartitionsRequest::default()
+            .with_topics(vec![topic])
+            .with_timeout_ms(self.request_timeout_ms())
+            .with_validate_only(validate_only);
+        self.retry(|cluster| {
+            let response = cluster.send(Route::Controller, &request)?;
+            let result = only(&response.results)?;
             ClientError::check(result.error_code, result.error_message.as_deref())
         })
     }
@@ -208,13 +246,7 @@ impl Cluster {
     ) -> Result<BTreeMap<i32, i64>, ClientError> {
         let mut offsets = BTreeMap::new();
         for (leader, led) in self.look_up(name, false)?.by_leader(partitions.iter().copied())? {
-            let query = |index| ListOffsetsPartition::default().with_partition_index(index).with_timestamp(timestamp);
-            let topic =
-                ListOffsetsTopic::default().with_name(text(name)).with_partitions(led.into_iter().map(query).collect());
-            let request = ListOffsetsRequest::default()
-                .with_replica_id(BrokerId(-1))
-                .with_topics(vec![topic])
-                .with_timeout_ms(self.request_timeout_ms());
+            let request = list_offsets_request(name, led, timestamp).with_timeout_ms(self.request_timeout_ms());
             for partition in &only(&self.send(Route::Broker(leader), &request)?.topics)?.partitions {
                 ClientError::check(partition.error_code, None)?;
                 offsets.insert(partition.partition_index, partition.offset);
@@ -222,4 +254,16 @@ impl Cluster {
         }
         Ok(offsets)
     }
+}
+
+/// A consumer's request for the offsets at `timestamp`, where -1 stands for the latest and -2 for the earliest.
+pub fn list_offsets_request(
+    topic: &str,
+    partitions: impl IntoIterator<Item = i32>,
+    timestamp: i64,
+) -> ListOffsetsRequest {
+    let query = |index| ListOffsetsPartition::default().with_partition_index(index).with_timestamp(timestamp);
+    let topic =
+        ListOffsetsTopic::default().with_name(text(topic)).with_partitions(partitions.into_iter().map(query).collect());
+    ListOffsetsRequest::default().with_replica_id(BrokerId(-1)).with_topics(vec![topic])
 }
