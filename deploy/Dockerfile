@@ -5,11 +5,11 @@
 FROM rust:1.95-bookworm AS build
 WORKDIR /source
 COPY . .
-RUN cargo build --release --locked --package spool --package spool-loadgen --bins
+RUN cargo build --profile production --locked --package spool --package spool-loadgen --bins
 
 FROM debian:bookworm-slim
 RUN install -d -o 10001 -g 10001 /var/lib/spool
-COPY --from=build /source/target/release/spool /source/target/release/loadgen /usr/bin/
+COPY --from=build /source/target/production/spool /source/target/production/loadgen /usr/bin/
 COPY deploy/container.properties /etc/spool/server.properties
 USER 10001:10001
 WORKDIR /var/lib/spool

@@ -12,10 +12,12 @@ from .system import ROOT, BenchError, output_of, say
 
 TARGET = Path(os.environ.get("CARGO_TARGET_DIR", ROOT / "target")).resolve()
 PROBE = "bench-probe"
+PROFILE = "production"
+"""That of the package and the image. In commits that lack it, it is their release profile."""
 
 
 def build(source: Path = ROOT, target: Path = TARGET) -> Path:
-    """Makes a release build and returns the directory of its binaries."""
+    """Makes a production build and returns the directory of its binaries."""
     return cargo_build(source, target, "--workspace", "--bins")
 
 
@@ -30,10 +32,11 @@ def probe(bin_dir: Path) -> Path:
 
 
 def cargo_build(source: Path, target: Path, *selection: str) -> Path:
-    command = ["cargo", "build", "--release", *selection, "--target-dir", str(target)]
+    profile = ["--profile", PROFILE, "--config", f"profile.{PROFILE}.inherits='release'"]
+    command = ["cargo", "build", *profile, *selection, "--target-dir", str(target)]
     if shutil.which("cargo") is None or subprocess.run(command, cwd=source).returncode != 0:
         raise BenchError(f"cargo could not build {source}; --bin-dir takes a built spool, loadgen and {PROBE}")
-    return target / "release"
+    return target / PROFILE
 
 
 def earlier_spool(revision: str) -> Path:

@@ -3,14 +3,19 @@
 use std::path::{Path, PathBuf};
 
 use bytes::{Buf, BufMut, Bytes, TryGetError};
+use spool_records::{MAX_OFFSET};
 
 use crate::disk::{Disk, OpenFile, sync_folder};
 use crate::error::{IoContext, StorageError};
+use crate::ids::{Era, Offset};
 use crate::journal::{Entry, MARGIN_BYTES, Mark, take_sized};
-use crate::layout::Stamp;
-use crate::recovery::Era;
+use crate::layout::{Stamp};
+use crate::log::{LogState, SavedLog};
+use crate::plausible::{MAX_FILE_BYTES};
 
 const STAMP: Stamp = Stamp { kind: b"SPOOLCKP", newest: 2 };
+/// More than a machine can give cores to one process.
+const MAX_SLOTS: u32 = 4096;
 const HEADER_BYTES: usize = Stamp::BYTES + 12;
 
 #[derive(Debug)]
@@ -24,22 +29,9 @@ pub(crate) struct Checkpoint {
     pub logs: Vec<SavedLog>,
 }
 
-#[derive(Clone, Debug)]
-pub(crate) struct SavedLog {
-    /// An encoded `LogState`, all of whose bytes are durable in segments.
-    pub state: Bytes,
-    /// Journal entries that an offline log could not write. They ride here so that the journal can move on.
-    pub stranded: Vec<Entry>,
-}
-
 impl Checkpoint {
     pub fn base(format: u32, era: Era, slots: u32, logs: Vec<SavedLog>) -> Self {
         Self { format, era, slots, mark: Mark { sequence: 0, position: MARGIN_BYTES }, logs }
-    }
-
-    /// Of a base checkpoint: whether the journals of its era keep [`MARGIN_BYTES`].
-    pub fn promises_margins(&self) -> bool {
-        self.mark.position > 0
     }
 
     /// Where the next checkpoint is written before it takes the name `path`.
@@ -65,7 +57,7 @@ impl Checkpoint {
         match header.get(..body_bytes) {
             Some(body) if crc32c::crc32c(body) == crc => Self::decode(format, bytes.slice_ref(body))
                 .map_err(|error| StorageError::damaged(path, HEADER_BYTES as u64, error))
-                .and_then(|it| crate::plausible::checkpoint(it).map_err(|why| StorageError::damaged(path, 0, why))),
+                .and_then(|it| check_plausible(it).map_err(|why| StorageError::damaged(path, 0, why))),
             _ => Err(StorageError::damaged(path, HEADER_BYTES as u64, "the checksum does not match")),
         }
     }
@@ -100,4 +92,25 @@ impl Checkpoint {
         }
         Ok(Self { format, era, slots, mark, logs })
     }
+}
+
+/// Refuses values that pass their checksum and that no run can have written.
+fn check_plausible(checkpoint: Checkpoint) -> Result<Checkpoint, &'static str> {
+    let mut states = checkpoint.logs.iter().filter_map(|log| LogState::decode(&log.state).ok());
+    if checkpoint.slots > MAX_SLOTS || checkpoint.mark.position > MAX_FILE_BYTES {
+        Err("it names a journal that cannot exist")
+    } else if !states.all(|state| is_in_order(&state)) {
+        Err("a partition's offsets contradict each other")
+    } else {
+        Ok(checkpoint)
+    }
+}
+
+fn is_in_order(state: &LogState) -> bool {
+    let (all, active) = (Offset(0)..=state.end, state.active());
+    state.end.0 <= MAX_OFFSET
+        && all.contains(&state.start)
+        && state.segments.is_sorted_by(|earlier, later| earlier.name.base < later.name.base)
+        && state.segments.iter().all(|segment| all.contains(&segment.name.base))
+        && (active.len == 0 || active.name.base < state.end)
 }

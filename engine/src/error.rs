@@ -24,15 +24,20 @@ impl StorageError {
         Self::Damaged { path: path.to_owned(), position, reason: reason.to_string() }
     }
 
-    /// Whether bytes of a segment are wrong or gone, so that trying again will not help.
-    pub(crate) fn is_damage(&self) -> bool {
+    /// Whether stored bytes are wrong or gone, so that trying again will not help.
+    pub fn is_damage(&self) -> bool {
         match self {
             Self::Io { cause, .. } => {
                 cause.kind() == io::ErrorKind::NotFound || cause.raw_os_error() == Some(libc::EIO)
             }
-            // The checkpoint that lists a segment is at least as new, and has been understood.
-            other => matches!(other, Self::Damaged { .. } | Self::NewerFormat { .. }),
+            other => matches!(other, Self::Damaged { .. }),
         }
+    }
+
+    /// For a segment. The checkpoint that lists it is at least as new and has been understood, so a newer format in its
+    /// header can only be damage too.
+    pub(crate) fn spoils_segment(&self) -> bool {
+        self.is_damage() || matches!(self, Self::NewerFormat { .. })
     }
 }
 

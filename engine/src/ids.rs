@@ -91,3 +91,15 @@ impl SegmentName {
         Ok(Self { base: Offset(input.try_get_i64()?), generation: input.try_get_u32()? })
     }
 }
+
+/// Names one run of a directory, from one recovery to the next. Checkpoints and commits of other eras are ignored.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Era(pub(crate) u64);
+
+impl Era {
+    /// `random` must not be guessable, so that no producer can shape a record like a commit.
+    pub fn new(random: u64) -> Self {
+        Self(random)
+    }
+}
+

@@ -1,17 +1,16 @@
 //! The journal: a ring of checksummed commits in one reused file.
 
-use std::ops::Range;
-use std::path::Path;
+use std::ops::{Range};
+use std::path::{Path};
 
 use bytes::{Buf, BufMut, Bytes, TryGetError};
-use spool_records::Header;
+use spool_records::{Header};
 
 use crate::disk::{BLOCK_BYTES, Disk, OpenFile, align_up};
-use crate::error::StorageError;
-use crate::ids::{Offset, PartitionId, SegmentName};
-use crate::layout::Stamp;
-use crate::plausible::take_size;
-use crate::recovery::Era;
+use crate::error::{StorageError};
+use crate::ids::{Era, Offset, PartitionId, SegmentName};
+use crate::layout::{Stamp};
+use crate::plausible::{take_size};
 
 const STAMP: Stamp = Stamp { kind: b"SPOOLJNL", newest: 2 };
 pub(crate) const COMMIT_HEADER_BYTES: u64 = 40;

@@ -2,16 +2,12 @@
 //! would overflow a sum or keep a reader going in circles.
 
 use bytes::{Buf, TryGetError};
-use spool_records::MAX_OFFSET;
+use spool_records::{MAX_OFFSET};
 
-use crate::checkpoint::Checkpoint;
-use crate::ids::Offset;
-use crate::log::LogState;
+use crate::ids::{Offset};
 
 /// Far beyond any segment or journal.
-const MAX_FILE_BYTES: u64 = 1 << 40;
-/// More than a machine can give cores to one process.
-const MAX_SLOTS: u32 = 4096;
+pub(crate) const MAX_FILE_BYTES: u64 = 1 << 40;
 
 /// Takes a file's size, or a place in it.
 pub(crate) fn take_size(input: &mut impl Buf) -> Result<u64, TryGetError> {
@@ -28,22 +24,3 @@ pub(crate) fn take_offset(input: &mut impl Buf) -> Result<Offset, TryGetError> {
     }
 }
 
-pub(crate) fn checkpoint(checkpoint: Checkpoint) -> Result<Checkpoint, &'static str> {
-    let mut states = checkpoint.logs.iter().filter_map(|log| LogState::decode(&log.state).ok());
-    if checkpoint.slots > MAX_SLOTS || checkpoint.mark.position > MAX_FILE_BYTES {
-        Err("it names a journal that cannot exist")
-    } else if !states.all(|state| is_in_order(&state)) {
-        Err("a partition's offsets contradict each other")
-    } else {
-        Ok(checkpoint)
-    }
-}
-
-fn is_in_order(state: &LogState) -> bool {
-    let (all, active) = (Offset(0)..=state.end, state.active());
-    state.end.0 <= MAX_OFFSET
-        && all.contains(&state.start)
-        && state.segments.is_sorted_by(|earlier, later| earlier.name.base < later.name.base)
-        && state.segments.iter().all(|segment| all.contains(&segment.name.base))
-        && (active.len == 0 || active.name.base < state.end)
-}

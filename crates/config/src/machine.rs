@@ -1,7 +1,9 @@
 //! What Linux allows this process. Files are read below a root, so that tests can bring their own files.
 
-use std::path::{Path, PathBuf};
 use std::{fs, io};
+use std::path::{Path, PathBuf};
+
+use rustix::process::{Resource, getrlimit};
 
 /// A line of `/proc/self/mountinfo`.
 #[derive(Debug)]
@@ -80,11 +82,9 @@ pub fn cpu_quota(root: &Path) -> Option<f64> {
     cgroups(root, "cpu").into_iter().filter_map(quota).min_by(f64::total_cmp)
 }
 
-pub fn hard_limit(resource: u32) -> io::Result<u64> {
-    let mut limit = libc::rlimit { rlim_cur: 0, rlim_max: 0 };
-    // SAFETY: the call writes only to `limit`.
-    let failed = unsafe { libc::getrlimit(resource as _, &mut limit) } != 0;
-    if failed { Err(io::Error::last_os_error()) } else { Ok(limit.rlim_max) }
+/// `u64::MAX` stands for no limit.
+pub fn hard_limit(resource: Resource) -> u64 {
+    getrlimit(resource).maximum.unwrap_or(u64::MAX)
 }
 
 #[cfg(test)]

@@ -1,5 +1,8 @@
 //! One partition's log as memory knows it. The store does its I/O.
 
+mod receipt_queue;
+mod recovered;
+pub mod suspected_damage;
 mod damage;
 mod producer;
 mod producers;
@@ -10,30 +13,30 @@ mod tail;
 mod transactions;
 mod watchers;
 
-use std::cell::RefCell;
-use std::ops::Range;
-use std::rc::Rc;
-use std::sync::Arc;
+use std::cell::{RefCell};
+use std::ops::{Range};
+use std::rc::{Rc};
+use std::sync::{Arc};
 
-pub(crate) use damage::DamagedRange;
-pub use producer::ProducerSummary;
-pub(crate) use producers::Producers;
-pub use records::{Horizon, Piece, ReadLimit, Records};
-pub(crate) use segment::{SEGMENT_HEADER_BYTES, Segment, check_segment_header, segment_header};
-pub use state::Purged;
-pub(crate) use state::{LogState, Placement};
-pub(crate) use tail::{Boundary, Tail};
-pub use transactions::AbortedTransaction;
-pub use watchers::Watcher;
-
-use self::watchers::Watchers;
-use crate::checkpoint::SavedLog;
-use crate::config::LogPolicy;
+use crate::config::{LogPolicy};
 use crate::error::{ReadError, StorageError};
 use crate::ids::{Offset, PartitionId, Position, SegmentName};
-use crate::recovery::Recovered;
-use crate::signal::Signal;
-use crate::store::Receipts;
+use crate::signal::{Signal};
+use self::watchers::{Watchers};
+pub use producer::{ProducerSummary};
+pub use records::{Horizon, Piece, ReadLimit, Records};
+pub use state::{Purged};
+pub(crate) use receipt_queue::Receipts;
+pub use recovered::Recovered;
+pub(crate) use recovered::SavedLog;
+pub(crate) use suspected_damage::{Doubt, Lost};
+pub use transactions::{AbortedTransaction};
+pub use watchers::{Watcher};
+pub(crate) use damage::{DamagedRange};
+pub(crate) use producers::{Producers};
+pub(crate) use segment::{SEGMENT_HEADER_BYTES, Segment, check_segment_header, segment_header};
+pub(crate) use state::{LogState, Placement};
+pub(crate) use tail::{Boundary, Tail};
 
 /// The marks of a log, in rising order.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]

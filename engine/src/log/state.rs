@@ -1,17 +1,17 @@
 //! The part of a log that a checkpoint saves. Live appends and recovery change it through the same `apply`.
 
-use std::ops::Range;
+use std::ops::{Range};
 
 use bytes::{Buf, BufMut, Bytes, TryGetError};
 use spool_records::{Batch, Header};
 
-use super::producers::Producers;
-use super::segment::Segment;
-use super::transactions::Transactions;
-use crate::check::LeaderEpochs;
+use crate::check::{LeaderEpochs};
 use crate::ids::{Offset, PartitionId, Position, SegmentName};
-use crate::index::GapChecksum;
-use crate::recovery::Doubt;
+use crate::index::{GapChecksum};
+use super::{Doubt};
+use super::producers::{Producers};
+use super::segment::{Segment};
+use super::transactions::{Transactions};
 
 /// Starts the fields that format 2 added. No doubt starts with it.
 const FORMAT_2_TAG: u8 = 4;

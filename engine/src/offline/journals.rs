@@ -1,18 +1,18 @@
 //! Takes from `journal/` all that is intact, and says what is not.
 
-use std::collections::BTreeMap;
-use std::fs;
-use std::path::Path;
+use std::{fs};
+use std::collections::{BTreeMap};
+use std::path::{Path};
 
-use super::logs::StoredLog;
-use super::{Cost, Damage, list, unless_missing};
-use crate::checkpoint::{Checkpoint, SavedLog};
-use crate::error::StorageError;
-use crate::ids::PartitionId;
+use crate::checkpoint::{Checkpoint};
+use crate::error::{StorageError};
+use crate::ids::{PartitionId};
 use crate::journal::{MARGIN_BYTES, Mark, Owner};
-use crate::layout::Layout;
-use crate::log::LogState;
-use crate::recovery::{Doubt, Lost, salvage};
+use crate::layout::{Layout};
+use crate::log::{Doubt, LogState, Lost, SavedLog};
+use crate::recovery::{salvage};
+use super::{Cost, Damage, list, unless_missing};
+use super::logs::{StoredLog};
 
 type Logs = BTreeMap<PartitionId, StoredLog>;
 
@@ -27,7 +27,7 @@ pub(super) fn read(layout: &Layout, logs: &mut Logs) -> Result<(Vec<Damage>, u32
     }
     let base = load(&path, &mut damage)?;
     let (era, slots) = base.as_ref().map_or((None, slots_found), |base| (Some(base.era), base.slots));
-    let (has_margins, mut checkpoints) = (base.as_ref().is_some_and(Checkpoint::promises_margins), Vec::new());
+    let mut checkpoints = Vec::new();
     for slot in 0..slots {
         checkpoints.push(load(&layout.checkpoint(slot), &mut damage)?);
     }
@@ -48,7 +48,7 @@ pub(super) fn read(layout: &Layout, logs: &mut Logs) -> Result<(Vec<Damage>, u32
         };
         let owner = era.map(|era| Owner { era, slot }).or_else(|| Owner::of_first_commit(&bytes));
         if let Some(owner) = owner {
-            let found = salvage(&path, &bytes.into(), owner, mark, has_margins)?;
+            let found = salvage(&path, &bytes.into(), owner, mark)?;
             damage.extend(found.flaws.into_iter().map(|(at, reason)| Damage::new(&path, at, reason, Cost::Commits)));
             found.entries.into_iter().for_each(|entry| logs.entry(entry.log).or_default().entries.push(entry));
         }

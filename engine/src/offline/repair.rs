@@ -3,23 +3,22 @@
 //! That checkpoint is the one step that makes the repair happen. Until then the new files are strays, and the repair
 //! can be run again. Without a checkpoint that run believes the files, so each segment appears whole and in order.
 
-use std::collections::BTreeSet;
-use std::fs::{self, File};
-use std::io::{self, BufWriter, Write};
-use std::os::unix::fs::FileExt;
+use std::collections::{BTreeSet};
+use std::fs::{File, self};
+use std::io::{BufWriter, Write, self};
+use std::os::unix::fs::{FileExt};
 use std::path::{Path, PathBuf};
 
-use super::logs::StoredLog;
-use super::scan::Part;
-use super::{Cost, Damage, Inspection, Verdict, list};
-use crate::checkpoint::{Checkpoint, SavedLog};
-use crate::disk::sync_file_systems;
+use crate::checkpoint::{Checkpoint};
+use crate::disk::{sync_file_systems};
 use crate::error::{IoContext, StorageError};
-use crate::ids::{PartitionId, Position, SegmentName};
-use crate::index::GapChecksum;
+use crate::ids::{Era, PartitionId, Position, SegmentName};
+use crate::index::{GapChecksum};
 use crate::layout::{Layout, LogFile};
-use crate::log::{LogState, Placement, SEGMENT_HEADER_BYTES, Segment, segment_header};
-use crate::recovery::Era;
+use crate::log::{LogState, Placement, SEGMENT_HEADER_BYTES, SavedLog, Segment, segment_header};
+use super::{Cost, Damage, Inspection, Verdict, list};
+use super::logs::{StoredLog};
+use super::scan::{Part};
 
 /// No index is written here. Reads learn the entries again.
 const NO_INDEX: u64 = u64::MAX;

@@ -1,75 +1,31 @@
 //! Brings a data directory from whatever a stop or a crash left to a state that needs no journal.
 
-mod doubt;
 mod replay;
 mod salvage;
 mod set_aside;
 mod survey;
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap};
 use std::path::{Path, PathBuf};
 
 use futures::{StreamExt, stream};
-use uuid::Uuid;
+use uuid::{Uuid};
 
-pub(crate) use self::doubt::{Doubt, Lost};
-use self::replay::Replay;
-pub(crate) use self::replay::overlay;
-pub(crate) use self::salvage::salvage;
-use self::survey::{Logs, Survey};
-use crate::checkpoint::{Checkpoint, SavedLog};
-use crate::config::StoreConfig;
+use crate::checkpoint::{Checkpoint};
+use crate::config::{StoreConfig};
 use crate::disk::{Disk, OpenFile, sync_everything, sync_folder};
 use crate::error::{IoContext, StorageError};
-use crate::ids::{Offset, PartitionId};
+use crate::ids::{Era, Offset, PartitionId};
 use crate::journal::{MARGIN_BYTES, Mark};
-use crate::layout::Layout;
-use crate::log::LogState;
+use crate::layout::{Layout};
+use crate::log::{LogState, Lost, Recovered, SavedLog};
+use self::replay::{Replay};
+use self::survey::{Logs, Survey};
+pub(crate) use self::replay::{overlay};
+pub(crate) use self::salvage::{salvage};
 
 const CONCURRENT_LOGS: usize = 48;
 
-/// Names one run of a directory, from one recovery to the next. Checkpoints and commits of other eras are ignored.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub struct Era(pub(crate) u64);
-
-impl Era {
-    /// `random` must not be guessable, so that no producer can shape a record like a commit.
-    pub fn new(random: u64) -> Self {
-        Self(random)
-    }
-}
-
-/// A log that is ready for a store.
-#[derive(Debug)]
-pub struct Recovered {
-    pub(crate) state: LogState,
-    pub(crate) saved: SavedLog,
-    pub(crate) fault: Option<StorageError>,
-    pub(crate) is_presumed: bool,
-    pub(crate) claimed_end: Option<Offset>,
-}
-
-impl Recovered {
-    pub(crate) fn online(state: LogState, format: u32) -> Self {
-        let saved = SavedLog { state: state.encode(format), stranded: Vec::new() };
-        Self { saved, state, fault: None, is_presumed: false, claimed_end: Some(Offset(0)) }
-    }
-
-    pub fn id(&self) -> PartitionId {
-        self.state.id
-    }
-
-    /// Why the log stays offline, if it does. Its files and its part of the journal are kept.
-    pub fn fault(&self) -> Option<&StorageError> {
-        self.fault.as_ref()
-    }
-
-    /// Whether there is no trace of the log, and it is offline only because a damaged file may have held it. If another
-    /// directory has the log, this one never did.
-    pub fn is_presumed(&self) -> bool {
-        self.is_presumed
-    }
-}
 
 pub struct Recovery<'a> {
     pub root: &'a Path,

@@ -2,18 +2,17 @@
 
 use std::cell::{Cell, RefCell};
 use std::collections::{BTreeMap, BTreeSet};
-use std::path::PathBuf;
+use std::path::{PathBuf};
 
 use spool_records::{Batch, BatchError, Header};
 
-use super::{Recovered, Recovery, set_aside};
-use crate::checkpoint::SavedLog;
 use crate::disk::{BLOCK_BYTES, Disk, OpenFile, align_down, align_up, sync_everything, sync_folder};
 use crate::error::{IoContext, StorageError};
 use crate::ids::{Offset, PartitionId, SegmentName};
 use crate::journal::{Entry, Receipt};
 use crate::layout::{Layout, LogFile};
-use crate::log::{LogState, Placement, SEGMENT_HEADER_BYTES, check_segment_header, segment_header};
+use crate::log::{LogState, Placement, Recovered, SEGMENT_HEADER_BYTES, SavedLog, check_segment_header, segment_header};
+use super::{Recovery, set_aside};
 
 const WINDOW_BYTES: u64 = 1 << 20;
 

@@ -12,8 +12,8 @@ use crate::journal::{Entry, MARGIN_BYTES, Mark, Owner};
 pub(crate) const CUT_SHORT: &str = "it has been shortened";
 
 /// For a journal that is read from `mark`, and whose last commit, whole or not, ends at `reach`.
-pub(super) fn is_cut_short(file_bytes: u64, mark: Mark, reach: u64, has_margin: bool) -> bool {
-    file_bytes < if has_margin { mark.position.max(reach) + MARGIN_BYTES } else { mark.position }
+pub(super) fn is_cut_short(file_bytes: u64, mark: Mark, reach: u64) -> bool {
+    file_bytes < mark.position.max(reach) + MARGIN_BYTES
 }
 
 #[derive(Default)]
@@ -32,7 +32,6 @@ pub(crate) fn salvage(
     bytes: &Bytes,
     owner: Owner,
     mark: Option<Mark>,
-    has_margin: bool,
 ) -> Result<Salvage, StorageError> {
     let (mut commits, mut position, file_bytes) = (BTreeMap::new(), 0, bytes.len() as u64);
     while position < file_bytes {
@@ -60,7 +59,7 @@ pub(crate) fn salvage(
         found.entries.extend(entries.into_iter().flatten());
         next = Mark { sequence: sequence.saturating_add(1), position: end };
     }
-    let is_short = mark.is_some_and(|mark| is_cut_short(file_bytes, mark, next.position, has_margin));
+    let is_short = mark.is_some_and(|mark| is_cut_short(file_bytes, mark, next.position));
     found.flaws.extend(is_short.then(|| (file_bytes, CUT_SHORT.to_owned())));
     if mark.is_none() {
         found.flaws.clear();

@@ -1,11 +1,11 @@
 //! Keeps the bytes that recovery takes out of use. Nothing reads them again, but an operator may want to.
 
-use std::ops::Range;
+use std::ops::{Range};
 use std::path::{Path, PathBuf};
 
-use super::Era;
 use crate::disk::{Disk, OpenFile, sync_folder};
-use crate::error::StorageError;
+use crate::error::{StorageError};
+use crate::ids::{Era};
 
 const STEP_BYTES: u64 = 4 << 20;
 

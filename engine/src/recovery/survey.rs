@@ -1,23 +1,23 @@
 //! Reads the last era's checkpoints and journals, and works out which logs any damage to them may have hit.
 
-use std::collections::BTreeMap;
-use std::io::ErrorKind;
-use std::ops::Range;
+use std::collections::{BTreeMap};
+use std::io::{ErrorKind};
+use std::ops::{Range};
 use std::path::{Path, PathBuf};
 
-use bytes::Bytes;
+use bytes::{Bytes};
 
-use super::doubt::{Doubt, Lost};
-use super::replay::Found;
-use super::salvage::{CUT_SHORT, is_cut_short, salvage};
-use super::{Era, set_aside};
-use crate::checkpoint::{Checkpoint, SavedLog};
+use crate::checkpoint::{Checkpoint};
 use crate::disk::{Disk, OpenFile, sync_folder};
 use crate::error::{IoContext, StorageError};
-use crate::ids::PartitionId;
+use crate::ids::{Era, PartitionId};
 use crate::journal::{Entry, MARGIN_BYTES, MAX_COMMIT_BYTES, Mark, Owner, Reader};
-use crate::layout::Layout;
-use crate::log::LogState;
+use crate::layout::{Layout};
+use crate::log::{LogState, SavedLog};
+use crate::log::suspected_damage::{Doubt, Lost};
+use super::{set_aside};
+use super::replay::{Found};
+use super::salvage::{CUT_SHORT, is_cut_short, salvage};
 
 pub(super) type Logs = BTreeMap<PartitionId, Found>;
 
@@ -39,7 +39,6 @@ pub(super) struct Survey<'a, D: Disk> {
     /// The logs that have not been replayed yet.
     logs: Logs,
     era: Option<Era>,
-    has_margins: bool,
     base_doubt: Option<Doubt>,
     slots: Vec<Slot>,
 }
@@ -53,7 +52,7 @@ impl<'a, D: Disk> Survey<'a, D> {
         logs: Logs,
     ) -> Result<Self, StorageError> {
         let mut survey =
-            Self { disk, layout, files, logs, era: None, has_margins: false, base_doubt: None, slots: Vec::new() };
+            Self { disk, layout, files, logs, era: None, base_doubt: None, slots: Vec::new() };
         let (path, journals) = (layout.base_checkpoint(), (0..).map_while(|slot| files.get(&layout.journal(slot))));
         if survey.logs.is_empty() && journals.clone().all(|&len| len <= MARGIN_BYTES) && !files.contains_key(&path) {
             return Ok(survey);
@@ -63,7 +62,7 @@ impl<'a, D: Disk> Survey<'a, D> {
         let mut slots = journals.count() as u32;
         match survey.load(&path).await {
             Ok(base) => {
-                (survey.era, survey.has_margins, slots) = (Some(base.era), base.promises_margins(), base.slots);
+                (survey.era, slots) = (Some(base.era), base.slots);
                 survey.take(base.logs, None, &path)?;
             }
             Err(error) => survey.base_doubt = Some(doubt(error, Lost::BaseCheckpoint, 0)?),
@@ -112,7 +111,7 @@ impl<'a, D: Disk> Survey<'a, D> {
         }
         let bytes = self.read_whole(&path).await?;
         let Some(owner) = owner.or_else(|| Owner::of_first_commit(&bytes)) else { return Ok(Logs::new()) };
-        let found = salvage(&path, &bytes, owner, mark, self.has_margins)?;
+        let found = salvage(&path, &bytes, owner, mark)?;
         Ok(self.add_entries(slot, found.entries, found.unbroken_from))
     }
 
@@ -187,7 +186,7 @@ impl<'a, D: Disk> Survey<'a, D> {
         let (file, mut entries) = (OpenFile::open(self.disk, path.to_owned()).await?, Vec::new());
         let mut journal = Reader::new(self.disk, &file, owner, mark);
         while journal.read_commit(|entry| entries.push(entry)).await? {}
-        if is_cut_short(size, mark, journal.reach().await?, self.has_margins) {
+        if is_cut_short(size, mark, journal.reach().await?) {
             return Err(StorageError::damaged(path, size, CUT_SHORT));
         }
         let torn = journal.torn_commit().await?;

@@ -22,32 +22,29 @@ mod space;
 mod write;
 
 use std::cell::{Cell, RefCell};
-use std::path::Path;
-use std::rc::Rc;
+use std::path::{Path};
+use std::rc::{Rc};
 
-use futures::stream::FuturesUnordered;
 use futures::{FutureExt, StreamExt};
-use rustc_hash::FxHashMap;
+use futures::stream::{FuturesUnordered};
+use rustc_hash::{FxHashMap};
 
+use crate::config::{StoreConfig};
+use crate::disk::{Disk};
+use crate::error::{StorageError};
+use crate::ids::{Era, Offset, PartitionId};
+use crate::journal::{Owner};
+use crate::layout::{Layout};
+use crate::log::{Horizon, Log, LogState, Receipts, Recovered};
+use crate::signal::{Signal};
+use self::guards::{Turn};
 pub use append::{Append, Appended};
-pub use compact::Compactor;
-pub use counters::Counters;
-pub use health::DiskHealth;
-pub use read::TimedOffset;
-pub(crate) use receipts::Receipts;
-pub use scrub::Scrubber;
-pub use space::DiskDebt;
-
-use self::guards::Turn;
-use crate::config::StoreConfig;
-use crate::disk::Disk;
-use crate::error::StorageError;
-use crate::ids::{Offset, PartitionId};
-use crate::journal::Owner;
-use crate::layout::Layout;
-use crate::log::{Horizon, Log, LogState};
-use crate::recovery::{Era, Recovered};
-use crate::signal::Signal;
+pub use compact::{Compactor};
+pub use counters::{Counters};
+pub use health::{DiskHealth};
+pub use read::{TimedOffset};
+pub use scrub::{Scrubber};
+pub use space::{DiskDebt};
 
 pub struct Store<D: Disk> {
     disk: D,

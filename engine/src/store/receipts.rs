@@ -19,38 +19,6 @@ use crate::signal::Signal;
 /// Evidence becomes due at one tick, and gets a commit of its own at the next. So it is at most 100 ms behind.
 const TICK: Duration = Duration::from_millis(40);
 
-#[derive(Debug, Default)]
-pub(crate) struct Receipts {
-    requests: RefCell<VecDeque<PartitionId>>,
-    /// The journal's last commit holds records.
-    ends_in_records: Cell<bool>,
-    /// The next commit takes the receipts along.
-    is_due: Cell<bool>,
-    /// The journal commits even without records.
-    pub(super) is_overdue: Cell<bool>,
-    owed: Signal,
-}
-
-impl Receipts {
-    pub fn request(&self, log: PartitionId) {
-        let mut requests = self.requests.borrow_mut();
-        requests.push_back(log);
-        if requests.len() == 1 {
-            self.owed.notify();
-        }
-    }
-
-    pub(super) fn note_commit(&self, has_records: bool) {
-        if !self.ends_in_records.replace(has_records) {
-            self.owed.notify();
-        }
-    }
-
-    fn is_owed(&self) -> bool {
-        self.ends_in_records.get() || !self.requests.borrow().is_empty()
-    }
-}
-
 impl<D: Disk> Store<D> {
     pub(super) async fn run_receipts(&self) {
         let receipts = &self.receipts;

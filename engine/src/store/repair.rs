@@ -43,7 +43,7 @@ impl<D: Disk> Store<D> {
         // The writer's copy of the last block may have been read with the damage in it.
         self.writes.close(log.id);
         match self.write_in_place(log, &damaged, ours).await {
-            Err(error) if error.is_damage() => return Err(RepairError::Mismatch),
+            Err(error) if error.spoils_segment() => return Err(RepairError::Mismatch),
             written => written?,
         }
         self.counters.borrow_mut().repaired_ranges += 1;

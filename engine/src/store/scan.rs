@@ -105,7 +105,7 @@ impl<D: Disk> Store<D> {
                 let (position, reason) = (SEGMENT_HEADER_BYTES + check.confirmed.at, check.failure);
                 StorageError::damaged(&reader.file.path, position, reason.expect("a check ends with a result"))
             });
-            if !error.is_damage() {
+            if !error.spoils_segment() {
                 return Err(error);
             }
             let damaged = self.delimit(log, &reader, name, check.into_rest(), error).await;
@@ -177,7 +177,7 @@ impl<D: Disk> Store<D> {
             let len = inner.state.segment(segment).map(|it| durable.clamp(it.start, it.end()) - it.start);
             len.and_then(|len| readable_end(&inner, segment, len)).filter(|_| inner.fault.is_none())
         };
-        if let Some(end) = end.filter(|_| error.is_damage()) {
+        if let Some(end) = end.filter(|_| error.spoils_segment()) {
             let start = IndexEntry::first(segment.base);
             self.note_damage(log, DamagedRange { segment, start, end, error: error.clone() });
         }

@@ -26,7 +26,7 @@ pub(super) fn examine(root: &Path, directory: &Path, measure: bool) -> Vec<Findi
     let space = UringDisk::file_system_space(&existing).map_or(0, |space| space.free_bytes);
     let mut findings = vec![file_system(root, &directory, &existing, space)];
     if let Ok(device) = existing.metadata().map(|about| about.dev()) {
-        findings.push(scheduler(root, libc::major(device), libc::minor(device)));
+        findings.push(scheduler(root, rustix::fs::major(device), rustix::fs::minor(device)));
     }
     let probe = Probe::create(&existing);
     findings.push(match &probe {
@@ -34,8 +34,7 @@ pub(super) fn examine(root: &Path, directory: &Path, measure: bool) -> Vec<Findi
         Err(error) if error.kind() == ErrorKind::PermissionDenied => Finding::fail(
             "direct I/O",
             format!("this user cannot write to {}", existing.display()),
-            // SAFETY: the call takes no arguments and cannot fail.
-            format!("install -d -o {} {}", unsafe { libc::geteuid() }, quoted(&directory)),
+            format!("install -d -o {} {}", rustix::process::geteuid().as_raw(), quoted(&directory)),
         ),
         Err(error) => Finding::fail("direct I/O", format!("fails in {}: {error}", existing.display()), ELSEWHERE),
     });

@@ -1,13 +1,14 @@
 //! What the kernel allows the process.
 
-use std::path::Path;
+use std::path::{Path};
 
-use spool_config::Memory;
+use rustix::process::{Resource};
+use spool_config::{Memory};
 use spool_config::machine::{hard_limit, memory_limit, read};
-use spool_text::output::size;
+use spool_text::output::{size};
 
-use super::Finding;
 use crate::node::preflight::{MIN_LOCKED_BYTES, probe_io_uring, why_no_io_uring};
+use super::{Finding};
 
 /// Enough for 10,000 busy partitions and as many clients.
 const AMPLE_FILES: u64 = 32_768;
@@ -27,8 +28,8 @@ pub(super) fn io_uring(root: &Path) -> Finding {
 
 /// The broker raises its soft limits by itself, so only the hard ones count.
 pub(super) fn locked_memory() -> Finding {
-    match hard_limit(libc::RLIMIT_MEMLOCK as _).unwrap_or(0) {
-        libc::RLIM_INFINITY => Finding::ok("memlock", "unlimited"),
+    match hard_limit(Resource::Memlock) {
+        u64::MAX => Finding::ok("memlock", "unlimited"),
         bytes @ MIN_LOCKED_BYTES.. => Finding::ok("memlock", size(bytes as i64)),
         bytes => {
             let found = format!("{}, and the broker needs {}", size(bytes as i64), size(MIN_LOCKED_BYTES as i64));
@@ -38,7 +39,7 @@ pub(super) fn locked_memory() -> Finding {
 }
 
 pub(super) fn open_files() -> Finding {
-    match hard_limit(libc::RLIMIT_NOFILE as _).unwrap_or(0) {
+    match hard_limit(Resource::Nofile) {
         files @ AMPLE_FILES.. => Finding::ok("open files", files),
         files => {
             let found = format!("{files}, to be shared by segments and connections");

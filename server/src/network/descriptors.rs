@@ -1,7 +1,8 @@
 //! Shares out the limit on open files, so that no number of clients leaves the logs without descriptors.
 
-use spool_config::Settings;
-use spool_config::machine::hard_limit;
+use rustix::process::{Resource};
+use spool_config::{Settings};
+use spool_config::machine::{hard_limit};
 
 /// For rings, listeners, journals, the quorum and whatever is open only for a moment.
 const BASE: usize = 128;
@@ -20,7 +21,7 @@ pub struct Descriptors {
 impl Descriptors {
     pub fn of(settings: &Settings) -> Self {
         // The start has raised the soft limit to this.
-        let limit = hard_limit(libc::RLIMIT_NOFILE as _).unwrap_or(1024).min(1 << 24) as usize;
+        let limit = hard_limit(Resource::Nofile).min(1 << 24) as usize;
         let stores = settings.cores.len() * settings.log_dirs.len();
         let for_writing = (limit / 8).max(limit.saturating_sub(SMALL_LIMIT) * 2 / 3);
         let open_segments = (for_writing / stores).clamp(4, 16_384);

@@ -8,7 +8,7 @@ pub(super) fn fit(memory: &Memory) {
     if memory.is_tight {
         mimalloc::option_set(mi_option_purge_delay, 0);
         mimalloc::option_set_enabled(mi_option_allow_thp, false);
-        // SAFETY: the call takes no pointers. It also covers what the allocator has mapped already.
-        unsafe { libc::prctl(libc::PR_SET_THP_DISABLE, 1_u64, 0_u64, 0_u64, 0_u64) };
+        // This also covers what the allocator has mapped already.
+        rustix::thread::disable_transparent_huge_pages(true).ok();
     }
 }

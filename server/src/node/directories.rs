@@ -215,10 +215,5 @@ fn holds_any(directory: &Path, names: &[&str]) -> bool {
 }
 
 fn is_in_memory(directory: &Path) -> bool {
-    let Ok(path) = CString::new(directory.as_os_str().as_bytes()) else { return false };
-    // SAFETY: `statfs` is plain data, and both pointers are valid for the length of the call.
-    unsafe {
-        let mut status: libc::statfs = std::mem::zeroed();
-        libc::statfs(path.as_ptr(), &mut status) == 0 && status.f_type == libc::TMPFS_MAGIC
-    }
+    rustix::fs::statfs(directory).is_ok_and(|status| status.f_type == libc::TMPFS_MAGIC)
 }

@@ -3,16 +3,19 @@
 use std::{fs, io};
 
 use anyhow::{Context, Result, bail, ensure};
-use spool_config::machine::hard_limit;
+use rustix::io_uring::{io_uring_setup};
+use rustix::process::{Resource, Rlimit, getrlimit, setrlimit};
+use rustix::thread::{CpuSet, sched_setaffinity};
 use spool_config::{Settings, allowed_cores};
-use spool_text::output::listed;
+use spool_config::machine::{hard_limit};
+use spool_text::output::{listed};
 
 /// The executor does not start with less.
 pub const MIN_LOCKED_BYTES: u64 = 512 * 1024;
 
 pub(super) fn prepare(settings: &Settings) -> Result<()> {
-    raise_to_hard_limit(libc::RLIMIT_NOFILE as _).context("cannot raise the limit on open files")?;
-    let locked_bytes = raise_to_hard_limit(libc::RLIMIT_MEMLOCK as _).context("cannot raise the memlock limit")?;
+    raise_to_hard_limit(Resource::Nofile).context("cannot raise the limit on open files")?;
+    let locked_bytes = raise_to_hard_limit(Resource::Memlock).context("cannot raise the memlock limit")?;
     ensure!(
         locked_bytes >= MIN_LOCKED_BYTES,
         "the limit on locked memory is {} KiB, and io_uring needs at least 512 KiB. Raise it with `ulimit -l 8192`, \
@@ -26,23 +29,15 @@ pub(super) fn prepare(settings: &Settings) -> Result<()> {
 }
 
 /// Returns the new limit.
-fn raise_to_hard_limit(resource: u32) -> io::Result<u64> {
-    let hard = hard_limit(resource)?;
-    // SAFETY: the call only reads the structure.
-    let failed = unsafe { libc::setrlimit(resource as _, &libc::rlimit { rlim_cur: hard, rlim_max: hard }) } != 0;
-    if failed { Err(io::Error::last_os_error()) } else { Ok(hard) }
+fn raise_to_hard_limit(resource: Resource) -> io::Result<u64> {
+    let maximum = getrlimit(resource).maximum;
+    setrlimit(resource, Rlimit { current: maximum, maximum })?;
+    Ok(hard_limit(resource))
 }
 
 pub fn probe_io_uring() -> io::Result<()> {
-    let mut parameters = [0_u64; 15];
-    // SAFETY: `parameters` has the size and alignment of `struct io_uring_params`, and all zeros is a valid one.
-    let ring = unsafe { libc::syscall(libc::SYS_io_uring_setup, 2, parameters.as_mut_ptr()) };
-    if ring < 0 {
-        return Err(io::Error::last_os_error());
-    }
-    // SAFETY: the descriptor was just returned to us and has no other owner.
-    unsafe { libc::close(ring as i32) };
-    Ok(())
+    // SAFETY: the default parameters name no descriptor and no memory.
+    Ok(unsafe { io_uring_setup(2, &mut Default::default()) }.map(drop)?)
 }
 
 pub fn why_no_io_uring(error: &io::Error) -> &'static str {
@@ -65,12 +60,9 @@ pub fn why_no_io_uring(error: &io::Error) -> &'static str {
 /// Keeps this thread, and those that it starts, on the broker's cores.
 fn confine_to(cores: &[usize]) -> Result<()> {
     let inherited = allowed_cores()?;
-    // SAFETY: the set is a plain bit mask of the size passed, and the settings allow only cores that fit in it.
-    let accepted = unsafe {
-        let mut set: libc::cpu_set_t = std::mem::zeroed();
-        cores.iter().for_each(|&core| libc::CPU_SET(core, &mut set));
-        libc::sched_setaffinity(0, size_of_val(&set), &set) == 0
-    };
+    let mut set = CpuSet::new();
+    cores.iter().for_each(|&core| set.set(core));
+    let accepted = sched_setaffinity(None, &set).is_ok();
     // The kernel silently leaves out cores that are offline or outside the cpuset.
     let granted = if accepted { allowed_cores()? } else { Vec::new() };
     if let Some(core) = cores.iter().find(|core| !granted.contains(core)) {

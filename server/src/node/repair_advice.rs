@@ -24,7 +24,7 @@ impl Advice {
     /// For an error that has stopped the node. One that does not tell of damage stays as it is.
     pub fn add_to(&self, error: anyhow::Error) -> anyhow::Error {
         let tells_of_damage = error.chain().any(|cause| {
-            cause.downcast_ref().is_some_and(is_damage)
+            cause.downcast_ref().is_some_and(StorageError::is_damage)
                 || cause.downcast_ref::<io::Error>().is_some_and(|error| error.kind() == ErrorKind::InvalidData)
         });
         let (option, effect) = match self.has_peers {
@@ -39,7 +39,7 @@ impl Advice {
 
     /// For the faults of the logs that a start has left offline.
     pub fn give_on<'a>(&self, faults: impl Iterator<Item = &'a StorageError>) {
-        let count = faults.filter(|fault| is_damage(fault)).count();
+        let count = faults.filter(|fault| fault.is_damage()).count();
         if count > 0 {
             tracing::error!(
                 "damage has taken {} offline. Any with another in-sync replica is copied again. For the rest, stop \
@@ -48,13 +48,6 @@ impl Advice {
                 self.command
             );
         }
-    }
-}
-
-fn is_damage(error: &StorageError) -> bool {
-    match error {
-        StorageError::Io { cause, .. } => cause.kind() == ErrorKind::NotFound,
-        other => matches!(other, StorageError::Damaged { .. }),
     }
 }
 

@@ -1,18 +1,19 @@
 //! A shard's view of the topics: each one's settings, and the logs of the partitions that it owns.
 
-use std::rc::Rc;
-use std::sync::Arc;
+use std::rc::{Rc};
+use std::sync::{Arc};
 
-use kafka_protocol::ResponseError;
-use spool_config::Settings;
+use imbl::{OrdMap};
+use kafka_protocol::{ResponseError};
+use spool_config::{Settings};
 use spool_engine::{CompactionPolicy, LogPolicy, PartitionId, Store};
-use spool_metadata::{ConfigOwner, Image, SharedMap, Topic, TopicConfig};
-use spool_runtime::ShardId;
-use uuid::Uuid;
+use spool_metadata::{ConfigOwner, Image, Topic, TopicConfig};
+use spool_runtime::{ShardId};
+use uuid::{Uuid};
 
-use super::Partition;
-use super::owners::Owners;
-use crate::disk::Disk;
+use crate::disk::{Disk};
+use super::{Partition};
+use super::owners::{Owners};
 
 pub struct HostedTopic {
     pub topic: Arc<Topic>,
@@ -52,13 +53,13 @@ impl HostedTopic {
 
 /// Replaced as a whole when the metadata changes, so a task may hold it while it waits.
 pub struct Hosted {
-    topics: SharedMap<Uuid, Rc<HostedTopic>>,
+    topics: OrdMap<Uuid, Rc<HostedTopic>>,
     pub(super) owners: Owners,
 }
 
 impl Hosted {
     pub(super) fn new(shards: usize) -> Self {
-        Self { topics: SharedMap::new(), owners: Owners::new(shards) }
+        Self { topics: OrdMap::new(), owners: Owners::new(shards) }
     }
 
     pub fn topic(&self, id: Uuid) -> Option<&Rc<HostedTopic>> {

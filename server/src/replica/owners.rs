@@ -1,25 +1,26 @@
 //! Which shard owns each partition. It holds for the life of the process, and every shard works it out for itself
 //! from the same images.
 
-use std::rc::Rc;
+use std::rc::{Rc};
 
-use spool_engine::PartitionId;
-use spool_metadata::{Image, SharedMap};
-use spool_runtime::ShardId;
-use uuid::Uuid;
+use imbl::{OrdMap};
+use spool_engine::{PartitionId};
+use spool_metadata::{Image};
+use spool_runtime::{ShardId};
+use uuid::{Uuid};
 
 /// Partitions take the shards in turn. Those that this broker is to lead, to follow and to have no part in are counted
 /// apart: the controller deals them out in turn too, and one count would then give all the leaders to the same shard.
 #[derive(Clone)]
 pub struct Owners {
     shards: usize,
-    turns: SharedMap<Uuid, Rc<[usize]>>,
+    turns: OrdMap<Uuid, Rc<[usize]>>,
     next_turns: [usize; 3],
 }
 
 impl Owners {
     pub fn new(shards: usize) -> Self {
-        Self { shards, turns: SharedMap::new(), next_turns: [0; 3] }
+        Self { shards, turns: OrdMap::new(), next_turns: [0; 3] }
     }
 
     /// As they are at the start.

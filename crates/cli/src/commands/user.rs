@@ -1,18 +1,17 @@
 //! `spool user`.
 
-use std::io::{self, BufRead, IsTerminal, Read, Write};
-use std::path::PathBuf;
+use std::io::{BufRead, IsTerminal, Read, Write, self};
+use std::path::{PathBuf};
 
 use anyhow::{Context, Result, bail, ensure};
 use clap::{Args, Subcommand};
-use kafka_protocol::ResponseError;
-use kafka_protocol::messages::alter_user_scram_credentials_request::{
-    ScramCredentialDeletion, ScramCredentialUpsertion,
-};
-use kafka_protocol::messages::describe_user_scram_credentials_request::UserName;
+use kafka_protocol::{ResponseError};
 use kafka_protocol::messages::{AlterUserScramCredentialsRequest, DescribeUserScramCredentialsRequest};
-use serde::Serialize;
-use serde_json::json;
+use kafka_protocol::messages::alter_user_scram_credentials_request::{ScramCredentialDeletion, ScramCredentialUpsertion};
+use kafka_protocol::messages::describe_user_scram_credentials_request::{UserName};
+use rustix::termios::{LocalModes, OptionalActions, tcgetattr, tcsetattr};
+use serde::{Serialize};
+use serde_json::{json};
 use spool_auth::{Mechanism, Scram, SecurityFlags, random_bytes};
 use spool_client::{ClientError, Cluster, Route};
 use spool_protocol::{only, text};
@@ -165,15 +164,14 @@ fn ask_for_password() -> Result<String> {
 }
 
 fn ask_unseen(prompt: &str) -> Result<String> {
-    // SAFETY: all zeros is a valid `termios`.
-    let mut usual: libc::termios = unsafe { std::mem::zeroed() };
-    // SAFETY: the call fills in just that structure.
-    if unsafe { libc::tcgetattr(libc::STDIN_FILENO, &mut usual) } != 0 {
-        bail!("cannot hide what is typed: {}; use --password-file", io::Error::last_os_error());
-    }
-    // SAFETY: the call only reads the structure.
-    let set = |mode: &libc::termios| unsafe { libc::tcsetattr(libc::STDIN_FILENO, libc::TCSANOW, mode) };
-    set(&libc::termios { c_lflag: usual.c_lflag & !libc::ECHO | libc::ECHONL, ..usual });
+    let usual = match tcgetattr(io::stdin()) {
+        Ok(mode) => mode,
+        Err(error) => bail!("cannot hide what is typed: {error}; use --password-file"),
+    };
+    let set = |mode| tcsetattr(io::stdin(), OptionalActions::Now, mode).ok();
+    let mut hidden = usual.clone();
+    hidden.local_modes = usual.local_modes & !LocalModes::ECHO | LocalModes::ECHONL;
+    set(&hidden);
     let line = write!(io::stderr(), "{prompt}").map_err(Into::into).and_then(|()| read_line());
     set(&usual);
     line

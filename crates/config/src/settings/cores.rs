@@ -1,11 +1,12 @@
 //! Chooses the cores that shards run on.
 
-use std::io;
-use std::num::NonZeroUsize;
+use std::{io};
+use std::num::{NonZeroUsize};
 
 use anyhow::{Context, Result, anyhow, ensure};
+use rustix::thread::{CpuSet, sched_getaffinity};
 
-const MAX_CORES: usize = libc::CPU_SETSIZE as usize;
+const MAX_CORES: usize = CpuSet::MAX_CPU;
 
 /// Reads a list such as `0,2-5`. An empty one means as many allowed cores as the CPU quota can keep busy.
 /// Also returns whether the shards are to be pinned.
@@ -36,14 +37,8 @@ fn under_quota(mut allowed: Vec<usize>, quota_cores: usize) -> (Vec<usize>, bool
 
 /// The cores in the calling thread's affinity mask.
 pub fn allowed_cores() -> io::Result<Vec<usize>> {
-    // SAFETY: the set is a plain bit mask, the kernel writes no more than the size passed, and every index is in it.
-    unsafe {
-        let mut set: libc::cpu_set_t = std::mem::zeroed();
-        if libc::sched_getaffinity(0, size_of_val(&set), &mut set) != 0 {
-            return Err(io::Error::last_os_error());
-        }
-        Ok((0..MAX_CORES).filter(|&core| libc::CPU_ISSET(core, &set)).collect())
-    }
+    let set = sched_getaffinity(None)?;
+    Ok((0..MAX_CORES).filter(|&core| set.is_set(core)).collect())
 }
 
 #[cfg(test)]

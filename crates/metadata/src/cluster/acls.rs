@@ -1,12 +1,14 @@
 //! Access control lists: what one says, how they are kept, and how a request picks some out.
 
 use std::collections::{BTreeMap, BTreeSet};
-use std::net::IpAddr;
+use std::net::{IpAddr};
+use std::ops::{Bound};
 
-use kafka_protocol::ResponseError;
+use imbl::{OrdMap};
+use kafka_protocol::{ResponseError};
 use serde::{Deserialize, Serialize};
 
-use super::{Draft, Record, Refusal, SharedMap};
+use super::{Draft, Record, Refusal};
 
 /// The name of the one resource of type `Cluster`.
 pub const CLUSTER_NAME: &str = "kafka-cluster";
@@ -139,7 +141,7 @@ impl AclFilter {
 
 /// The ACLs of one pattern, by principal. Never empty.
 pub type Grants = BTreeMap<String, BTreeSet<Acl>>;
-type ByName = SharedMap<String, Grants>;
+type ByName = OrdMap<String, Grants>;
 
 /// Indexed so that a decision reads only the ACLs of its own resource and principal.
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
@@ -162,17 +164,17 @@ impl Acls {
 
     /// The prefixed patterns that `name` starts with, longest first.
     pub fn prefixes_of<'a>(&'a self, resource_type: ResourceType, name: &'a str) -> impl Iterator<Item = &'a Grants> {
-        let (prefixed, mut end) = (self.patterns(resource_type, Pattern::Prefixed), (name, true));
+        let (prefixed, mut end) = (self.patterns(resource_type, Pattern::Prefixed), Bound::Included(name));
         std::iter::from_fn(move || {
             loop {
-                let (nearest, grants) = prefixed.last_until(end.0, end.1)?;
+                let (nearest, grants) = prefixed.range::<_, str>((Bound::Unbounded, end)).next_back()?;
                 if name.starts_with(nearest) {
-                    end = (nearest.as_str(), false);
+                    end = Bound::Excluded(nearest.as_str());
                     return Some(grants);
                 }
                 // A prefix of `name` that sorts before `nearest` is a prefix of both.
                 let shared = name.chars().zip(nearest.chars()).take_while(|(a, b)| a == b);
-                end = (&name[..shared.map(|(c, _)| c.len_utf8()).sum()], true);
+                end = Bound::Included(&name[..shared.map(|(c, _)| c.len_utf8()).sum()]);
             }
         })
     }

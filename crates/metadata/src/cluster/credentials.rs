@@ -1,15 +1,16 @@
 //! The users of SCRAM. The metadata holds keys derived from their passwords, never the passwords.
 
-use kafka_protocol::ResponseError;
+use imbl::{OrdMap};
+use kafka_protocol::{ResponseError};
 use serde::{Deserialize, Serialize};
 use spool_auth::{Credential, Key, Scram};
 
-use super::{Draft, Record, Refusal, SharedMap};
+use super::{Draft, Record, Refusal};
 
 /// Copies share their users.
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
 pub struct Credentials {
-    users: SharedMap<String, Vec<Credential>>,
+    users: OrdMap<String, Vec<Credential>>,
     decoy_key: Option<Key>,
 }
 

@@ -1,23 +1,25 @@
 //! The cluster's metadata at one point of the metadata log.
 
-use std::collections::BTreeMap;
-use std::path::PathBuf;
-use std::sync::Arc;
+use std::collections::{BTreeMap};
+use std::ops::{Bound};
+use std::path::{PathBuf};
+use std::sync::{Arc};
 
+use imbl::{OrdMap};
+use imbl::ordmap::{DiffItem};
 use serde::{Deserialize, Serialize};
-use spool_engine::PartitionId;
-use uuid::Uuid;
+use spool_engine::{PartitionId};
+use uuid::{Uuid};
 
-use super::acls::Acls;
-use super::broker::Broker;
-use super::credentials::Credentials;
-use super::feature_level::FeatureLevel;
-use super::partition::Partition;
-use super::placement::Load;
-use super::quotas::Quotas;
+use super::{room};
+use super::acls::{Acls};
+use super::broker::{Broker};
+use super::credentials::{Credentials};
+use super::feature_level::{FeatureLevel};
+use super::partition::{Partition};
+use super::placement::{Load};
+use super::quotas::{Quotas};
 use super::record::{ConfigOwner, Record};
-use super::room;
-use super::shared_map::SharedMap;
 
 /// Settings by name, each valid for its key.
 pub type Configs = BTreeMap<String, String>;
@@ -59,9 +61,9 @@ pub struct Image {
     pub feature_level: FeatureLevel,
     pub acls: Arc<Acls>,
     pub quotas: Arc<Quotas>,
-    by_name: SharedMap<Arc<str>, Arc<Topic>>,
-    by_id: SharedMap<Uuid, Arc<Topic>>,
-    deleted_topics: SharedMap<Uuid, ()>,
+    by_name: OrdMap<Arc<str>, Arc<Topic>>,
+    by_id: OrdMap<Uuid, Arc<Topic>>,
+    deleted_topics: OrdMap<Uuid, ()>,
     rule_bytes: usize,
     partition_count: usize,
     next_producer_id: i64,
@@ -90,17 +92,22 @@ impl Image {
 
     /// In order of name, from `first` on.
     pub fn topics_from(&self, first: &str) -> impl Iterator<Item = &Arc<Topic>> + use<'_> {
-        self.by_name.values_from(first)
+        self.by_name.range::<_, str>((Bound::Included(first), Bound::Unbounded)).map(|(_, topic)| topic)
     }
 
-    /// The topics that are new since `before` or may have changed, in order of name.
+    /// The topics that are new since `before` or have changed, in order of name.
     pub fn topics_changed_since<'a>(&'a self, before: &'a Self) -> impl Iterator<Item = &'a Arc<Topic>> {
-        let is_same = |topic: &Arc<Topic>| before.topic_by_id(topic.id).is_some_and(|old| Arc::ptr_eq(old, topic));
-        self.by_name.values_apart_from(&before.by_name).filter(move |topic| !is_same(topic))
+        before.by_name.diff(&self.by_name).filter_map(|difference| match difference {
+            DiffItem::Add(_, topic) | DiffItem::Update { new: (_, topic), .. } => Some(topic),
+            DiffItem::Remove(..) => None,
+        })
     }
 
     pub fn topics_gone_since<'a>(&'a self, before: &'a Self) -> impl Iterator<Item = &'a Arc<Topic>> {
-        before.by_id.values_apart_from(&self.by_id).filter(|topic| self.topic_by_id(topic.id).is_none())
+        before.by_id.diff(&self.by_id).filter_map(|difference| match difference {
+            DiffItem::Remove(_, topic) => Some(topic),
+            DiffItem::Add(..) | DiffItem::Update { .. } => None,
+        })
     }
 
     /// Those that are new, changed or gone.

@@ -21,7 +21,6 @@ mod reassignment;
 mod record;
 mod room;
 mod samples;
-mod shared_map;
 #[cfg(test)]
 mod tests;
 mod topic_config;
@@ -40,5 +39,4 @@ pub use self::log_report::{LogReport, LogTrust};
 pub use self::partition::{IsrChange, NO_LEADER, Partition};
 pub use self::quotas::{CLIENT_ENTITY, QuotaEntity, QuotaKey, Quotas, Rates, USER_ENTITY};
 pub use self::record::{ConfigOwner, Record};
-pub use self::shared_map::SharedMap;
 pub use self::topic_config::{ConfigLayer, ConfigSource, TopicConfig};

@@ -1,7 +1,8 @@
-use std::sync::Arc;
+use std::collections::{BTreeSet};
+use std::sync::{Arc};
 
-use kafka_protocol::ResponseError;
-use spool_config::Settings;
+use kafka_protocol::{ResponseError};
+use spool_config::{Settings};
 
 use super::*;
 
@@ -118,4 +119,24 @@ fn a_refused_or_merely_validated_change_leaves_no_trace() {
     assert_eq!(draft.create_partitions("a.b", 11, None).unwrap_err().error, PolicyViolation);
     assert!(draft.attempt(true, |draft| create(draft, topic("new", 6))).is_ok());
     assert_eq!(*draft.image(), before);
+}
+
+#[test]
+fn the_topics_that_differ_between_two_images_are_found_among_many() {
+    let (settings, mut rng) = (Settings::with_overrides(&[]), fastrand::Rng::with_seed(1));
+    let mut draft = Draft::with_brokers(&settings, 1);
+    for step in 1..2000 {
+        let (before, mut touched) = (draft.image().clone(), BTreeSet::new());
+        for nth in 0..rng.u128(1..4) {
+            let name = format!("topic{}", rng.u32(..600));
+            match draft.image().topic(&name).map(|topic| (topic.id, topic.partitions.len() as i32)) {
+                _ if !touched.insert(name.clone()) => {}
+                None => drop(draft.create_topic(Uuid::from_u128(4 * step + nth), NewTopic::with_defaults(&name)).unwrap()),
+                Some((id, _)) if rng.bool() => drop(draft.delete_topic(id).unwrap()),
+                Some((_, count)) => draft.create_partitions(&name, count + 1, None).unwrap(),
+            }
+        }
+        let found = draft.image().topics_touched_since(&before).map(|topic| topic.name.clone());
+        assert_eq!(found.collect::<BTreeSet<_>>(), touched);
+    }
 }

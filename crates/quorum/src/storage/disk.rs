@@ -1,12 +1,13 @@
 //! The file operations of the control plane, so that a test can lose power between any two.
 
-use std::fs::{self, File};
-use std::io;
-use std::os::fd::AsRawFd;
+use std::{io};
+use std::fs::{File, self};
+use std::os::fd::{AsRawFd};
 use std::os::unix::fs::{FileExt, OpenOptionsExt};
-use std::path::Path;
-use std::time::Duration;
+use std::path::{Path};
+use std::time::{Duration};
 
+use rustix::fs::{FallocateFlags, fallocate};
 use spool_engine::{is_out_of_descriptors, is_out_of_room, release_reserve};
 
 const PAUSE: Duration = Duration::from_millis(100);
@@ -65,8 +66,7 @@ impl OpenFile for File {
     }
 
     fn reserve(&self, position: u64, bytes: u64) {
-        // SAFETY: the descriptor is open for the length of the call, which touches no memory of ours.
-        unsafe { libc::fallocate(self.as_raw_fd(), libc::FALLOC_FL_KEEP_SIZE, position as i64, bytes as i64) };
+        fallocate(self, FallocateFlags::KEEP_SIZE, position, bytes).ok();
     }
 }
 

@@ -1,17 +1,18 @@
 //! A copy of one shard's numbers.
 
-use std::rc::Rc;
-use std::sync::Arc;
-use std::time::Duration;
+use std::rc::{Rc};
+use std::sync::{Arc};
+use std::time::{Duration};
 
-use spool_coordinators::groups::GroupProgress;
+use rustix::time::{ClockId};
+use spool_coordinators::groups::{GroupProgress};
 use spool_engine::{Counters, DiskHealth, PartitionId};
 use spool_metadata::{Image, Partition, Topic};
 
-use super::process::cpu_time;
-use crate::coordinator::groups;
-use crate::network::SocketServer;
-use crate::network::requests::ApiCounters;
+use crate::coordinator::{groups};
+use crate::network::{SocketServer};
+use crate::network::requests::{ApiCounters};
+use super::process::{cpu_time};
 
 /// Some tens of microseconds of work.
 const REPLICAS_IN_A_STEP: usize = 256;
@@ -64,7 +65,7 @@ impl Sample {
         }
         Self {
             image,
-            cpu: cpu_time(libc::CLOCK_THREAD_CPUTIME_ID),
+            cpu: cpu_time(ClockId::ThreadCPUTime),
             connections: shard.connections.count(),
             apis: shard.requests.copy(),
             stores: shard.api.replicas.stores.iter().map(|store| store.counters()).collect(),

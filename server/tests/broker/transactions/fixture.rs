@@ -104,7 +104,7 @@ fn fixture(name: &str) -> TempDir {
 }
 
 fn version_1() -> TempDir {
-    fixture("v1-with-spares")
+    fixture("v1")
 }
 
 /// `SPOOL_KEEP_SAMPLE=/var/tmp/spool` leaves the directory there, as the fixture for a new format version.
@@ -124,21 +124,6 @@ fn a_data_directory_of_version_1_opens_with_its_groups_transactions_and_compacte
 #[test]
 fn a_data_directory_of_version_2_opens_with_its_groups_transactions_and_compacted_topic() {
     check_sample(fixture("v2").path());
-}
-
-#[test]
-fn a_data_directory_with_no_spares_and_no_margins_is_sound_and_gets_them() {
-    let directory = fixture("v1");
-    // Such a journal may end with its last commit.
-    for path in ["journal/0.journal", "journal/1.journal"].map(|name| directory.path().join(name)) {
-        let bytes = fs::read(&path).unwrap();
-        let end = bytes.iter().rposition(|&byte| byte != 0).unwrap().next_multiple_of(4096);
-        fs::write(path, &bytes[..end]).unwrap();
-    }
-    printed(spool("log verify").arg(directory.path()).output().unwrap());
-    check_sample(directory.path());
-    printed(spool("log verify").arg(directory.path()).output().unwrap());
-    assert!(["identity.spare", "metadata/log.spare"].iter().all(|name| directory.path().join(name).exists()));
 }
 
 #[test]

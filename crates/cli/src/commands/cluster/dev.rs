@@ -1,25 +1,27 @@
 //! `spool cluster dev`: brokers as child processes, on the loopback address.
 
-use std::fs::{self, File};
-use std::io::{self, Write};
-use std::net::TcpListener;
-use std::os::unix::process::CommandExt;
+use std::{thread};
+use std::fs::{File, self};
+use std::io::{Write, self};
+use std::net::{TcpListener};
+use std::os::unix::process::{CommandExt};
 use std::path::{Path, PathBuf};
 use std::process::{Child, Command, Stdio};
-use std::sync::Arc;
-use std::sync::atomic::AtomicBool;
-use std::sync::atomic::Ordering::Relaxed;
-use std::thread;
+use std::sync::{Arc};
+use std::sync::atomic::{AtomicBool};
+use std::sync::atomic::Ordering::{Relaxed};
 use std::time::{Duration, Instant};
 
 use anyhow::{Context, Result, bail, ensure};
 use clap::{Args, value_parser};
+use rustix::io::{Errno};
+use rustix::process::{Pid, Signal, getpid, getppid, kill_process, set_parent_process_death_signal};
 use signal_hook::consts::{SIGHUP, SIGINT, SIGTERM};
 use spool_client::{ClientOptions, Cluster};
-use spool_config::allowed_cores;
+use spool_config::{allowed_cores};
 use spool_text::output::{Table, counted, listed, note};
 
-use crate::commands::parse_pair;
+use crate::commands::{parse_pair};
 
 const HOST: &str = "127.0.0.1";
 const CONTROLLER_PORT_OFFSET: u16 = 100;
@@ -196,12 +198,12 @@ impl Node {
         // In a process group of its own it gets no signal from the terminal, only ours.
         command.args(["serve", "--ignore-environment"]).arg(&settings).process_group(0);
         command.stdin(Stdio::null()).stdout(output.try_clone()?).stderr(output);
-        let parent = std::process::id() as libc::pid_t;
+        let parent = getpid();
         // SAFETY: between fork and exec the closure only makes system calls, and allocates nothing.
         unsafe {
             command.pre_exec(move || {
-                let is_tied = libc::prctl(libc::PR_SET_PDEATHSIG, libc::SIGKILL) == 0 && libc::getppid() == parent;
-                if is_tied { Ok(()) } else { Err(io::Error::from_raw_os_error(libc::ESRCH)) }
+                set_parent_process_death_signal(Some(Signal::KILL))?;
+if getppid() == Some(parent) { Ok(()) } else { Err(Errno::SRCH.into()) }
             });
         }
         Ok(Self { id, child: command.spawn()?, settings, log })
@@ -221,8 +223,7 @@ impl Drop for Nodes {
     fn drop(&mut self) {
         for node in &mut self.0 {
             if node.is_running() {
-                // SAFETY: the call touches no memory, and the id is that of a child that has not been reaped.
-                unsafe { libc::kill(node.child.id() as libc::pid_t, libc::SIGTERM) };
+                kill_process(Pid::from_child(&node.child), Signal::TERM).ok();
             }
         }
         let deadline = Instant::now() + STOP_WAIT;
