@@ -12,7 +12,7 @@ use spool_client::Connection;
 use spool_protocol::text;
 use tempfile::TempDir;
 
-use crate::rig::folder;
+use crate::rig::directory;
 
 /// The first argument with which this program becomes the broker.
 const AS_BROKER: &str = "--as-broker";
@@ -61,15 +61,15 @@ pub fn round_trip(criterion: &mut Criterion) {
 struct Broker {
     client: Connection,
     process: Child,
-    _folder: TempDir,
+    _directory: TempDir,
 }
 
 impl Broker {
     fn start() -> Self {
-        let folder = folder();
+        let directory = directory();
         let mut command = Command::new(std::env::current_exe().unwrap());
         command.args([AS_BROKER, "serve", "--listen", "127.0.0.1:0", "--override"]);
-        command.arg(format!("spool.cores={}", two_cores())).arg("--data-dir").arg(folder.path());
+        command.arg(format!("spool.cores={}", two_cores())).arg("--data-dir").arg(directory.path());
         let mut process = command.stdin(Stdio::piped()).stdout(Stdio::piped()).spawn().unwrap();
         let mut announcement = String::new();
         BufReader::new(process.stdout.as_mut().unwrap()).read_line(&mut announcement).unwrap();
@@ -78,7 +78,7 @@ impl Broker {
         let topic = CreatableTopic::default().with_name(text(TOPIC)).with_num_partitions(2).with_replication_factor(1);
         let created = client.send(&CreateTopicsRequest::default().with_topics(vec![topic])).unwrap();
         assert_eq!(created.topics[0].error_code, 0);
-        Self { client, process, _folder: folder }
+        Self { client, process, _directory: directory }
     }
 }
 

@@ -18,12 +18,13 @@ const VERSION: i16 = 12;
 
 pub fn validation(criterion: &mut Criterion) {
     let mut group = criterion.benchmark_group("validate");
-    let unpacked_bytes = samples::batch(Codec::None, RECORDS_IN_16_KIB, 0).len();
-    group.throughput(Throughput::Bytes(unpacked_bytes as u64));
+    let decompressed_bytes = samples::batch(Codec::None, RECORDS_IN_16_KIB, 0).len();
+    group.throughput(Throughput::Bytes(decompressed_bytes as u64));
     for codec in [Codec::None, Codec::Lz4, Codec::Snappy, Codec::Zstd, Codec::Gzip] {
         let (bytes, mut scratch) = (samples::batch(codec, RECORDS_IN_16_KIB, 0), Vec::new());
         group.bench_function(format!("{codec:?}").to_lowercase(), |bencher| {
-            bencher.iter(|| Batch::parse(black_box(&bytes)).unwrap().validate(&mut scratch, unpacked_bytes).unwrap());
+            bencher
+                .iter(|| Batch::parse(black_box(&bytes)).unwrap().validate(&mut scratch, decompressed_bytes).unwrap());
         });
     }
 }

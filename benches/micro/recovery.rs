@@ -10,7 +10,7 @@ use futures::future::{Either, select};
 use spool_engine::StoreConfig;
 use spool_records::Codec;
 
-use crate::rig::{commit, executor, folder, logs_of, open_store};
+use crate::rig::{commit, directory, executor, logs_of, open_store};
 use crate::samples::{self, RECORDS_IN_16_KIB};
 
 const BATCHES: i32 = 1024;
@@ -21,11 +21,11 @@ pub fn after_a_crash(criterion: &mut Criterion) {
     group.sampling_mode(SamplingMode::Flat).sample_size(10).measurement_time(Duration::from_secs(4));
     group.throughput(Throughput::Bytes(batch.len() as u64 * BATCHES as u64));
     for partitions in [16, 512] {
-        let site = LazyCell::new(|| (executor(), folder()));
+        let site = LazyCell::new(|| (executor(), directory()));
         group.bench_function(BenchmarkId::new("16-MiB-journal", partitions), |bencher| {
-            let (executor, folder) = &*site;
+            let (executor, directory) = &*site;
             bencher.iter_custom(|crashes| {
-                (0..crashes).map(|_| executor.run(crash_and_recover(folder.path(), partitions, &batch))).sum()
+                (0..crashes).map(|_| executor.run(crash_and_recover(directory.path(), partitions, &batch))).sum()
             });
         });
     }
@@ -35,7 +35,7 @@ pub fn after_a_crash(criterion: &mut Criterion) {
 async fn crash_and_recover(root: &Path, partitions: i32, batch: &[u8]) -> Duration {
     // Without writes behind the journal, recovery finds all of the work left to do.
     let config = StoreConfig { write_behind_bytes: 1 << 30, ..StoreConfig::default() };
-    let last_end = |store: &_| logs_of(store, partitions).last().unwrap().bounds().unwrap().end;
+    let last_end = |store: &_| logs_of(store, partitions).last().unwrap().bounds().unwrap().high_watermark;
     let store = open_store(root, &config).await;
     let fill = async {
         let logs = logs_of(&store, partitions);

@@ -11,18 +11,18 @@ use spool_runtime::Executor;
 use tempfile::TempDir;
 use uuid::Uuid;
 
-const FOLDER_VARIABLE: &str = "SPOOL_BENCH_DIR";
+const DIRECTORY_VARIABLE: &str = "SPOOL_BENCH_DIR";
 
-/// A new folder on the disk under test, removed when dropped.
-pub fn folder() -> TempDir {
-    let parent = std::env::var_os(FOLDER_VARIABLE).filter(|path| !path.is_empty());
+/// A new directory on the disk under test, removed when dropped.
+pub fn directory() -> TempDir {
+    let parent = std::env::var_os(DIRECTORY_VARIABLE).filter(|path| !path.is_empty());
     let parent = parent.map_or(env!("CARGO_TARGET_TMPDIR").into(), PathBuf::from);
-    // Cargo starts a benchmark in its package's folder, which is not where the user typed the path.
+    // Cargo starts a benchmark in its package's directory, which is not where the user typed the path.
     let parent = Path::new(env!("CARGO_MANIFEST_DIR")).with_file_name(parent);
     let made = std::fs::create_dir_all(&parent)
         .and_then(|()| tempfile::Builder::new().prefix("spool-bench-").tempdir_in(&parent));
     made.unwrap_or_else(|error| {
-        eprintln!("error: cannot make a folder in {}: {error}. Set {FOLDER_VARIABLE}.", parent.display());
+        eprintln!("error: cannot make a directory in {}: {error}. Set {DIRECTORY_VARIABLE}.", parent.display());
         std::process::exit(2)
     })
 }
@@ -31,7 +31,7 @@ pub fn executor() -> Executor {
     Executor::new().expect("io_uring is available")
 }
 
-/// Recovers the folder and opens a store on it, as a starting broker does.
+/// Recovers the directory and opens a store on it, as a starting broker does.
 pub async fn open_store(root: &Path, config: &StoreConfig) -> Store<UringDisk> {
     let era = Era::new(fastrand::u64(..));
     let recovery = Recovery { root, era, slots: 1, now_ms: 0, config, is_deleted: &|_| false, replicas: &Vec::new };
@@ -58,19 +58,19 @@ pub struct Rig {
     pub store: Rc<Store<UringDisk>>,
     pub logs: Vec<Rc<Log>>,
     executor: Executor,
-    _folder: TempDir,
+    _directory: TempDir,
 }
 
 impl Rig {
     pub fn new(partitions: i32, config: &StoreConfig) -> Self {
-        let (folder, executor) = (folder(), executor());
+        let (directory, executor) = (directory(), executor());
         let store = executor.run(async {
-            let store = Rc::new(open_store(folder.path(), config).await);
+            let store = Rc::new(open_store(directory.path(), config).await);
             let running = store.clone();
             spool_runtime::spawn(async move { running.run().await.unwrap() });
             store
         });
-        Self { logs: logs_of(&store, partitions), store, executor, _folder: folder }
+        Self { logs: logs_of(&store, partitions), store, executor, _directory: directory }
     }
 
     pub fn run<T>(&self, job: impl Future<Output = T>) -> T {

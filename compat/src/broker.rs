@@ -26,11 +26,11 @@ const KAFKA_SETTINGS: [&str; 2] =
 pub struct Broker {
     child: Child,
     address: String,
-    folder: TempDir,
+    directory: TempDir,
 }
 
 impl Broker {
-    /// Starts `program serve` with two shards, and its data in a new folder below `scratch`.
+    /// Starts `program serve` with two shards, and its data in a new directory below `scratch`.
     pub fn spool(program: &Path, scratch: &Path) -> Result<Self> {
         let mut command = Command::new(program);
         command.args(["serve", "--ignore-environment", "--listen", "127.0.0.1:0", "--cores", &two_cores()?]);
@@ -64,12 +64,12 @@ impl Broker {
     }
 
     fn launch(mut command: Command, scratch: &Path) -> Result<Self> {
-        let folder = TempDir::new_in(scratch)?;
-        command.arg("--data-dir").arg(folder.path().join("data"));
+        let directory = TempDir::new_in(scratch)?;
+        command.arg("--data-dir").arg(directory.path().join("data"));
         command.args(SETTINGS.iter().flat_map(|setting| ["--override", setting]));
-        command.stdin(Stdio::null()).stderr(File::create(folder.path().join("log"))?);
+        command.stdin(Stdio::null()).stderr(File::create(directory.path().join("log"))?);
         let child = command.spawn().with_context(|| format!("cannot run {}", command.get_program().display()))?;
-        Ok(Self { child, address: String::new(), folder })
+        Ok(Self { child, address: String::new(), directory })
     }
 
     /// `HOST:PORT`.
@@ -79,7 +79,7 @@ impl Broker {
 
     /// Standard error so far.
     pub fn log(&self) -> String {
-        fs::read_to_string(self.folder.path().join("log")).unwrap_or_default()
+        fs::read_to_string(self.directory.path().join("log")).unwrap_or_default()
     }
 
     pub(crate) fn connect(&self) -> Result<Connection> {

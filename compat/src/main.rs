@@ -14,7 +14,7 @@ struct Arguments {
     /// The broker's binary
     #[arg(long)]
     spool: PathBuf,
-    /// A folder on a real disk
+    /// A directory on a real disk
     #[arg(long)]
     scratch: PathBuf,
     #[command(subcommand)]

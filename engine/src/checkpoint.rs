@@ -3,15 +3,15 @@
 use std::path::{Path, PathBuf};
 
 use bytes::{Buf, BufMut, Bytes, TryGetError};
-use spool_records::{MAX_OFFSET};
+use spool_records::MAX_OFFSET;
 
-use crate::disk::{Disk, OpenFile, sync_folder};
+use crate::disk::{Disk, OpenFile, sync_directory};
 use crate::error::{IoContext, StorageError};
 use crate::ids::{Era, Offset};
 use crate::journal::{Entry, MARGIN_BYTES, Mark, take_sized};
-use crate::layout::{Stamp};
+use crate::layout::Stamp;
 use crate::log::{LogState, SavedLog};
-use crate::plausible::{MAX_FILE_BYTES};
+use crate::plausible::MAX_FILE_BYTES;
 
 const STAMP: Stamp = Stamp { kind: b"SPOOLCKP", newest: 2 };
 /// More than a machine can give cores to one process.
@@ -45,7 +45,7 @@ impl Checkpoint {
         draft.write_padded(disk, &self.encode(), 0).await?;
         draft.sync(disk).await?;
         disk.rename(&draft.path, path).await.context("replace", path)?;
-        sync_folder(disk, path.parent().expect("a checkpoint lies in a folder")).await
+        sync_directory(disk, path.parent().expect("a checkpoint lies in a directory")).await
     }
 
     pub fn parse(bytes: Bytes, path: &Path) -> Result<Self, StorageError> {

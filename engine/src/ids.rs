@@ -102,4 +102,3 @@ impl Era {
         Self(random)
     }
 }
-

@@ -1,16 +1,16 @@
 //! The journal: a ring of checksummed commits in one reused file.
 
-use std::ops::{Range};
-use std::path::{Path};
+use std::ops::Range;
+use std::path::Path;
 
 use bytes::{Buf, BufMut, Bytes, TryGetError};
-use spool_records::{Header};
+use spool_records::Header;
 
 use crate::disk::{BLOCK_BYTES, Disk, OpenFile, align_up};
-use crate::error::{StorageError};
+use crate::error::StorageError;
 use crate::ids::{Era, Offset, PartitionId, SegmentName};
-use crate::layout::{Stamp};
-use crate::plausible::{take_size};
+use crate::layout::Stamp;
+use crate::plausible::take_size;
 
 const STAMP: Stamp = Stamp { kind: b"SPOOLJNL", newest: 2 };
 pub(crate) const COMMIT_HEADER_BYTES: u64 = 40;
@@ -193,7 +193,7 @@ pub(crate) struct Ring {
 
 /// A [`Mark`], and what to free once a checkpoint holds it.
 #[derive(Clone, Copy, Debug)]
-pub(crate) struct Cut {
+pub(crate) struct RingPosition {
     pub mark: Mark,
     pub head: u64,
 }
@@ -228,15 +228,15 @@ impl Ring {
         mark
     }
 
-    pub fn cut(&self) -> Cut {
-        Cut { mark: Mark { sequence: self.sequence, position: self.head % self.capacity }, head: self.head }
+    pub fn cut(&self) -> RingPosition {
+        RingPosition { mark: Mark { sequence: self.sequence, position: self.head % self.capacity }, head: self.head }
     }
 
-    pub fn free_before(&mut self, cut: Cut) {
+    pub fn free_before(&mut self, cut: RingPosition) {
         self.tail = cut.head;
     }
 
-    pub fn has_freed(&self, cut: Cut) -> bool {
+    pub fn has_freed(&self, cut: RingPosition) -> bool {
         self.tail >= cut.head
     }
 

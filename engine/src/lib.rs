@@ -24,7 +24,9 @@ pub use disk::{Disk, DiskSpace, Inspector, UringDisk, is_out_of_descriptors, is_
 pub use error::{AppendError, ReadError, RepairError, StorageError};
 pub use ids::{Era, Offset, PartitionId};
 pub use layout::FORMAT_VERSION;
-pub use log::{AbortedTransaction, Bounds, Horizon, Log, Piece, ProducerSummary, Purged, ReadLimit, Records, Recovered, Watcher};
+pub use log::{
+    AbortedTransaction, Bounds, Horizon, Log, Piece, ProducerSummary, Purged, ReadLimit, Records, Recovered, Watcher,
+};
 pub use offline::{Cost, Damage, Inspection, Verdict};
 pub use recovery::{Recovery, recover};
 pub use signal::Signal;

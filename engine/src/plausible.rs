@@ -2,9 +2,9 @@
 //! would overflow a sum or keep a reader going in circles.
 
 use bytes::{Buf, TryGetError};
-use spool_records::{MAX_OFFSET};
+use spool_records::MAX_OFFSET;
 
-use crate::ids::{Offset};
+use crate::ids::Offset;
 
 /// Far beyond any segment or journal.
 pub(crate) const MAX_FILE_BYTES: u64 = 1 << 40;
@@ -23,4 +23,3 @@ pub(crate) fn take_offset(input: &mut impl Buf) -> Result<Offset, TryGetError> {
         offset => Err(TryGetError { requested: offset as usize, available: MAX_OFFSET as usize }),
     }
 }
-

@@ -10,7 +10,7 @@ use spool_engine::{
     AbortedTransaction, Append, Bounds, DiskDebt, Era, Horizon, LogPolicy, Offset, PartitionId, Piece, ReadLimit,
     Records, Recovery, Store, StoreConfig, UringDisk, recover,
 };
-use spool_records::{Batch, BatchBuilder, Codec, Producer};
+use spool_records::{Batch, BatchBuilder, BatchProducer, Codec};
 use tempfile::TempDir;
 use uuid::Uuid;
 
@@ -48,7 +48,7 @@ fn run(root: &Path, era: u64, job: impl AsyncFnOnce(&Store<UringDisk>)) {
 fn batch(offset: i64, bytes: usize) -> Vec<u8> {
     let (mut builder, mut batch) = (BatchBuilder::new(Codec::None), Vec::new());
     builder.push(1000 + offset, Some(b"key"), Some(&vec![b'a' + offset as u8; bytes]));
-    builder.finish_into(&mut batch, Producer { id: 7, epoch: 0, base_sequence: offset as i32 });
+    builder.finish_into(&mut batch, BatchProducer { id: 7, epoch: 0, base_sequence: offset as i32 });
     spool_records::set_base_offset(&mut batch, offset);
     spool_records::set_leader_epoch(&mut batch, offset as i32 / 4);
     batch
@@ -89,7 +89,7 @@ fn write_transactions(store: &Store<UringDisk>) {
     for (epoch, commit) in [(0, false), (1, true)] {
         let (mut builder, mut records) = (BatchBuilder::new(Codec::None), Vec::new());
         builder.push(1000, None, None);
-        builder.finish_transactional_into(&mut records, Producer { id: 8, epoch, base_sequence: 0 });
+        builder.finish_transactional_into(&mut records, BatchProducer { id: 8, epoch, base_sequence: 0 });
         for batch in [records, spool_records::marker(8, epoch + 1, 5, commit, 1000)] {
             store.append(&log, &Batch::parse(&batch).unwrap(), Append { leader_epoch: 0, now_ms: 0 }).unwrap();
         }
@@ -99,7 +99,7 @@ fn write_transactions(store: &Store<UringDisk>) {
 async fn check_transactions(store: &Store<UringDisk>) {
     let log = store.log(REPLICATED);
     let bounds = log.bounds().unwrap();
-    assert_eq!([bounds.stable, bounds.end, bounds.durable], [2, 3, 4].map(Offset));
+    assert_eq!([bounds.stable, bounds.high_watermark, bounds.durable], [2, 3, 4].map(Offset));
     assert_eq!(log.aborted(Offset(0)..Offset(4)), [AbortedTransaction { producer_id: 8, first_offset: Offset(0) }]);
     store.truncate(&log, Offset(3)).await.unwrap();
     let producer = log.producer(8).unwrap();
@@ -110,7 +110,10 @@ async fn check_sample(store: &Store<UringDisk>) {
     check_transactions(store).await;
     let log = store.log(ID);
     let end = Offset(9);
-    assert_eq!(log.bounds().unwrap(), Bounds { start: Offset(1), stable: end, end, durable: end, appended: end });
+    assert_eq!(
+        log.bounds().unwrap(),
+        Bounds { start: Offset(1), stable: end, high_watermark: end, durable: end, log_end_offset: end }
+    );
     for (offset, bytes) in (0..).zip(SAMPLE).skip(1) {
         assert_eq!(store.read_bytes(&log, Offset(offset), ONE_BATCH).await.unwrap(), batch(offset, bytes));
         let found = store.offset_for_time(&log, 1000 + offset, 1 << 20).await.unwrap();
@@ -123,8 +126,8 @@ async fn check_sample(store: &Store<UringDisk>) {
 
 #[test]
 fn a_store_that_was_never_closed_comes_back_whole() {
-    let folder = scratch();
-    let root = folder.path().join("new/data");
+    let directory = scratch();
+    let root = directory.path().join("new/data");
     run(&root, 1, write_sample);
     run(&root, 2, check_sample);
 }
@@ -134,7 +137,7 @@ fn a_store_that_was_never_closed_comes_back_whole() {
 fn a_directory_of_each_format_version_opens_whole() {
     for version in 1..=spool_engine::FORMAT_VERSION {
         let root = scratch();
-        copy_folder(&Path::new(env!("CARGO_MANIFEST_DIR")).join(format!("tests/fixtures/v{version}")), root.path());
+        copy_directory(&Path::new(env!("CARGO_MANIFEST_DIR")).join(format!("tests/fixtures/v{version}")), root.path());
         run(root.path(), 2, check_sample);
     }
 }
@@ -153,11 +156,11 @@ fn a_large_read_from_disk_is_a_file_range_and_a_copied_last_block() {
     });
 }
 
-fn copy_folder(from: &Path, to: &Path) {
+fn copy_directory(from: &Path, to: &Path) {
     fs::create_dir_all(to).unwrap();
     for entry in fs::read_dir(from).unwrap().map(Result::unwrap) {
         if entry.path().is_dir() {
-            copy_folder(&entry.path(), &to.join(entry.file_name()));
+            copy_directory(&entry.path(), &to.join(entry.file_name()));
         } else {
             fs::copy(entry.path(), to.join(entry.file_name())).unwrap();
         }

@@ -2,12 +2,12 @@
 
 use bytes::Bytes;
 use kafka_protocol::records::RecordBatchDecoder;
-use spool_records::{Batch, BatchBuilder, Codec, Producer, Record, RecordHeader, Summary, batches, marker};
+use spool_records::{Batch, BatchBuilder, BatchProducer, Codec, Record, RecordHeader, Summary, batches, marker};
 
 use crate::allocation::{MIB, within};
 
-const MAX_UNPACKED_BYTES: usize = 64 << 10;
-/// An LZ4 frame may ask for blocks of 4 MiB, and its decoder keeps a packed one and an unpacked one.
+const MAX_DECOMPRESSED_BYTES: usize = 64 << 10;
+/// An LZ4 frame may ask for blocks of 4 MiB, and its decoder keeps a packed one and an decompressed one.
 const MAX_BYTES: usize = 9 * MIB;
 const CRC_AT: usize = 17;
 
@@ -18,7 +18,7 @@ pub fn seeds() -> Vec<Vec<u8>> {
         builder.push(1_700_000_000_000, Some(b"key"), Some(&[b'x'; 150]));
         builder.push_with_headers(1_600_000_000_000, None, Some(b""), &headers);
         builder.push(-1, Some(b"gone"), None);
-        builder.finish_transactional_into(&mut batch, Producer { id: 3, epoch: 1, base_sequence: 9 });
+        builder.finish_transactional_into(&mut batch, BatchProducer { id: 3, epoch: 1, base_sequence: 9 });
         batch
     };
     Codec::ALL.map(build).into_iter().chain([marker(3, 1, 0, true, 5)]).collect()
@@ -41,7 +41,7 @@ pub fn run(input: &[u8]) -> bool {
 }
 
 fn check(batch: &Batch) -> bool {
-    let summary = within(MAX_BYTES, || batch.validate(&mut Vec::new(), MAX_UNPACKED_BYTES));
+    let summary = within(MAX_BYTES, || batch.validate(&mut Vec::new(), MAX_DECOMPRESSED_BYTES));
     assert!(batch.marker().is_none() || batch.header().is_control());
     let mut scratch = Vec::new();
     let Ok(records) = read(batch, &mut scratch) else {
@@ -61,12 +61,12 @@ fn check(batch: &Batch) -> bool {
 }
 
 fn read<'a>(batch: &Batch<'a>, scratch: &'a mut Vec<u8>) -> Result<Vec<Record<'a>>, spool_records::BatchError> {
-    batch.records(scratch, MAX_UNPACKED_BYTES).collect()
+    batch.records(scratch, MAX_DECOMPRESSED_BYTES).collect()
 }
 
 fn check_compaction(batch: &Batch, records: &[Record]) {
     let (mut thinned, mut scratch, has_key) = (Vec::new(), Vec::new(), |record: &Record| record.key.is_some());
-    batch.retain(&mut scratch, MAX_UNPACKED_BYTES, Some(7), &mut thinned, has_key).unwrap();
+    batch.retain(&mut scratch, MAX_DECOMPRESSED_BYTES, Some(7), &mut thinned, has_key).unwrap();
     let thinned = Batch::parse(&thinned).unwrap();
     thinned.check_crc().unwrap();
     assert_eq!(thinned.header().next_offset(), batch.header().next_offset());

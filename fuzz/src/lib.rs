@@ -31,7 +31,7 @@ pub const SETTINGS: Target = Target { seeds: typed::settings_seeds, run: typed::
 pub const WORKLOADS: Target = Target { seeds: typed::workload_seeds, run: typed::workload };
 
 impl Target {
-    /// Puts the seeds in the corpus, which is the first folder on libFuzzer's command line.
+    /// Puts the seeds in the corpus, which is the first directory on libFuzzer's command line.
     pub fn sow(&self) {
         let Some(corpus) = env::args_os().skip(1).find(|argument| Path::new(argument).is_dir()) else { return };
         for (number, seed) in (self.seeds)().iter().enumerate() {

@@ -126,7 +126,7 @@ impl Producer {
         let mut unsent = BTreeMap::new();
         for (partition, mut builder) in std::mem::take(&mut self.round) {
             let sequence = self.next_sequences.entry(partition).or_default();
-            let producer = spool_records::Producer { id, epoch, base_sequence: *sequence };
+            let producer = spool_records::BatchProducer { id, epoch, base_sequence: *sequence };
             *sequence = sequence.wrapping_add(builder.record_count() as i32) & i32::MAX;
             let mut batch = Vec::new();
             builder.finish_into(&mut batch, producer);

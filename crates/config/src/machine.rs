@@ -1,6 +1,6 @@
 //! What Linux allows this process. Files are read below a root, so that tests can bring their own files.
 
-use std::{fs, io};
+use std::fs;
 use std::path::{Path, PathBuf};
 
 use rustix::process::{Resource, getrlimit};
@@ -8,7 +8,7 @@ use rustix::process::{Resource, getrlimit};
 /// A line of `/proc/self/mountinfo`.
 #[derive(Debug)]
 pub struct Mount {
-    /// The folder of the file system that appears at `point`.
+    /// The directory of the file system that appears at `point`.
     root: PathBuf,
     pub point: PathBuf,
     pub kind: String,
@@ -41,10 +41,10 @@ pub fn mounts(root: &Path) -> Vec<Mount> {
     read(root, "/proc/self/mountinfo").unwrap_or_default().lines().filter_map(parse).collect()
 }
 
-/// The folders of our cgroup and of its ancestors, in either version. A limit on any of them holds for us.
+/// The directories of our cgroup and of its ancestors, in either version. A limit on any of them holds for us.
 fn cgroups(root: &Path, controller: &str) -> Vec<PathBuf> {
     let (memberships, mounts) = (read(root, "/proc/self/cgroup").unwrap_or_default(), mounts(root));
-    let mut folders = Vec::new();
+    let mut directories = Vec::new();
     for (controllers, path) in memberships.lines().filter_map(|line| line.split_once(':')?.1.split_once(':')) {
         let is_ours = |mount: &&Mount| match mount.kind.as_str() {
             "cgroup2" => controllers.is_empty(),
@@ -56,24 +56,25 @@ fn cgroups(root: &Path, controller: &str) -> Vec<PathBuf> {
         for mount in mounts.iter().filter(is_ours) {
             // A container may see only its own part of the tree.
             let inside = Path::new(path).strip_prefix(&mount.root).unwrap_or(Path::new(""));
-            folders.extend(inside.ancestors().map(|folder| mount.point.join(folder)));
+            directories.extend(inside.ancestors().map(|directory| mount.point.join(directory)));
         }
     }
-    folders
+    directories
 }
 
 /// The machine's memory, or the cgroup's limit if that is less.
 pub fn memory_limit(root: &Path) -> Option<u64> {
     let files = ["memory.max", "memory.high", "memory.limit_in_bytes"];
-    let limits = cgroups(root, "memory").into_iter().flat_map(|folder| files.map(|file| read(root, folder.join(file))));
+    let limits =
+        cgroups(root, "memory").into_iter().flat_map(|directory| files.map(|file| read(root, directory.join(file))));
     let installed = read(root, "/proc/meminfo").and_then(|text| listed_bytes(&text, "MemTotal"));
     limits.filter_map(|text| text?.parse().ok()).chain(installed).min()
 }
 
 /// How many cores the cgroup lets us keep busy, if it has a quota.
 pub fn cpu_quota(root: &Path) -> Option<f64> {
-    let quota = |folder: PathBuf| {
-        let file = |name| read(root, folder.join(name));
+    let quota = |directory: PathBuf| {
+        let file = |name| read(root, directory.join(name));
         let old = || Some(format!("{} {}", file("cpu.cfs_quota_us")?, file("cpu.cfs_period_us")?));
         let both = file("cpu.max").or_else(old)?;
         let (quota, period) = both.split_once(' ')?;

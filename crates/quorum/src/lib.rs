@@ -13,7 +13,7 @@ mod types;
 pub use self::messages::{MemberStatus, QuorumStatus, VoterKey};
 pub use self::node::consensus::{Consensus, LocalNode};
 pub use self::node::handle::{Controller, ensure_topic};
-pub use self::node::lifecycle::Session;
+pub use self::node::lifecycle::Lifecycle;
 pub use self::plan::{check_listeners, has_peers};
 pub use self::raft::quorum::Quorum;
 pub use self::storage::disk::RealDisk;

@@ -38,7 +38,7 @@ pub enum Answer {
 
 #[derive(Debug, Serialize, Deserialize)]
 pub struct Decision {
-    pub outcome: Result<controller::Reply, Refusal>,
+    pub outcome: Result<controller::ControllerResponse, Refusal>,
     pub version: Version,
     /// How long this controller waits for a heartbeat.
     pub session_timeout: Duration,

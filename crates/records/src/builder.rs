@@ -1,6 +1,6 @@
 //! Making new batches.
 
-use crate::{Codec, HEADER_BYTES, Header, Producer, Record, RecordHeader, RecordHeaders};
+use crate::{BatchProducer, Codec, HEADER_BYTES, Header, Record, RecordHeader, RecordHeaders};
 
 /// Collects records into a batch at offset 0. Finishing empties the builder, which keeps its memory.
 #[derive(Clone, Debug)]
@@ -66,25 +66,25 @@ impl BatchBuilder {
     /// Returns the batch, as from a producer that is not idempotent.
     pub fn finish(&mut self) -> Vec<u8> {
         let mut batch = Vec::new();
-        self.finish_into(&mut batch, Producer::NONE);
+        self.finish_into(&mut batch, BatchProducer::NONE);
         batch
     }
 
     /// Appends the batch to `out`.
-    pub fn finish_into(&mut self, out: &mut Vec<u8>, producer: Producer) {
+    pub fn finish_into(&mut self, out: &mut Vec<u8>, producer: BatchProducer) {
         self.write(out, Header::new(self.codec, producer, self.count - 1));
     }
 
     /// Appends the batch to `out`, as part of the producer's transaction.
-    pub fn finish_transactional_into(&mut self, out: &mut Vec<u8>, producer: Producer) {
+    pub fn finish_transactional_into(&mut self, out: &mut Vec<u8>, producer: BatchProducer) {
         self.write(out, self.transactional_header(producer, false));
     }
 
-    pub(crate) fn finish_control_into(&mut self, out: &mut Vec<u8>, producer: Producer) {
+    pub(crate) fn finish_control_into(&mut self, out: &mut Vec<u8>, producer: BatchProducer) {
         self.write(out, self.transactional_header(producer, true));
     }
 
-    fn transactional_header(&self, producer: Producer, control: bool) -> Header {
+    fn transactional_header(&self, producer: BatchProducer, control: bool) -> Header {
         let mut header = Header::new(self.codec, producer, self.count - 1);
         header.set_transactional(control);
         header

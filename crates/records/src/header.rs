@@ -35,13 +35,13 @@ const DELETE_HORIZON: u8 = 0x40;
 
 /// The fields by which a broker recognises a batch that an idempotent producer sent twice.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub struct Producer {
+pub struct BatchProducer {
     pub id: i64,
     pub epoch: i16,
     pub base_sequence: i32,
 }
 
-impl Producer {
+impl BatchProducer {
     /// A producer that is not idempotent.
     pub const NONE: Self = Self { id: -1, epoch: -1, base_sequence: -1 };
 }
@@ -181,7 +181,7 @@ impl Header {
     }
 
     /// The header of a new batch at offset 0, to be completed by [`Self::write_batch`].
-    pub(crate) fn new(codec: Codec, producer: Producer, last_offset_delta: i32) -> Self {
+    pub(crate) fn new(codec: Codec, producer: BatchProducer, last_offset_delta: i32) -> Self {
         let mut bytes = [0; HEADER_BYTES];
         bytes[MAGIC] = CURRENT_MAGIC;
         set_leader_epoch(&mut bytes, -1);
@@ -244,7 +244,7 @@ pub fn set_max_timestamp(batch: &mut [u8], timestamp: i64, log_append_time: bool
 
 /// Sets the producer's fields, and the checksum to match. Panics unless a whole batch starts `batch`.
 pub fn set_producer(batch: &mut [u8], id: i64, epoch: i16, base_sequence: i32) {
-    put_producer(batch, Producer { id, epoch, base_sequence });
+    put_producer(batch, BatchProducer { id, epoch, base_sequence });
     update_crc(batch);
 }
 
@@ -258,7 +258,7 @@ fn update_crc(batch: &mut [u8]) {
     put(batch, CRC, checksum(&batch[..end]).to_be_bytes());
 }
 
-fn put_producer(batch: &mut [u8], producer: Producer) {
+fn put_producer(batch: &mut [u8], producer: BatchProducer) {
     put(batch, PRODUCER_ID, producer.id.to_be_bytes());
     put(batch, PRODUCER_EPOCH, producer.epoch.to_be_bytes());
     put(batch, BASE_SEQUENCE, producer.base_sequence.to_be_bytes());

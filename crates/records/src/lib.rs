@@ -31,7 +31,7 @@ pub use builder::BatchBuilder;
 pub use codec::{Codec, Compression};
 pub use error::BatchError;
 pub use header::{
-    HEADER_BYTES, Header, MAX_OFFSET, Producer, set_base_offset, set_leader_epoch, set_max_timestamp, set_producer,
+    BatchProducer, HEADER_BYTES, Header, MAX_OFFSET, set_base_offset, set_leader_epoch, set_max_timestamp, set_producer,
 };
 pub use marker::{Marker, marker};
 pub use partitioner::partition_for_key;

@@ -1,12 +1,12 @@
 //! The control batch that ends a transaction.
 
-use crate::{Batch, BatchBuilder, Codec, Producer};
+use crate::{Batch, BatchBuilder, BatchProducer, Codec};
 
 /// Both the key and the value of a control record start with a version. Later ones only add fields.
 const VERSION: [u8; 2] = [0; 2];
 const ABORT: i16 = 0;
 const COMMIT: i16 = 1;
-const MAX_UNPACKED_BYTES: usize = 1024;
+const MAX_DECOMPRESSED_BYTES: usize = 1024;
 
 /// How a transaction ended. The batch's header says whose it was.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -21,7 +21,8 @@ pub fn marker(producer_id: i64, producer_epoch: i16, coordinator_epoch: i32, com
     let value = [&VERSION[..], &coordinator_epoch.to_be_bytes()].concat();
     let (mut builder, mut batch) = (BatchBuilder::new(Codec::None), Vec::new());
     builder.push(timestamp, Some(&key), Some(&value));
-    builder.finish_control_into(&mut batch, Producer { id: producer_id, epoch: producer_epoch, base_sequence: -1 });
+    builder
+        .finish_control_into(&mut batch, BatchProducer { id: producer_id, epoch: producer_epoch, base_sequence: -1 });
     batch
 }
 
@@ -32,7 +33,7 @@ impl Batch<'_> {
             return None;
         }
         let mut scratch = Vec::new();
-        let record = self.records(&mut scratch, MAX_UNPACKED_BYTES).next()?.ok()?;
+        let record = self.records(&mut scratch, MAX_DECOMPRESSED_BYTES).next()?.ok()?;
         let kind = i16::from_be_bytes(*record.key?.get(VERSION.len()..)?.first_chunk()?);
         let coordinator_epoch = i32::from_be_bytes(*record.value?.get(VERSION.len()..)?.first_chunk()?);
         matches!(kind, ABORT | COMMIT).then_some(Marker { commit: kind == COMMIT, coordinator_epoch })

@@ -261,7 +261,7 @@ fn a_reused_builder_appends_batches_that_iterate_until_one_is_cut() {
     for base_sequence in 0..3 {
         builder.push(1, None, Some(b"value"));
         let end = log.len() + builder.len_bytes();
-        builder.finish_into(&mut log, Producer { id: 1, epoch: 0, base_sequence });
+        builder.finish_into(&mut log, BatchProducer { id: 1, epoch: 0, base_sequence });
         assert_eq!(log.len(), end);
     }
     log.pop();

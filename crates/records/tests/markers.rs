@@ -1,6 +1,6 @@
 //! Transactional batches and the markers that end them.
 
-use spool_records::{Batch, BatchBuilder, Codec, Marker, Producer, marker};
+use spool_records::{Batch, BatchBuilder, BatchProducer, Codec, Marker, marker};
 
 #[test]
 fn a_marker_is_kafkas_control_record() {
@@ -24,7 +24,7 @@ fn a_marker_is_kafkas_control_record() {
 fn a_producers_record_is_no_marker_however_it_looks() {
     let (mut builder, mut bytes) = (BatchBuilder::new(Codec::None), Vec::new());
     builder.push(0, Some(&[0, 0, 0, 1]), Some(&[0; 6]));
-    builder.finish_transactional_into(&mut bytes, Producer { id: 7, epoch: 0, base_sequence: 0 });
+    builder.finish_transactional_into(&mut bytes, BatchProducer { id: 7, epoch: 0, base_sequence: 0 });
     let batch = Batch::parse(&bytes).unwrap();
     assert!(batch.header().is_transactional() && batch.marker().is_none());
 }

@@ -29,7 +29,7 @@ pub use mailbox::{Deliveries, Job, Mailbox, Mailboxes, ShardId, Sharded};
 pub use names::resolve;
 pub use net::{Accepted, Listening, TcpListener, TcpStream};
 pub use task::{blocking, spawn, yield_if_busy, yield_now};
-pub use warning::Complaint;
+pub use warning::ThrottledWarning;
 
 /// Returns from the calling function with `$outcome` if this thread runs a simulation. Costs nothing in a release.
 macro_rules! if_simulated {

@@ -8,11 +8,11 @@ use std::time::{Duration, Instant};
 const GRACE: Duration = Duration::from_secs(2);
 const INTERVAL: Duration = Duration::from_secs(10);
 
-pub struct Complaint {
+pub struct ThrottledWarning {
     next: Mutex<Instant>,
 }
 
-impl Complaint {
+impl ThrottledWarning {
     pub fn at_once() -> Self {
         Self { next: Mutex::new(crate::clock::now()) }
     }
@@ -22,7 +22,7 @@ impl Complaint {
         Self { next: Mutex::new(crate::clock::now() + GRACE) }
     }
 
-    pub fn make(&self, message: impl Display) {
+    pub fn log(&self, message: impl Display) {
         let (mut next, now) = (self.next.lock().expect("no panic while logging"), crate::clock::now());
         if now >= *next {
             *next = now + INTERVAL;

@@ -44,7 +44,7 @@ pub trait Inspector: Send + 'static {
 }
 
 /// A file system under direct I/O. Nothing is durable until it is synced: a file's bytes by `sync`, a name by
-/// `sync_folder` on the folder that holds it, and all of both by `sync_everything`.
+/// `sync_directory` on the directory that holds it, and all of both by `sync_everything`.
 #[expect(async_fn_in_trait, reason = "a disk belongs to one thread, so its futures need not be Send")]
 pub trait Disk: 'static {
     type File;
@@ -78,15 +78,15 @@ pub trait Disk: 'static {
         self.write(file, buffer, position).await?;
         self.sync(file).await
     }
-    async fn sync_folder(&self, path: &Path) -> io::Result<()>;
+    async fn sync_directory(&self, path: &Path) -> io::Result<()>;
     /// Syncs each file system that holds any of the directories. They need not exist.
     async fn sync_everything(&self, directories: BTreeSet<PathBuf>) -> io::Result<()>;
-    async fn create_folders(&self, path: &Path) -> io::Result<()>;
+    async fn create_directories(&self, path: &Path) -> io::Result<()>;
     async fn shorten(&self, path: &Path, bytes: u64) -> io::Result<()>;
     async fn rename(&self, from: &Path, to: &Path) -> io::Result<()>;
-    /// Removes a file, or a folder with all that it holds. A missing one is no error.
+    /// Removes a file, or a directory with all that it holds. A missing one is no error.
     async fn remove(&self, path: &Path) -> io::Result<()>;
-    /// Removes a folder if it is empty.
+    /// Removes a directory if it is empty.
     async fn prune(&self, path: &Path);
     /// Every file below `path`, with its size.
     async fn list(&self, path: &Path) -> io::Result<Vec<(PathBuf, u64)>>;
@@ -163,8 +163,8 @@ impl<D: Disk> OpenFile<D> {
     }
 }
 
-pub(crate) async fn sync_folder(disk: &impl Disk, path: &Path) -> Result<(), StorageError> {
-    disk.sync_folder(path).await.context("sync", path)
+pub(crate) async fn sync_directory(disk: &impl Disk, path: &Path) -> Result<(), StorageError> {
+    disk.sync_directory(path).await.context("sync", path)
 }
 
 /// Syncs each file system that holds the journals or any of the logs.

@@ -90,7 +90,7 @@ impl Disk for UringDisk {
         self.write(file, buffer, position).await
     }
 
-    async fn sync_folder(&self, path: &Path) -> io::Result<()> {
+    async fn sync_directory(&self, path: &Path) -> io::Result<()> {
         with_descriptor(async || spool_runtime::sync_directory(path).await).await
     }
 
@@ -99,7 +99,7 @@ impl Disk for UringDisk {
         blocking(Path::new(""), move |_| sync_file_systems(&directories)).await
     }
 
-    async fn create_folders(&self, path: &Path) -> io::Result<()> {
+    async fn create_directories(&self, path: &Path) -> io::Result<()> {
         with_room(Some(path), async || blocking(path, |path| fs::create_dir_all(path)).await).await
     }
 
@@ -121,18 +121,18 @@ impl Disk for UringDisk {
     }
 
     async fn prune(&self, path: &Path) {
-        // It fails when the folder is not empty, which is the point.
+        // It fails when the directory is not empty, which is the point.
         let _ = blocking(path, |path| fs::remove_dir(path)).await;
     }
 
     async fn list(&self, path: &Path) -> io::Result<Vec<(PathBuf, u64)>> {
         blocking(path, |path| {
-            let (mut files, mut folders) = (Vec::new(), vec![path.to_owned()]);
-            while let Some(folder) = folders.pop() {
-                for entry in fs::read_dir(folder)? {
+            let (mut files, mut directories) = (Vec::new(), vec![path.to_owned()]);
+            while let Some(directory) = directories.pop() {
+                for entry in fs::read_dir(directory)? {
                     let path = entry?.path();
                     match fs::metadata(&path) {
-                        Ok(about) if about.is_dir() => folders.push(path),
+                        Ok(about) if about.is_dir() => directories.push(path),
                         Ok(about) => files.push((path, about.len())),
                         // A shard that started sooner may have renamed the draft of its checkpoint.
                         Err(error) if error.kind() == ErrorKind::NotFound && !path.is_symlink() => {}

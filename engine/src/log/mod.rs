@@ -1,42 +1,42 @@
 //! One partition's log as memory knows it. The store does its I/O.
 
-mod receipt_queue;
-mod recovered;
-pub mod suspected_damage;
 mod damage;
 mod producer;
 mod producers;
+mod receipt_queue;
 mod records;
+mod recovered;
 mod segment;
 mod state;
+pub mod suspected_damage;
 mod tail;
 mod transactions;
 mod watchers;
 
-use std::cell::{RefCell};
-use std::ops::{Range};
-use std::rc::{Rc};
-use std::sync::{Arc};
+use std::cell::RefCell;
+use std::ops::Range;
+use std::rc::Rc;
+use std::sync::Arc;
 
-use crate::config::{LogPolicy};
+use self::watchers::Watchers;
+use crate::config::LogPolicy;
 use crate::error::{ReadError, StorageError};
 use crate::ids::{Offset, PartitionId, Position, SegmentName};
-use crate::signal::{Signal};
-use self::watchers::{Watchers};
-pub use producer::{ProducerSummary};
-pub use records::{Horizon, Piece, ReadLimit, Records};
-pub use state::{Purged};
+use crate::signal::Signal;
+pub(crate) use damage::DamagedRange;
+pub use producer::ProducerSummary;
+pub(crate) use producers::Producers;
 pub(crate) use receipt_queue::Receipts;
+pub use records::{Horizon, Piece, ReadLimit, Records};
 pub use recovered::Recovered;
 pub(crate) use recovered::SavedLog;
-pub(crate) use suspected_damage::{Doubt, Lost};
-pub use transactions::{AbortedTransaction};
-pub use watchers::{Watcher};
-pub(crate) use damage::{DamagedRange};
-pub(crate) use producers::{Producers};
 pub(crate) use segment::{SEGMENT_HEADER_BYTES, Segment, check_segment_header, segment_header};
+pub use state::Purged;
 pub(crate) use state::{LogState, Placement};
+pub(crate) use suspected_damage::{Lost, SuspectedDamage};
 pub(crate) use tail::{Boundary, Tail};
+pub use transactions::AbortedTransaction;
+pub use watchers::Watcher;
 
 /// The marks of a log, in rising order.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -44,10 +44,10 @@ pub struct Bounds {
     pub start: Offset,
     /// The last stable offset: every transaction that began below it has a committed marker.
     pub stable: Offset,
-    /// The high watermark, below which records are committed.
-    pub end: Offset,
+    /// Records below it are committed.
+    pub high_watermark: Offset,
     pub durable: Offset,
-    pub appended: Offset,
+    pub log_end_offset: Offset,
 }
 
 impl Bounds {
@@ -55,8 +55,8 @@ impl Bounds {
     pub fn visible(&self, horizon: Horizon) -> Offset {
         match horizon {
             Horizon::Stable => self.stable,
-            Horizon::Committed => self.end,
-            Horizon::Appended => self.appended,
+            Horizon::Committed => self.high_watermark,
+            Horizon::Appended => self.log_end_offset,
         }
     }
 }
@@ -85,8 +85,8 @@ pub(crate) struct LogInner {
     pub written: Position,
     /// Bytes before this are in segment files that are synced, names included.
     pub synced: Position,
-    /// Whether the partition's folder is known to be durable.
-    pub folder_synced: bool,
+    /// Whether the partition's directory is known to be durable.
+    pub directory_synced: bool,
     /// One task at a time writes or syncs the log's segments: the one with the first of these.
     pub tickets: Vec<u64>,
     /// Tasks that are opening a file. Nothing is unlinked meanwhile, which the runtime would not survive.
@@ -127,7 +127,7 @@ impl Log {
             read_through: None,
             written: end.position,
             synced: end.position,
-            folder_synced: false,
+            directory_synced: false,
             tickets: Vec::new(),
             opening: 0,
             bypassing: false,
@@ -324,9 +324,9 @@ impl LogInner {
         self.check_online().map(|()| Bounds {
             start: self.state.start,
             stable: self.visible(Horizon::Stable),
-            end: self.visible(Horizon::Committed),
+            high_watermark: self.visible(Horizon::Committed),
             durable: self.durable.offset,
-            appended: self.state.end,
+            log_end_offset: self.state.end,
         })
     }
 

@@ -46,7 +46,7 @@ pub struct ProducerSummary {
 }
 
 #[derive(Clone, Copy, Debug)]
-pub(super) struct Producer {
+pub(super) struct ProducerStateEntry {
     epoch: i16,
     coordinator_epoch: i32,
     pub seen_ms: i64,
@@ -59,7 +59,7 @@ pub(super) struct Producer {
     count: u8,
 }
 
-impl Default for Producer {
+impl Default for ProducerStateEntry {
     fn default() -> Self {
         Self {
             epoch: -1,
@@ -80,7 +80,7 @@ fn is_numbered(batch: &Header) -> bool {
     !(batch.is_control() || (batch.is_transactional() && batch.base_sequence() == -1))
 }
 
-impl Producer {
+impl ProducerStateEntry {
     fn batches(&self) -> &[SeenBatch] {
         &self.batches[..self.count.into()]
     }

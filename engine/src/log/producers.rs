@@ -5,7 +5,7 @@ use std::collections::{BTreeMap, VecDeque};
 use bytes::{Buf, BufMut, TryGetError};
 use spool_records::Batch;
 
-use super::producer::{Producer, ProducerSummary, SeenBatch};
+use super::producer::{ProducerStateEntry, ProducerSummary, SeenBatch};
 use crate::error::AppendError;
 use crate::ids::Offset;
 
@@ -19,12 +19,12 @@ const IDLE_UNDO: usize = 8;
 struct Undo {
     end: Offset,
     id: i64,
-    before: Option<Producer>,
+    before: Option<ProducerStateEntry>,
 }
 
 #[derive(Debug, Default)]
 pub(crate) struct Producers {
-    known: BTreeMap<i64, Box<Producer>>,
+    known: BTreeMap<i64, Box<ProducerStateEntry>>,
     /// For batches above the watermark, which a change of leader may cut. Oldest first.
     undo: VecDeque<Undo>,
     /// `undo` has every producer's batch that ends after this.
@@ -162,12 +162,12 @@ impl Producers {
     pub fn decode(input: &mut impl Buf) -> Result<Self, TryGetError> {
         let mut producers = Self::default();
         for _ in 0..input.try_get_u32()? {
-            producers.known.insert(input.try_get_i64()?, Box::new(Producer::decode(input)?));
+            producers.known.insert(input.try_get_i64()?, Box::new(ProducerStateEntry::decode(input)?));
         }
         producers.undo_from = Offset(input.try_get_i64()?);
         for _ in 0..input.try_get_u32()? {
             let (end, id) = (Offset(input.try_get_i64()?), input.try_get_i64()?);
-            let before = (input.try_get_u8()? != 0).then(|| Producer::decode(input)).transpose()?;
+            let before = (input.try_get_u8()? != 0).then(|| ProducerStateEntry::decode(input)).transpose()?;
             producers.undo.push_back(Undo { end, id, before });
         }
         Ok(producers)

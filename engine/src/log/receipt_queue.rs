@@ -37,4 +37,3 @@ impl Receipts {
         self.ends_in_records.get() || !self.requests.borrow().is_empty()
     }
 }
-

@@ -1,17 +1,17 @@
 //! The part of a log that a checkpoint saves. Live appends and recovery change it through the same `apply`.
 
-use std::ops::{Range};
+use std::ops::Range;
 
 use bytes::{Buf, BufMut, Bytes, TryGetError};
 use spool_records::{Batch, Header};
 
-use crate::check::{LeaderEpochs};
+use super::SuspectedDamage;
+use super::producers::Producers;
+use super::segment::Segment;
+use super::transactions::Transactions;
+use crate::check::LeaderEpochs;
 use crate::ids::{Offset, PartitionId, Position, SegmentName};
-use crate::index::{GapChecksum};
-use super::{Doubt};
-use super::producers::{Producers};
-use super::segment::{Segment};
-use super::transactions::{Transactions};
+use crate::index::GapChecksum;
 
 /// Starts the fields that format 2 added. No doubt starts with it.
 const FORMAT_2_TAG: u8 = 4;
@@ -71,7 +71,7 @@ pub(crate) struct LogState {
     pub is_suspect: bool,
     pub producers: Producers,
     pub transactions: Transactions,
-    pub doubt: Option<Doubt>,
+    pub suspected_damage: Option<SuspectedDamage>,
 }
 
 impl LogState {
@@ -93,13 +93,13 @@ impl LogState {
             is_suspect: false,
             producers: Producers::default(),
             transactions: Transactions::default(),
-            doubt: None,
+            suspected_damage: None,
         }
     }
 
     /// Whether it tells of nothing but a doubt.
     pub fn is_presumed(&self) -> bool {
-        self.doubt.is_some() && self.end == Offset(0)
+        self.suspected_damage.is_some() && self.end == Offset(0)
     }
 
     pub fn active(&self) -> &Segment {
@@ -243,7 +243,7 @@ impl LogState {
         }
         self.producers.encode(&mut out);
         self.transactions.encode(&mut out);
-        self.doubt.iter().for_each(|doubt| doubt.encode(&mut out));
+        self.suspected_damage.iter().for_each(|suspected_damage| suspected_damage.encode(&mut out));
         if format >= 2 {
             out.put_u8(FORMAT_2_TAG);
             out.put_i64(self.epochs_rise_from.0);
@@ -273,8 +273,8 @@ impl LogState {
         let (start, end, cleaned) = (Offset(start), Offset(end), Offset(cleaned));
         let producers = Producers::decode(input)?;
         let transactions = Transactions::decode(input, &producers)?;
-        let has_doubt = input.first().is_some_and(|&tag| tag != FORMAT_2_TAG);
-        let doubt = has_doubt.then(|| Doubt::decode(input)).transpose()?;
+        let has_suspected_damage = input.first().is_some_and(|&tag| tag != FORMAT_2_TAG);
+        let suspected_damage = has_suspected_damage.then(|| SuspectedDamage::decode(input)).transpose()?;
         let (mut epochs_rise_from, mut purged_below, mut is_suspect) = (end, cleaned, false);
         if input.try_get_u8() == Ok(FORMAT_2_TAG) {
             epochs_rise_from = Offset(input.try_get_i64()?);
@@ -300,7 +300,7 @@ impl LogState {
             is_suspect,
             producers,
             transactions,
-            doubt,
+            suspected_damage,
         })
     }
 }

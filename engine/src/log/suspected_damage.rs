@@ -17,13 +17,13 @@ pub(crate) enum Lost {
 
 /// Stored with the log, which stays offline until a reset or a repair.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
-pub(crate) struct Doubt {
+pub(crate) struct SuspectedDamage {
     pub lost: Lost,
     pub slot: u32,
     pub position: u64,
 }
 
-impl Doubt {
+impl SuspectedDamage {
     pub const REASON: &str = "a start found it so, and took the partition offline";
 
     pub fn path(self, layout: &Layout) -> PathBuf {

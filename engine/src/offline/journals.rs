@@ -1,18 +1,18 @@
 //! Takes from `journal/` all that is intact, and says what is not.
 
-use std::{fs};
-use std::collections::{BTreeMap};
-use std::path::{Path};
+use std::collections::BTreeMap;
+use std::fs;
+use std::path::Path;
 
-use crate::checkpoint::{Checkpoint};
-use crate::error::{StorageError};
-use crate::ids::{PartitionId};
-use crate::journal::{MARGIN_BYTES, Mark, Owner};
-use crate::layout::{Layout};
-use crate::log::{Doubt, LogState, Lost, SavedLog};
-use crate::recovery::{salvage};
+use super::logs::StoredLog;
 use super::{Cost, Damage, list, unless_missing};
-use super::logs::{StoredLog};
+use crate::checkpoint::Checkpoint;
+use crate::error::StorageError;
+use crate::ids::PartitionId;
+use crate::journal::{MARGIN_BYTES, Mark, Owner};
+use crate::layout::Layout;
+use crate::log::{LogState, Lost, SavedLog, SuspectedDamage};
+use crate::recovery::salvage;
 
 type Logs = BTreeMap<PartitionId, StoredLog>;
 
@@ -54,21 +54,22 @@ pub(super) fn read(layout: &Layout, logs: &mut Logs) -> Result<(Vec<Damage>, u32
         }
     }
     logs.values_mut().for_each(|log| log.is_rebuilt = !is_whole && !log.is_state_current);
-    damage.extend(lift_doubts(layout, logs));
+    damage.extend(clear_suspected_damage(layout, logs));
     let has_receipts = logs.values().flat_map(|log| &log.entries).any(|entry| entry.receipt.is_some());
     Ok((damage, if has_receipts { format.max(2) } else { format }))
 }
 
 /// Treats the damage that an earlier start found as if it had been found now.
-fn lift_doubts(layout: &Layout, logs: &mut Logs) -> Vec<Damage> {
+fn clear_suspected_damage(layout: &Layout, logs: &mut Logs) -> Vec<Damage> {
     let mut damage = Vec::new();
     logs.retain(|&id, log| {
         let Some(state) = &mut log.state else { return true };
         let is_presumed = state.is_presumed() && log.files.is_empty() && log.entries.is_empty();
-        if let Some(doubt) = state.doubt.take() {
-            log.is_rebuilt |= doubt.lost != Lost::Commits;
-            let cost = if doubt.lost == Lost::Commits { Cost::Commits } else { Cost::Checkpoint };
-            let found = Damage::new(&doubt.path(layout), doubt.position, Doubt::REASON, cost);
+        if let Some(suspected_damage) = state.suspected_damage.take() {
+            log.is_rebuilt |= suspected_damage.lost != Lost::Commits;
+            let cost = if suspected_damage.lost == Lost::Commits { Cost::Commits } else { Cost::Checkpoint };
+            let found =
+                Damage::new(&suspected_damage.path(layout), suspected_damage.position, SuspectedDamage::REASON, cost);
             damage.push(Damage { partition: Some(id), ..found });
         }
         !is_presumed

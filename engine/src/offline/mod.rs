@@ -121,11 +121,11 @@ impl Damage {
     }
 }
 
-/// Nothing, if there is no such folder.
-fn list(folder: &Path) -> Result<Vec<PathBuf>, StorageError> {
-    match fs::read_dir(folder) {
+/// Nothing, if there is no such directory.
+fn list(directory: &Path) -> Result<Vec<PathBuf>, StorageError> {
+    match fs::read_dir(directory) {
         Err(error) if matches!(error.kind(), ErrorKind::NotFound | ErrorKind::NotADirectory) => Ok(Vec::new()),
-        entries => entries.and_then(|all| all.map(|entry| Ok(entry?.path())).collect()).context("list", folder),
+        entries => entries.and_then(|all| all.map(|entry| Ok(entry?.path())).collect()).context("list", directory),
     }
 }
 

@@ -3,22 +3,22 @@
 //! That checkpoint is the one step that makes the repair happen. Until then the new files are strays, and the repair
 //! can be run again. Without a checkpoint that run believes the files, so each segment appears whole and in order.
 
-use std::collections::{BTreeSet};
-use std::fs::{File, self};
-use std::io::{BufWriter, Write, self};
-use std::os::unix::fs::{FileExt};
+use std::collections::BTreeSet;
+use std::fs::{self, File};
+use std::io::{self, BufWriter, Write};
+use std::os::unix::fs::FileExt;
 use std::path::{Path, PathBuf};
 
-use crate::checkpoint::{Checkpoint};
-use crate::disk::{sync_file_systems};
+use super::logs::StoredLog;
+use super::scan::Part;
+use super::{Cost, Damage, Inspection, Verdict, list};
+use crate::checkpoint::Checkpoint;
+use crate::disk::sync_file_systems;
 use crate::error::{IoContext, StorageError};
 use crate::ids::{Era, PartitionId, Position, SegmentName};
-use crate::index::{GapChecksum};
+use crate::index::GapChecksum;
 use crate::layout::{Layout, LogFile};
 use crate::log::{LogState, Placement, SEGMENT_HEADER_BYTES, SavedLog, Segment, segment_header};
-use super::{Cost, Damage, Inspection, Verdict, list};
-use super::logs::{StoredLog};
-use super::scan::{Part};
 
 /// No index is written here. Reads learn the entries again.
 const NO_INDEX: u64 = u64::MAX;
@@ -56,7 +56,7 @@ impl Verdict {
             let damage = &findings[&id].segments;
             saved.push(match log.is_rebuilt || !damage.is_empty() {
                 true => {
-                    SavedLog { state: mend(&layout, id, log, damage, now_ms)?.encode(format), stranded: Vec::new() }
+                    SavedLog { state: repair(&layout, id, log, damage, now_ms)?.encode(format), stranded: Vec::new() }
                 }
                 false => SavedLog {
                     state: log.state.unwrap_or_else(|| LogState::new(id)).encode(format),
@@ -78,7 +78,7 @@ impl Verdict {
 }
 
 /// Leaves all of the log in sealed segments. Where records are lost it has a gap, as after a compaction.
-fn mend(
+fn repair(
     layout: &Layout,
     id: PartitionId,
     log: StoredLog,
@@ -165,6 +165,6 @@ fn write_entries(path: &Path, id: PartitionId, part: &Part) -> io::Result<()> {
 }
 
 fn create_parent(path: &Path) -> Result<(), StorageError> {
-    let folder = path.parent().expect("it lies in the data directory");
-    fs::create_dir_all(folder).context("create", folder)
+    let directory = path.parent().expect("it lies in the data directory");
+    fs::create_dir_all(directory).context("create", directory)
 }

@@ -5,27 +5,26 @@ mod salvage;
 mod set_aside;
 mod survey;
 
-use std::collections::{BTreeMap};
+use std::collections::BTreeMap;
 use std::path::{Path, PathBuf};
 
 use futures::{StreamExt, stream};
-use uuid::{Uuid};
+use uuid::Uuid;
 
-use crate::checkpoint::{Checkpoint};
-use crate::config::{StoreConfig};
-use crate::disk::{Disk, OpenFile, sync_everything, sync_folder};
-use crate::error::{IoContext, StorageError};
-use crate::ids::{Era, Offset, PartitionId};
-use crate::journal::{MARGIN_BYTES, Mark};
-use crate::layout::{Layout};
-use crate::log::{LogState, Lost, Recovered, SavedLog};
-use self::replay::{Replay};
+use self::replay::Replay;
+pub(crate) use self::replay::overlay;
+pub(crate) use self::salvage::salvage;
 use self::survey::{Logs, Survey};
-pub(crate) use self::replay::{overlay};
-pub(crate) use self::salvage::{salvage};
+use crate::checkpoint::Checkpoint;
+use crate::config::StoreConfig;
+use crate::disk::{Disk, OpenFile, sync_directory, sync_everything};
+use crate::error::{IoContext, StorageError};
+use crate::ids::{Era, PartitionId};
+use crate::journal::{MARGIN_BYTES, Mark};
+use crate::layout::Layout;
+use crate::log::{Lost, Recovered};
 
 const CONCURRENT_LOGS: usize = 48;
-
 
 pub struct Recovery<'a> {
     pub root: &'a Path,
@@ -61,31 +60,35 @@ pub async fn recover<D: Disk>(disk: &D, recovery: Recovery<'_>) -> Result<Vec<Re
     for slot in 0..survey.slots() {
         replay_all(&replay, survey.read_journal(slot, recovery.era).await?, &mut logs).await?;
     }
-    let (old_slots, doubts) = (survey.slots(), survey.doubts());
+    let (old_slots, suspected_damages) = (survey.slots(), survey.suspected_damages());
     survey.keep_damaged(recovery.era).await;
     let others = survey.finish(recovery.replicas, |id| logs.contains_key(&id));
     replay_all(&replay, others, &mut logs).await?;
     replay.sync(logs.keys().copied()).await?;
     let logs = Vec::from_iter(logs.into_values());
-    let has_lost_commits = |slot| doubts.iter().any(|doubt| doubt.lost == Lost::Commits && doubt.slot == slot);
+    let has_lost_commits = |slot| {
+        suspected_damages
+            .iter()
+            .any(|suspected_damage| suspected_damage.lost == Lost::Commits && suspected_damage.slot == slot)
+    };
     for slot in (0..recovery.slots).filter(|&slot| !has_lost_commits(slot)) {
         prepare_journal(disk, layout.journal(slot), &journals).await?;
     }
     begin_era(disk, layout, &recovery, &logs, old_slots, &journals).await?;
     // Any sooner, and after a crash the damaged file would pass for one that was never used.
-    for doubt in doubts.iter().filter(|doubt| doubt.slot < recovery.slots) {
-        match doubt.lost {
-            Lost::Commits => prepare_journal(disk, doubt.path(layout), &journals).await?,
-            Lost::SlotCheckpoint => store_empty_checkpoint(disk, &recovery, &doubt.path(layout)).await?,
+    for suspected_damage in suspected_damages.iter().filter(|suspected_damage| suspected_damage.slot < recovery.slots) {
+        match suspected_damage.lost {
+            Lost::Commits => prepare_journal(disk, suspected_damage.path(layout), &journals).await?,
+            Lost::SlotCheckpoint => store_empty_checkpoint(disk, &recovery, &suspected_damage.path(layout)).await?,
             Lost::BaseCheckpoint => {}
         }
     }
     Ok(logs)
 }
 
-async fn list<D: Disk>(disk: &D, folder: &Path) -> Result<BTreeMap<PathBuf, u64>, StorageError> {
-    disk.create_folders(folder).await.context("create", folder)?;
-    Ok(disk.list(folder).await.context("list", folder)?.into_iter().collect())
+async fn list<D: Disk>(disk: &D, directory: &Path) -> Result<BTreeMap<PathBuf, u64>, StorageError> {
+    disk.create_directories(directory).await.context("create", directory)?;
+    Ok(disk.list(directory).await.context("list", directory)?.into_iter().collect())
 }
 
 /// A recovery that was killed may have erased things without syncing. The next would see nothing to erase, and a loss
@@ -144,11 +147,11 @@ async fn begin_era<D: Disk>(
         // Storing it also syncs the journal's name.
         store_empty_checkpoint(disk, recovery, &layout.checkpoint(slot)).await?;
     }
-    sync_folder(disk, &layout.root).await?;
+    sync_directory(disk, &layout.root).await?;
     if !old_files.contains_key(&layout.base_checkpoint()) {
-        for folder in layout.root.ancestors().skip(1) {
+        for directory in layout.root.ancestors().skip(1) {
             // The directory may be new, and its parents too. One that we may not open is not of our making.
-            if let Err(error) = sync_folder(disk, &Path::new(".").join(folder)).await {
+            if let Err(error) = sync_directory(disk, &Path::new(".").join(directory)).await {
                 tracing::debug!("{error}");
             }
         }

@@ -2,17 +2,19 @@
 
 use std::cell::{Cell, RefCell};
 use std::collections::{BTreeMap, BTreeSet};
-use std::path::{PathBuf};
+use std::path::PathBuf;
 
 use spool_records::{Batch, BatchError, Header};
 
-use crate::disk::{BLOCK_BYTES, Disk, OpenFile, align_down, align_up, sync_everything, sync_folder};
+use super::{Recovery, set_aside};
+use crate::disk::{BLOCK_BYTES, Disk, OpenFile, align_down, align_up, sync_directory, sync_everything};
 use crate::error::{IoContext, StorageError};
 use crate::ids::{Offset, PartitionId, SegmentName};
 use crate::journal::{Entry, Receipt};
 use crate::layout::{Layout, LogFile};
-use crate::log::{LogState, Placement, Recovered, SEGMENT_HEADER_BYTES, SavedLog, check_segment_header, segment_header};
-use super::{Recovery, set_aside};
+use crate::log::{
+    LogState, Placement, Recovered, SEGMENT_HEADER_BYTES, SavedLog, check_segment_header, segment_header,
+};
 
 const WINDOW_BYTES: u64 = 1 << 20;
 
@@ -37,7 +39,7 @@ impl Found {
             let last = spool_records::batches(&entry.bytes).flatten().last();
             last.map(|last| Offset(last.header().next_offset())).or(entry.receipt.map(|receipt| receipt.end))
         });
-        state.doubt.is_none().then(|| ends.fold(state.end, Ord::max))
+        state.suspected_damage.is_none().then(|| ends.fold(state.end, Ord::max))
     }
 }
 
@@ -62,8 +64,8 @@ impl<'a, D: Disk> Replay<'a, D> {
     /// Gives `None` for a deleted log.
     pub async fn log(&self, id: PartitionId, mut found: Found) -> Result<Option<Recovered>, StorageError> {
         if (self.recovery.is_deleted)(id.topic) {
-            let folder = self.layout.partition(id);
-            self.disk.remove(&folder).await.context("remove", &folder)?;
+            let directory = self.layout.partition(id);
+            self.disk.remove(&directory).await.context("remove", &directory)?;
             self.disk.prune(&self.layout.topic(id)).await;
             return Ok(None);
         }
@@ -89,8 +91,8 @@ impl<'a, D: Disk> Replay<'a, D> {
     }
 
     async fn advance(&self, state: &mut LogState, found: &Found) -> Result<(), StorageError> {
-        if let Some(doubt) = state.doubt {
-            return Err(doubt.fault(self.layout));
+        if let Some(suspected_damage) = state.suspected_damage {
+            return Err(suspected_damage.fault(self.layout));
         }
         let file_bytes = |name| found.files.get(&LogFile::Segment(name)).copied();
         for segment in &mut state.segments {
@@ -163,8 +165,8 @@ impl<'a, D: Disk> Replay<'a, D> {
     ) -> Result<Option<u64>, StorageError> {
         let (name, known) = (state.active().name, state.active().len);
         if file_bytes.is_none() {
-            let folder = self.layout.partition(state.id);
-            self.disk.create_folders(&folder).await.context("create", &folder)?;
+            let directory = self.layout.partition(state.id);
+            self.disk.create_directories(&directory).await.context("create", &directory)?;
         }
         let path = self.layout.segment(state.id, name);
         let file = match file_bytes {
@@ -281,15 +283,15 @@ impl<'a, D: Disk> Replay<'a, D> {
         if self.interrupted.get() || unsynced.len() > self.recovery.config.separate_syncs {
             return sync_everything(disk, layout, logs).await;
         }
-        let mut folders = BTreeSet::new();
+        let mut directories = BTreeSet::new();
         for (id, files) in unsynced {
             for path in files {
                 OpenFile::open(disk, path).await?.sync(disk).await?;
             }
-            folders.extend([layout.partition(id), layout.topic(id), layout.topics()]);
+            directories.extend([layout.partition(id), layout.topic(id), layout.topics()]);
         }
-        for folder in folders {
-            sync_folder(disk, &folder).await?;
+        for directory in directories {
+            sync_directory(disk, &directory).await?;
         }
         Ok(())
     }

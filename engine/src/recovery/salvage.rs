@@ -12,7 +12,7 @@ use crate::journal::{Entry, MARGIN_BYTES, Mark, Owner};
 pub(crate) const CUT_SHORT: &str = "it has been shortened";
 
 /// For a journal that is read from `mark`, and whose last commit, whole or not, ends at `reach`.
-pub(super) fn is_cut_short(file_bytes: u64, mark: Mark, reach: u64) -> bool {
+pub(super) fn is_truncated(file_bytes: u64, mark: Mark, reach: u64) -> bool {
     file_bytes < mark.position.max(reach) + MARGIN_BYTES
 }
 
@@ -27,12 +27,7 @@ pub(crate) struct Salvage {
 }
 
 /// Without a mark, takes every commit of the owner's that the ring still holds, and cannot tell what is missing.
-pub(crate) fn salvage(
-    path: &Path,
-    bytes: &Bytes,
-    owner: Owner,
-    mark: Option<Mark>,
-) -> Result<Salvage, StorageError> {
+pub(crate) fn salvage(path: &Path, bytes: &Bytes, owner: Owner, mark: Option<Mark>) -> Result<Salvage, StorageError> {
     let (mut commits, mut position, file_bytes) = (BTreeMap::new(), 0, bytes.len() as u64);
     while position < file_bytes {
         let (rest, mut step) = (bytes.slice(position as usize..), BLOCK_BYTES);
@@ -59,7 +54,7 @@ pub(crate) fn salvage(
         found.entries.extend(entries.into_iter().flatten());
         next = Mark { sequence: sequence.saturating_add(1), position: end };
     }
-    let is_short = mark.is_some_and(|mark| is_cut_short(file_bytes, mark, next.position));
+    let is_short = mark.is_some_and(|mark| is_truncated(file_bytes, mark, next.position));
     found.flaws.extend(is_short.then(|| (file_bytes, CUT_SHORT.to_owned())));
     if mark.is_none() {
         found.flaws.clear();

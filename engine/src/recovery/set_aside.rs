@@ -1,11 +1,11 @@
 //! Keeps the bytes that recovery takes out of use. Nothing reads them again, but an operator may want to.
 
-use std::ops::{Range};
+use std::ops::Range;
 use std::path::{Path, PathBuf};
 
-use crate::disk::{Disk, OpenFile, sync_folder};
-use crate::error::{StorageError};
-use crate::ids::{Era};
+use crate::disk::{Disk, OpenFile, sync_directory};
+use crate::error::StorageError;
+use crate::ids::Era;
 
 const STEP_BYTES: u64 = 4 << 20;
 
@@ -25,5 +25,5 @@ pub(super) async fn copy<D: Disk>(disk: &D, from: &Path, range: Range<u64>, to: 
         }
     }
     copy.sync(disk).await?;
-    sync_folder(disk, to.parent().expect("it lies in the data directory")).await
+    sync_directory(disk, to.parent().expect("it lies in the data directory")).await
 }

@@ -1,23 +1,23 @@
 //! Reads the last era's checkpoints and journals, and works out which logs any damage to them may have hit.
 
-use std::collections::{BTreeMap};
-use std::io::{ErrorKind};
-use std::ops::{Range};
+use std::collections::BTreeMap;
+use std::io::ErrorKind;
+use std::ops::Range;
 use std::path::{Path, PathBuf};
 
-use bytes::{Bytes};
+use bytes::Bytes;
 
-use crate::checkpoint::{Checkpoint};
-use crate::disk::{Disk, OpenFile, sync_folder};
+use super::replay::Found;
+use super::salvage::{CUT_SHORT, is_truncated, salvage};
+use super::set_aside;
+use crate::checkpoint::Checkpoint;
+use crate::disk::{Disk, OpenFile, sync_directory};
 use crate::error::{IoContext, StorageError};
 use crate::ids::{Era, PartitionId};
 use crate::journal::{Entry, MARGIN_BYTES, MAX_COMMIT_BYTES, Mark, Owner, Reader};
-use crate::layout::{Layout};
+use crate::layout::Layout;
+use crate::log::suspected_damage::{Lost, SuspectedDamage};
 use crate::log::{LogState, SavedLog};
-use crate::log::suspected_damage::{Doubt, Lost};
-use super::{set_aside};
-use super::replay::{Found};
-use super::salvage::{CUT_SHORT, is_cut_short, salvage};
 
 pub(super) type Logs = BTreeMap<PartitionId, Found>;
 
@@ -27,7 +27,7 @@ struct Slot {
     mark: Option<Mark>,
     /// It took a checkpoint in this era, which lists all the logs that it was given at the start.
     has_listed: bool,
-    doubt: Option<Doubt>,
+    suspected_damage: Option<SuspectedDamage>,
 }
 
 /// A missing file is an error and not a doubt, since it may yet be put back.
@@ -39,7 +39,7 @@ pub(super) struct Survey<'a, D: Disk> {
     /// The logs that have not been replayed yet.
     logs: Logs,
     era: Option<Era>,
-    base_doubt: Option<Doubt>,
+    base_damage: Option<SuspectedDamage>,
     slots: Vec<Slot>,
 }
 
@@ -51,21 +51,20 @@ impl<'a, D: Disk> Survey<'a, D> {
         files: &'a BTreeMap<PathBuf, u64>,
         logs: Logs,
     ) -> Result<Self, StorageError> {
-        let mut survey =
-            Self { disk, layout, files, logs, era: None, base_doubt: None, slots: Vec::new() };
+        let mut survey = Self { disk, layout, files, logs, era: None, base_damage: None, slots: Vec::new() };
         let (path, journals) = (layout.base_checkpoint(), (0..).map_while(|slot| files.get(&layout.journal(slot))));
         if survey.logs.is_empty() && journals.clone().all(|&len| len <= MARGIN_BYTES) && !files.contains_key(&path) {
             return Ok(survey);
         }
-        // The last run may have died between renaming a checkpoint and syncing the folder. We are about to rely on it.
-        sync_folder(disk, &layout.journals()).await?;
+        // The last run may have died between renaming a checkpoint and syncing the directory. We are about to rely on it.
+        sync_directory(disk, &layout.journals()).await?;
         let mut slots = journals.count() as u32;
         match survey.load(&path).await {
             Ok(base) => {
                 (survey.era, slots) = (Some(base.era), base.slots);
                 survey.take(base.logs, None, &path)?;
             }
-            Err(error) => survey.base_doubt = Some(doubt(error, Lost::BaseCheckpoint, 0)?),
+            Err(error) => survey.base_damage = Some(suspected_damage(error, Lost::BaseCheckpoint, 0)?),
         }
         for number in 0..slots {
             let (path, mut slot) = (layout.checkpoint(number), Slot::default());
@@ -75,7 +74,7 @@ impl<'a, D: Disk> Survey<'a, D> {
                     survey.take(checkpoint.logs, Some(number), &path)?;
                 }
                 Ok(_of_an_earlier_era) => slot.mark = Some(Mark::default()),
-                Err(error) => slot.doubt = Some(doubt(error, Lost::SlotCheckpoint, number)?),
+                Err(error) => slot.suspected_damage = Some(suspected_damage(error, Lost::SlotCheckpoint, number)?),
             }
             survey.slots.push(slot);
         }
@@ -86,8 +85,8 @@ impl<'a, D: Disk> Survey<'a, D> {
         self.slots.len() as u32
     }
 
-    pub fn doubts(&self) -> Vec<Doubt> {
-        self.slots.iter().filter_map(|slot| slot.doubt).chain(self.base_doubt).collect()
+    pub fn suspected_damages(&self) -> Vec<SuspectedDamage> {
+        self.slots.iter().filter_map(|slot| slot.suspected_damage).chain(self.base_damage).collect()
     }
 
     /// Reads a slot's journal, and hands over the logs of which it shows the end.
@@ -106,7 +105,9 @@ impl<'a, D: Disk> Survey<'a, D> {
                     logs.values_mut().chain(unplaced).for_each(|log| log.is_suspect = true);
                     return Ok(logs);
                 }
-                Err(error) => self.slots[slot as usize].doubt = Some(doubt(error, Lost::Commits, slot)?),
+                Err(error) => {
+                    self.slots[slot as usize].suspected_damage = Some(suspected_damage(error, Lost::Commits, slot)?)
+                }
             }
         }
         let bytes = self.read_whole(&path).await?;
@@ -118,7 +119,7 @@ impl<'a, D: Disk> Survey<'a, D> {
     /// Hands over the other logs, with a doubt on each that is not known to lie in an intact slot. A lost file may have
     /// been a log's only trace, so that includes any of the `replicas` that were not `replayed`.
     pub fn finish(mut self, replicas: &dyn Fn() -> Vec<PartitionId>, replayed: impl Fn(PartitionId) -> bool) -> Logs {
-        if self.doubts().is_empty() {
+        if self.suspected_damages().is_empty() {
             return self.logs;
         }
         for id in replicas().into_iter().filter(|&id| !replayed(id)) {
@@ -129,10 +130,11 @@ impl<'a, D: Disk> Survey<'a, D> {
                 Some(own) => own == number,
                 None => !(slot.has_listed && log.state.is_some()),
             };
-            let doubts = (0..).zip(&self.slots).filter_map(|(nth, slot)| slot.doubt.filter(|_| may_hold(nth, slot)));
-            if let Some(worst) = doubts.chain(self.base_doubt).max() {
+            let suspected_damages =
+                (0..).zip(&self.slots).filter_map(|(nth, slot)| slot.suspected_damage.filter(|_| may_hold(nth, slot)));
+            if let Some(worst) = suspected_damages.chain(self.base_damage).max() {
                 let state = log.state.get_or_insert_with(|| LogState::new(id));
-                state.doubt = state.doubt.max(Some(worst));
+                state.suspected_damage = state.suspected_damage.max(Some(worst));
             }
         }
         self.logs
@@ -140,7 +142,7 @@ impl<'a, D: Disk> Survey<'a, D> {
 
     /// Copies the damaged files, which the next era will write over. The start does not depend on that.
     pub async fn keep_damaged(&self, next: Era) {
-        for path in self.doubts().into_iter().map(|doubt| doubt.path(self.layout)) {
+        for path in self.suspected_damages().into_iter().map(|suspected_damage| suspected_damage.path(self.layout)) {
             let copy = set_aside::name_for(&path, next, "damaged");
             if let Err(error) = set_aside::copy(self.disk, &path, 0..self.size(&path).unwrap_or(0), &copy).await {
                 tracing::warn!("no copy of the damaged file is kept: {error}");
@@ -186,7 +188,7 @@ impl<'a, D: Disk> Survey<'a, D> {
         let (file, mut entries) = (OpenFile::open(self.disk, path.to_owned()).await?, Vec::new());
         let mut journal = Reader::new(self.disk, &file, owner, mark);
         while journal.read_commit(|entry| entries.push(entry)).await? {}
-        if is_cut_short(size, mark, journal.reach().await?) {
+        if is_truncated(size, mark, journal.reach().await?) {
             return Err(StorageError::damaged(path, size, CUT_SHORT));
         }
         let torn = journal.torn_commit().await?;
@@ -209,8 +211,8 @@ impl<'a, D: Disk> Survey<'a, D> {
 }
 
 /// Any other error may pass, and so stops the start.
-fn doubt(error: StorageError, lost: Lost, slot: u32) -> Result<Doubt, StorageError> {
+fn suspected_damage(error: StorageError, lost: Lost, slot: u32) -> Result<SuspectedDamage, StorageError> {
     let StorageError::Damaged { position, .. } = error else { return Err(error) };
     tracing::error!("{error}");
-    Ok(Doubt { lost, slot, position })
+    Ok(SuspectedDamage { lost, slot, position })
 }

@@ -1,24 +1,24 @@
 //! Takes checkpoints: brings every log's segments up to date, saves their state, then frees what is no longer needed.
 
-use std::cell::{Cell};
-use std::pin::{pin};
-use std::rc::{Rc};
-use std::time::{Duration};
+use std::cell::Cell;
+use std::pin::pin;
+use std::rc::Rc;
+use std::time::Duration;
 
-use bytes::{Bytes};
-use futures::{StreamExt, stream};
+use bytes::Bytes;
 use futures::future::{Either, select};
-use rustc_hash::{FxHashMap};
+use futures::{StreamExt, stream};
+use rustc_hash::FxHashMap;
 
-use crate::{index};
-use crate::checkpoint::{Checkpoint};
+use super::{Store, erasure};
+use crate::checkpoint::Checkpoint;
 use crate::disk::{Disk, OpenFile, sync_everything};
-use crate::error::{StorageError};
+use crate::error::StorageError;
 use crate::ids::{Offset, Position, SegmentName};
+use crate::index;
 use crate::journal::{Entry, Mark, Reader};
 use crate::log::{Log, SavedLog};
-use crate::signal::{Signal};
-use super::{Store, erasure};
+use crate::signal::Signal;
 
 /// A store that takes no checkpoint for this long takes one, so that quiet logs give up their buffers and files.
 const QUIET_INTERVAL: Duration = Duration::from_secs(30);

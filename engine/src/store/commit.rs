@@ -12,7 +12,7 @@ use crate::config::StoreConfig;
 use crate::disk::{Disk, OpenFile, align_up};
 use crate::error::{IoContext, StorageError};
 use crate::journal::{
-    COMMIT_HEADER_BYTES, Cut, ENTRY_HEADER_BYTES, Entry, MARGIN_BYTES, Owner, RECEIPT_ENTRY_BYTES, Ring,
+    COMMIT_HEADER_BYTES, ENTRY_HEADER_BYTES, Entry, MARGIN_BYTES, Owner, RECEIPT_ENTRY_BYTES, Ring, RingPosition,
 };
 use crate::layout::Layout;
 use crate::log::{Boundary, Log, LogInner};
@@ -24,7 +24,7 @@ pub(super) struct Commits<D: Disk> {
     pub owner: Owner,
     pub ring: RefCell<Ring>,
     /// The end of the last commit that is durable.
-    pub durable: Cell<Cut>,
+    pub durable: Cell<RingPosition>,
     growth: RefCell<Growth>,
     small: LogQueue,
     large: LogQueue,

@@ -7,7 +7,7 @@ use std::time::Duration;
 use super::Store;
 use crate::disk::Disk;
 use crate::error::StorageError;
-use crate::journal::{COMMIT_HEADER_BYTES, Cut};
+use crate::journal::{COMMIT_HEADER_BYTES, RingPosition};
 use crate::signal::Signal;
 
 const TICK: Duration = Duration::from_secs(5);
@@ -22,7 +22,7 @@ const PAUSE: Duration = Duration::from_millis(10);
 #[derive(Default)]
 pub(super) struct Erasure {
     /// What lies before the cut is to go, after that much time.
-    request: Cell<Option<(Cut, Duration)>>,
+    request: Cell<Option<(RingPosition, Duration)>>,
     requested: Signal,
     /// Counted as the ring's head is: up to here, the head will find only zeros ahead of it.
     clean_until: Cell<u64>,

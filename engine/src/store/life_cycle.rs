@@ -22,7 +22,7 @@ impl<D: Disk> Store<D> {
     /// [`Self::checkpoint`].
     pub fn advance_start(&self, log: &Log, start: Offset) -> Result<(), ReadError> {
         let inner = &mut *log.inner.borrow_mut();
-        if start > inner.bounds()?.end {
+        if start > inner.bounds()?.high_watermark {
             return Err(ReadError::OutOfRange);
         }
         self.move_start(inner, start);
@@ -70,8 +70,8 @@ impl<D: Disk> Store<D> {
             let end = inner.tail.end().position;
             inner.tail.evict(end);
         }
-        let folder = self.layout.partition(log.id);
-        self.disk.remove(&folder).await.context("remove", &folder)?;
+        let directory = self.layout.partition(log.id);
+        self.disk.remove(&directory).await.context("remove", &directory)?;
         self.disk.prune(&self.layout.topic(log.id)).await;
         Ok(())
     }

@@ -5,7 +5,6 @@ mod checkpointer;
 mod commit;
 mod compact;
 mod counters;
-mod cut;
 mod erasure;
 mod growth;
 mod guards;
@@ -19,32 +18,33 @@ mod repair;
 mod scan;
 mod scrub;
 mod space;
+mod truncate;
 mod write;
 
 use std::cell::{Cell, RefCell};
-use std::path::{Path};
-use std::rc::{Rc};
+use std::path::Path;
+use std::rc::Rc;
 
+use futures::stream::FuturesUnordered;
 use futures::{FutureExt, StreamExt};
-use futures::stream::{FuturesUnordered};
-use rustc_hash::{FxHashMap};
+use rustc_hash::FxHashMap;
 
-use crate::config::{StoreConfig};
-use crate::disk::{Disk};
-use crate::error::{StorageError};
+use self::guards::Turn;
+use crate::config::StoreConfig;
+use crate::disk::Disk;
+use crate::error::StorageError;
 use crate::ids::{Era, Offset, PartitionId};
-use crate::journal::{Owner};
-use crate::layout::{Layout};
+use crate::journal::Owner;
+use crate::layout::Layout;
 use crate::log::{Horizon, Log, LogState, Receipts, Recovered};
-use crate::signal::{Signal};
-use self::guards::{Turn};
+use crate::signal::Signal;
 pub use append::{Append, Appended};
-pub use compact::{Compactor};
-pub use counters::{Counters};
-pub use health::{DiskHealth};
-pub use read::{TimedOffset};
-pub use scrub::{Scrubber};
-pub use space::{DiskDebt};
+pub use compact::Compactor;
+pub use counters::Counters;
+pub use health::DiskHealth;
+pub use read::TimedOffset;
+pub use scrub::Scrubber;
+pub use space::DiskDebt;
 
 pub struct Store<D: Disk> {
     disk: D,
@@ -161,7 +161,7 @@ impl<D: Disk> Store<D> {
         self.ended.borrow().clone().map_or(Ok(()), Err)
     }
 
-    /// Finds the log, or starts an empty one. That costs no I/O: its folder appears with its first write.
+    /// Finds the log, or starts an empty one. That costs no I/O: its directory appears with its first write.
     pub fn log(&self, id: PartitionId) -> Rc<Log> {
         let empty = || {
             let (fault, online) =

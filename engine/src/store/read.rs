@@ -94,7 +94,7 @@ impl<D: Disk> Store<D> {
         }
     }
 
-    /// The first committed record whose timestamp is at least `timestamp`. A batch may unpack to `max_batch_bytes`.
+    /// The first committed record whose timestamp is at least `timestamp`. A batch may decompress to `max_batch_bytes`.
     pub async fn offset_for_time(
         &self,
         log: &Log,

@@ -3,18 +3,15 @@
 //! A commit is vouched for by the next one. A bypass, and the high watermark of a replicated log, are vouched for by a
 //! receipt in a later commit. Receipts ride with records where they can, and no acknowledgement waits for one.
 
-use std::cell::{Cell, RefCell};
-use std::collections::VecDeque;
 use std::time::Duration;
 
 use bytes::Bytes;
 
 use super::Store;
 use crate::disk::Disk;
-use crate::ids::{Offset, PartitionId};
+use crate::ids::Offset;
 use crate::journal::{Entry, RECEIPT_ENTRY_BYTES, Receipt};
 use crate::log::LogInner;
-use crate::signal::Signal;
 
 /// Evidence becomes due at one tick, and gets a commit of its own at the next. So it is at most 100 ms behind.
 const TICK: Duration = Duration::from_millis(40);

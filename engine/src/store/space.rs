@@ -56,7 +56,7 @@ impl Space {
 
     /// Brings our part of the debt up to date, and returns the whole.
     pub fn declare(&self, logs: usize) -> u64 {
-        // A log's first write costs a folder and a partly filled block.
+        // A log's first write costs a directory and a partly filled block.
         let ours = self.unwritten_bytes.get() + 2 * BLOCK_BYTES * logs as u64;
         let change = ours.wrapping_sub(self.declared_bytes.replace(ours));
         self.debt.0.bytes.fetch_add(change, Ordering::Relaxed).wrapping_add(change)

@@ -11,7 +11,7 @@ use futures::future::{Either, select};
 use rustc_hash::FxHashMap;
 
 use super::{LogQueue, Store, make_room};
-use crate::disk::{Disk, OpenFile, align_down, align_up, sync_folder};
+use crate::disk::{Disk, OpenFile, align_down, align_up, sync_directory};
 use crate::error::{IoContext, StorageError};
 use crate::ids::{PartitionId, Position, SegmentName};
 use crate::log::{Boundary, Log, LogInner, SEGMENT_HEADER_BYTES, segment_header};
@@ -191,7 +191,7 @@ impl<D: Disk> Store<D> {
     /// Gets a writer for the segment, which holds `at` bytes of batches so far.
     async fn take_writer(&self, log: PartitionId, name: SegmentName, at: u64) -> Result<Writer<D>, StorageError> {
         let open = self.writes.writers.borrow_mut().remove(&log);
-        let folder_exists = open.is_some();
+        let directory_exists = open.is_some();
         if let Some(writer) = open.filter(|writer| writer.name == name) {
             return Ok(writer);
         }
@@ -201,9 +201,9 @@ impl<D: Disk> Store<D> {
             let last_block = file.read_exact(&self.disk, align_down(end)..end).await?;
             return Ok(Writer { name, file, last_block, used: true });
         }
-        if !folder_exists {
-            let folder = self.layout.partition(log);
-            self.disk.create_folders(&folder).await.context("create", &folder)?;
+        if !directory_exists {
+            let directory = self.layout.partition(log);
+            self.disk.create_directories(&directory).await.context("create", &directory)?;
         }
         let file = OpenFile::create(&self.disk, path).await?;
         Ok(Writer { name, file, last_block: segment_header(log, name), used: true })
@@ -217,14 +217,14 @@ impl<D: Disk> Store<D> {
 
     /// Makes everything written so far durable, with the names that lead to it. The caller holds the log's lock.
     pub(super) async fn sync_segments(&self, log: &Log) -> Result<(), StorageError> {
-        let (names, has_new_file, folder_synced, written) = {
+        let (names, has_new_file, directory_synced, written) = {
             let inner = log.inner.borrow();
             if inner.synced == inner.written {
                 return Ok(());
             }
             let touched = || inner.state.segments_from(inner.synced).filter(|segment| segment.start < inner.written);
             let names: Vec<_> = touched().map(|segment| segment.name).collect();
-            (names, touched().any(|segment| segment.start >= inner.synced), inner.folder_synced, inner.written)
+            (names, touched().any(|segment| segment.start >= inner.synced), inner.directory_synced, inner.written)
         };
         let writer = self.writes.writers.borrow_mut().remove(&log.id);
         let sync = async |name| match writer.as_ref().filter(|writer| writer.name == name) {
@@ -238,14 +238,14 @@ impl<D: Disk> Store<D> {
             self.keep_writer(log.id, writer);
         }
         if has_new_file {
-            let folders = [self.layout.partition(log.id), self.layout.topic(log.id), self.layout.topics()];
-            for folder in if folder_synced { &folders[..1] } else { &folders } {
-                self.segment_watch.over(sync_folder(&self.disk, folder)).await?;
+            let directories = [self.layout.partition(log.id), self.layout.topic(log.id), self.layout.topics()];
+            for directory in if directory_synced { &directories[..1] } else { &directories } {
+                self.segment_watch.over(sync_directory(&self.disk, directory)).await?;
             }
         }
         let mut inner = log.inner.borrow_mut();
         inner.synced = written;
-        inner.folder_synced = true;
+        inner.directory_synced = true;
         Ok(())
     }
 }

@@ -224,7 +224,7 @@ fn the_high_watermark_is_durable_within_100_ms() {
     rig.crash();
     let log = rig.log(partition(0)).1;
     log.limit_commits(Some(Offset(0)));
-    assert_eq!(log.bounds().unwrap().end, Offset(3));
+    assert_eq!(log.bounds().unwrap().high_watermark, Offset(3));
 }
 
 #[test]
@@ -248,7 +248,7 @@ fn damage_before_the_checkpoint_is_reported_by_the_read_that_meets_it() {
     assert!(log.damage().is_none());
     assert!(matches!(read(0), Err(ReadError::Storage(StorageError::Damaged { path, .. })) if path == segment));
     assert_eq!(read(1).unwrap(), stored[1]);
-    assert_eq!(log.bounds().unwrap().end, Offset(8));
+    assert_eq!(log.bounds().unwrap().high_watermark, Offset(8));
     assert!(matches!(log.damage(), Some(StorageError::Damaged { path, .. }) if path == segment));
     rig.scheduler.finish(store.reset(&log, Offset(0))).unwrap();
     assert!(log.damage().is_none());

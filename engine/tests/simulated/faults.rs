@@ -10,10 +10,10 @@ use crate::world::{Effect, Op, Rig, batch, partition};
 
 #[test]
 fn a_failed_segment_takes_only_its_log_offline_and_loses_nothing() {
-    for (seed, failing) in (0..).zip([Op::Create, Op::Write, Op::Sync, Op::SyncFolder]) {
+    for (seed, failing) in (0..).zip([Op::Create, Op::Write, Op::Sync, Op::SyncDirectory]) {
         let (mut rig, sick, healthy) = (Rig::started(seed), partition(0), partition(2));
-        let folder = sick.topic.to_string();
-        rig.disk.inject(Effect::Fail, move |op, path| op == failing && path.contains(&folder));
+        let directory = sick.topic.to_string();
+        rig.disk.inject(Effect::Fail, move |op, path| op == failing && path.contains(&directory));
         let acknowledged = [1, 2, 3].map(|mark| rig.commit(sick, batch(mark, 500)));
         let ((store, log), unknown) = (rig.log(sick), rig.append(sick, &batch(4, 9000)).unwrap());
         let error = rig.scheduler.finish(store.durable(&log, unknown.end)).unwrap_err();
@@ -55,7 +55,7 @@ fn a_failed_journal_or_checkpoint_stops_the_store() {
 #[test]
 fn a_write_or_sync_that_fails_once_is_not_retried_into_a_success() {
     let journalled = [Op::Write, Op::Sync].map(|op| (op, ".journal", 10));
-    let bypassed = [(Op::Write, ".log", 9000), (Op::Sync, ".log", 9000), (Op::SyncFolder, "topics/", 9000)];
+    let bypassed = [(Op::Write, ".log", 9000), (Op::Sync, ".log", 9000), (Op::SyncDirectory, "topics/", 9000)];
     for (failing, place, bytes) in journalled.into_iter().chain(bypassed) {
         let (rig, is_due) = (Rig::started(0), Cell::new(true));
         let (store, log) = rig.log(partition(0));

@@ -1,7 +1,7 @@
 //! Idempotent producers: their retries, gaps and epochs, before and after a restart.
 
 use spool_engine::{Append, AppendError, Offset};
-use spool_records::{Batch, BatchBuilder, Codec, Producer};
+use spool_records::{Batch, BatchBuilder, BatchProducer, Codec};
 
 use crate::world::{Rig, batch, partition};
 
@@ -81,7 +81,7 @@ fn a_truncation_into_a_batch_below_the_start_forgets_all_of_that_batch() {
     let rig = after_sending(0);
     let (mut builder, mut pair) = (BatchBuilder::new(Codec::None), Vec::new());
     (0..2).for_each(|timestamp| builder.push(timestamp, None, None));
-    builder.finish_into(&mut pair, Producer { id: 7, epoch: 0, base_sequence: 0 });
+    builder.finish_into(&mut pair, BatchProducer { id: 7, epoch: 0, base_sequence: 0 });
     rig.commit(partition(0), pair.clone());
     let (store, log) = rig.log(partition(0));
     store.advance_start(&log, Offset(2)).unwrap();

@@ -15,13 +15,14 @@ fn assert_rebuilt(mut rig: Rig, batches: usize) {
     assert_eq!(served.len(), batches);
     rig.kill();
     rig.disk.flip_bit(Path::new(Rig::CHECKPOINT), 30);
-    let folder = tempfile::tempdir_in(env!("CARGO_TARGET_TMPDIR")).unwrap();
+    let directory = tempfile::tempdir_in(env!("CARGO_TARGET_TMPDIR")).unwrap();
     for path in rig.disk.paths("") {
-        let copy = folder.path().join(&path);
+        let copy = directory.path().join(&path);
         fs::create_dir_all(copy.parent().unwrap()).unwrap();
         fs::write(copy, rig.disk.contents(&path)).unwrap();
     }
-    let (inspection, mut found) = (Inspection::open(&folder.path().join(Rig::ROOT), &|_| false).unwrap(), Vec::new());
+    let (inspection, mut found) =
+        (Inspection::open(&directory.path().join(Rig::ROOT), &|_| false).unwrap(), Vec::new());
     let damage = inspection.batches(partition(0), |_, _, batch| {
         found.push(batch.bytes().to_vec());
         Ok::<_, StorageError>(())

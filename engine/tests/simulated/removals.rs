@@ -86,12 +86,15 @@ fn a_log_whose_write_failed_is_online_after_a_reset_but_a_deleted_one_is_not() {
     assert!(rig.scheduler.finish(store.committed(&log, end)).is_err());
     rig.disk.heal(Effect::Fail);
     rig.scheduler.finish(store.reset(&log, Offset(50))).unwrap();
-    assert_eq!((log.last_epoch(), log.bounds().unwrap().end, rig.disk.paths(".log").len()), (None, Offset(50), 0));
+    assert_eq!(
+        (log.last_epoch(), log.bounds().unwrap().high_watermark, rig.disk.paths(".log").len()),
+        (None, Offset(50), 0)
+    );
     let stored = [100, 9000].map(|bytes| rig.commit(ID, batch(2, bytes)));
     rig.crash();
     assert!(rig.read_up_to(ID, Horizon::Appended) == stored);
     let (store, log) = rig.log(ID);
-    assert_eq!(log.bounds().unwrap().end, Offset(50));
+    assert_eq!(log.bounds().unwrap().high_watermark, Offset(50));
 
     store.retire(&log);
     assert!(matches!(rig.scheduler.finish(store.reset(&log, Offset(0))), Err(StorageError::Closed)));

@@ -17,7 +17,7 @@ fn stored(seed: u64, batches: impl Iterator<Item = (i64, Vec<u8>)>) -> (Rig, Vec
     rig.start().unwrap();
     let (store, log) = rig.log(ID);
     let copy = |(nth, (gap, batch))| {
-        let copy = placed(batch, Offset(log.bounds().unwrap().appended.0 + gap), 3 + nth / 8);
+        let copy = placed(batch, Offset(log.bounds().unwrap().log_end_offset.0 + gap), 3 + nth / 8);
         let end = store.append_copy(&log, &Batch::parse(&copy).unwrap(), 0).unwrap().end;
         rig.scheduler.finish(store.durable(&log, end)).unwrap();
         copy

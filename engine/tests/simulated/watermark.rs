@@ -21,7 +21,7 @@ impl Watcher for Told {
 }
 
 fn watermark(rig: &Rig) -> i64 {
-    rig.log(ID).1.bounds().unwrap().end.0
+    rig.log(ID).1.bounds().unwrap().high_watermark.0
 }
 
 #[test]

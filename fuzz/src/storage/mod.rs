@@ -38,13 +38,13 @@ fn run<F: StoredFile>(input: &[u8]) -> bool {
 /// Whether `spool log verify` finds no damage.
 fn verify_offline(files: &Files) -> bool {
     // Thousands of directories a second are better kept off a disk.
-    let folder = tempfile::tempdir_in("/dev/shm").or_else(|_| tempfile::tempdir()).unwrap();
+    let directory = tempfile::tempdir_in("/dev/shm").or_else(|_| tempfile::tempdir()).unwrap();
     for (path, bytes) in files {
-        let path = folder.path().join(path);
+        let path = directory.path().join(path);
         fs::create_dir_all(path.parent().unwrap()).unwrap();
         fs::write(path, bytes).unwrap();
     }
-    let verdict = Inspection::open(&folder.path().join(Rig::ROOT), &|_| false).and_then(Inspection::verify);
+    let verdict = Inspection::open(&directory.path().join(Rig::ROOT), &|_| false).and_then(Inspection::verify);
     verdict.is_ok_and(|verdict| verdict.damage().next().is_none())
 }
 
@@ -69,7 +69,7 @@ fn serve(files: &Files) -> bool {
 fn read_everything(rig: &Rig, id: PartitionId) -> Option<()> {
     let (store, log) = rig.log(id);
     let bounds = log.bounds().ok()?;
-    log.aborted(bounds.start..bounds.end);
+    log.aborted(bounds.start..bounds.high_watermark);
     log.producers();
     log.end_of_epoch(0);
     let mut offset = bounds.start;

@@ -4,7 +4,7 @@ use std::collections::VecDeque;
 use std::ops::Range;
 
 use spool_client::ProducerIdAndEpoch;
-use spool_records::{HEADER_BYTES, Producer};
+use spool_records::{BatchProducer, HEADER_BYTES};
 
 use super::encoder::{Encoder, Pending};
 use super::produce_request::{ProduceRequest, SentBatch};
@@ -196,7 +196,7 @@ impl Accumulator {
         picked.sort_unstable_by_key(|(index, _)| *index);
         for (index, mut batch) in picked.drain(..) {
             let stream = &self.streams[index];
-            let producer = self.identity.map_or(Producer::NONE, |identity| Producer {
+            let producer = self.identity.map_or(BatchProducer::NONE, |identity| BatchProducer {
                 id: identity.id,
                 epoch: identity.epoch.saturating_add(stream.restarts),
                 base_sequence: (batch.first_sequence - stream.restarted_at) as i32 & i32::MAX,

@@ -1,6 +1,6 @@
 //! Turning a list of pending records into a batch.
 
-use spool_records::{BatchBuilder, Codec, Producer};
+use spool_records::{BatchBuilder, BatchProducer, Codec};
 
 use crate::clock::Clock;
 use crate::traffic::{KEY_BYTES, Payloads, Stamp};
@@ -47,7 +47,7 @@ impl Encoder {
         writer: u16,
         first_sequence: u64,
         records: &[Pending],
-        producer: Producer,
+        producer: BatchProducer,
         out: &mut Vec<u8>,
     ) {
         for (sequence, &Pending { due, key }) in (first_sequence..).zip(records) {

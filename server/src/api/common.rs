@@ -14,7 +14,7 @@ use spool_engine::PartitionId;
 use spool_metadata::{Image, Refusal, check_topic_name, is_internal_topic};
 use spool_protocol::{encode_response, text};
 
-use super::Reply;
+use super::PendingResponse;
 use crate::transport::Piece;
 
 /// Every operation that applies to a topic, as bits numbered by Kafka's ACL operations. The gates narrow them.
@@ -64,11 +64,7 @@ pub fn require_ordinary_topic(name: &str) -> Result<(), Refusal> {
 }
 
 /// Keeps the first item of each key, in order, with a refusal if there were more.
-pub fn distinct<T, K: Hash + Eq>(
-    items: Vec<T>,
-    key: impl Fn(&T) -> K,
-    complaint: &str,
-) -> Vec<(T, Result<(), Refusal>)> {
+pub fn distinct<T, K: Hash + Eq>(items: Vec<T>, key: impl Fn(&T) -> K, warning: &str) -> Vec<(T, Result<(), Refusal>)> {
     let mut positions = HashMap::new();
     let mut kept = Vec::new();
     for item in items {
@@ -77,13 +73,17 @@ pub fn distinct<T, K: Hash + Eq>(
                 position.insert(kept.len());
                 kept.push((item, Ok(())));
             }
-            Entry::Occupied(position) => kept[*position.get()].1 = Err(invalid_request(complaint)),
+            Entry::Occupied(position) => kept[*position.get()].1 = Err(invalid_request(warning)),
         }
     }
     kept
 }
 
-pub fn reply_now(correlation_id: i32, version: i16, response: &(impl Encodable + HeaderVersion)) -> Result<Reply> {
+pub fn reply_now(
+    correlation_id: i32,
+    version: i16,
+    response: &(impl Encodable + HeaderVersion),
+) -> Result<PendingResponse> {
     let frame = encode_response(correlation_id, version, response)?;
     Ok(ready(Ok(vec![Piece::Memory(frame)])).boxed_local())
 }

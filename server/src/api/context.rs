@@ -32,7 +32,7 @@ pub struct Client {
     peer: SocketAddr,
     listener: usize,
     principal: Principal,
-    pub(super) fetch_session: Option<fetch::Session>,
+    pub(super) fetch_session: Option<fetch::FetchSession>,
     pub throttle: Throttle,
     pub account: Rc<Account>,
     /// Those of the request that is being handled.

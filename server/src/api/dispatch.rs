@@ -10,8 +10,8 @@ use spool_protocol::{RequestHead, decode_request};
 
 use super::records::{Fetch, Produce};
 use super::{
-    Access, Api, Client, Context, DataApi, Reply, Shard, Verdict, admin, groups, handshake, records, reply_now,
-    transactions,
+    Access, Api, Client, Context, DataApi, PendingResponse, Shard, Verdict, admin, groups, handshake, records,
+    reply_now, transactions,
 };
 
 macro_rules! served {
@@ -26,7 +26,7 @@ macro_rules! served {
             ALL.iter().cloned()
         }
 
-        async fn serve(cx: &Context, client: &mut Client, key: ApiKey, head: RequestHead) -> Result<Reply> {
+        async fn serve(cx: &Context, client: &mut Client, key: ApiKey, head: RequestHead) -> Result<PendingResponse> {
             match key {
                 ApiKey::Produce => serve_data::<Produce>(cx, client, head).await,
                 ApiKey::Fetch => serve_data::<Fetch>(cx, client, head).await,
@@ -99,7 +99,7 @@ pub fn may_overlap(api_key: i16) -> bool {
 }
 
 /// Handles a request as far as its order matters. An error closes the connection, as Kafka does.
-pub async fn dispatch(shard: &Rc<Shard>, client: &mut Client, mut head: RequestHead) -> Result<Reply> {
+pub async fn dispatch(shard: &Rc<Shard>, client: &mut Client, mut head: RequestHead) -> Result<PendingResponse> {
     let Some((key, versions)) = apis().find(|(key, _)| *key as i16 == head.api_key) else {
         bail!("API {} is not supported", head.api_key);
     };
@@ -119,13 +119,13 @@ pub async fn dispatch(shard: &Rc<Shard>, client: &mut Client, mut head: RequestH
     serve(&Context::new(shard, client, &mut head), client, key, head).await
 }
 
-async fn answer<A: Api>(cx: &Context, head: RequestHead) -> Result<Reply> {
+async fn answer<A: Api>(cx: &Context, head: RequestHead) -> Result<PendingResponse> {
     let mut request = decode_request(head.body, cx.version)?;
     let verdict = Access::of(cx).map(|access| (A::authorize(&access, &mut request), access));
     let response = match verdict {
         None | Some((Verdict::Pass, _)) => A::handle(cx, request).await,
         Some((Verdict::Refuse(response), _)) => response,
-        Some((Verdict::Amend(amend), access)) => {
+        Some((Verdict::Arepair(amend), access)) => {
             let mut response = A::handle(cx, request).await;
             amend(&access, &mut response);
             response
@@ -134,7 +134,7 @@ async fn answer<A: Api>(cx: &Context, head: RequestHead) -> Result<Reply> {
     reply_now(cx.correlation_id, cx.version, &response)
 }
 
-async fn serve_data<A: DataApi>(cx: &Context, client: &mut Client, head: RequestHead) -> Result<Reply> {
+async fn serve_data<A: DataApi>(cx: &Context, client: &mut Client, head: RequestHead) -> Result<PendingResponse> {
     let request_bytes = head.body.len();
     let mut request = decode_request(head.body, cx.version)?;
     let refusals = Access::of(cx).map(|access| A::authorize(&access, &mut request)).unwrap_or_default();

@@ -7,9 +7,9 @@ mod context;
 mod dispatch;
 mod groups;
 mod handshake;
+mod listener_view;
 mod quotas;
 mod records;
-mod roster;
 mod transactions;
 
 use std::ops::RangeInclusive;
@@ -25,7 +25,7 @@ pub use self::dispatch::{dispatch, may_overlap};
 use crate::transport::Piece;
 
 /// The bytes that answer a request, once they are known. An error closes the connection.
-pub type Reply = LocalBoxFuture<'static, Result<Vec<Piece>>>;
+pub type PendingResponse = LocalBoxFuture<'static, Result<Vec<Piece>>>;
 
 /// An API whose handler returns a whole response. It is served once it is in the table in `dispatch`.
 trait Api {
@@ -54,5 +54,5 @@ trait DataApi {
         request: Self::Request,
         request_bytes: usize,
         refusals: Self::Refusals,
-    ) -> Result<Reply>;
+    ) -> Result<PendingResponse>;
 }

@@ -10,7 +10,7 @@ use kafka_protocol::ResponseError;
 use spool_coordinators::codec::{Latest, Record, Unreadable};
 use spool_engine::Signal;
 use spool_metadata::Image;
-use spool_runtime::Complaint;
+use spool_runtime::ThrottledWarning;
 
 use super::Lease;
 use super::log::{self, Log, Unread};
@@ -66,7 +66,7 @@ pub(crate) struct Host<R: Role> {
     budget_bytes: usize,
     /// What the machines used after the last load, or the least that they have used since.
     loaded_bytes: Cell<usize>,
-    full: Complaint,
+    full: ThrottledWarning,
 }
 
 /// The one task that keeps time for all of a role's machines. It also loads partitions that nobody has asked for, so
@@ -100,7 +100,7 @@ impl<R: Role> Host<R> {
             timer_due: Cell::new(spool_runtime::now()),
             budget_bytes,
             loaded_bytes,
-            full: Complaint::at_once(),
+            full: ThrottledWarning::at_once(),
         }
     }
 
@@ -119,7 +119,7 @@ impl<R: Role> Host<R> {
     /// Tells the operator of a refusal for want of memory, since most responses have no room for the reason.
     pub fn warn_full(&self, what: &str) {
         let mib = self.budget_bytes >> 20;
-        self.full.make(format_args!(
+        self.full.log(format_args!(
             "refusing new {what}: they have {mib} MiB on each core, which is nearly used up; raise spool.memory.bytes"
         ));
     }

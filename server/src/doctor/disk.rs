@@ -22,7 +22,8 @@ const SLOW_BYTES_PER_SECOND: f64 = (100 << 20) as f64;
 pub(super) fn examine(root: &Path, directory: &Path, measure: bool) -> Vec<Finding> {
     let directory = std::path::absolute(directory).unwrap_or_else(|_| directory.to_owned());
     // The broker makes the directory at its first start, on the file system of what exists of its path.
-    let existing = directory.ancestors().find_map(|folder| folder.canonicalize().ok()).unwrap_or_else(|| "/".into());
+    let existing =
+        directory.ancestors().find_map(|ancestor| ancestor.canonicalize().ok()).unwrap_or_else(|| "/".into());
     let space = UringDisk::file_system_space(&existing).map_or(0, |space| space.free_bytes);
     let mut findings = vec![file_system(root, &directory, &existing, space)];
     if let Ok(device) = existing.metadata().map(|about| about.dev()) {

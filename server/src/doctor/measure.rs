@@ -19,14 +19,14 @@ pub(super) struct Probe {
 }
 
 impl Probe {
-    /// Fails if `folder` does not take a direct write.
-    pub fn create(folder: &Path) -> io::Result<Self> {
+    /// Fails if `directory` does not take a direct write.
+    pub fn create(directory: &Path) -> io::Result<Self> {
         let options = |flags| {
             File::options().write(true).mode(0o600).custom_flags(libc::O_DIRECT | libc::O_DSYNC | flags).clone()
         };
-        let file = match options(libc::O_TMPFILE).open(folder) {
+        let file = match options(libc::O_TMPFILE).open(directory) {
             Err(error) if error.raw_os_error() == Some(libc::EOPNOTSUPP) => {
-                let path = folder.join(format!(".spool-doctor-{}", uuid::Uuid::new_v4()));
+                let path = directory.join(format!(".spool-doctor-{}", uuid::Uuid::new_v4()));
                 let file = options(0).create_new(true).open(&path);
                 // A refusal of direct I/O comes after the file has been made.
                 let _ = std::fs::remove_file(&path);

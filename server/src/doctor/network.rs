@@ -39,16 +39,17 @@ pub(super) fn interrupts(root: &Path, cores: &[usize]) -> Finding {
 
 /// Each with the cores that take it. Those of NVMe and virtio disks are left out: the kernel does not let them move.
 fn network_interrupts(root: &Path) -> BTreeMap<u32, BTreeSet<usize>> {
-    let entries = |folder: &Path| folder.read_dir().into_iter().flatten().flatten();
+    let entries = |directory: &Path| directory.read_dir().into_iter().flatten().flatten();
     let cards = entries(&below(root, Path::new("/sys/class/net")));
     // A virtio card's interrupts belong to the PCI device above it.
-    let folders = cards.flat_map(|card| {
+    let directories = cards.flat_map(|card| {
         ["device/msi_irqs", "device/../msi_irqs"]
             .map(|path| card.path().join(path))
             .into_iter()
-            .find(|folder| folder.exists())
+            .find(|directory| directory.exists())
     });
-    let irqs = folders.flat_map(|folder| entries(&folder)).filter_map(|irq| irq.file_name().to_str()?.parse().ok());
+    let irqs =
+        directories.flat_map(|directory| entries(&directory)).filter_map(|irq| irq.file_name().to_str()?.parse().ok());
     let cores = |irq: u32| {
         let file = |name| read(root, format!("/proc/irq/{irq}/{name}")).filter(|list| !list.is_empty());
         Some((irq, core_list(&file("effective_affinity_list").or_else(|| file("smp_affinity_list"))?)))

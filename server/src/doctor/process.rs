@@ -1,14 +1,14 @@
 //! What the kernel allows the process.
 
-use std::path::{Path};
+use std::path::Path;
 
-use rustix::process::{Resource};
-use spool_config::{Memory};
+use rustix::process::Resource;
+use spool_config::Memory;
 use spool_config::machine::{hard_limit, memory_limit, read};
-use spool_text::output::{size};
+use spool_text::output::size;
 
+use super::Finding;
 use crate::node::preflight::{MIN_LOCKED_BYTES, probe_io_uring, why_no_io_uring};
-use super::{Finding};
 
 /// Enough for 10,000 busy partitions and as many clients.
 const AMPLE_FILES: u64 = 32_768;

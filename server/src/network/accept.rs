@@ -8,7 +8,7 @@ use spool_runtime::{Listening, ShardId, Sharded, TcpListener};
 
 use super::connection;
 use super::descriptors::Descriptors;
-use super::permits::Seats;
+use super::permits::ConnectionCounts;
 use crate::network::SocketServer;
 
 const RETRY_PAUSE: Duration = Duration::from_millis(100);
@@ -18,13 +18,13 @@ const WARNING_INTERVAL: Duration = Duration::from_secs(60);
 
 /// The listeners are in the order of the settings.
 pub fn start(server: &Rc<SocketServer>, listeners: Vec<Listening>) {
-    let seats = Seats::new(server.shard_ids().len());
+    let counts = ConnectionCounts::new(server.shard_ids().len());
     for (nth, listener) in listeners.into_iter().enumerate() {
-        spool_runtime::spawn(accept(server.clone(), nth, TcpListener::new(listener), seats.clone()));
+        spool_runtime::spawn(accept(server.clone(), nth, TcpListener::new(listener), counts.clone()));
     }
 }
 
-async fn accept(server: Rc<SocketServer>, nth: usize, listener: TcpListener, seats: Arc<Seats>) {
+async fn accept(server: Rc<SocketServer>, nth: usize, listener: TcpListener, counts: Arc<ConnectionCounts>) {
     let settings = server.settings();
     // As in Kafka, clients cannot crowd the brokers out of a listener of their own.
     let is_for_brokers = settings.listeners.len() > 1 && settings.listeners[nth].name == settings.inter_broker_listener;
@@ -41,7 +41,7 @@ async fn accept(server: Rc<SocketServer>, nth: usize, listener: TcpListener, sea
         match listener.accept().await {
             Ok(stream) => {
                 failing = false;
-                let is_full = || seats.taken() >= most;
+                let is_full = || counts.taken() >= most;
                 if is_full() && !was_full {
                     spool_runtime::sleep(GRACE).await;
                 }
@@ -57,11 +57,11 @@ async fn accept(server: Rc<SocketServer>, nth: usize, listener: TcpListener, sea
                     spool_runtime::yield_if_busy().await;
                     continue;
                 }
-                let seat = seats.take();
+                let permit = counts.take();
                 server
                     .mailboxes()
-                    .of(ShardId(seat.shard))
-                    .post(move |server| connection::start(server, stream, nth, seat));
+                    .of(ShardId(permit.shard))
+                    .post(move |server| connection::start(server, stream, nth, permit));
             }
             Err(error) => {
                 if !std::mem::replace(&mut failing, true) {

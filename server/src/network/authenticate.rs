@@ -16,23 +16,23 @@ use spool_runtime::sleep;
 use super::intake;
 use crate::api::{self, Client};
 use crate::network::SocketServer;
-use crate::transport::{Inbox, Piece, Socket};
+use crate::transport::{FrameReader, Piece, Socket};
 
-pub(super) struct Newcomer<'a> {
+pub(super) struct Authenticator<'a> {
     pub server: &'a Rc<SocketServer>,
     pub socket: &'a Socket,
     pub policy: &'a Policy,
 }
 
-impl Newcomer<'_> {
-    /// On success, `client` has its principal, and `inbox` whatever followed the login.
-    pub async fn admit(&self, client: &mut Client, inbox: &mut Inbox) -> Result<()> {
+impl Authenticator<'_> {
+    /// On success, `client` has its principal, and `reader` whatever followed the login.
+    pub async fn admit(&self, client: &mut Client, reader: &mut FrameReader) -> Result<()> {
         let limits = &self.policy.limits;
         if self.policy.tls.is_none() && !self.policy.has_sasl() {
             return Ok(());
         }
         let mut refusal = VecDeque::new();
-        let outcome = match select(pin!(self.identify(client, inbox, &mut refusal)), pin!(sleep(limits.time))).await {
+        let outcome = match select(pin!(self.identify(client, reader, &mut refusal)), pin!(sleep(limits.time))).await {
             Either::Left((outcome, _)) => outcome,
             Either::Right(_) => return Err(limits.too_slow()),
         };
@@ -47,7 +47,7 @@ impl Newcomer<'_> {
     async fn identify(
         &self,
         client: &mut Client,
-        inbox: &mut Inbox,
+        reader: &mut FrameReader,
         refusal: &mut VecDeque<Piece>,
     ) -> Result<Principal> {
         let mut certificate = None;
@@ -60,11 +60,11 @@ impl Newcomer<'_> {
         }
         let (mut login, limits) = (ServerLogin::new(self.policy), &self.policy.limits);
         loop {
-            let announced = match inbox.announced(self.socket, limits.request_bytes.min(Memory::LARGE_BYTES)).await {
+            let announced = match reader.announced(self.socket, limits.request_bytes.min(Memory::LARGE_BYTES)).await {
                 Err(error) if error.kind() == ErrorKind::FileTooLarge => return Err(limits.too_large()),
                 announced => announced?.ok_or(io::Error::from(ErrorKind::UnexpectedEof))?,
             };
-            let frame = intake::read_frame(self.socket, inbox, &client.account, announced).await?;
+            let frame = intake::read_frame(self.socket, reader, &client.account, announced).await?;
             let (frame, _claim) = frame.ok_or(io::Error::from(ErrorKind::UnexpectedEof))?;
             let step = login.advance(frame, self.server.api.replicas.image().credentials())?;
             let (answer, principal) = match step {

@@ -14,13 +14,13 @@ use spool_engine::Signal;
 use spool_protocol::RequestHead;
 use spool_runtime::{Accepted, TcpStream};
 
-use super::authenticate::Newcomer;
+use super::authenticate::Authenticator;
 use super::intake;
-use super::permits::Seat;
-use crate::api::{self, Client, Reply};
+use super::permits::ConnectionPermit;
+use crate::api::{self, Client, PendingResponse};
 use crate::memory::{Account, Claim, Claims, Pools};
 use crate::network::SocketServer;
-use crate::transport::{Inbox, LOOK_INTERVAL, Socket};
+use crate::transport::{FrameReader, LOOK_INTERVAL, Socket};
 
 /// Limits on the requests that wait for their answers. Past one of them, or past the shard's, a connection reads its
 /// next request only when it has no other.
@@ -114,7 +114,7 @@ pub(super) async fn close_stalled(server: Rc<SocketServer>) {
 
 /// A request whose answer has not been sent.
 struct Pending {
-    reply: Reply,
+    reply: PendingResponse,
     bytes: usize,
     claims: Claims,
 }
@@ -133,14 +133,14 @@ struct Connection {
     broken: Cell<bool>,
     queued: Signal,
     answered: Signal,
-    _seat: Seat,
+    _permit: ConnectionPermit,
 }
 
-pub(super) fn start(server: &Rc<SocketServer>, stream: Accepted, listener: usize, mut seat: Seat) {
+pub(super) fn start(server: &Rc<SocketServer>, stream: Accepted, listener: usize, mut permit: ConnectionPermit) {
     // Either fails only for a client that has already gone.
     let (Ok(peer), Ok(socket)) = (stream.peer_address(), TcpStream::new(stream).map(Socket::new)) else { return };
     let address = peer.ip().to_canonical();
-    if !seat.claim_for(address, server.settings().security.max_connections_from(address)) {
+    if !permit.claim_for(address, server.settings().security.max_connections_from(address)) {
         return;
     }
     let connection = Rc::new(Connection {
@@ -155,7 +155,7 @@ pub(super) fn start(server: &Rc<SocketServer>, stream: Accepted, listener: usize
         broken: Cell::new(false),
         queued: Signal::new(),
         answered: Signal::new(),
-        _seat: seat,
+        _permit: permit,
     });
     let mut all = server.connections.all.borrow_mut();
     if all.len() == all.capacity() {
@@ -181,18 +181,18 @@ pub(super) fn start(server: &Rc<SocketServer>, stream: Accepted, listener: usize
 impl Connection {
     async fn read(&self, listener: usize) -> Result<()> {
         let (server, account, memory) = (&self.server, &self.account, &self.server.settings().memory);
-        let (mut client, mut inbox) =
-            (Client::new(self.peer, listener, account.clone()), Inbox::paid_by(account.clone()));
+        let (mut client, mut reader) =
+            (Client::new(self.peer, listener, account.clone()), FrameReader::paid_by(account.clone()));
         let policy = &server.settings().security.policy(&server.settings().listeners[listener]);
         // Boxed, so that a connection does not carry the login's state for the rest of its life.
-        Box::pin(Newcomer { server, socket: &self.socket, policy }.admit(&mut client, &mut inbox)).await?;
+        Box::pin(Authenticator { server, socket: &self.socket, policy }.admit(&mut client, &mut reader)).await?;
         let max_bytes = server.settings().socket_request_max_bytes.min(memory.max_frame_bytes);
-        while let Some(announced) = inbox.announced(&self.socket, max_bytes).await? {
+        while let Some(announced) = reader.announced(&self.socket, max_bytes).await? {
             // Any other request must see the effects of those before it, as it does in Kafka.
             if !api::may_overlap(announced.api_key) {
                 self.answered.until(|| self.waiting_bytes.get() == 0).await;
             }
-            let Some((frame, claim)) = intake::read_frame(&self.socket, &mut inbox, account, announced).await? else {
+            let Some((frame, claim)) = intake::read_frame(&self.socket, &mut reader, account, announced).await? else {
                 break;
             };
             let (head, bytes) = (RequestHead::parse(frame)?, announced.bytes + REQUEST_BYTES);
@@ -268,7 +268,7 @@ impl Connection {
         Some(claim)
     }
 
-    fn take_ready(&self) -> Option<(<Reply as Future>::Output, usize)> {
+    fn take_ready(&self) -> Option<(<PendingResponse as Future>::Output, usize)> {
         let mut replies = self.replies.borrow_mut();
         let answer = (&mut replies.front_mut()?.reply).now_or_never()?;
         replies.pop_front().map(|pending| (answer, pending.bytes))

@@ -1,8 +1,8 @@
 //! Shares out the limit on open files, so that no number of clients leaves the logs without descriptors.
 
-use rustix::process::{Resource};
-use spool_config::{Settings};
-use spool_config::machine::{hard_limit};
+use rustix::process::Resource;
+use spool_config::Settings;
+use spool_config::machine::hard_limit;
 
 /// For rings, listeners, journals, the quorum and whatever is open only for a moment.
 const BASE: usize = 128;

@@ -10,7 +10,7 @@ use spool_config::{Memory, Use};
 use spool_protocol::RequestHead;
 
 use crate::memory::{Account, Claim, Claims};
-use crate::transport::{Announced, Inbox, Socket};
+use crate::transport::{Announced, FrameReader, Socket};
 
 /// A search by time reads a piece of the log, and copies it.
 const SEARCH_BYTES: usize = 512 << 10;
@@ -18,7 +18,7 @@ const SEARCH_BYTES: usize = 512 << 10;
 /// Waits for room, and reads the frame. `None` if the client has gone.
 pub(super) async fn read_frame(
     socket: &Socket,
-    inbox: &mut Inbox,
+    reader: &mut FrameReader,
     account: &Rc<Account>,
     Announced { bytes, api_key }: Announced,
 ) -> io::Result<Option<(Bytes, Option<Claim>)>> {
@@ -35,7 +35,7 @@ pub(super) async fn read_frame(
         Some(usage) => Some(account.claim(usage, bytes).await),
         None => None,
     };
-    let frame = inbox.take_frame(socket, bytes).await?;
+    let frame = reader.take_frame(socket, bytes).await?;
     // A request that waits for long must not keep the whole buffer that it came in.
     let own = |frame: Bytes| if is_write || claim.is_some() { frame } else { Bytes::copy_from_slice(&frame) };
     Ok(frame.map(own).map(|frame| (frame, claim)))

@@ -5,7 +5,7 @@ use std::net::IpAddr;
 use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
 use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 
-pub(super) struct Seats {
+pub(super) struct ConnectionCounts {
     by_shard: Vec<AtomicUsize>,
     by_address: Mutex<HashMap<IpAddr, Address>>,
 }
@@ -17,13 +17,13 @@ struct Address {
 }
 
 /// Held by a connection for its life.
-pub(super) struct Seat {
-    seats: Arc<Seats>,
+pub(super) struct ConnectionPermit {
+    counts: Arc<ConnectionCounts>,
     pub shard: usize,
     address: Option<IpAddr>,
 }
 
-impl Seats {
+impl ConnectionCounts {
     pub fn new(shards: usize) -> Arc<Self> {
         Arc::new(Self { by_shard: (0..shards).map(|_| AtomicUsize::new(0)).collect(), by_address: Mutex::default() })
     }
@@ -33,10 +33,10 @@ impl Seats {
     }
 
     /// A seat on the shard that has the fewest taken.
-    pub fn take(self: &Arc<Self>) -> Seat {
+    pub fn take(self: &Arc<Self>) -> ConnectionPermit {
         let shard = (0..self.by_shard.len()).min_by_key(|&shard| self.by_shard[shard].load(Relaxed)).unwrap_or(0);
         self.by_shard[shard].fetch_add(1, Relaxed);
-        Seat { seats: self.clone(), shard, address: None }
+        ConnectionPermit { counts: self.clone(), shard, address: None }
     }
 
     fn addresses(&self) -> MutexGuard<'_, HashMap<IpAddr, Address>> {
@@ -44,13 +44,13 @@ impl Seats {
     }
 }
 
-impl Seat {
+impl ConnectionPermit {
     /// Counts the seat for `address`, unless that has `limit` already.
     pub fn claim_for(&mut self, address: IpAddr, limit: usize) -> bool {
         if limit == 0 {
             return false;
         }
-        let mut all = self.seats.addresses();
+        let mut all = self.counts.addresses();
         let known = all.entry(address).or_default();
         if known.connections < limit {
             known.connections += 1;
@@ -63,11 +63,11 @@ impl Seat {
     }
 }
 
-impl Drop for Seat {
+impl Drop for ConnectionPermit {
     fn drop(&mut self) {
-        self.seats.by_shard[self.shard].fetch_sub(1, Relaxed);
+        self.counts.by_shard[self.shard].fetch_sub(1, Relaxed);
         let Some(address) = self.address else { return };
-        let mut all = self.seats.addresses();
+        let mut all = self.counts.addresses();
         let known = all.get_mut(&address).expect("a seat's address is counted");
         known.connections -= 1;
         if known.connections == 0 {

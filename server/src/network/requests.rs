@@ -6,7 +6,7 @@ use std::time::{Duration, Instant};
 
 use futures::FutureExt;
 
-use crate::api::Reply;
+use crate::api::PendingResponse;
 
 /// The upper bounds of the latency buckets. One more holds the rest.
 pub const LATENCY_BOUNDS_US: [u64; 16] = [
@@ -55,8 +55,8 @@ impl Requests {
 
 impl Timer {
     /// Counts the request once its answer can be sent. Only an API that we serve has a reply, which bounds the keys.
-    pub fn until(self, reply: Reply) -> Reply {
-        let count = move |answer: &<Reply as Future>::Output| {
+    pub fn until(self, reply: PendingResponse) -> PendingResponse {
+        let count = move |answer: &<PendingResponse as Future>::Output| {
             self.count(spool_runtime::elapsed(self.began), answer.iter().flatten().map(|piece| piece.bytes()).sum());
         };
         reply.inspect(count).boxed_local()

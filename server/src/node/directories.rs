@@ -1,6 +1,5 @@
 //! Claims the data directories, and notices one that is missing, foreign or in use.
 
-use std::ffi::CString;
 use std::fs::{DirEntry, File, Permissions};
 use std::io;
 use std::os::unix::ffi::OsStrExt;
@@ -14,7 +13,7 @@ use spool_config::Settings;
 use spool_config::data_directory::{lock, with_advice};
 use spool_metadata::{Directory, new_public_id};
 use spool_quorum::RealDisk;
-use spool_quorum::storage::{spare, stored};
+use spool_quorum::storage::{stored, two_copies};
 use uuid::Uuid;
 
 const IDENTITY: &str = "identity";
@@ -22,7 +21,7 @@ const METADATA: &str = "metadata";
 /// Kafka's name for what `identity` holds.
 const KAFKA_IDENTITY: &str = "meta.properties";
 /// What the storage engine keeps in a data directory.
-const RECORD_FOLDERS: [&str; 2] = ["journal", "topics"];
+const RECORD_DIRECTORIES: [&str; 2] = ["journal", "topics"];
 
 /// Says whose a data directory is, wherever its disk is mounted.
 #[derive(Clone, Debug, Serialize, Deserialize)]
@@ -84,7 +83,7 @@ impl Directories {
         let (home, metadata_path) = (home.clone(), home_path.join(METADATA));
         // With its identity but without its log, a voter would break the promises that it has made.
         ensure!(
-            home.cluster_id.is_empty() || spare::exists(&metadata_path.join("log")),
+            home.cluster_id.is_empty() || two_copies::exists(&metadata_path.join("log")),
             "{} has no log. Restore the metadata, or empty all of this node's data directories",
             metadata_path.display()
         );
@@ -132,7 +131,7 @@ impl Directories {
         for claim in &mut self.claims {
             let is_known = known.iter().any(|directory| Some(directory.id) == claim.id());
             ensure!(
-                is_known || !holds_any(&claim.path, &RECORD_FOLDERS),
+                is_known || !holds_any(&claim.path, &RECORD_DIRECTORIES),
                 "{} holds records that the metadata in {} knows nothing of. Restore the metadata, or move that \
                  directory away",
                 claim.path.display(),
@@ -162,9 +161,9 @@ impl Claim {
         );
         let lock = lock(&path)?;
         make_private(&path);
-        let identity: Option<Identity> = spare::read_one(&RealDisk, &path.join(IDENTITY), IDENTITY)?;
+        let identity: Option<Identity> = two_copies::read_one(&RealDisk, &path.join(IDENTITY), IDENTITY)?;
         ensure!(
-            identity.is_some() || !(holds_any(&path, &RECORD_FOLDERS) || holds_any(&path, &[METADATA])),
+            identity.is_some() || !(holds_any(&path, &RECORD_DIRECTORIES) || holds_any(&path, &[METADATA])),
             "it holds data but no `{IDENTITY}` file. Restore that file, or choose an empty directory"
         );
         let claim = Self { path, identity, _lock: lock };
@@ -185,7 +184,7 @@ impl Claim {
     }
 
     fn assign(&mut self, identity: Identity) -> io::Result<()> {
-        spare::replace(&RealDisk, &self.path.join(IDENTITY), IDENTITY, &identity)?;
+        two_copies::replace(&RealDisk, &self.path.join(IDENTITY), IDENTITY, &identity)?;
         self.identity = Some(identity);
         Ok(())
     }
@@ -199,7 +198,7 @@ pub(super) fn is_given_up(directory: &Directory, lost: &[PathBuf]) -> bool {
 fn make_private(directory: &Path) {
     let holds_records = |entry: &DirEntry| {
         let name = entry.file_name();
-        name == METADATA || RECORD_FOLDERS.iter().any(|it| name == *it) || name.as_bytes().starts_with(b"damaged-")
+        name == METADATA || RECORD_DIRECTORIES.iter().any(|it| name == *it) || name.as_bytes().starts_with(b"damaged-")
     };
     for path in directory.read_dir().into_iter().flatten().flatten().filter(holds_records).map(|entry| entry.path()) {
         if let Some(mode) = path.metadata().ok().map(|about| about.mode()).filter(|mode| mode & 0o077 != 0)

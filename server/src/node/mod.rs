@@ -19,7 +19,7 @@ use anyhow::{Context, Result};
 use spool_config::data_directory::keep_new_files_private;
 use spool_config::{Settings, Sources};
 use spool_metadata::Registration;
-use spool_quorum::{Consensus, Quorum, Session, check_listeners};
+use spool_quorum::{Consensus, Lifecycle, Quorum, check_listeners};
 use spool_runtime::Listening;
 use spool_text::output::listed;
 
@@ -70,8 +70,8 @@ async fn serve(sources: &Sources, mut settings: Settings) -> Result<()> {
         outcome
     });
     let served = tokio::select! {
-        session = register(&quorum, &mut directories, &mut settings) => match session {
-            Ok(session) => open_and_run(&quorum, &session, Arc::new(settings), ports, &monitor, end).await,
+        lifecycle = register(&quorum, &mut directories, &mut settings) => match lifecycle {
+            Ok(lifecycle) => open_and_run(&quorum, &lifecycle, Arc::new(settings), ports, &monitor, end).await,
             Err(error) => Err(error),
         },
         outcome = &mut end => outcome,
@@ -84,7 +84,7 @@ async fn register(
     quorum: &Arc<Quorum>,
     directories: &mut Directories,
     settings: &mut Settings,
-) -> Result<Arc<Session<Quorum>>> {
+) -> Result<Arc<Lifecycle<Quorum>>> {
     if directories.home.cluster_id.is_empty() {
         directories.join(quorum.find_cluster().await?)?;
     }
@@ -100,13 +100,13 @@ async fn register(
     settings.log_dirs = in_use.iter().map(|directory| directory.path.clone()).collect();
     let home = &directories.home;
     let registration = Registration::new(settings, &home.cluster_id, home.directory_id, in_use);
-    Session::begin(quorum, Registration { guards_last_copies, last_broker_epoch, ..registration }).await
+    Lifecycle::begin(quorum, Registration { guards_last_copies, last_broker_epoch, ..registration }).await
 }
 
 /// Opens the ports for clients, and runs the node until `end`.
 async fn open_and_run(
     quorum: &Arc<Quorum>,
-    session: &Session<Quorum>,
+    lifecycle: &Lifecycle<Quorum>,
     settings: Arc<Settings>,
     ports: Vec<Port>,
     monitor: &Monitor,
@@ -120,7 +120,7 @@ async fn open_and_run(
         announce(&settings);
     };
     let parts = Parts { settings: settings.clone(), storage: Storage::of(&settings)?, listeners };
-    parts.run(quorum, session, on_serving, end).await
+    parts.run(quorum, lifecycle, on_serving, end).await
 }
 
 fn announce(settings: &Settings) {

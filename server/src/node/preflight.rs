@@ -3,12 +3,12 @@
 use std::{fs, io};
 
 use anyhow::{Context, Result, bail, ensure};
-use rustix::io_uring::{io_uring_setup};
+use rustix::io_uring::io_uring_setup;
 use rustix::process::{Resource, Rlimit, getrlimit, setrlimit};
 use rustix::thread::{CpuSet, sched_setaffinity};
+use spool_config::machine::hard_limit;
 use spool_config::{Settings, allowed_cores};
-use spool_config::machine::{hard_limit};
-use spool_text::output::{listed};
+use spool_text::output::listed;
 
 /// The executor does not start with less.
 pub const MIN_LOCKED_BYTES: u64 = 512 * 1024;

@@ -1,4 +1,4 @@
-//! Gives the operator of a damaged node the command that mends it.
+//! Gives the operator of a damaged node the command that repairs it.
 
 use std::io::{self, ErrorKind};
 use std::path::Path;
@@ -32,7 +32,7 @@ impl Advice {
             false => ("", "Without --yes, that only says what it would give up"),
         };
         match tells_of_damage {
-            true => anyhow!("{error:#}. To mend it, run `{}{option} --yes`. {effect}", self.command),
+            true => anyhow!("{error:#}. To repair it, run `{}{option} --yes`. {effect}", self.command),
             false => error,
         }
     }

@@ -5,7 +5,7 @@ use std::sync::Arc;
 
 use anyhow::Result;
 use spool_config::Settings;
-use spool_quorum::{Consensus, Controller, Session};
+use spool_quorum::{Consensus, Controller, Lifecycle};
 use spool_runtime::Listening;
 
 use super::shards::Shards;
@@ -25,7 +25,7 @@ impl Parts {
     pub async fn run<Q: Consensus>(
         self,
         quorum: &Arc<Q>,
-        session: &Session<Q>,
+        lifecycle: &Lifecycle<Q>,
         on_serving: impl FnOnce(Node),
         end: impl Future<Output = Result<()>>,
     ) -> Result<()> {
@@ -47,18 +47,18 @@ impl Parts {
             }
         };
         let open = async {
-            session.serve().await;
+            lifecycle.serve().await;
             let mailboxes = shards.as_ref().map(|shards| shards.mailboxes.clone()).unwrap_or_default();
             on_serving(Node { settings: settings.clone(), controller: controller.clone(), shards: mailboxes });
             match &shards {
-                Some(shards) => match session.watch_shards(async || shards.ping().await).await {},
+                Some(shards) => match lifecycle.watch_shards(async || shards.ping().await).await {},
                 None => std::future::pending().await,
             }
         };
         let run = async {
             let outcome = tokio::select! { biased; outcome = end => outcome, never = open => never };
             if outcome.is_ok() {
-                session.leave().await;
+                lifecycle.leave().await;
             }
             outcome
         };

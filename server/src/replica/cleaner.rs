@@ -6,7 +6,7 @@ use std::time::Duration;
 use spool_engine::Compactor;
 use spool_runtime::{Sharded, unix_ms};
 
-use super::{MAX_UNPACKED_BYTES, Replicas};
+use super::{MAX_DECOMPRESSED_BYTES, Replicas};
 
 /// Kafka allows a backoff of zero, which would keep an idle core busy.
 const MIN_BACKOFF: Duration = Duration::from_millis(10);
@@ -15,7 +15,7 @@ pub(super) async fn run(replicas: Rc<Replicas>) {
     // The limit is for the whole broker. A shard has one pass under way at a time, however many disks it has.
     let key_bytes = replicas.settings.memory.key_map_bytes / replicas.shard_ids().len();
     let mut compactors: Vec<_> =
-        replicas.stores.iter().map(|_| Compactor::new(key_bytes, MAX_UNPACKED_BYTES)).collect();
+        replicas.stores.iter().map(|_| Compactor::new(key_bytes, MAX_DECOMPRESSED_BYTES)).collect();
     let mut unfinished = false;
     loop {
         if !std::mem::take(&mut unfinished) {

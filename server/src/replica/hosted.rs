@@ -1,19 +1,19 @@
 //! A shard's view of the topics: each one's settings, and the logs of the partitions that it owns.
 
-use std::rc::{Rc};
-use std::sync::{Arc};
+use std::rc::Rc;
+use std::sync::Arc;
 
-use imbl::{OrdMap};
-use kafka_protocol::{ResponseError};
-use spool_config::{Settings};
+use imbl::OrdMap;
+use kafka_protocol::ResponseError;
+use spool_config::Settings;
 use spool_engine::{CompactionPolicy, LogPolicy, PartitionId, Store};
 use spool_metadata::{ConfigOwner, Image, Topic, TopicConfig};
-use spool_runtime::{ShardId};
-use uuid::{Uuid};
+use spool_runtime::ShardId;
+use uuid::Uuid;
 
-use crate::disk::{Disk};
-use super::{Partition};
-use super::owners::{Owners};
+use super::Replica;
+use super::owners::Owners;
+use crate::disk::Disk;
 
 pub struct HostedTopic {
     pub topic: Arc<Topic>,
@@ -21,31 +21,31 @@ pub struct HostedTopic {
     /// Whether any of this shard's logs has more to do than lead alone.
     pub is_replicated: bool,
     /// By partition number. `None` where this shard has no log.
-    partitions: Vec<Option<Partition>>,
+    partitions: Vec<Option<Replica>>,
 }
 
 impl HostedTopic {
     /// This shard's log of the partition, whatever its role.
-    pub fn partition(&self, number: i32) -> Option<&Partition> {
+    pub fn partition(&self, number: i32) -> Option<&Replica> {
         self.partitions.get(usize::try_from(number).ok()?)?.as_ref()
     }
 
     /// This shard's logs. They include the emptied ones of replicas that have moved away.
-    pub fn partitions(&self) -> impl Iterator<Item = &Partition> {
+    pub fn partitions(&self) -> impl Iterator<Item = &Replica> {
         self.partitions.iter().flatten()
     }
 
     /// Those of them that the metadata gives to this broker.
-    pub fn replicas(&self, node_id: i32) -> impl Iterator<Item = &Partition> {
+    pub fn replicas(&self, node_id: i32) -> impl Iterator<Item = &Replica> {
         self.partitions().filter(move |partition| self.about(partition).replicas.contains(&node_id))
     }
 
     /// What the metadata says of one of this topic's logs.
-    pub fn about(&self, partition: &Partition) -> &spool_metadata::Partition {
+    pub fn about(&self, partition: &Replica) -> &spool_metadata::Partition {
         &self.topic.partitions[partition.log.id().partition as usize]
     }
 
-    pub(super) fn assume(&self, partition: &Partition, node_id: i32) {
+    pub(super) fn assume(&self, partition: &Replica, node_id: i32) {
         let about = self.about(partition);
         partition.assume(node_id, about, self.config.min_insync_replicas.of(about));
     }
@@ -71,17 +71,17 @@ impl Hosted {
     }
 
     /// This shard's log of a partition, whatever its role.
-    pub fn log(&self, id: PartitionId) -> Option<&Partition> {
+    pub fn log(&self, id: PartitionId) -> Option<&Replica> {
         self.topic(id.topic)?.partition(id.partition)
     }
 
     /// A partition that this broker leads.
-    pub fn partition(&self, id: PartitionId) -> Result<&Partition, ResponseError> {
+    pub fn partition(&self, id: PartitionId) -> Result<&Replica, ResponseError> {
         self.partition_in_epoch(id, -1)
     }
 
     /// A wrong epoch is reported ahead of a wrong broker, since it tells the client whose metadata is behind.
-    pub fn partition_in_epoch(&self, id: PartitionId, believed_epoch: i32) -> Result<&Partition, ResponseError> {
+    pub fn partition_in_epoch(&self, id: PartitionId, believed_epoch: i32) -> Result<&Replica, ResponseError> {
         let topic = self.topic(id.topic).ok_or(ResponseError::UnknownTopicOrPartition)?;
         let partition = topic.partition(id.partition).filter(|partition| !partition.is_suspended());
         let partition = partition.ok_or(ResponseError::NotLeaderOrFollower)?;
@@ -103,7 +103,7 @@ impl Hosted {
             // A log stays on the disk where it is.
             let fresh = about.replicas.contains(&node_id).then(|| &stores[owners.disk(id, stores.len())]);
             let store = stores.iter().find(|store| store.holds(id)).or(fresh)?;
-            Some(Partition::new(store.clone(), store.log(id)))
+            Some(Replica::new(store.clone(), store.log(id)))
         };
         let host = |topic: &Arc<Topic>| {
             let (config, old) = (image.topic_config(topic, settings), self.topic(topic.id));

@@ -11,9 +11,9 @@ mod upkeep;
 
 pub use self::hosted::{Hosted, HostedTopic};
 pub use self::owners::Owners;
-pub use self::partition::{Acks, Partition, Refused, storage_error};
+pub use self::partition::{Acks, Refused, Replica, storage_error};
 pub use self::peer::{HangUp, Peer};
 pub use self::replicas::Replicas;
 
-/// The most that a stored batch unpacks to, whatever memory the broker had that took it in.
-pub const MAX_UNPACKED_BYTES: usize = 128 << 20;
+/// The most that a stored batch decompresss to, whatever memory the broker had that took it in.
+pub const MAX_DECOMPRESSED_BYTES: usize = 128 << 20;

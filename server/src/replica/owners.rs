@@ -1,13 +1,13 @@
 //! Which shard owns each partition. It holds for the life of the process, and every shard works it out for itself
 //! from the same images.
 
-use std::rc::{Rc};
+use std::rc::Rc;
 
-use imbl::{OrdMap};
-use spool_engine::{PartitionId};
-use spool_metadata::{Image};
-use spool_runtime::{ShardId};
-use uuid::{Uuid};
+use imbl::OrdMap;
+use spool_engine::PartitionId;
+use spool_metadata::Image;
+use spool_runtime::ShardId;
+use uuid::Uuid;
 
 /// Partitions take the shards in turn. Those that this broker is to lead, to follow and to have no part in are counted
 /// apart: the controller deals them out in turn too, and one count would then give all the leaders to the same shard.

@@ -5,12 +5,12 @@ use std::rc::Rc;
 use std::time::Instant;
 
 use kafka_protocol::ResponseError;
-use spool_coordinators::transactions::{FirstBatches, Producer};
+use spool_coordinators::transactions::{FirstBatches, ProducerIdAndEpoch};
 use spool_engine::{Append, AppendError, Appended, Bounds, Log, Offset, StorageError, Store};
 use spool_records::{Batch, Header};
 
 use super::Replicas;
-use super::replication::{Cut, Leader, Repair};
+use super::replication::{Leader, Repair, Truncation};
 use crate::disk::Disk;
 
 /// What a write waits for.
@@ -40,7 +40,7 @@ pub enum Refused {
 struct Role {
     leader: RefCell<Option<Leader>>,
     /// The log is being cut, and may neither lead nor follow until that is done.
-    cutting: Cell<bool>,
+    truncating: Cell<bool>,
     first_batches: RefCell<FirstBatches>,
     repair: Cell<Repair>,
     /// Since this process started.
@@ -52,7 +52,7 @@ struct Role {
 }
 
 #[derive(Clone)]
-pub struct Partition {
+pub struct Replica {
     pub store: Rc<Store<Disk>>,
     pub log: Rc<Log>,
     /// As of the view that this value came from. It acts as leader in no other epoch.
@@ -60,7 +60,7 @@ pub struct Partition {
     role: Rc<Role>,
 }
 
-impl Partition {
+impl Replica {
     pub(super) fn new(store: Rc<Store<Disk>>, log: Rc<Log>) -> Self {
         Self { store, log, leader_epoch: -1, role: Rc::default() }
     }
@@ -68,11 +68,11 @@ impl Partition {
     /// Takes the role that committed metadata gives this broker.
     pub(super) fn assume(&self, node_id: i32, about: &spool_metadata::Partition, min_isr: usize) {
         let (mut role, now) = (self.role.leader.borrow_mut(), spool_runtime::now());
-        let leads = about.leader == node_id && !self.is_being_cut();
+        let leads = about.leader == node_id && !self.is_truncating();
         match role.as_mut() {
             Some(leader) if leads && leader.epoch() == about.leader_epoch => leader.on_metadata(about, min_isr, now),
             _ => {
-                let held = self.log.bounds().map_or(Offset(0)..Offset(0), |bounds| bounds.start..bounds.appended);
+                let held = self.log.bounds().map_or(Offset(0)..Offset(0), |bounds| bounds.start..bounds.log_end_offset);
                 self.role.first_batches.take();
                 *role = leads.then(|| Leader::new(self.log.id(), about, min_isr, held, now));
             }
@@ -159,8 +159,10 @@ impl Partition {
         let (id, sequence) = (batch.producer_id(), batch.base_sequence());
         id >= 0
             && sequence > 0
-            && self.log.bounds().is_ok_and(|bounds| bounds.appended == Offset(0))
-            && self.first_batches().may_have_overtaken(Producer { id, epoch: batch.producer_epoch() }, sequence)
+            && self.log.bounds().is_ok_and(|bounds| bounds.log_end_offset == Offset(0))
+            && self
+                .first_batches()
+                .may_have_overtaken(ProducerIdAndEpoch { id, epoch: batch.producer_epoch() }, sequence)
     }
 
     /// Completes when the records below `end` may be acknowledged. After an error they may or may not be kept, so
@@ -178,7 +180,7 @@ impl Partition {
             // In another epoch these offsets may hold other records.
             let (is_alone, has_enough) =
                 self.as_leader(|leader| (!leader.has_followers(), leader.has_enough_in_sync()))?;
-            if is_alone || self.bounds()?.end >= end {
+            if is_alone || self.bounds()?.high_watermark >= end {
                 return Ok(());
             }
             // Without a lease another broker may lead by now, and only the followers can show that none does.
@@ -213,22 +215,26 @@ impl Partition {
         self.role.repair.replace(repair)
     }
 
-    pub fn is_being_cut(&self) -> bool {
-        self.role.cutting.get()
+    pub fn is_truncating(&self) -> bool {
+        self.role.truncating.get()
     }
 
     /// Cuts the log of a replica that does not lead. If it is elected meanwhile, it leads only afterwards, since it
     /// might otherwise commit the very records that are going.
-    pub fn cut(&self, replicas: &Rc<Replicas>, cut: Cut) -> impl Future<Output = Result<(), StorageError>> + use<> {
+    pub fn truncate(
+        &self,
+        replicas: &Rc<Replicas>,
+        truncation: Truncation,
+    ) -> impl Future<Output = Result<(), StorageError>> + use<> {
         assert!(self.role.leader.borrow().is_none(), "{} is cut while it leads", self.log.id());
-        assert!(!self.role.cutting.replace(true), "{} is cut twice at once", self.log.id());
+        assert!(!self.role.truncating.replace(true), "{} is cut twice at once", self.log.id());
         let (this, replicas) = (self.clone(), replicas.clone());
         async move {
-            let outcome = match cut {
-                Cut::Truncate(end) => this.store.truncate(&this.log, end).await,
-                Cut::Reset(start) => this.store.reset(&this.log, start).await,
+            let outcome = match truncation {
+                Truncation::To(end) => this.store.truncate(&this.log, end).await,
+                Truncation::Reset(start) => this.store.reset(&this.log, start).await,
             };
-            this.role.cutting.set(false);
+            this.role.truncating.set(false);
             if let Some(topic) = replicas.hosted().topic(this.log.id().topic) {
                 topic.assume(&this, replicas.settings.node_id);
             }

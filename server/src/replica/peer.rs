@@ -15,7 +15,7 @@ use spool_runtime::TcpStream;
 use tokio::sync::Semaphore;
 
 use super::Replicas;
-use crate::transport::{Inbox, Piece, Socket};
+use crate::transport::{FrameReader, Piece, Socket};
 
 const CONNECT_TIMEOUT: Duration = Duration::from_secs(3);
 const LOGIN_TIMEOUT: Duration = Duration::from_secs(10);
@@ -28,7 +28,7 @@ const IDLE_FOR: Duration = Duration::from_secs(30);
 /// Carries one request at a time. After an error it is of no more use.
 pub struct Peer {
     socket: Rc<Socket>,
-    inbox: Inbox,
+    reader: FrameReader,
     client_id: String,
     correlation_id: i32,
 }
@@ -44,7 +44,7 @@ impl Drop for HangUp {
 
 impl Peer {
     pub fn new(stream: TcpStream, client_id: String) -> Self {
-        Self { socket: Rc::new(Socket::new(stream)), inbox: Inbox::default(), client_id, correlation_id: 0 }
+        Self { socket: Rc::new(Socket::new(stream)), reader: FrameReader::default(), client_id, correlation_id: 0 }
     }
 
     pub async fn connect(replicas: &Replicas, node_id: i32) -> Result<Self> {
@@ -90,7 +90,7 @@ impl Peer {
 
     async fn exchange(&mut self, request: Bytes, max_bytes: usize) -> Result<Bytes> {
         self.socket.send(&mut VecDeque::from([Piece::Memory(request)])).await?;
-        self.inbox.next_frame(&self.socket, max_bytes).await?.context("the connection was closed")
+        self.reader.next_frame(&self.socket, max_bytes).await?.context("the connection was closed")
     }
 }
 

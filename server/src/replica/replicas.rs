@@ -21,7 +21,7 @@ use uuid::Uuid;
 use super::Acks;
 use super::hosted::Hosted;
 use super::peer::Peers;
-use super::replication::Replication;
+use super::replication::ReplicationManager;
 use crate::disk::Disk;
 
 const INTERNAL_READ: ReadLimit = ReadLimit { max_bytes: 1 << 20, at_least_one: true, horizon: Horizon::Committed };
@@ -34,7 +34,7 @@ pub struct Replicas {
     pub controller: Controller,
     /// One for each data directory, in their order.
     pub stores: Vec<Rc<Store<Disk>>>,
-    pub replication: Replication,
+    pub replication: ReplicationManager,
     pub(super) peers: Peers,
     mailboxes: Mailboxes<Self>,
     image: RefCell<Arc<Image>>,
@@ -62,7 +62,7 @@ impl Replicas {
             mailboxes,
             image: RefCell::default(),
             hosted: RefCell::new(Rc::new(Hosted::new(settings.cores.len()))),
-            replication: Replication::default(),
+            replication: ReplicationManager::default(),
             peers: Peers::default(),
             settings,
         });
@@ -139,7 +139,7 @@ impl Replicas {
     pub async fn read_internal(&self, topic: Uuid, partition: i32, from_offset: i64) -> Result<Bytes> {
         let partition = self.hosted().partition(PartitionId { topic, partition })?.clone();
         let bounds = partition.bounds()?;
-        partition.acknowledged(self, bounds.appended, Acks::All, spool_runtime::now() + INTERNAL_TIMEOUT).await?;
+        partition.acknowledged(self, bounds.log_end_offset, Acks::All, spool_runtime::now() + INTERNAL_TIMEOUT).await?;
         let from = Offset(from_offset).max(partition.bounds()?.start);
         Ok(partition.store.read_bytes(&partition.log, from, INTERNAL_READ).await?)
     }

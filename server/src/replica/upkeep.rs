@@ -9,7 +9,7 @@ use spool_metadata::Image;
 use spool_protocol::codes::{OFFSETS_TOPIC, TRANSACTION_STATE_TOPIC};
 use spool_runtime::{ShardId, Sharded, sleep, unix_ms};
 
-use super::{Partition, Replicas};
+use super::{Replica, Replicas};
 
 const GROWTH_INTERVAL: Duration = Duration::from_secs(1);
 /// Leaves a broker that has just started to catch up first.
@@ -18,7 +18,7 @@ const FIRST_SCRUB_DELAY: Duration = Duration::from_secs(10);
 pub(super) fn start(replicas: &Rc<Replicas>) {
     spool_runtime::spawn(apply_retention(replicas.clone()));
     spool_runtime::spawn(super::cleaner::run(replicas.clone()));
-    super::replication::Replication::start(replicas);
+    super::replication::ReplicationManager::start(replicas);
     if replicas.settings.cluster.scrub_bytes_per_second > 0 {
         (0..replicas.stores.len()).for_each(|nth| spool_runtime::spawn(scrub(replicas.clone(), nth)));
     }
@@ -67,7 +67,7 @@ async fn apply_retention(replicas: Rc<Replicas>) {
 }
 
 /// Removes the logs of deleted topics: at once from service, and one by one from the disk.
-pub(super) async fn delete(partitions: Vec<Partition>) {
+pub(super) async fn delete(partitions: Vec<Replica>) {
     partitions.iter().for_each(|partition| partition.store.retire(&partition.log));
     let removals = partitions.iter().map(|partition| {
         partition.store.remove(&partition.log).map(|outcome| {

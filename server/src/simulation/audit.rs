@@ -6,7 +6,7 @@ use spool_engine::{Horizon, Offset, PartitionId, ReadLimit};
 
 use super::cluster::Cluster;
 use super::ledger::{Fate, Ledger, Stored, Topic, decode};
-use crate::replica::Partition;
+use crate::replica::Replica;
 
 const EVERYTHING: ReadLimit = ReadLimit { max_bytes: 1 << 20, at_least_one: true, horizon: Horizon::Committed };
 
@@ -40,8 +40,9 @@ impl Cluster {
         let bounds = |node_id: i32| self.machines[node_id as usize - 1].replica(id)?.log.bounds().ok();
         let Some(leader) = about.isr.first().and_then(|_| bounds(about.leader)) else { return false };
         let is_level = |node_id| match about.replicas.contains(&node_id) {
-            true => bounds(node_id).is_some_and(|it| (it.stable, it.appended) == (leader.appended, leader.appended)),
-            false => bounds(node_id).is_none_or(|it| it.appended == Offset(0)),
+            true => bounds(node_id)
+                .is_some_and(|it| (it.stable, it.log_end_offset) == (leader.log_end_offset, leader.log_end_offset)),
+            false => bounds(node_id).is_none_or(|it| it.log_end_offset == Offset(0)),
         };
         about.isr.len() == about.replicas.len()
             && !about.is_reassigning()
@@ -53,15 +54,15 @@ impl Cluster {
         let mut all = Vec::new();
         for &topic in topics {
             for broker in self.about(self.id_of(topic)).replicas {
-                let Partition { store, log, .. } = self.machines[broker as usize - 1].replica(self.id_of(topic))?;
+                let Replica { store, log, .. } = self.machines[broker as usize - 1].replica(self.id_of(topic))?;
                 let bounds = log.bounds().ok()?;
                 let (mut offset, mut records) = (bounds.start.0, Vec::new());
-                while offset < bounds.appended.0 {
+                while offset < bounds.log_end_offset.0 {
                     let bytes = self.scheduler.finish(store.read_bytes(&log, Offset(offset), EVERYTHING)).ok()?;
                     if bytes.is_empty() {
                         break;
                     }
-                    let aborted = log.aborted(Offset(offset)..bounds.appended);
+                    let aborted = log.aborted(Offset(offset)..bounds.log_end_offset);
                     records.extend(decode(&bytes, &mut offset, self.is_compacted(topic), &aborted));
                 }
                 all.push(Contents { topic, broker, start: bounds.start.0, records });

@@ -3,7 +3,7 @@
 use std::collections::{BTreeMap, BTreeSet};
 
 use spool_engine::AbortedTransaction;
-use spool_records::{BatchBuilder, Codec, Producer, batches};
+use spool_records::{BatchBuilder, BatchProducer, Codec, batches};
 
 /// Each has one partition.
 pub type Topic = &'static str;
@@ -77,7 +77,7 @@ impl Writer {
 
 impl Record {
     /// A few are large enough to go past the journal.
-    pub fn batch(&self, producer: Producer, is_transactional: bool) -> Vec<u8> {
+    pub fn batch(&self, producer: BatchProducer, is_transactional: bool) -> Vec<u8> {
         let padding = if fastrand::u8(..12) == 0 { 5000 } else { fastrand::usize(..200) };
         let value = self.value.as_ref().map(|(writer, number)| format!("{writer} {number}{}", " ".repeat(padding)));
         let (mut builder, mut batch) = (BatchBuilder::new(Codec::None), Vec::new());

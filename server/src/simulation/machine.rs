@@ -10,7 +10,7 @@ use send_wrapper::SendWrapper;
 use spool_config::Settings;
 use spool_engine::{DiskDebt, PartitionId, StoreConfig};
 use spool_metadata::{Directory, Registration};
-use spool_quorum::{Consensus, Session};
+use spool_quorum::{Consensus, Lifecycle};
 use spool_runtime::Listening;
 use spool_runtime::simulation::{Host, Listener, Scheduler};
 use spool_testkit::FakeDisk;
@@ -21,7 +21,7 @@ use super::quorum::{Metadata, Observer, Quorum, until};
 use crate::http::metrics::Node;
 use crate::node::running::Parts;
 use crate::node::storage::Storage;
-use crate::replica::{Partition, Replicas};
+use crate::replica::{Replica, Replicas};
 
 const KIB: u64 = 1 << 10;
 pub const DATA_DIRECTORY: &str = "data";
@@ -132,7 +132,7 @@ impl Machine {
         })
     }
 
-    pub fn replica(&self, id: PartitionId) -> Option<Partition> {
+    pub fn replica(&self, id: PartitionId) -> Option<Replica> {
         self.process.as_ref()?.shards.borrow().iter().find_map(|replicas| replicas.hosted().log(id).cloned())
     }
 }
@@ -144,7 +144,7 @@ impl Process {
         observer.catch_up().await;
         let directories = vec![Directory { id: directory_id, path: DATA_DIRECTORY.into() }];
         let registration = Registration::new(&settings, "simulated", directory_id, directories);
-        let session = Session::begin(observer, Registration { last_broker_epoch, ..registration }).await?;
+        let lifecycle = Lifecycle::begin(observer, Registration { last_broker_epoch, ..registration }).await?;
         let on_serving = |node: Node| {
             for mailbox in node.shards {
                 let process = SendWrapper::new(self.clone());
@@ -156,7 +156,7 @@ impl Process {
             observer.ending.borrow().clone().unwrap_or(Ok(())).map_err(|reason| anyhow!(reason))
         };
         let parts = Parts { settings, storage, listeners: vec![Listening::Simulated(Listener::bind())] };
-        parts.run(observer, &session, on_serving, end).await
+        parts.run(observer, &lifecycle, on_serving, end).await
     }
 }
 

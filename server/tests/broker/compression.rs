@@ -3,7 +3,7 @@
 use bytes::Bytes;
 use kafka_protocol::ResponseError;
 use spool_client::Connection;
-use spool_records::{Batch, BatchBuilder, Codec, Producer};
+use spool_records::{Batch, BatchBuilder, BatchProducer, Codec};
 
 use crate::support::{Broker, Requests, now_ms};
 
@@ -15,7 +15,7 @@ fn value() -> String {
 fn batch(codec: Codec, base_sequence: i32) -> Bytes {
     let (mut builder, mut batch) = (BatchBuilder::new(codec), Vec::new());
     builder.push(now_ms(), Some(b"key"), Some(value().as_bytes()));
-    builder.finish_into(&mut batch, Producer { id: 7, epoch: 0, base_sequence });
+    builder.finish_into(&mut batch, BatchProducer { id: 7, epoch: 0, base_sequence });
     batch.into()
 }
 

@@ -89,7 +89,7 @@ fn a_directory_that_is_not_this_brokers_is_refused() {
 }
 
 #[test]
-fn a_flipped_or_shortened_metadata_file_is_reported_and_mended_at_the_start() {
+fn a_flipped_or_shortened_metadata_file_is_reported_and_repaired_at_the_start() {
     let root = scratch();
     fill(root.path(), "data");
     // Enough changes for a snapshot.

@@ -63,7 +63,7 @@ fn too_little_lockable_memory_is_named() {
 #[test]
 fn an_ordinary_user_can_run_it_under_default_limits() {
     const NOBODY: u32 = 65_534;
-    // That user may not be able to reach the build folder, so the program is run through an open descriptor.
+    // That user may not be able to reach the build directory, so the program is run through an open descriptor.
     let program = File::open(env!("CARGO_BIN_EXE_spool")).unwrap();
     let directory = tempfile::tempdir().unwrap();
     fs::set_permissions(&directory, fs::Permissions::from_mode(0o777)).unwrap();

@@ -246,7 +246,7 @@ fn an_interrupted_repair_can_be_run_again() {
 }
 
 #[test]
-fn a_node_alone_is_told_how_to_mend_its_metadata_and_never_sets_it_aside() {
+fn a_node_alone_is_told_how_to_repair_its_metadata_and_never_sets_it_aside() {
     let mut broker = filled(Broker::stop);
     let (directory, at) = (broker.data_dir(), place_of_value(&broker, "metadata/log", "later"));
     harm(&directory.join("metadata/log"), Harm::Shorten(100));

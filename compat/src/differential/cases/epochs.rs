@@ -20,7 +20,7 @@ fn record(version: i16, producer: &Producer, topic: &Topic, partition: i32, base
     let (mut builder, mut batch) = (BatchBuilder::new(Codec::None), Vec::new());
     // Beside a marker, an old time would make Kafka start a segment, at which its fetches stop.
     builder.push(UNIX_EPOCH.elapsed().unwrap().as_millis() as i64, Some(b"key"), Some(b"value"));
-    let sender = spool_records::Producer { id: producer.id.0, epoch: producer.epoch, base_sequence };
+    let sender = spool_records::BatchProducer { id: producer.id.0, epoch: producer.epoch, base_sequence };
     builder.finish_transactional_into(&mut batch, sender);
     produce::request(version, topic, partition, batch).with_transactional_id(Some(producer.name.clone()))
 }

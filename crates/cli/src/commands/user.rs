@@ -1,17 +1,19 @@
 //! `spool user`.
 
-use std::io::{BufRead, IsTerminal, Read, Write, self};
-use std::path::{PathBuf};
+use std::io::{self, BufRead, IsTerminal, Read, Write};
+use std::path::PathBuf;
 
 use anyhow::{Context, Result, bail, ensure};
 use clap::{Args, Subcommand};
-use kafka_protocol::{ResponseError};
+use kafka_protocol::ResponseError;
+use kafka_protocol::messages::alter_user_scram_credentials_request::{
+    ScramCredentialDeletion, ScramCredentialUpsertion,
+};
+use kafka_protocol::messages::describe_user_scram_credentials_request::UserName;
 use kafka_protocol::messages::{AlterUserScramCredentialsRequest, DescribeUserScramCredentialsRequest};
-use kafka_protocol::messages::alter_user_scram_credentials_request::{ScramCredentialDeletion, ScramCredentialUpsertion};
-use kafka_protocol::messages::describe_user_scram_credentials_request::{UserName};
 use rustix::termios::{LocalModes, OptionalActions, tcgetattr, tcsetattr};
-use serde::{Serialize};
-use serde_json::{json};
+use serde::Serialize;
+use serde_json::json;
 use spool_auth::{Mechanism, Scram, SecurityFlags, random_bytes};
 use spool_client::{ClientError, Cluster, Route};
 use spool_protocol::{only, text};

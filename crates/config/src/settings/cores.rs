@@ -1,7 +1,7 @@
 //! Chooses the cores that shards run on.
 
-use std::{io};
-use std::num::{NonZeroUsize};
+use std::io;
+use std::num::NonZeroUsize;
 
 use anyhow::{Context, Result, anyhow, ensure};
 use rustix::thread::{CpuSet, sched_getaffinity};

@@ -80,8 +80,8 @@ pub struct Memory {
     /// The pools' sizes are multiples of it.
     pool_unit_bytes: usize,
     pub max_frame_bytes: usize,
-    /// The most that a producer's batch may unpack to.
-    pub unpacked_bytes: usize,
+    /// The most that a producer's batch may decompress to.
+    pub decompressed_bytes: usize,
     /// For the whole broker.
     connection_bytes: usize,
     pub group_bytes: usize,
@@ -175,7 +175,7 @@ impl Memory {
             response_bytes: mib(1, 8),
             pool_unit_bytes: slowly(MIB / 2, 32),
             max_frame_bytes: slowly(3 * MIB, 128),
-            unpacked_bytes: slowly(4 * MIB, 128),
+            decompressed_bytes: slowly(4 * MIB, 128),
             connection_bytes: limit_bytes / 16,
             group_bytes: mib(2, 256),
             transaction_bytes: mib(1, 64),
@@ -200,7 +200,8 @@ impl Memory {
         // Records are copied from their frame into the log, and from there into the buffer of a write.
         let copies = pools(&[Use::SmallWrites, Use::LargeWrites, Use::HugeFrames]);
         // A follower has a response from each of two leaders, and their copies.
-        let transit = pools(&Use::ALL) + copies + self.request_bytes + 4 * self.response_bytes + self.unpacked_bytes;
+        let transit =
+            pools(&Use::ALL) + copies + self.request_bytes + 4 * self.response_bytes + self.decompressed_bytes;
         let state = self.group_bytes + self.transaction_bytes;
         let stores = (self.journal_bytes + self.index_bytes) * shape.directories;
         let shard = (stores + transit + state).saturating_add(self.tail_cache_bytes);

@@ -14,7 +14,7 @@ mod turn;
 pub use self::consumer::whole_name_pattern;
 pub use self::coordinator::{Coordinator, GroupProgress, Wanted};
 pub use self::offsets::Committed;
-pub use self::turn::{Catalog, Client, Config, Refusal, Reply, Ticket, Topic, Turn};
+pub use self::turn::{Catalog, Client, Config, GroupResponse, Refusal, Ticket, Topic, Turn};
 
 /// With no ACLs anyone may read, delete, describe, describe configs and alter configs.
 pub const ALL_OPERATIONS: i32 = 1 << 3 | 1 << 6 | 1 << 8 | 1 << 10 | 1 << 11;

@@ -79,12 +79,12 @@ pub struct Ticket(pub u64);
 
 /// The answer to a request that holds a [`Ticket`].
 #[derive(Debug)]
-pub enum Reply {
+pub enum GroupResponse {
     Join(JoinGroupResponse),
     Sync(SyncGroupResponse),
 }
 
-impl Reply {
+impl GroupResponse {
     pub(super) fn join_error(member_id: &str, error: ResponseError) -> Self {
         Self::Join(JoinGroupResponse::default().with_error_code(error.code()).with_member_id(text(member_id)))
     }
@@ -109,7 +109,7 @@ pub struct Turn<'a> {
     pub is_full: bool,
     pub rng: fastrand::Rng,
     pub records: Vec<Record>,
-    pub replies: Vec<(Ticket, Reply)>,
+    pub replies: Vec<(Ticket, GroupResponse)>,
 }
 
 impl Turn<'_> {

@@ -6,7 +6,7 @@ use fastrand::Rng;
 
 use super::{Body, Network, Origin, Request, TIMEOUT_MS};
 use crate::codec::Record;
-use crate::transactions::Producer;
+use crate::transactions::ProducerIdAndEpoch;
 use crate::transactions::coordinator::Ending;
 use crate::transactions::tests::World;
 
@@ -40,7 +40,7 @@ impl Node {
             Request::Enrol(enrolment, waiting) => {
                 match (coordinator.enrol(turn, &enrolment).and_then(|all| all[0]), waiting) {
                     (Ok(()), Some((write, checked))) => Body::Append(write, checked),
-                    (outcome, _) => Body::Answer(outcome.map(|()| Producer::NONE)),
+                    (outcome, _) => Body::Answer(outcome.map(|()| ProducerIdAndEpoch::NONE)),
                 }
             }
         });

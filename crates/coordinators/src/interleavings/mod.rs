@@ -15,7 +15,7 @@ use spool_testkit::run_seeds;
 use self::coordinators::Coordinators;
 use self::partitions::Partitions;
 use self::producers::Producers;
-use crate::transactions::{Enrolment, Marker, Producer, Standing};
+use crate::transactions::{Enrolment, Marker, ProducerIdAndEpoch, ProducerStatus};
 
 const SEEDS: u64 = 60;
 const STEPS: usize = 6_000;
@@ -33,7 +33,7 @@ struct Rules {
 /// Who is waiting for a message's outcome.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 enum Origin {
-    Producer { nth: usize, step: u64 },
+    ProducerIdAndEpoch { nth: usize, step: u64 },
     Ending { load: i64, nth: usize },
 }
 
@@ -41,25 +41,25 @@ enum Origin {
 #[derive(Clone, Debug)]
 struct Write {
     name: &'static str,
-    producer: Producer,
+    producer: ProducerIdAndEpoch,
     partition: i32,
     transaction: usize,
 }
 
 #[derive(Clone, Debug)]
 enum Request {
-    Init(&'static str, Option<Producer>),
+    Init(&'static str, Option<ProducerIdAndEpoch>),
     /// With the write that waits for it, if a partition's leader asks.
-    Enrol(Enrolment, Option<(Write, Standing)>),
-    End(&'static str, Producer, bool),
+    Enrol(Enrolment, Option<(Write, ProducerStatus)>),
+    End(&'static str, ProducerIdAndEpoch, bool),
 }
 
 #[derive(Clone, Debug)]
 enum Body {
     ToCoordinator(Request),
     Produce(Write),
-    Append(Write, Standing),
-    Answer(Result<Producer, ResponseError>),
+    Append(Write, ProducerStatus),
+    Answer(Result<ProducerIdAndEpoch, ResponseError>),
     Marker(Marker, i32),
     Marked(i32),
 }

@@ -7,7 +7,7 @@ use kafka_protocol::ResponseError;
 
 use super::{Body, Network, Origin, Request, Write, partitions};
 use crate::transactions::tests::enrolment;
-use crate::transactions::{Enrolment, Producer};
+use crate::transactions::{Enrolment, ProducerIdAndEpoch};
 
 const NAMES: [&str; 2] = ["one", "other"];
 
@@ -29,7 +29,7 @@ enum Step {
 
 struct Process {
     name: &'static str,
-    producer: Option<Producer>,
+    producer: Option<ProducerIdAndEpoch>,
     transaction: usize,
     plan: VecDeque<Step>,
     /// Counts the steps that it has finished or given up.
@@ -52,7 +52,7 @@ impl Process {
     }
 
     fn move_on(&mut self, nth: usize, network: &mut Network) {
-        network.abandon(Origin::Producer { nth, step: self.step });
+        network.abandon(Origin::ProducerIdAndEpoch { nth, step: self.step });
         (self.step, self.is_waiting) = (self.step + 1, false);
     }
 }
@@ -117,7 +117,7 @@ impl Producers {
             self.transactions.push((partitions, Fate::NeverCommitted));
         }
         let (name, producer, transaction) =
-            (process.name, process.producer.unwrap_or(Producer::NONE), process.transaction);
+            (process.name, process.producer.unwrap_or(ProducerIdAndEpoch::NONE), process.transaction);
         let body = match process.plan[0] {
             Step::Init => Body::ToCoordinator(Request::Init(name, process.producer)),
             Step::Add(partition) => {
@@ -132,14 +132,14 @@ impl Producers {
                 Body::ToCoordinator(Request::End(name, producer, commit))
             }
         };
-        let origin = Origin::Producer { nth, step: process.step };
+        let origin = Origin::ProducerIdAndEpoch { nth, step: process.step };
         network.abandon(origin);
         network.send(origin, body);
         process.is_waiting = true;
     }
 
-    pub fn hear(&mut self, origin: Origin, answer: Result<Producer, ResponseError>, network: &mut Network) {
-        let Origin::Producer { nth, step } = origin else { unreachable!() };
+    pub fn hear(&mut self, origin: Origin, answer: Result<ProducerIdAndEpoch, ResponseError>, network: &mut Network) {
+        let Origin::ProducerIdAndEpoch { nth, step } = origin else { unreachable!() };
         let process = &mut self.processes[nth];
         if step != process.step || !process.is_running {
             return;

@@ -7,7 +7,7 @@ use kafka_protocol::ResponseError;
 use kafka_protocol::messages::TopicName;
 
 use super::Outcomes;
-use super::guard::{Marker, Producer};
+use super::guard::{Marker, ProducerIdAndEpoch};
 use super::transaction::{Outcome, Partitions, Phase, Transaction};
 use crate::codec::{self, Field, Latest, MAX_STRING_BYTES, Record, Unreadable, take};
 
@@ -55,7 +55,7 @@ pub struct Ending {
 #[derive(Clone, Debug)]
 pub struct Enrolment {
     pub transactional_id: String,
-    pub producer: Producer,
+    pub producer: ProducerIdAndEpoch,
     pub partitions: Vec<(TopicName, i32)>,
     pub verify_only: bool,
     /// The highest in any marker that the partitions have from this producer. A coordinator with a lower one has been
@@ -104,9 +104,9 @@ impl Coordinator {
         &mut self,
         turn: &mut Turn,
         id: &str,
-        recovering: Option<Producer>,
+        recovering: Option<ProducerIdAndEpoch>,
         timeout_ms: i32,
-    ) -> Result<Producer, ResponseError> {
+    ) -> Result<ProducerIdAndEpoch, ResponseError> {
         if !(1..=MAX_STRING_BYTES).contains(&id.len()) {
             return Err(ResponseError::InvalidRequest);
         } else if !(1..=turn.config.max_timeout_ms).contains(&timeout_ms) {
@@ -151,10 +151,10 @@ impl Coordinator {
         &mut self,
         turn: &mut Turn,
         id: &str,
-        sender: Producer,
+        sender: ProducerIdAndEpoch,
         commit: bool,
         raise_epoch: bool,
-    ) -> Result<Producer, ResponseError> {
+    ) -> Result<ProducerIdAndEpoch, ResponseError> {
         let outcome = if commit { Outcome::Commit } else { Outcome::Abort };
         if raise_epoch {
             return self.change(turn, id, |transaction, turn| {

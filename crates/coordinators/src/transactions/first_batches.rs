@@ -5,14 +5,14 @@
 
 use rustc_hash::FxHashMap;
 
-use super::guard::Producer;
+use super::guard::ProducerIdAndEpoch;
 
 /// An entry lives only until its producer is let in, so more than this are mostly of producers that gave up.
 const MAX_PRODUCERS: usize = 1024;
 
 /// What one partition has seen of the producers that it does not know, in one leader epoch.
 #[derive(Default)]
-pub struct FirstBatches(FxHashMap<Producer, Earliest>);
+pub struct FirstBatches(FxHashMap<ProducerIdAndEpoch, Earliest>);
 
 struct Earliest {
     sequence: i32,
@@ -21,7 +21,7 @@ struct Earliest {
 
 impl FirstBatches {
     /// Notes a transactional batch, and tells whether it is the producer's earliest so far.
-    pub fn is_first(&mut self, producer: Producer, sequence: i32) -> bool {
+    pub fn is_first(&mut self, producer: ProducerIdAndEpoch, sequence: i32) -> bool {
         if self.is_full_for(producer) {
             self.0.clear();
         }
@@ -31,7 +31,7 @@ impl FirstBatches {
     /// Whether to refuse a batch in mid-sequence on a partition that has never had a record. A producer that outlives
     /// the deletion of a topic sends such a batch too, and librdkafka never recovers from being told that it is out of
     /// order. But a client that has to try again begins with its earliest batch, so that one passes the second time.
-    pub fn may_have_overtaken(&mut self, producer: Producer, sequence: i32) -> bool {
+    pub fn may_have_overtaken(&mut self, producer: ProducerIdAndEpoch, sequence: i32) -> bool {
         if self.is_full_for(producer) {
             return false;
         }
@@ -39,15 +39,15 @@ impl FirstBatches {
         sequence > earliest.sequence || !std::mem::replace(&mut earliest.was_refused, true)
     }
 
-    pub fn forget(&mut self, producer: Producer) {
+    pub fn forget(&mut self, producer: ProducerIdAndEpoch) {
         self.0.remove(&producer);
     }
 
-    fn is_full_for(&self, producer: Producer) -> bool {
+    fn is_full_for(&self, producer: ProducerIdAndEpoch) -> bool {
         self.0.len() >= MAX_PRODUCERS && !self.0.contains_key(&producer)
     }
 
-    fn note(&mut self, producer: Producer, sequence: i32) -> &mut Earliest {
+    fn note(&mut self, producer: ProducerIdAndEpoch, sequence: i32) -> &mut Earliest {
         let earliest = self.0.entry(producer).or_insert(Earliest { sequence, was_refused: false });
         if sequence < earliest.sequence {
             *earliest = Earliest { sequence, was_refused: false };

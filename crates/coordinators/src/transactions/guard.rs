@@ -6,14 +6,14 @@ use crate::codec::stored_as;
 
 /// One life of a producer.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
-pub struct Producer {
+pub struct ProducerIdAndEpoch {
     pub id: i64,
     pub epoch: i16,
 }
 
-stored_as!(Producer { id, epoch });
+stored_as!(ProducerIdAndEpoch { id, epoch });
 
-impl Producer {
+impl ProducerIdAndEpoch {
     /// How requests and responses say that there is none.
     pub const NONE: Self = Self { id: -1, epoch: -1 };
 }
@@ -21,7 +21,7 @@ impl Producer {
 /// Ends a producer's open transaction on a partition.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct Marker {
-    pub producer: Producer,
+    pub producer: ProducerIdAndEpoch,
     pub coordinator_epoch: i32,
     pub commit: bool,
     /// Whether its epoch is above that of the transaction's records, and may be that of the next one's.
@@ -38,7 +38,7 @@ impl Marker {
 
 /// What a partition knows of a producer.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub struct Standing {
+pub struct ProducerStatus {
     pub epoch: i16,
     /// That of its latest marker.
     pub coordinator_epoch: i32,
@@ -47,15 +47,15 @@ pub struct Standing {
     pub last_marker: i64,
 }
 
-stored_as!(Standing { epoch, coordinator_epoch, is_open, last_marker });
+stored_as!(ProducerStatus { epoch, coordinator_epoch, is_open, last_marker });
 
-impl Default for Standing {
+impl Default for ProducerStatus {
     fn default() -> Self {
         Self { epoch: -1, coordinator_epoch: -1, is_open: false, last_marker: -1 }
     }
 }
 
-impl Standing {
+impl ProducerStatus {
     /// If so, the coordinator has been asked already, and a marker is sure to come.
     pub fn is_open_for(self, epoch: i16) -> bool {
         self.is_open && self.epoch == epoch

@@ -12,7 +12,7 @@ use kafka_protocol::ResponseError;
 
 pub use self::coordinator::{Config, Coordinator, Ending, Enrolment, Turn};
 pub use self::first_batches::FirstBatches;
-pub use self::guard::{Marker, Producer, Standing};
+pub use self::guard::{Marker, ProducerIdAndEpoch, ProducerStatus};
 pub use self::requests::{COORDINATOR_EPOCH_TAG, RAISES_EPOCH_TAG};
 pub use self::transaction::Transaction;
 

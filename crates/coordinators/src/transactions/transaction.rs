@@ -5,7 +5,7 @@ use std::ops::Range;
 
 use kafka_protocol::ResponseError;
 
-use super::guard::Producer;
+use super::guard::ProducerIdAndEpoch;
 use crate::codec::{Field, Unreadable, Value, stored_as, take};
 
 /// No client is given this epoch, so there is always a higher one with which to fence it.
@@ -29,7 +29,7 @@ pub(super) enum Phase {
     /// The outcome is decided, and markers in the name of `producer` are due.
     Ending {
         outcome: Outcome,
-        producer: Producer,
+        producer: ProducerIdAndEpoch,
         raises_epoch: bool,
     },
     Ended(Outcome),
@@ -37,10 +37,10 @@ pub(super) enum Phase {
 
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Transaction {
-    pub producer: Producer,
+    pub producer: ProducerIdAndEpoch,
     /// What `producer` was before its epoch last rose, as long as that client is still the rightful one and may not have
     /// heard of the change (KIP-360).
-    previous: Option<Producer>,
+    previous: Option<ProducerIdAndEpoch>,
     pub timeout_ms: i32,
     pub(super) phase: Phase,
     pub partitions: Partitions,
@@ -87,10 +87,10 @@ impl Transaction {
     /// whoever had the id before.
     pub(super) fn init(
         &mut self,
-        recovering: Option<Producer>,
+        recovering: Option<ProducerIdAndEpoch>,
         timeout_ms: i32,
         spare_ids: &mut Range<i64>,
-    ) -> Result<Producer, ResponseError> {
+    ) -> Result<ProducerIdAndEpoch, ResponseError> {
         let is_retry = recovering.is_some() && recovering == self.previous;
         if !is_retry && recovering.is_some_and(|sender| self.check_sender(sender).is_err()) {
             return Err(ResponseError::ProducerFenced);
@@ -115,7 +115,7 @@ impl Transaction {
     /// Begins a transaction if none is open.
     pub(super) fn add<'a>(
         &mut self,
-        sender: Producer,
+        sender: ProducerIdAndEpoch,
         partitions: impl Iterator<Item = (&'a str, i32)>,
         now_ms: i64,
     ) -> Result<(), ResponseError> {
@@ -139,7 +139,11 @@ impl Transaction {
     }
 
     /// Ends the transaction in the first version of the protocol, in which the producer keeps its epoch.
-    pub(super) fn end(&mut self, sender: Producer, outcome: Outcome) -> Result<Producer, ResponseError> {
+    pub(super) fn end(
+        &mut self,
+        sender: ProducerIdAndEpoch,
+        outcome: Outcome,
+    ) -> Result<ProducerIdAndEpoch, ResponseError> {
         self.check_sender(sender)?;
         if self.phase == Phase::Ongoing {
             self.decide(outcome, false);
@@ -151,10 +155,10 @@ impl Transaction {
     /// for this one can be taken for part of it.
     pub(super) fn end_and_raise_epoch(
         &mut self,
-        sender: Producer,
+        sender: ProducerIdAndEpoch,
         outcome: Outcome,
         spare_ids: &mut Range<i64>,
-    ) -> Result<Producer, ResponseError> {
+    ) -> Result<ProducerIdAndEpoch, ResponseError> {
         if self.previous != Some(sender) {
             self.check_sender(sender)?;
             match (self.phase, outcome) {
@@ -187,7 +191,7 @@ impl Transaction {
         self.partitions.clear();
     }
 
-    pub(super) fn check_sender(&self, sender: Producer) -> Result<(), ResponseError> {
+    pub(super) fn check_sender(&self, sender: ProducerIdAndEpoch) -> Result<(), ResponseError> {
         if sender.id != self.producer.id {
             Err(ResponseError::InvalidProducerIdMapping)
         } else if sender.epoch != self.producer.epoch || sender.epoch == LAST_EPOCH {
@@ -224,7 +228,7 @@ impl Transaction {
     }
 
     /// The producer for a client to go on with: under a new id if the old one's epochs are used up.
-    fn hand_out(&mut self, spare_ids: &mut Range<i64>) -> Result<Producer, ResponseError> {
+    fn hand_out(&mut self, spare_ids: &mut Range<i64>) -> Result<ProducerIdAndEpoch, ResponseError> {
         if self.producer.epoch == LAST_EPOCH {
             self.producer = fresh_producer(spare_ids)?;
         }
@@ -232,8 +236,8 @@ impl Transaction {
     }
 }
 
-fn fresh_producer(spare_ids: &mut Range<i64>) -> Result<Producer, ResponseError> {
-    spare_ids.next().map(|id| Producer { id, epoch: 0 }).ok_or(ResponseError::CoordinatorLoadInProgress)
+fn fresh_producer(spare_ids: &mut Range<i64>) -> Result<ProducerIdAndEpoch, ResponseError> {
+    spare_ids.next().map(|id| ProducerIdAndEpoch { id, epoch: 0 }).ok_or(ResponseError::CoordinatorLoadInProgress)
 }
 
 impl Field for Outcome {

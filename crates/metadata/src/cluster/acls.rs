@@ -1,11 +1,12 @@
 //! Access control lists: what one says, how they are kept, and how a request picks some out.
 
 use std::collections::{BTreeMap, BTreeSet};
-use std::net::{IpAddr};
-use std::ops::{Bound};
+use std::net::IpAddr;
+use std::ops::Bound;
+use std::sync::LazyLock;
 
-use imbl::{OrdMap};
-use kafka_protocol::{ResponseError};
+use imbl::OrdMap;
+use kafka_protocol::ResponseError;
 use serde::{Deserialize, Serialize};
 
 use super::{Draft, Record, Refusal};
@@ -158,7 +159,7 @@ impl Acls {
     }
 
     pub fn patterns(&self, resource_type: ResourceType, pattern: Pattern) -> &ByName {
-        static NONE: ByName = ByName::new();
+        static NONE: LazyLock<ByName> = LazyLock::new(ByName::new);
         self.0.get(&(resource_type, pattern)).unwrap_or(&NONE)
     }
 

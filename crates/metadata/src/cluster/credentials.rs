@@ -1,7 +1,7 @@
 //! The users of SCRAM. The metadata holds keys derived from their passwords, never the passwords.
 
-use imbl::{OrdMap};
-use kafka_protocol::{ResponseError};
+use imbl::OrdMap;
+use kafka_protocol::ResponseError;
 use serde::{Deserialize, Serialize};
 use spool_auth::{Credential, Key, Scram};
 

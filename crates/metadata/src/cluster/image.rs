@@ -1,25 +1,25 @@
 //! The cluster's metadata at one point of the metadata log.
 
-use std::collections::{BTreeMap};
-use std::ops::{Bound};
-use std::path::{PathBuf};
-use std::sync::{Arc};
+use std::collections::BTreeMap;
+use std::ops::Bound;
+use std::path::PathBuf;
+use std::sync::Arc;
 
-use imbl::{OrdMap};
-use imbl::ordmap::{DiffItem};
+use imbl::OrdMap;
+use imbl::ordmap::DiffItem;
 use serde::{Deserialize, Serialize};
-use spool_engine::{PartitionId};
-use uuid::{Uuid};
+use spool_engine::PartitionId;
+use uuid::Uuid;
 
-use super::{room};
-use super::acls::{Acls};
-use super::broker::{Broker};
-use super::credentials::{Credentials};
-use super::feature_level::{FeatureLevel};
-use super::partition::{Partition};
-use super::placement::{Load};
-use super::quotas::{Quotas};
+use super::acls::Acls;
+use super::broker::Broker;
+use super::credentials::Credentials;
+use super::feature_level::FeatureLevel;
+use super::partition::Partition;
+use super::placement::Load;
+use super::quotas::Quotas;
 use super::record::{ConfigOwner, Record};
+use super::room;
 
 /// Settings by name, each valid for its key.
 pub type Configs = BTreeMap<String, String>;

@@ -1,12 +1,12 @@
 //! Client quotas: whom they are set for, and which of them applies to a client.
 
-use std::collections::{BTreeMap};
+use std::collections::BTreeMap;
 
-use imbl::{OrdMap};
+use imbl::OrdMap;
 use serde::{Deserialize, Serialize};
 
-use super::{Draft, Record, Refusal};
 use super::acls::{MAX_TEXT_BYTES, invalid};
+use super::{Draft, Record, Refusal};
 
 pub const USER_ENTITY: &str = "user";
 pub const CLIENT_ENTITY: &str = "client-id";

@@ -1,8 +1,9 @@
-use std::collections::{BTreeSet};
-use std::sync::{Arc};
+use std::collections::BTreeSet;
+use std::sync::Arc;
 
-use kafka_protocol::{ResponseError};
-use spool_config::{Settings};
+use kafka_protocol::ResponseError;
+use spool_config::Settings;
+use uuid::Uuid;
 
 use super::*;
 
@@ -131,7 +132,9 @@ fn the_topics_that_differ_between_two_images_are_found_among_many() {
             let name = format!("topic{}", rng.u32(..600));
             match draft.image().topic(&name).map(|topic| (topic.id, topic.partitions.len() as i32)) {
                 _ if !touched.insert(name.clone()) => {}
-                None => drop(draft.create_topic(Uuid::from_u128(4 * step + nth), NewTopic::with_defaults(&name)).unwrap()),
+                None => {
+                    drop(draft.create_topic(Uuid::from_u128(4 * step + nth), NewTopic::with_defaults(&name)).unwrap())
+                }
                 Some((id, _)) if rng.bool() => drop(draft.delete_topic(id).unwrap()),
                 Some((_, count)) => draft.create_partitions(&name, count + 1, None).unwrap(),
             }

@@ -65,11 +65,11 @@ impl Comparisons {
             let waited = comparison.holder_since.map_or(Duration::ZERO, |since| now.saturating_duration_since(since));
             let may_still_report =
                 |node_id: i32| waited < self.grace * if is_alive(node_id) { RECOVERY_GRACES } else { 1 };
-            let standings = Standings::new(image, about, reports);
-            if let Some(leader) = standings.clean_winner(may_still_report) {
-                let lacking = standings.lacking();
+            let candidates = Candidates::new(image, about, reports);
+            if let Some(leader) = candidates.clean_winner(may_still_report) {
+                let lacking = candidates.lacking();
                 draft.elect_most_complete(id, leader, &lacking);
-            } else if let Some(leader) = standings.unclean_winner().filter(|_| draft.allows_unclean_election(id)) {
+            } else if let Some(leader) = candidates.unclean_winner().filter(|_| draft.allows_unclean_election(id)) {
                 draft.elect_uncleanly(id, leader);
             } else {
                 return true;
@@ -99,7 +99,7 @@ impl Comparison {
 
 /// What the reports show of one partition. With no leader, its eligible replicas are the *holders*: those that should
 /// have every committed record.
-struct Standings<'a> {
+struct Candidates<'a> {
     image: &'a Image,
     about: &'a Partition,
     reports: Reports,
@@ -107,7 +107,7 @@ struct Standings<'a> {
     committed: i64,
 }
 
-impl<'a> Standings<'a> {
+impl<'a> Candidates<'a> {
     fn new(image: &'a Image, about: &'a Partition, reports: Reports) -> Self {
         // What was committed before an unclean election may have been given up by it.
         let counts = |report: &&LogReport| !(0..about.unclean_epoch).contains(&report.last_epoch);

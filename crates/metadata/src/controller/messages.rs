@@ -67,7 +67,7 @@ pub enum BrokerState {
 }
 
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
-pub enum Reply {
+pub enum ControllerResponse {
     /// The epoch is -1 for a node that is no broker.
     Registered {
         epoch: i64,

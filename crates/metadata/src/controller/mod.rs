@@ -16,7 +16,7 @@ use spool_config::{ClusterSettings, Settings};
 use spool_engine::PartitionId;
 
 use self::comparisons::Comparisons;
-pub use self::messages::{BrokerState, Reply, Request};
+pub use self::messages::{BrokerState, ControllerResponse, Request};
 use self::sessions::Sessions;
 use crate::cluster::{Broker, Draft, Image, IsrChange, Refusal, Registration};
 
@@ -39,7 +39,7 @@ impl ActiveController {
         Self { sessions, comparisons, next_review: now + settings.leader_imbalance_check_interval, settings }
     }
 
-    pub fn handle(&mut self, draft: &mut Draft, request: Request, now: Instant) -> Result<Reply, Refusal> {
+    pub fn handle(&mut self, draft: &mut Draft, request: Request, now: Instant) -> Result<ControllerResponse, Refusal> {
         self.sessions.advance(now);
         match request {
             Request::Register(registration) => return self.register(draft, registration, now),
@@ -63,7 +63,7 @@ impl ActiveController {
                     true => draft.alter_isr(change).err().map_or(0, |error| error.code()),
                     false => ResponseError::InvalidRequest.code(),
                 };
-                return Ok(Reply::IsrAltered(changes.iter().map(alter).collect()));
+                return Ok(ControllerResponse::IsrAltered(changes.iter().map(alter).collect()));
             }
             Request::ReplicasFailed { node_id, epoch, partitions } => {
                 current(draft.image(), node_id, epoch)?;
@@ -91,7 +91,7 @@ impl ActiveController {
                 }
             }
         }
-        Ok(Reply::Done)
+        Ok(ControllerResponse::Done)
     }
 
     /// When [`Self::tick`] is next due. Calling it sooner is cheap and harmless.
@@ -113,14 +113,14 @@ impl ActiveController {
         }
     }
 
-    fn register(&mut self, draft: &mut Draft, new: Registration, now: Instant) -> Result<Reply, Refusal> {
+    fn register(&mut self, draft: &mut Draft, new: Registration, now: Instant) -> Result<ControllerResponse, Refusal> {
         draft.image().check_cluster(&new)?;
         let node_id = new.node_id;
         if let Some(old) = draft.image().broker(node_id) {
             if old.process.id == new.process.id {
                 let epoch = old.epoch;
                 draft.complete_registration(&new);
-                return Ok(Reply::Registered { epoch });
+                return Ok(ControllerResponse::Registered { epoch });
             }
             // The lock on a directory shows that its last user is gone. The times keep a dead process's request,
             // if it arrives late, from unseating its successor.
@@ -131,7 +131,7 @@ impl ActiveController {
         }
         let epoch = draft.register(new)?;
         self.sessions.begin(node_id, now);
-        Ok(Reply::Registered { epoch })
+        Ok(ControllerResponse::Registered { epoch })
     }
 
     fn heartbeat(&mut self, draft: &mut Draft, node_id: i32, state: BrokerState, now: Instant) {

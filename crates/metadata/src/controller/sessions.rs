@@ -9,7 +9,7 @@ use super::messages::BrokerState;
 const LOOKS_PER_SESSION: u32 = 3;
 
 #[derive(Debug)]
-struct Session {
+struct BrokerSession {
     life: Life,
     state: BrokerState,
     reports: Reports,
@@ -37,7 +37,7 @@ pub(super) struct Sessions {
     own_id: i32,
     timeout: Duration,
     last_look: Instant,
-    by_broker: BTreeMap<i32, Session>,
+    by_broker: BTreeMap<i32, BrokerSession>,
 }
 
 impl Sessions {
@@ -58,7 +58,7 @@ impl Sessions {
 
     pub fn presume_alive(&mut self, node_id: i32, now: Instant) {
         let life = Life::Until(now + self.timeout);
-        self.by_broker.insert(node_id, Session { life, state: BrokerState::Starting, reports: Reports::None });
+        self.by_broker.insert(node_id, BrokerSession { life, state: BrokerState::Starting, reports: Reports::None });
     }
 
     /// For a new process, which inherits nothing from the one before.
@@ -69,7 +69,7 @@ impl Sessions {
 
     /// Returns the furthest state that the process has reported.
     pub fn renew(&mut self, node_id: i32, state: BrokerState, now: Instant) -> BrokerState {
-        let session = Session { life: Life::Over, state, reports: Reports::None };
+        let session = BrokerSession { life: Life::Over, state, reports: Reports::None };
         let session = self.by_broker.entry(node_id).or_insert(session);
         session.state = session.state.max(state);
         session.life = match session.state {

@@ -9,7 +9,7 @@ use anyhow::{Context, Result, bail, ensure};
 use futures::FutureExt;
 use futures::future::{BoxFuture, Shared};
 use spool_metadata::FeatureLevel;
-use spool_runtime::Complaint;
+use spool_runtime::ThrottledWarning;
 use tokio::net::{TcpListener, TcpStream};
 use tokio::sync::{Semaphore, mpsc, watch};
 use tokio::time::{sleep, timeout};
@@ -53,7 +53,7 @@ pub struct Peers {
     log: LogReader,
     applied: watch::Receiver<Applied>,
     started: Instant,
-    restored: Complaint,
+    restored: ThrottledWarning,
     /// Oldest first.
     links: watch::Sender<Vec<Arc<Link>>>,
     dials: Mutex<BTreeMap<Address, Dial>>,
@@ -73,7 +73,7 @@ impl Peers {
             log,
             applied,
             started: Instant::now(),
-            restored: Complaint::at_once(),
+            restored: ThrottledWarning::at_once(),
             cluster_id: OnceLock::new(),
             links: Default::default(),
             dials: Mutex::default(),
@@ -115,7 +115,7 @@ impl Peers {
         if is_restored && self.plan.seeds.len() >= 2 && self.started.elapsed() < RESTORED_VOTER_WAIT {
             let message =
                 format!("node {} was restored from an older copy, so the other voters must elect", node.node_id());
-            self.restored.make(&message);
+            self.restored.log(&message);
             bail!(message);
         }
         Ok(())
@@ -186,17 +186,17 @@ impl Peers {
     }
 
     pub async fn accept(self: Arc<Self>, listener: TcpListener) {
-        let (handshakes, complaint) = (Arc::new(Semaphore::new(MAX_HANDSHAKES)), Arc::new(Complaint::at_once()));
+        let (handshakes, warning) = (Arc::new(Semaphore::new(MAX_HANDSHAKES)), Arc::new(ThrottledWarning::at_once()));
         while let Ok(place) = handshakes.clone().acquire_owned().await {
             let (socket, from) = match listener.accept().await {
                 Ok(accepted) => accepted,
                 Err(error) => {
-                    complaint.make(format_args!("cannot accept a connection on the controller listener: {error}"));
+                    warning.log(format_args!("cannot accept a connection on the controller listener: {error}"));
                     sleep(Duration::from_millis(100)).await;
                     continue;
                 }
             };
-            let (peers, complaint, image) = (self.clone(), complaint.clone(), self.applied.borrow().image.clone());
+            let (peers, warning, image) = (self.clone(), warning.clone(), self.applied.borrow().image.clone());
             tokio::spawn(async move {
                 let handshake = async {
                     // A health check connects and leaves without a word.
@@ -213,7 +213,7 @@ impl Peers {
                     Ok(())
                 };
                 if let Err(error) = within_time(handshake).await {
-                    complaint.make(format_args!("the controller listener refused {from}: {error:#}"));
+                    warning.log(format_args!("the controller listener refused {from}: {error:#}"));
                 }
                 drop(place);
             });

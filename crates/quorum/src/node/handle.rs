@@ -8,7 +8,7 @@ use std::time::Instant;
 use futures::channel::mpsc;
 use kafka_protocol::ResponseError;
 use spool_engine::PartitionId;
-use spool_metadata::controller::{Reply, Request};
+use spool_metadata::controller::{ControllerResponse, Request};
 use spool_metadata::{Draft, Image, IsrChange, LogReport, NewTopic, Refusal, Topic, new_public_id};
 use spool_runtime::reply;
 use uuid::Uuid;
@@ -116,7 +116,7 @@ impl Controller {
         let (node_id, epoch) = (self.status.node_id, self.status.broker_epoch());
         let outcome = |code| ResponseError::try_from_code(code).map_or(Ok(()), Err);
         match self.control(Request::AlterIsr { node_id, epoch, changes }).await? {
-            Reply::IsrAltered(codes) => Ok(codes.into_iter().map(outcome).collect()),
+            ControllerResponse::IsrAltered(codes) => Ok(codes.into_iter().map(outcome).collect()),
             other => Err(unexpected(&other)),
         }
     }
@@ -162,7 +162,7 @@ impl Controller {
         self.ask(Ask::RemoveVoter(key)).await.map(drop)
     }
 
-    async fn control(&self, request: Request) -> Result<Reply, Refusal> {
+    async fn control(&self, request: Request) -> Result<ControllerResponse, Refusal> {
         match self.ask(Ask::Control(request)).await? {
             Answer::Decided(decision) => decision.outcome,
             other => Err(unexpected(&other)),

@@ -7,10 +7,10 @@ use std::time::Duration;
 
 use anyhow::{Result, bail};
 use kafka_protocol::ResponseError;
-use spool_metadata::controller::{BrokerState, Reply, Request};
+use spool_metadata::controller::{BrokerState, ControllerResponse, Request};
 use spool_metadata::{Broker, FeatureLevel, Refusal, Registration};
 use spool_runtime::control_thread::{sleep, timeout};
-use spool_runtime::{Complaint, elapsed, now};
+use spool_runtime::{ThrottledWarning, elapsed, now};
 use tokio::sync::watch;
 
 use super::consensus::Consensus;
@@ -24,7 +24,7 @@ const UPGRADE_LOOK: Duration = Duration::from_secs(1);
 const RELIEF_TIMEOUT: Duration = Duration::from_secs(10);
 
 /// A registered process. The heartbeats of a broker run until the quorum is closed.
-pub struct Session<Q> {
+pub struct Lifecycle<Q> {
     quorum: Arc<Q>,
     wanted: watch::Sender<BrokerState>,
     /// The state that the controller has acted on, with the result on every shard.
@@ -32,14 +32,16 @@ pub struct Session<Q> {
     has_hung_shard: watch::Sender<bool>,
 }
 
-impl<Q: Consensus> Session<Q> {
+impl<Q: Consensus> Lifecycle<Q> {
     /// Returns once the registration is in this node's image. A broker is fenced until it says that it serves.
     pub async fn begin(quorum: &Arc<Q>, mut registration: Registration) -> Result<Arc<Self>> {
         registration.process.id = quorum.node().process;
-        let (complaint, mut first_refusal) = (Complaint::after_grace(), None);
+        let (warning, mut first_refusal) = (ThrottledWarning::after_grace(), None);
         let (epoch, version) = loop {
             match decide(quorum, Request::Register(registration.clone())).await {
-                Ok(Decision { outcome: Ok(Reply::Registered { epoch }), version, .. }) => break (epoch, version),
+                Ok(Decision { outcome: Ok(ControllerResponse::Registered { epoch }), version, .. }) => {
+                    break (epoch, version);
+                }
                 Ok(Decision { outcome: Ok(other), .. }) => bail!(unexpected(&other)),
                 Ok(Decision { outcome: Err(refusal), session_timeout, .. }) => {
                     // The other process may be dead, and then its session runs out.
@@ -47,7 +49,7 @@ impl<Q: Consensus> Session<Q> {
                     if refusal.error != ResponseError::DuplicateBrokerRegistration || !may_pass {
                         bail!(refusal);
                     }
-                    complaint.make("waiting for the session of the last process with this node.id to run out");
+                    warning.log("waiting for the session of the last process with this node.id to run out");
                 }
                 Err(_) => {}
             }
@@ -55,18 +57,18 @@ impl<Q: Consensus> Session<Q> {
         };
         quorum.node().status.set_broker_epoch(epoch);
         let starting = || watch::Sender::new(BrokerState::Starting);
-        let session = Arc::new(Self {
+        let lifecycle = Arc::new(Self {
             quorum: quorum.clone(),
             wanted: starting(),
             confirmed: starting(),
             has_hung_shard: Default::default(),
         });
         if registration.is_broker {
-            quorum.spawn_task(session.clone().keep_alive());
+            quorum.spawn_task(lifecycle.clone().keep_alive());
         }
         quorum.until_applied(version).await;
         quorum.spawn_task(complete_registration(quorum.clone(), registration));
-        Ok(session)
+        Ok(lifecycle)
     }
 
     /// Returns once the broker is unfenced, and its shards know what it leads.

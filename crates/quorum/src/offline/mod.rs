@@ -17,16 +17,16 @@ use super::types::{Member, RaftId};
 use crate::storage::disk::{Disk, RealDisk};
 use crate::storage::log_file;
 use crate::storage::log_store::{self, Change};
-use crate::storage::spare::{Copies, holds_one_value};
 use crate::storage::state_machine::{self, SnapshotFile};
 use crate::storage::stored::{self, Lines};
+use crate::storage::two_copies::{Copies, holds_one_value};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Remedy {
     /// The file's other copy is sound.
     Copy,
     /// The log ends here, without the changes that follow.
-    Cut,
+    Truncate,
     /// Only a backup helps.
     None,
 }
@@ -50,7 +50,7 @@ pub struct Examination {
     voters: BTreeSet<Uuid>,
     directories: BTreeSet<Uuid>,
     /// What each flawed file should hold.
-    mended: BTreeMap<PathBuf, Vec<u8>>,
+    repaired: BTreeMap<PathBuf, Vec<u8>>,
 }
 
 /// A file's values: those before any line that is beyond repair, and those after it.
@@ -83,12 +83,12 @@ impl Examination {
 
     /// Replaces each flawed file in one step, and keeps the old one in `keep`.
     pub fn repair(&self, directory: &Path, keep: &Path) -> io::Result<()> {
-        for (path, bytes) in &self.mended {
+        for (path, bytes) in &self.repaired {
             let Ok(relative) = path.strip_prefix(directory) else { continue };
             let kept = keep.join(relative);
-            let folder = kept.parent().expect("it lies in `keep`");
+            let parent = kept.parent().expect("it lies in `keep`");
             if path.exists() {
-                stored::create_directory(folder)
+                stored::create_directory(parent)
                     .and_then(|()| fs::hard_link(path, &kept))
                     .and_then(|()| RealDisk.sync_parent(&kept))
                     .map_err(stored::naming(&kept))?;
@@ -96,14 +96,14 @@ impl Examination {
             stored::replace_bytes(&RealDisk, path, bytes)?;
         }
         let note = log_file::note_path(&directory.join("metadata/log"));
-        if self.needs(Remedy::Cut) && note.exists() {
+        if self.needs(Remedy::Truncate) && note.exists() {
             fs::remove_file(&note).and_then(|()| RealDisk.sync_parent(&note)).map_err(stored::naming(&note))?;
         }
         Ok(())
     }
 
-    fn read_metadata(&mut self, folder: &Path) -> io::Result<()> {
-        let (log_path, snapshot_path) = (folder.join("log"), folder.join("snapshot"));
+    fn read_metadata(&mut self, directory: &Path) -> io::Result<()> {
+        let (log_path, snapshot_path) = (directory.join("log"), directory.join("snapshot"));
         let snapshot = self.read::<SnapshotFile>(&snapshot_path, state_machine::KIND, holds_one_value, Remedy::None)?;
         let (mut image, mut version, mut applied) = (Image::default(), 0, 0);
         if let Some(SnapshotFile { applied: position, contents }) = snapshot.and_then(|mut all| all.kept.pop()) {
@@ -114,7 +114,8 @@ impl Examination {
             self.is_shared |= image.brokers().any(|broker| !self.voters.contains(&broker.directory_id));
         }
         let is_sound = log_file::judge(&RealDisk, &log_path);
-        let Some(Values { kept, cut }) = self.read::<Vec<Change>>(&log_path, log_file::KIND, is_sound, Remedy::Cut)?
+        let Some(Values { kept, cut }) =
+            self.read::<Vec<Change>>(&log_path, log_file::KIND, is_sound, Remedy::Truncate)?
         else {
             self.note(&log_path, 0, "it is missing", Remedy::None);
             return Ok(());
@@ -147,7 +148,10 @@ impl Examination {
         }
         // Before its first registration, the log does not know the directory, and the start would refuse that.
         if image.brokers().next().is_none() && !self.is_shared {
-            self.flaws.iter_mut().filter(|flaw| flaw.remedy == Remedy::Cut).for_each(|flaw| flaw.remedy = Remedy::None);
+            self.flaws
+                .iter_mut()
+                .filter(|flaw| flaw.remedy == Remedy::Truncate)
+                .for_each(|flaw| flaw.remedy = Remedy::None);
         }
         self.image = Some(image);
         Ok(())
@@ -177,7 +181,7 @@ impl Examination {
         };
         for copy in flawed {
             self.note(&copy.path, copy.intact_bytes, &copy.reason(), remedy);
-            self.mended.insert(copy.path.clone(), lines.whole.to_vec());
+            self.repaired.insert(copy.path.clone(), lines.whole.to_vec());
         }
         let parse = |json| stored::parse(json).map_err(stored::naming(path));
         let kept = lines.intact.iter().copied().map(parse).collect::<io::Result<_>>()?;

@@ -17,7 +17,7 @@ use crate::node::consensus::Consensus;
 use crate::raft::quorum::Quorum;
 use crate::raft::tests::{commit, try_open};
 use crate::storage::log_store::LogStore;
-use crate::storage::{spare, stored};
+use crate::storage::{stored, two_copies};
 
 struct Node {
     directory: TempDir,
@@ -29,7 +29,7 @@ impl Node {
     async fn stopped(brokers: i32) -> Self {
         let (directory, settings) = (tempfile::tempdir().unwrap(), Settings::with_overrides(&[]));
         let (id, metadata) = (Registration::sample(1, 0, 0).directory_id, directory.path().join("metadata"));
-        spare::replace(&RealDisk, &directory.path().join("identity"), "identity", &json!({ "directory_id": id }))
+        two_copies::replace(&RealDisk, &directory.path().join("identity"), "identity", &json!({ "directory_id": id }))
             .unwrap();
         let quorum = try_open(&metadata, id, &settings).await.unwrap();
         commit_and_shorten(&quorum, Draft::with_brokers(&settings, brokers).into_records()).await;
@@ -45,7 +45,7 @@ impl Node {
 
     fn edit_log(&self, edit: impl FnOnce(String) -> String) {
         let text = edit(fs::read_to_string(self.path("log")).unwrap());
-        spare::both(&self.path("log")).iter().for_each(|copy| fs::write(copy, &text).unwrap());
+        two_copies::both(&self.path("log")).iter().for_each(|copy| fs::write(copy, &text).unwrap());
     }
 
     fn examine(&self) -> io::Result<Examination> {
@@ -68,7 +68,7 @@ async fn a_log_is_not_cut_before_its_first_value() {
     let node = Node::stopped(1).await;
     node.edit_log(|log| log.replacen("Committed", "#########", 1));
     let examination = node.examine().unwrap();
-    assert!(examination.needs(Remedy::None) && !examination.needs(Remedy::Cut));
+    assert!(examination.needs(Remedy::None) && !examination.needs(Remedy::Truncate));
 }
 
 #[tokio::test]

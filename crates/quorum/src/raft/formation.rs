@@ -12,7 +12,7 @@ use base64::prelude::{BASE64_URL_SAFE_NO_PAD, Engine};
 use futures::StreamExt;
 use futures::stream::FuturesUnordered;
 use spool_metadata::new_public_id;
-use spool_runtime::Complaint;
+use spool_runtime::ThrottledWarning;
 use tokio::time::{sleep, timeout};
 
 use super::uplink;
@@ -39,7 +39,7 @@ enum Step {
 impl Quorum {
     /// For a node whose directories belong to no cluster yet. The caller makes the id durable, and then enters.
     pub async fn find_cluster(&self) -> Result<String> {
-        let complaint = Complaint::after_grace();
+        let warning = ThrottledWarning::after_grace();
         // A log that is initialized already is that of a founder which stopped before it had told anybody.
         while !self.raft.is_initialized().await? {
             let findings = self.survey().await;
@@ -47,7 +47,7 @@ impl Quorum {
                 Step::Join(cluster_id) => return Ok(cluster_id),
                 Step::Form(voters) => self.raft.initialize(voters).await?,
                 Step::Wait(reason) => {
-                    complaint.make(format_args!("waiting for the metadata quorum: {reason}"));
+                    warning.log(format_args!("waiting for the metadata quorum: {reason}"));
                     sleep(RETRY).await;
                 }
             }

@@ -30,7 +30,7 @@ use crate::storage::disk::RealDisk;
 use crate::storage::log_store::{LogReader, LogStore};
 use crate::storage::log_writer::LogWriter;
 use crate::storage::state_machine::{Applied, StateMachine};
-use crate::storage::{spare, stored};
+use crate::storage::{stored, two_copies};
 use crate::types::{Types, Version};
 
 pub(crate) const ENTRIES_PER_SNAPSHOT: u64 = 500;
@@ -68,7 +68,7 @@ impl Quorum {
             let private = || std::fs::set_permissions(directory, Permissions::from_mode(0o700));
             stored::create_directory(directory).and_then(|()| private()).map_err(stored::naming(directory))?;
         }
-        let has = |name| spare::exists(&directory.join(name));
+        let has = |name| two_copies::exists(&directory.join(name));
         ensure!(has("log") || !has("snapshot"), "{} has a snapshot but no log; restore it", directory.display());
         let store = LogStore::open(Arc::new(RealDisk), directory)?;
         let (log, machine) = (store.writer(), StateMachine::open(Arc::new(RealDisk), directory, store.writer())?);

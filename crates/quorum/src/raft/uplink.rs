@@ -9,7 +9,7 @@ use futures::StreamExt;
 use futures::stream::FuturesUnordered;
 use openraft::raft::TransferLeaderRequest;
 use spool_metadata::Refusal;
-use spool_runtime::Complaint;
+use spool_runtime::ThrottledWarning;
 use tokio::time::{sleep, timeout};
 
 use super::elections::STALL_CHECK_INTERVAL;
@@ -141,14 +141,14 @@ struct Uplink {
     /// A vote under which nobody leads, so that there is no need to wait for the election timeout.
     void_vote: Vote,
     hints: BTreeSet<Address>,
-    complaint: Complaint,
+    warning: ThrottledWarning,
 }
 
 pub(crate) async fn run(quorum: Arc<Quorum>) {
     // Whoever led before this node stopped may be gone too.
     let Ok(void_vote) = quorum.raft.with_raft_state(|state| *state.vote_ref()).await else { return };
-    let complaint = Complaint::after_grace();
-    let mut uplink = Uplink { quorum: quorum.clone(), void_vote, hints: BTreeSet::new(), complaint };
+    let warning = ThrottledWarning::after_grace();
+    let mut uplink = Uplink { quorum: quorum.clone(), void_vote, hints: BTreeSet::new(), warning };
     loop {
         let view = quorum.view();
         tokio::select! {
@@ -192,7 +192,7 @@ impl Uplink {
         }
         if !addresses.is_empty() {
             let reasons = reasons.concat();
-            self.complaint.make(format_args!("waiting for the metadata quorum: it needs most of its voters{reasons}"));
+            self.warning.log(format_args!("waiting for the metadata quorum: it needs most of its voters{reasons}"));
         }
         let is_recent = matches!(*quorum.route.borrow(), Route::Lost(since) if since.elapsed() < PATIENCE);
         sleep(Duration::from_millis(fastrand::u64(if is_recent { 50..150 } else { 400..600 }))).await;
@@ -201,7 +201,7 @@ impl Uplink {
 
     async fn follow(&mut self, route: Route) -> Result<(), Refusal> {
         self.quorum.set_route(route.clone());
-        self.complaint = Complaint::after_grace();
+        self.warning = ThrottledWarning::after_grace();
         timeout(JOIN_INTERVAL, route.closed()).await.ok();
         Ok(())
     }

@@ -1,11 +1,10 @@
 //! The file operations of the control plane, so that a test can lose power between any two.
 
-use std::{io};
-use std::fs::{File, self};
-use std::os::fd::{AsRawFd};
+use std::fs::{self, File};
+use std::io;
 use std::os::unix::fs::{FileExt, OpenOptionsExt};
-use std::path::{Path};
-use std::time::{Duration};
+use std::path::Path;
+use std::time::Duration;
 
 use rustix::fs::{FallocateFlags, fallocate};
 use spool_engine::{is_out_of_descriptors, is_out_of_room, release_reserve};
@@ -83,12 +82,10 @@ fn persistently<T>(path: Option<&Path>, attempt: impl Fn() -> io::Result<T>) -> 
 
 /// For a running node, which goes on serving reads meanwhile. Each attempt must write all of its bytes again.
 pub(crate) fn when_there_is_room<T>(mut attempt: impl FnMut() -> io::Result<T>) -> io::Result<T> {
-    let complaint = spool_runtime::Complaint::at_once();
+    let warning = spool_runtime::ThrottledWarning::at_once();
     loop {
         match attempt() {
-            Err(error) if is_out_of_room(&error) => {
-                complaint.make(format_args!("the metadata waits for room: {error}"))
-            }
+            Err(error) if is_out_of_room(&error) => warning.log(format_args!("the metadata waits for room: {error}")),
             outcome => return outcome,
         }
         std::thread::sleep(PAUSE);

@@ -8,8 +8,8 @@ use serde::{Deserialize, Serialize};
 
 use super::disk::{Disk, OpenFile};
 use super::log_store::Change;
-use super::spare::{self, Copies};
 use super::stored::{self, Lines};
+use super::two_copies::{self, Copies};
 
 pub(crate) const KIND: &str = "metadata-log";
 const NOTE_KIND: &str = "metadata-log-end";
@@ -60,7 +60,7 @@ impl LogFile {
     /// Returns the file with its changes, or `None` if there is none. All that it returns is durable.
     pub fn open(disk: Arc<dyn Disk>, path: PathBuf) -> io::Result<Option<(Self, Vec<Change>)>> {
         let Some(copies) = Copies::read(&*disk, &path, KIND, judge(&*disk, &path))? else { return Ok(None) };
-        let bytes = copies.mend(&*disk)?;
+        let bytes = copies.repair(&*disk)?;
         let values = stored::decode::<Vec<Change>>(&bytes, KIND).map_err(stored::naming(&path))?;
         let log = Self::new(disk, path, &bytes, |disk, copy| disk.open(copy).map_err(stored::naming(copy)))?;
         Ok(Some((log, values.into_iter().flatten().collect())))
@@ -80,7 +80,7 @@ impl LogFile {
         bytes: &[u8],
         open: impl Fn(&dyn Disk, &Path) -> io::Result<Box<dyn OpenFile>>,
     ) -> io::Result<Self> {
-        let copies = spare::both(&path).into_iter().map(|copy| open(&*disk, &copy).map(|file| (copy, file)));
+        let copies = two_copies::both(&path).into_iter().map(|copy| open(&*disk, &copy).map(|file| (copy, file)));
         let copies = copies.collect::<io::Result<_>>()?;
         let log = Self { note_file: disk.open(&note_path(&path)).ok(), disk, path, copies, end: Note::of(bytes) };
         log.after_sync();

@@ -7,6 +7,6 @@ pub(crate) mod log_file;
 pub(crate) mod log_progress;
 pub(crate) mod log_store;
 pub(crate) mod log_writer;
-pub mod spare;
 pub(crate) mod state_machine;
 pub mod stored;
+pub mod two_copies;

@@ -16,7 +16,7 @@ use tokio::task::spawn_blocking;
 
 use super::disk::{Disk, when_there_is_room};
 use super::log_writer::LogWriter;
-use super::spare;
+use super::two_copies;
 use crate::types::{Contents, Proposal, RaftId, Types, Version};
 
 pub(crate) const KIND: &str = "metadata-snapshot";
@@ -51,16 +51,16 @@ struct SnapshotStore {
 
 impl SnapshotStore {
     fn read(&self) -> io::Result<Option<SnapshotFile>> {
-        // A read mends a copy that differs from the other, so it must not meet a save.
+        // A read repairs a copy that differs from the other, so it must not meet a save.
         let _saved = self.saved.lock().expect("no panic while a snapshot is saved");
-        spare::read_one(&*self.disk, &self.path, KIND)
+        two_copies::read_one(&*self.disk, &self.path, KIND)
     }
 
     async fn save(self: Arc<Self>, file: SnapshotFile) -> io::Result<SnapshotFile> {
         let save = move || {
             let mut saved = self.saved.lock().expect("no panic while a snapshot is saved");
             if *saved <= file.applied.last_log_id {
-                when_there_is_room(|| spare::replace(&*self.disk, &self.path, KIND, &file))?;
+                when_there_is_room(|| two_copies::replace(&*self.disk, &self.path, KIND, &file))?;
                 *saved = file.applied.last_log_id;
             }
             Ok(file)

@@ -70,7 +70,7 @@ pub fn create_directory(path: &Path) -> io::Result<()> {
     let missing: Vec<&Path> =
         path.ancestors().take_while(|path| path.file_name().is_some() && !path.exists()).collect();
     fs::create_dir_all(path)?;
-    missing.into_iter().try_for_each(|folder| RealDisk.sync_parent(folder))
+    missing.into_iter().try_for_each(|directory| RealDisk.sync_parent(directory))
 }
 
 /// Adds the file's path to an error.

@@ -17,7 +17,7 @@ pub struct File {
     durable: Vec<u8>,
     /// Each with the moment at which it completed.
     unsynced: Vec<(u64, Change)>,
-    /// A file that was never synced may vanish, even if its folder was.
+    /// A file that was never synced may vanish, even if its directory was.
     pub ever_synced: bool,
     pub writes_in_flight: Vec<Range<u64>>,
     pub prefetched: Vec<Range<u64>>,

@@ -18,7 +18,7 @@ use send_wrapper::SendWrapper;
 use spool_engine::{Disk, DiskSpace, Inspector, Signal};
 use spool_runtime::simulation::{self, Scheduler};
 
-use self::tree::{Folder, Node, SharedFile};
+use self::tree::{Directory, Node, SharedFile};
 
 const BLOCK_BYTES: u64 = 4096;
 
@@ -29,7 +29,7 @@ pub enum Op {
     Write,
     Read,
     Sync,
-    SyncFolder,
+    SyncDirectory,
     SyncEverything,
     Shorten,
     Rename,
@@ -58,7 +58,7 @@ pub struct CachedFile(SendWrapper<Handle>);
 
 struct Machine {
     scheduler: Rc<Scheduler>,
-    top: Folder,
+    top: Directory,
     rules: RefCell<Vec<(Effect, OnOp<bool>)>>,
     observer: RefCell<OnOp<()>>,
     healed: Signal,
@@ -128,7 +128,7 @@ impl Drop for Flight<'_> {
 
 impl FakeDisk {
     pub fn new(scheduler: Rc<Scheduler>) -> Self {
-        let (top, healed) = (Folder::default(), Signal::new());
+        let (top, healed) = (Directory::default(), Signal::new());
         Self(SendWrapper::new(Rc::new(Machine {
             scheduler,
             top,
@@ -189,8 +189,8 @@ impl FakeDisk {
 
     /// Makes the directory a file system of its own, which a sync of another does not cover.
     pub fn mount(&self, path: &Path) {
-        self.make_folders(path);
-        path.ancestors().skip(1).for_each(|folder| self.0.top.folder(folder).unwrap().sync(u64::MAX));
+        self.make_directories(path);
+        path.ancestors().skip(1).for_each(|directory| self.0.top.directory(directory).unwrap().sync(u64::MAX));
         self.0.mounts.borrow_mut().push(path.to_owned());
     }
 
@@ -222,12 +222,12 @@ impl FakeDisk {
 
     /// Durably sets a file's bytes, or deletes it, as an operator or a decaying disk would.
     pub fn tamper(&self, path: &Path, bytes: Option<Vec<u8>>) {
-        self.make_folders(path.parent().unwrap());
+        self.make_directories(path.parent().unwrap());
         match bytes {
             Some(bytes) => self.make_file(path).unwrap().borrow_mut().replace(bytes),
             None => self.set_name(path, None).unwrap(),
         }
-        path.ancestors().skip(1).for_each(|folder| self.0.top.folder(folder).unwrap().sync(u64::MAX));
+        path.ancestors().skip(1).for_each(|directory| self.0.top.directory(directory).unwrap().sync(u64::MAX));
     }
 
     pub fn flip_bit(&self, path: &Path, position: usize) {
@@ -253,7 +253,7 @@ impl FakeDisk {
     }
 
     fn files_below(&self, path: &Path) -> io::Result<Vec<(PathBuf, SharedFile)>> {
-        let nodes = self.0.top.folder(path)?.walk(path).into_iter();
+        let nodes = self.0.top.directory(path)?.walk(path).into_iter();
         Ok(nodes
             .filter_map(|(path, node)| if let Node::File(file) = node { Some((path, file)) } else { None })
             .collect())
@@ -262,7 +262,7 @@ impl FakeDisk {
     fn used_bytes(&self) -> u64 {
         let size = |(_, node)| match node {
             Node::File(file) => (file.borrow().written.len() as u64).next_multiple_of(BLOCK_BYTES),
-            Node::Folder(_) => BLOCK_BYTES,
+            Node::Directory(_) => BLOCK_BYTES,
         };
         self.0.top.walk(Path::new("")).into_iter().map(size).sum()
     }
@@ -272,7 +272,7 @@ impl FakeDisk {
     }
 
     fn set_name(&self, path: &Path, node: Option<Node>) -> io::Result<()> {
-        self.0.top.parent(path).map(|(folder, name)| folder.change(self.moment(), vec![(name, node)]))
+        self.0.top.parent(path).map(|(directory, name)| directory.change(self.moment(), vec![(name, node)]))
     }
 
     fn make_file(&self, path: &Path) -> io::Result<SharedFile> {
@@ -282,10 +282,10 @@ impl FakeDisk {
         self.0.top.file(path)
     }
 
-    fn make_folders(&self, path: &Path) {
-        if self.0.top.folder(path).is_err() {
-            self.make_folders(path.parent().unwrap());
-            self.set_name(path, Some(Node::Folder(Folder::default()))).unwrap();
+    fn make_directories(&self, path: &Path) {
+        if self.0.top.directory(path).is_err() {
+            self.make_directories(path.parent().unwrap());
+            self.set_name(path, Some(Node::Directory(Directory::default()))).unwrap();
         }
     }
 
@@ -384,8 +384,11 @@ impl Disk for FakeDisk {
         outcome.inspect_err(|_| file.borrow_mut().lose_unsynced(&mut self.0.scheduler.rng()))
     }
 
-    async fn sync_folder(&self, path: &Path) -> io::Result<()> {
-        self.perform_sync(Op::SyncFolder, path, |began| self.0.top.folder(path).map(|folder| folder.sync(began))).await
+    async fn sync_directory(&self, path: &Path) -> io::Result<()> {
+        self.perform_sync(Op::SyncDirectory, path, |began| {
+            self.0.top.directory(path).map(|directory| directory.sync(began))
+        })
+        .await
     }
 
     async fn sync_everything(&self, directories: BTreeSet<PathBuf>) -> io::Result<()> {
@@ -396,7 +399,7 @@ impl Disk for FakeDisk {
                 match node {
                     _ if !file_systems.contains(&self.file_system_of(&path)) => {}
                     Node::File(file) => file.borrow_mut().sync(began),
-                    Node::Folder(folder) => folder.sync(began),
+                    Node::Directory(directory) => directory.sync(began),
                 }
             }
             Ok(())
@@ -404,9 +407,9 @@ impl Disk for FakeDisk {
         self.perform_sync(Op::SyncEverything, directories.first().unwrap(), sync).await
     }
 
-    async fn create_folders(&self, path: &Path) -> io::Result<()> {
+    async fn create_directories(&self, path: &Path) -> io::Result<()> {
         let create = || {
-            self.make_folders(path);
+            self.make_directories(path);
             Ok(())
         };
         self.perform(Op::Create, path, create).await
@@ -418,10 +421,10 @@ impl Disk for FakeDisk {
     }
 
     async fn rename(&self, from: &Path, to: &Path) -> io::Result<()> {
-        assert_eq!(from.parent(), to.parent(), "only a rename within one folder is atomic");
+        assert_eq!(from.parent(), to.parent(), "only a rename within one directory is atomic");
         let rename = || {
-            let ((folder, old), file) = (self.0.top.parent(from)?, Node::File(self.0.top.file(from)?));
-            folder.change(self.moment(), vec![(old, None), (to.file_name().unwrap().to_owned(), Some(file))]);
+            let ((directory, old), file) = (self.0.top.parent(from)?, Node::File(self.0.top.file(from)?));
+            directory.change(self.moment(), vec![(old, None), (to.file_name().unwrap().to_owned(), Some(file))]);
             Ok(())
         };
         self.perform(Op::Rename, to, rename).await
@@ -429,7 +432,7 @@ impl Disk for FakeDisk {
 
     async fn remove(&self, path: &Path) -> io::Result<()> {
         let remove = || {
-            let below = self.0.top.folder(path).map(|folder| folder.walk(path)).unwrap_or_default();
+            let below = self.0.top.directory(path).map(|directory| directory.walk(path)).unwrap_or_default();
             below.iter().try_for_each(|(inner, _)| self.set_name(inner, None))?;
             self.set_name(path, None).or(Ok(()))
         };
@@ -438,7 +441,7 @@ impl Disk for FakeDisk {
 
     async fn prune(&self, path: &Path) {
         self.delay().await;
-        if self.0.top.folder(path).is_ok_and(|folder| folder.walk(path).is_empty()) {
+        if self.0.top.directory(path).is_ok_and(|directory| directory.walk(path).is_empty()) {
             self.set_name(path, None).unwrap();
         }
     }

@@ -1,4 +1,4 @@
-//! Fake folders: the names that a look-up sees, and those that would survive a loss of power.
+//! Fake directories: the names that a look-up sees, and those that would survive a loss of power.
 
 use std::cell::RefCell;
 use std::collections::BTreeMap;
@@ -19,11 +19,11 @@ type Change = Vec<(OsString, Option<Node>)>;
 #[derive(Clone)]
 pub enum Node {
     File(SharedFile),
-    Folder(Folder),
+    Directory(Directory),
 }
 
 #[derive(Clone, Default)]
-pub struct Folder(Rc<RefCell<Contents>>);
+pub struct Directory(Rc<RefCell<Contents>>);
 
 #[derive(Default)]
 struct Contents {
@@ -33,37 +33,37 @@ struct Contents {
     unsynced: Vec<(u64, Change)>,
 }
 
-impl Folder {
+impl Directory {
     pub fn get(&self, name: &OsStr) -> Option<Node> {
         self.0.borrow().visible.get(name).cloned()
     }
 
-    pub fn folder(&self, path: &Path) -> io::Result<Folder> {
-        path.iter().filter(|name| *name != ".").try_fold(self.clone(), |folder, name| match folder.get(name) {
-            Some(Node::Folder(inner)) => Ok(inner),
+    pub fn directory(&self, path: &Path) -> io::Result<Directory> {
+        path.iter().filter(|name| *name != ".").try_fold(self.clone(), |directory, name| match directory.get(name) {
+            Some(Node::Directory(inner)) => Ok(inner),
             _ => Err(ErrorKind::NotFound.into()),
         })
     }
 
-    /// The folder that holds `path`, and its name there.
-    pub fn parent(&self, path: &Path) -> io::Result<(Folder, OsString)> {
-        Ok((self.folder(path.parent().unwrap())?, path.file_name().unwrap().to_owned()))
+    /// The directory that holds `path`, and its name there.
+    pub fn parent(&self, path: &Path) -> io::Result<(Directory, OsString)> {
+        Ok((self.directory(path.parent().unwrap())?, path.file_name().unwrap().to_owned()))
     }
 
     pub fn file(&self, path: &Path) -> io::Result<SharedFile> {
-        let (folder, name) = self.parent(path)?;
-        match folder.get(&name) {
+        let (directory, name) = self.parent(path)?;
+        match directory.get(&name) {
             Some(Node::File(file)) => Ok(file),
             _ => Err(ErrorKind::NotFound.into()),
         }
     }
 
-    /// Everything below, each folder after what it holds.
+    /// Everything below, each directory after what it holds.
     pub fn walk(&self, path: &Path) -> Vec<(PathBuf, Node)> {
         let mut nodes = Vec::new();
         for (name, node) in &self.0.borrow().visible {
-            if let Node::Folder(folder) = node {
-                nodes.extend(folder.walk(&path.join(name)));
+            if let Node::Directory(directory) = node {
+                nodes.extend(directory.walk(&path.join(name)));
             }
             nodes.push((path.join(name), node.clone()));
         }
@@ -97,8 +97,8 @@ impl Folder {
                 file.lose_unsynced(rng);
                 std::mem::replace(&mut file.ever_synced, true) || rng.u8(..4) > 0
             }
-            Node::Folder(folder) => {
-                folder.lose_power(rng);
+            Node::Directory(directory) => {
+                directory.lose_power(rng);
                 true
             }
         });

@@ -34,7 +34,7 @@ pub struct Compactor {
 }
 
 impl Compactor {
-    /// A pass uses up to `key_bytes` of memory for keys, and lets a batch unpack to `max_batch_bytes`.
+    /// A pass uses up to `key_bytes` of memory for keys, and lets a batch decompress to `max_batch_bytes`.
     pub fn new(key_bytes: usize, max_batch_bytes: usize) -> Self {
         Self { key_bytes, max_batch_bytes, retry_ms: FxHashMap::default() }
     }

@@ -5,7 +5,7 @@ use std::io::ErrorKind;
 use spool_records::Header;
 
 use super::pass::Halt;
-use crate::disk::{Disk, OpenFile, align_down, sync_folder};
+use crate::disk::{Disk, OpenFile, align_down, sync_directory};
 use crate::error::{IoContext, StorageError};
 use crate::ids::{Offset, Position, SegmentName};
 use crate::log::{Log, Segment, segment_header};
@@ -55,9 +55,9 @@ impl<'a, D: Disk> Output<'a, D> {
             self.write(self.unwritten.len()).await?;
         }
         if let Some(file) = &self.file {
-            let (disk, folder) = (&self.store.disk, self.store.layout.partition(self.log.id));
+            let (disk, directory) = (&self.store.disk, self.store.layout.partition(self.log.id));
             file.sync(disk).await?;
-            self.opening(sync_folder(disk, &folder)).await?;
+            self.opening(sync_directory(disk, &directory)).await?;
         }
         Ok(self.segment)
     }
@@ -87,7 +87,7 @@ impl<'a, D: Disk> Output<'a, D> {
         Ok(())
     }
 
-    /// Keeps a deletion of the log away while `job` opens something in its folder.
+    /// Keeps a deletion of the log away while `job` opens something in its directory.
     async fn opening<T>(&self, job: impl Future<Output = Result<T, StorageError>>) -> Result<T, StorageError> {
         self.log.inner.borrow().check_online()?;
         let _opening = Opening::begin(self.log, &self.store.released);

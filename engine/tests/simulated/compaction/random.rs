@@ -53,7 +53,7 @@ impl Model {
         let log = rig.log(ID).1;
         log.limit_commits(Some(Offset(0)));
         let (bounds, batches) = (log.bounds().unwrap(), rig.read_up_to(ID, Horizon::Appended));
-        let (start, end) = (bounds.start.0, bounds.appended.0);
+        let (start, end) = (bounds.start.0, bounds.log_end_offset.0);
         assert!(end >= self.acknowledged, "lost records: {bounds:?}, acknowledged to {}", self.acknowledged);
         assert!((self.durable_start..=self.start).contains(&start), "{bounds:?} starts in the wrong place");
         self.end_at(end);
@@ -95,7 +95,7 @@ impl Model {
             }
             27..29 => store.expire(now_ms),
             29 => {
-                let start = log.bounds().unwrap().end.0.min(self.start + random.i64(0..30));
+                let start = log.bounds().unwrap().high_watermark.0.min(self.start + random.i64(0..30));
                 store.advance_start(&log, Offset(start)).unwrap();
             }
             _ => {

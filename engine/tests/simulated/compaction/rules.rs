@@ -1,7 +1,7 @@
 //! What an undisturbed compaction keeps, and when it runs.
 
 use spool_engine::{CompactionPolicy, Offset};
-use spool_records::{Batch, Codec, Header, Producer};
+use spool_records::{Batch, BatchProducer, Codec, Header};
 
 use super::*;
 
@@ -97,7 +97,7 @@ fn a_producers_last_batch_stays_as_a_header_until_the_producer_expires() {
     let mut rig = compacted_rig(1);
     let from_producer = |base_sequence, records| {
         let mut batch = Vec::new();
-        builder(Codec::Lz4, 0, records).finish_into(&mut batch, Producer { id: 7, epoch: 0, base_sequence });
+        builder(Codec::Lz4, 0, records).finish_into(&mut batch, BatchProducer { id: 7, epoch: 0, base_sequence });
         batch
     };
     rig.commit(ID, from_producer(0, "a=1"));

@@ -1,7 +1,7 @@
 //! Compaction of transactions, and the follower that copies the result.
 
 use spool_engine::{Horizon, Offset};
-use spool_records::Producer;
+use spool_records::BatchProducer;
 
 use super::*;
 use crate::world::{abort, commit, consumed};
@@ -10,7 +10,7 @@ fn transact(rig: &Rig, id: i64, records: &str) {
     let known = rig.log(ID).1.producer(id);
     let (epoch, base_sequence) = known.map_or((0, 0), |known| (known.epoch, known.last_sequence + 1));
     let mut batch = Vec::new();
-    builder(Codec::None, 0, records).finish_transactional_into(&mut batch, Producer { id, epoch, base_sequence });
+    builder(Codec::None, 0, records).finish_transactional_into(&mut batch, BatchProducer { id, epoch, base_sequence });
     rig.commit(ID, batch);
 }
 
@@ -113,7 +113,7 @@ fn random_transactions_leave_the_latest_committed_values_here_and_in_a_copy() {
         for batch in rig.read_all(ID) {
             store.append_copy(&follower, &Batch::parse(&batch).unwrap(), 0).unwrap();
         }
-        rig.scheduler.finish(store.durable(&follower, rig.log(ID).1.bounds().unwrap().end)).unwrap();
+        rig.scheduler.finish(store.durable(&follower, rig.log(ID).1.bounds().unwrap().high_watermark)).unwrap();
         rig.crash();
         assert!(rig.read_all(partition(1)) == rig.read_all(ID), "seed {seed}");
         assert_eq!(rig.log(partition(1)).1.producers(), rig.log(ID).1.producers(), "seed {seed}");

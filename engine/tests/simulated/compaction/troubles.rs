@@ -94,7 +94,7 @@ fn turning_compaction_off_stops_a_pass() {
 
 #[test]
 fn a_failed_output_is_removed_and_tried_again_much_later() {
-    for failing in [Op::Create, Op::Write, Op::Sync, Op::SyncFolder] {
+    for failing in [Op::Create, Op::Write, Op::Sync, Op::SyncDirectory] {
         let rig = dirty_rig();
         let (mut compactor, (store, _)) = (Compactor::new(ROOMY, ROOMY), rig.log(ID));
         rig.disk.inject(Effect::Fail, move |op, path| op == failing && path.contains("topics"));

@@ -7,7 +7,7 @@ use fastrand::Rng;
 use spool_engine::{
     Append, AppendError, Bounds, Horizon, Log, Offset, Piece, ReadError, ReadLimit, Records, StorageError, Store,
 };
-use spool_records::{Batch, BatchBuilder, Codec, Producer};
+use spool_records::{Batch, BatchBuilder, BatchProducer, Codec};
 
 use super::model::{IDEMPOTENT, Model};
 use crate::world::{FakeDisk, placed};
@@ -57,7 +57,7 @@ impl Client {
         model.truncating.is_none().then_some(model.truncations)
     }
 
-    fn batch(&mut self, producer: Producer) -> Vec<u8> {
+    fn batch(&mut self, producer: BatchProducer) -> Vec<u8> {
         let (rng, mut builder, mut batch) = (&mut self.rng, BatchBuilder::new(Codec::None), Vec::new());
         let largest = rng.choice([20, 20, 300, 300, 300, 2000, 2000, 7000, 25_000]).unwrap();
         for _ in 0..if self.uniform_bytes.is_some() { 1 } else { rng.u8(1..4) } {
@@ -80,8 +80,11 @@ impl Client {
         for _ in 0..self.rng.choice([1, 1, 1, 2, 5]).unwrap() {
             let last = self.model.borrow().sequenced(0).next().map(|last| last.header);
             let base_sequence = last.map_or(0, |last| last.base_sequence() + last.record_count());
-            let producer =
-                if self.rng.bool() { Producer { id: IDEMPOTENT, epoch: 0, base_sequence } } else { Producer::NONE };
+            let producer = if self.rng.bool() {
+                BatchProducer { id: IDEMPOTENT, epoch: 0, base_sequence }
+            } else {
+                BatchProducer::NONE
+            };
             let batch = self.batch(producer);
             match self.offer(&batch) {
                 Ok(appended) => {
@@ -100,7 +103,7 @@ impl Client {
 
     fn append_copy(&mut self) {
         let base = Offset(self.model.borrow().end.0 + self.rng.choice([0, 0, 1, 1, 2, 3, 3, 300]).unwrap());
-        let batch = placed(self.batch(Producer::NONE), base, 1);
+        let batch = placed(self.batch(BatchProducer::NONE), base, 1);
         match self.store.append_copy(&self.log, &Batch::parse(&batch).unwrap(), self.now_ms) {
             Ok(_) => self.model.borrow_mut().push(batch),
             Err(error) => self.check_refusal(error),
@@ -165,8 +168,8 @@ impl Client {
             Err(error) => assert!(self.faulty, "a search failed: {error}"),
             Ok(found) if history.is_some() && history == self.history() && before.start == after.start => {
                 let expected = self.model.borrow().first_at_time(timestamp);
-                let too_new =
-                    expected.is_some_and(|record| self.model.borrow().after(record.offset)[0].end() > before.end);
+                let too_new = expected
+                    .is_some_and(|record| self.model.borrow().after(record.offset)[0].end() > before.high_watermark);
                 assert!(found == expected || (found.is_none() && too_new), "found {found:?}, not {expected:?}");
             }
             Ok(_) => {}
@@ -174,16 +177,16 @@ impl Client {
     }
 
     fn advance_start(&mut self, bounds: Bounds) {
-        let start = Offset(self.rng.i64(bounds.start.0..=bounds.end.0));
+        let start = Offset(self.rng.i64(bounds.start.0..=bounds.high_watermark.0));
         self.store.advance_start(&self.log, start).unwrap();
         assert_eq!(self.observe(), Some(Bounds { start, stable: bounds.stable.max(start), ..bounds }));
     }
 
     fn limit_commits(&mut self, bounds: Bounds) {
         if self.replicated {
-            let limit = Offset(bounds.appended.0 + self.rng.i64(-8..3));
+            let limit = Offset(bounds.log_end_offset.0 + self.rng.i64(-8..3));
             self.log.limit_commits(Some(limit));
-            assert_eq!(self.observe().unwrap().end, limit.min(bounds.durable).max(bounds.end));
+            assert_eq!(self.observe().unwrap().high_watermark, limit.min(bounds.durable).max(bounds.high_watermark));
         }
     }
 

@@ -109,8 +109,8 @@ impl Trial {
         let dice = RefCell::new(self.rng.fork());
         self.faulty = true;
         self.rig.disk.inject(Effect::Fail, move |op, path| {
-            // The first start passes over errors from the folders above the directory.
-            path.contains(place) && (op, path) != (Op::SyncFolder, "./") && dice.borrow_mut().u8(..one_in) == 0
+            // The first start passes over errors from the directories above the directory.
+            path.contains(place) && (op, path) != (Op::SyncDirectory, "./") && dice.borrow_mut().u8(..one_in) == 0
         });
     }
 

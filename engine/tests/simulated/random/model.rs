@@ -57,7 +57,7 @@ impl Model {
     }
 
     pub fn observe(&mut self, bounds: Bounds) {
-        let Bounds { start, stable, end, durable, appended } = bounds;
+        let Bounds { start, stable, high_watermark: end, durable, log_end_offset: appended } = bounds;
         assert!([start, stable, end, durable, appended].is_sorted(), "{bounds:?}");
         if self.was_reset(bounds) {
             return;
@@ -85,11 +85,11 @@ impl Model {
     }
 
     fn was_reset(&self, bounds: Bounds) -> bool {
-        self.resetting && self.truncating == Some(bounds.appended)
+        self.resetting && self.truncating == Some(bounds.log_end_offset)
     }
 
     pub fn finish_truncation(&mut self, bounds: Bounds) {
-        let (target, end) = (self.truncating.take().unwrap(), bounds.appended);
+        let (target, end) = (self.truncating.take().unwrap(), bounds.log_end_offset);
         if self.resetting {
             assert_eq!((bounds.start, end), (target, target));
             *self = Self { start: end, durable_start: end, truncations: self.truncations, ..Self::default() };
@@ -110,7 +110,7 @@ impl Model {
 
     /// Checks what recovery found, all of which is acknowledged from now on.
     pub fn recover(&mut self, bounds: Bounds, found: &[Vec<u8>]) {
-        let end = bounds.appended;
+        let end = bounds.log_end_offset;
         let was_cut = !self.resetting && self.truncating.is_some_and(|target| end <= target) && end < self.acknowledged;
         if was_cut || self.was_reset(bounds) {
             self.finish_truncation(bounds);

@@ -61,7 +61,8 @@ impl Client {
     pub fn check_transactions(&mut self, bounds: Bounds) {
         let model = self.model.borrow();
         // A truncation may lose sight of the records below the start, which nobody can read.
-        let [earliest, latest] = [Offset(0), bounds.start].map(|from| model.first_unstable(from, bounds.end));
+        let [earliest, latest] =
+            [Offset(0), bounds.start].map(|from| model.first_unstable(from, bounds.high_watermark));
         let (earliest, latest) = (earliest.max(bounds.start), if model.forgetful { latest } else { earliest });
         assert!((earliest..=latest.max(earliest)).contains(&bounds.stable), "{bounds:?}, not stable at {earliest}");
 

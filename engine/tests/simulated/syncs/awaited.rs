@@ -9,7 +9,7 @@ use crate::world::{Effect, Rig, batch, partition, placed};
 fn nothing_is_acknowledged_or_readable_while_its_sync_is_held_back() {
     use Target::*;
     for (held, bytes) in
-        [(Journal, 10), (Segment, 9000), (PartitionFolder, 9000), (TopicFolder, 9000), (TopicsFolder, 9000)]
+        [(Journal, 10), (Segment, 9000), (PartitionDirectory, 9000), (TopicDirectory, 9000), (TopicsDirectory, 9000)]
     {
         let rig = Rig::started(0);
         let (store, log) = rig.log(partition(0));
@@ -28,7 +28,7 @@ fn nothing_is_acknowledged_or_readable_while_its_sync_is_held_back() {
 
 #[test]
 fn the_journal_is_not_reused_while_a_checkpoint_is_held_back() {
-    for held in [Target::Segment, Target::PartitionFolder, Target::SlotCheckpoint, Target::JournalFolder] {
+    for held in [Target::Segment, Target::PartitionDirectory, Target::SlotCheckpoint, Target::JournalDirectory] {
         let mut rig = Rig::started(0);
         let ((store, log), mut stored) = (rig.log(partition(0)), Vec::new());
         rig.disk.inject(Effect::Hold, move |op, path| target(op, path) == Some(held));

@@ -62,9 +62,16 @@ fn random_work(rig: Rig) {
 #[test]
 fn a_running_store_needs_every_sync() {
     use Target::*;
-    for chosen in
-        [Journal, Segment, PartitionFolder, TopicFolder, TopicsFolder, Everything, SlotCheckpoint, JournalFolder]
-    {
+    for chosen in [
+        Journal,
+        Segment,
+        PartitionDirectory,
+        TopicDirectory,
+        TopicsDirectory,
+        Everything,
+        SlotCheckpoint,
+        JournalDirectory,
+    ] {
         assert_needed(chosen, &[Stage::Serving], random_work);
     }
 }
@@ -72,7 +79,7 @@ fn a_running_store_needs_every_sync() {
 #[test]
 fn replayed_logs_need_every_sync() {
     use Target::*;
-    for chosen in [Segment, PartitionFolder, TopicFolder, TopicsFolder, Everything] {
+    for chosen in [Segment, PartitionDirectory, TopicDirectory, TopicsDirectory, Everything] {
         assert_needed(chosen, &[Stage::Replaying], |mut rig| {
             rig.config.separate_syncs = rig.scheduler.rng().usize(..2);
             rig.start().unwrap();
@@ -90,8 +97,8 @@ fn the_start_of_an_era_needs_every_sync() {
     for chosen in [Journal, SlotCheckpoint, BaseCheckpoint, Root, AboveRoot] {
         assert_needed(chosen, &[Stage::Listing, Stage::Replaying, Stage::RenamedSlot], random_work);
     }
-    assert_needed(JournalFolder, &[Stage::RenamedBase], random_work);
-    assert_needed(JournalFolder, &[Stage::RenamedSlot], power_fails_as_a_slot_is_added);
+    assert_needed(JournalDirectory, &[Stage::RenamedBase], random_work);
+    assert_needed(JournalDirectory, &[Stage::RenamedSlot], power_fails_as_a_slot_is_added);
 }
 
 /// Runs `future` until it is stuck on an operation that `chosen` accepts, and kills the process there.
@@ -111,7 +118,7 @@ fn power_fails_as_a_slot_is_added(mut rig: Rig) {
     let renamed = Cell::new(false);
     let after_rename = move |op, path: &str| {
         renamed.update(|before| before || (op == Op::Rename && path.ends_with("base.checkpoint")));
-        op == Op::SyncFolder && renamed.get()
+        op == Op::SyncDirectory && renamed.get()
     };
     kill_at(&mut rig, after_rename, boot);
     rig.crash();
@@ -119,14 +126,14 @@ fn power_fails_as_a_slot_is_added(mut rig: Rig) {
 
 #[test]
 fn recovery_syncs_the_checkpoint_that_it_relies_on() {
-    assert_needed(Target::JournalFolder, &[Stage::Listing], |mut rig| {
+    assert_needed(Target::JournalDirectory, &[Stage::Listing], |mut rig| {
         rig.start().unwrap();
         let stored = [rig.commit(partition(0), batch(1, 100))];
         rig.checkpoint();
         let (store, log) = rig.log(partition(0));
         store.advance_start(&log, Offset(1)).unwrap();
-        let folder_sync = |op, path: &str| target(op, path) == Some(Target::JournalFolder);
-        kill_at(&mut rig, folder_sync, async |_| store.checkpoint().await.unwrap());
+        let directory_sync = |op, path: &str| target(op, path) == Some(Target::JournalDirectory);
+        kill_at(&mut rig, directory_sync, async |_| store.checkpoint().await.unwrap());
         // This one removes the segment, which the older checkpoint still lists.
         kill_at(&mut rig, |op, _| op == Op::Rename, boot);
         rig.crash();
@@ -144,7 +151,7 @@ fn recovery_syncs_what_a_killed_recovery_erased() {
         rig.scheduler.finish(store.durable(&log, appended[1].end)).unwrap();
         rig.lose_power();
         rig.disk.flip_bit(&rig.disk.paths(".log")[0], 1000);
-        kill_at(&mut rig, |op, path| target(op, path) == Some(Target::PartitionFolder), boot);
+        kill_at(&mut rig, |op, path| target(op, path) == Some(Target::PartitionDirectory), boot);
         rig.start().unwrap();
         let stored = [rig.commit(id, batch(3, 5000))];
         rig.crash();

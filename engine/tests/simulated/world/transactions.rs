@@ -3,13 +3,13 @@
 use std::collections::BTreeSet;
 
 use spool_engine::{AbortedTransaction, Offset};
-use spool_records::{Batch, BatchBuilder, Codec, Producer};
+use spool_records::{Batch, BatchBuilder, BatchProducer, Codec};
 
 /// A batch of one record in a transaction.
 pub fn transactional(id: i64, epoch: i16, base_sequence: i32) -> Vec<u8> {
     let (mut builder, mut batch) = (BatchBuilder::new(Codec::None), Vec::new());
     builder.push(0, Some(b"key"), Some(b"value"));
-    builder.finish_transactional_into(&mut batch, Producer { id, epoch, base_sequence });
+    builder.finish_transactional_into(&mut batch, BatchProducer { id, epoch, base_sequence });
     batch
 }
 

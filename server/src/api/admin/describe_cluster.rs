@@ -9,7 +9,7 @@ use spool_protocol::text;
 
 use crate::api::authorization::{Access, Verdict, amend, narrow};
 use crate::api::common::{CLUSTER_OPERATIONS, operations_if};
-use crate::api::roster::Roster;
+use crate::api::listener_view::ListenerView;
 use crate::api::{Api, Context};
 
 const BROKER_ENDPOINT: i8 = 1;
@@ -44,8 +44,8 @@ impl Api for DescribeCluster {
 }
 
 fn describe(cx: &Context, request: &DescribeClusterRequest) -> DescribeClusterResponse {
-    let (roster, with_operations) = (Roster::of(cx), request.include_cluster_authorized_operations);
-    let listed = roster.registered().filter(|(broker, _)| request.include_fenced_brokers || !broker.fenced);
+    let (view, with_operations) = (ListenerView::of(cx), request.include_cluster_authorized_operations);
+    let listed = view.registered().filter(|(broker, _)| request.include_fenced_brokers || !broker.fenced);
     let brokers = listed.map(|(broker, endpoint)| {
         DescribeClusterBroker::default()
             .with_broker_id(BrokerId(broker.id))
@@ -55,8 +55,8 @@ fn describe(cx: &Context, request: &DescribeClusterRequest) -> DescribeClusterRe
             .with_is_fenced(broker.fenced)
     });
     DescribeClusterResponse::default()
-        .with_cluster_id(text(&roster.image.cluster_id))
-        .with_controller_id(roster.controller())
+        .with_cluster_id(text(&view.image.cluster_id))
+        .with_controller_id(view.controller())
         .with_brokers(brokers.collect())
         .with_cluster_authorized_operations(operations_if(with_operations, CLUSTER_OPERATIONS))
 }

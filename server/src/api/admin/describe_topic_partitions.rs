@@ -15,7 +15,7 @@ use spool_protocol::text;
 
 use crate::api::authorization::{Access, TOPIC_DENIED, Verdict, amend, narrow, sift};
 use crate::api::common::{TOPIC_OPERATIONS, broker_ids, no_such_topic};
-use crate::api::roster::Roster;
+use crate::api::listener_view::ListenerView;
 use crate::api::{Api, Context};
 
 pub struct DescribeTopicPartitions;
@@ -88,7 +88,7 @@ impl Api for DescribeTopicPartitions {
             let start = if name == first_name { count.min(first_partition as usize) } else { 0 };
             let end = count.min(start + room);
             if room > 0 {
-                response.topics.push(describe(&Roster::of(cx), topic, start..end));
+                response.topics.push(describe(&ListenerView::of(cx), topic, start..end));
             }
             if end < count {
                 response.next_cursor =
@@ -101,18 +101,18 @@ impl Api for DescribeTopicPartitions {
     }
 }
 
-fn describe(roster: &Roster, topic: &Topic, page: Range<usize>) -> DescribedTopic {
+fn describe(view: &ListenerView, topic: &Topic, page: Range<usize>) -> DescribedTopic {
     let partitions = page.map(|index| {
         let partition = &topic.partitions[index];
         DescribedPartition::default()
             .with_partition_index(index as i32)
-            .with_leader_id(roster.leader(partition))
+            .with_leader_id(view.leader(partition))
             .with_leader_epoch(partition.leader_epoch)
             .with_replica_nodes(broker_ids(&partition.replicas))
             .with_isr_nodes(broker_ids(&partition.isr))
             .with_eligible_leader_replicas(Some(broker_ids(&partition.eligible)))
             .with_last_known_elr(Some(Vec::new()))
-            .with_offline_replicas(roster.offline(partition))
+            .with_offline_replicas(view.offline(partition))
     });
     DescribedTopic::default()
         .with_name(Some(text(&topic.name)))

@@ -16,12 +16,12 @@ use spool_metadata::{
 };
 use spool_protocol::text;
 use spool_quorum::ensure_topic;
-use spool_runtime::Complaint;
+use spool_runtime::ThrottledWarning;
 use uuid::Uuid;
 
 use crate::api::authorization::{Access, TOPIC_DENIED, Verdict, amend, narrow, sift};
 use crate::api::common::{CLUSTER_OPERATIONS, TOPIC_OPERATIONS, broker_ids, no_such_topic, operations_if};
-use crate::api::roster::Roster;
+use crate::api::listener_view::ListenerView;
 use crate::api::{Api, Context};
 
 /// Versions 10 and 11 have the field for a topic id, but Kafka never served it in them.
@@ -29,7 +29,7 @@ const FIRST_VERSION_WITH_IDS: i16 = 12;
 const FIRST_VERSION_WITH_LISTENER_ERROR: i16 = 6;
 
 /// The response has no room for a message, so the log names the limit.
-static AT_LIMIT: LazyLock<Complaint> = LazyLock::new(Complaint::at_once);
+static AT_LIMIT: LazyLock<ThrottledWarning> = LazyLock::new(ThrottledWarning::at_once);
 
 const FIRST_METADATA_WITH_NULL_NAME: i16 = 12;
 
@@ -87,8 +87,8 @@ impl Api for Metadata {
             topic.topic_authorized_operations =
                 operations_if(request.include_topic_authorized_operations, TOPIC_OPERATIONS);
         }
-        let roster = Roster::of(cx);
-        let brokers = roster.serving().map(|(broker, endpoint)| {
+        let view = ListenerView::of(cx);
+        let brokers = view.serving().map(|(broker, endpoint)| {
             MetadataResponseBroker::default()
                 .with_node_id(BrokerId(broker.id))
                 .with_host(text(&endpoint.host))
@@ -97,8 +97,8 @@ impl Api for Metadata {
         });
         MetadataResponse::default()
             .with_brokers(brokers.collect())
-            .with_cluster_id(Some(text(&roster.image.cluster_id)))
-            .with_controller_id(roster.controller())
+            .with_cluster_id(Some(text(&view.image.cluster_id)))
+            .with_controller_id(view.controller())
             .with_topics(topics)
             .with_cluster_authorized_operations(operations_if(
                 request.include_cluster_authorized_operations,
@@ -152,16 +152,16 @@ async fn create_missing<'a>(cx: &Context, names: &[&'a str]) -> BTreeMap<&'a str
     let outcomes = cx.controller().change_each(topics, false, ensure_topic).await;
     let mut refusals = outcomes.iter().filter_map(|outcome| outcome.as_ref().err());
     if let Some(refusal) = refusals.find(|refusal| refusal.error == ResponseError::PolicyViolation) {
-        AT_LIMIT.make(format_args!("cannot create a topic that a client asks for: {refusal}"));
+        AT_LIMIT.log(format_args!("cannot create a topic that a client asks for: {refusal}"));
     }
     missing.into_iter().zip(outcomes).filter_map(|(name, outcome)| Some((name, outcome.err()?))).collect()
 }
 
 fn describe(cx: &Context, topic: &Topic) -> MetadataResponseTopic {
-    let roster = Roster::of(cx);
+    let view = ListenerView::of(cx);
     let partitions = topic.partitions.iter().zip(0..).map(|(partition, index)| {
-        let leader = roster.leader(partition);
-        let error = match roster.image.leader_of(partition) {
+        let leader = view.leader(partition);
+        let error = match view.image.leader_of(partition) {
             Some(_) if leader.0 != NO_LEADER => 0,
             Some(_) if cx.version >= FIRST_VERSION_WITH_LISTENER_ERROR => ResponseError::ListenerNotFound.code(),
             _ => ResponseError::LeaderNotAvailable.code(),
@@ -173,7 +173,7 @@ fn describe(cx: &Context, topic: &Topic) -> MetadataResponseTopic {
             .with_leader_epoch(partition.leader_epoch)
             .with_replica_nodes(broker_ids(&partition.replicas))
             .with_isr_nodes(broker_ids(&partition.isr))
-            .with_offline_replicas(roster.offline(partition))
+            .with_offline_replicas(view.offline(partition))
     });
     MetadataResponseTopic::default()
         .with_name(Some(text(&topic.name)))

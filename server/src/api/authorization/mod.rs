@@ -19,7 +19,7 @@ pub enum Verdict<T> {
     /// The whole answer. The handler does not run.
     Refuse(T),
     /// The handler runs on what is left of the request, and this completes or censors its answer.
-    Amend(Amendment<T>),
+    Arepair(Amendment<T>),
 }
 
 type Amendment<T> = Box<dyn FnOnce(&Access, &mut T)>;

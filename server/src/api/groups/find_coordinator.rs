@@ -15,7 +15,7 @@ use crate::api::authorization::{
     Access, CLUSTER_DENIED, GROUP_DENIED, TRANSACTION_DENIED, Verdict, append, message, sift,
 };
 use crate::api::common::invalid_request;
-use crate::api::roster::Roster;
+use crate::api::listener_view::ListenerView;
 use crate::api::{Api, Context};
 use crate::coordinator::{offsets_topic, state_topic};
 
@@ -54,9 +54,9 @@ impl Api for FindCoordinator {
 
     async fn handle(cx: &Context, request: FindCoordinatorRequest) -> FindCoordinatorResponse {
         let topic = topic_for(cx, request.key_type).await;
-        let roster = Roster::of(cx);
+        let view = ListenerView::of(cx);
         let find = |key: &str| {
-            topic.clone().and_then(|topic| coordinator(&roster, &topic, key)).unwrap_or_else(|refusal| {
+            topic.clone().and_then(|topic| coordinator(&view, &topic, key)).unwrap_or_else(|refusal| {
                 let nobody = Coordinator::default().with_node_id(BrokerId(-1)).with_port(-1);
                 nobody.with_error_code(refusal.code()).with_error_message(Some(text(&refusal.message)))
             })
@@ -75,10 +75,10 @@ impl Api for FindCoordinator {
     }
 }
 
-fn coordinator(roster: &Roster, topic: &Topic, key: &str) -> Result<Coordinator, Refusal> {
+fn coordinator(view: &ListenerView, topic: &Topic, key: &str) -> Result<Coordinator, Refusal> {
     let number = partition_for(key, topic.partitions.len());
     let leader = topic.partitions[number].leader;
-    let endpoint = roster.endpoint(leader);
+    let endpoint = view.endpoint(leader);
     let endpoint = endpoint.ok_or_else(|| not_available(format!("{}-{number} has no leader.", topic.name)))?;
     let found = Coordinator::default().with_node_id(BrokerId(leader)).with_error_message(None);
     Ok(found.with_host(text(&endpoint.host)).with_port(endpoint.port.into()))

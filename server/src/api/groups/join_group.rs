@@ -3,7 +3,7 @@
 use std::ops::RangeInclusive;
 
 use kafka_protocol::messages::{JoinGroupRequest, JoinGroupResponse};
-use spool_coordinators::groups::Reply;
+use spool_coordinators::groups::GroupResponse;
 use spool_metadata::{Operation, ResourceType};
 
 use crate::api::authorization::{Access, GROUP_DENIED, Verdict, refuse_if};
@@ -29,7 +29,7 @@ impl Api for JoinGroup {
             groups.join(turn, ticket, &client, &request)
         });
         let mut response = match reply.await {
-            Ok(Reply::Join(response)) => response,
+            Ok(GroupResponse::Join(response)) => response,
             Ok(other) => unreachable!("JoinGroup was answered with {other:?}"),
             Err(error) => JoinGroupResponse::default().with_error_code(error.code()).with_member_id(member_id),
         };

@@ -3,7 +3,7 @@
 use std::ops::RangeInclusive;
 
 use kafka_protocol::messages::{SyncGroupRequest, SyncGroupResponse};
-use spool_coordinators::groups::Reply;
+use spool_coordinators::groups::GroupResponse;
 use spool_metadata::{Operation, ResourceType};
 
 use crate::api::authorization::{Access, GROUP_DENIED, Verdict, refuse_if};
@@ -28,7 +28,7 @@ impl Api for SyncGroup {
         })
         .await
         {
-            Ok(Reply::Sync(response)) => response,
+            Ok(GroupResponse::Sync(response)) => response,
             Ok(other) => unreachable!("SyncGroup was answered with {other:?}"),
             Err(error) => SyncGroupResponse::default().with_error_code(error.code()),
         }

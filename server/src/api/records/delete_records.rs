@@ -115,7 +115,7 @@ fn move_start(replicas: &Replicas, id: PartitionId, offset: i64) -> Result<Offse
         return Err(ResponseError::PolicyViolation);
     }
     let bounds = partition.bounds()?;
-    let start = if offset == UP_TO_THE_END { bounds.end } else { Offset(offset) };
+    let start = if offset == UP_TO_THE_END { bounds.high_watermark } else { Offset(offset) };
     match partition.store.advance_start(&partition.log, start) {
         Ok(()) if start >= Offset(0) => Ok(start.max(bounds.start)),
         Ok(()) | Err(ReadError::OutOfRange) => Err(ResponseError::OffsetOutOfRange),

@@ -5,14 +5,14 @@ use spool_engine::PartitionId;
 use spool_runtime::{Job, Sharded};
 
 use crate::api::Context;
-use crate::replica::{Partition, Replicas};
+use crate::replica::{Replica, Replicas};
 
 /// `wanted` gives a topic's name, a partition number, the leader epoch that the client believes in or -1, and the
 /// query's input. The outcomes come in its order.
 pub(super) async fn each_partition<'a, T, R, F>(
     cx: &Context,
     wanted: impl Iterator<Item = (&'a str, i32, i32, T)>,
-    query: fn(Partition, T) -> F,
+    query: fn(Replica, T) -> F,
 ) -> std::vec::IntoIter<Result<R, ResponseError>>
 where
     T: Send + 'static,

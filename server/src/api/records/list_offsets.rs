@@ -12,7 +12,7 @@ use spool_metadata::{Operation, ResourceType};
 use super::each_partition::each_partition;
 use crate::api::authorization::{Access, CONSUMER, TOPIC_DENIED, Verdict, append, refuse_if, sift};
 use crate::api::{Api, Context, code_of};
-use crate::replica::{MAX_UNPACKED_BYTES, Partition, storage_error};
+use crate::replica::{MAX_DECOMPRESSED_BYTES, Replica, storage_error};
 
 const FIRST_WITH_EPOCHS: i16 = 4;
 const FIRST_WITH_OFFSET_NOT_AVAILABLE: i16 = 5;
@@ -103,10 +103,10 @@ impl Api for ListOffsets {
 
 /// Also gives the leader epoch of the offset.
 async fn find(
-    partition: Partition,
+    partition: Replica,
     (target, horizon): (Result<Target, ResponseError>, Horizon),
 ) -> Result<Option<(TimedOffset, i32)>, ResponseError> {
-    let Partition { store, log, leader_epoch, .. } = &partition;
+    let Replica { store, log, leader_epoch, .. } = &partition;
     let bounds = partition.bounds()?;
     // The end that a client sees must not go back when the leader changes (KIP-207).
     let is_current = partition.as_leader(|leader| leader.has_reached_own_epoch(&bounds))?;
@@ -117,8 +117,8 @@ async fn find(
         Target::Start => {
             return Ok(Some((TimedOffset { offset: bounds.start, timestamp: -1 }, epoch_at(bounds.start))));
         }
-        Target::Time(timestamp) => store.offset_for_time(log, timestamp, MAX_UNPACKED_BYTES).await,
-        Target::GreatestTime => store.latest_by_time(log, MAX_UNPACKED_BYTES).await,
+        Target::Time(timestamp) => store.offset_for_time(log, timestamp, MAX_DECOMPRESSED_BYTES).await,
+        Target::GreatestTime => store.latest_by_time(log, MAX_DECOMPRESSED_BYTES).await,
         Target::Tiered => Ok(None),
     };
     let found = found.inspect_err(|error| tracing::warn!("cannot search partition {}: {error}", log.id()));

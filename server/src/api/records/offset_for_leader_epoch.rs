@@ -11,7 +11,7 @@ use spool_metadata::{Operation, ResourceType};
 use super::each_partition::each_partition;
 use crate::api::authorization::{Access, TOPIC_DENIED, Verdict, append, sift};
 use crate::api::{Api, Context, code_of};
-use crate::replica::Partition;
+use crate::replica::Replica;
 
 pub struct OffsetForLeaderEpoch;
 
@@ -57,11 +57,11 @@ impl Api for OffsetForLeaderEpoch {
     }
 }
 
-async fn end_of_epoch(partition: Partition, epoch: i32) -> Result<Option<(i32, Offset)>, ResponseError> {
-    let Partition { log, leader_epoch, .. } = &partition;
+async fn end_of_epoch(partition: Replica, epoch: i32) -> Result<Option<(i32, Offset)>, ResponseError> {
+    let Replica { log, leader_epoch, .. } = &partition;
     let bounds = partition.bounds()?;
     Ok(match epoch {
-        current if current == *leader_epoch => Some((epoch, bounds.appended)),
+        current if current == *leader_epoch => Some((epoch, bounds.log_end_offset)),
         earlier if (0..*leader_epoch).contains(&earlier) => log.end_of_epoch(epoch).or(Some((epoch, bounds.start))),
         _ => None,
     })

@@ -5,7 +5,7 @@ use std::ops::RangeInclusive;
 use kafka_protocol::ResponseError;
 use kafka_protocol::messages::{AddOffsetsToTxnRequest, AddOffsetsToTxnResponse};
 use spool_coordinators::partition_for;
-use spool_coordinators::transactions::{Enrolment, Producer};
+use spool_coordinators::transactions::{Enrolment, ProducerIdAndEpoch};
 use spool_metadata::{Operation, ResourceType};
 use spool_protocol::text;
 
@@ -41,7 +41,7 @@ async fn add(cx: &Context, request: AddOffsetsToTxnRequest) -> Result<(), Respon
     let topic = offsets_topic(cx.replicas()).await.map_err(|_| ResponseError::CoordinatorNotAvailable)?;
     let enrolment = Enrolment {
         transactional_id: request.transactional_id.to_string(),
-        producer: Producer { id: request.producer_id.0, epoch: request.producer_epoch },
+        producer: ProducerIdAndEpoch { id: request.producer_id.0, epoch: request.producer_epoch },
         partitions: vec![(text(&topic.name), partition_for(&request.group_id, topic.partitions.len()) as i32)],
         verify_only: false,
         coordinator_epoch: -1,

@@ -3,7 +3,7 @@
 use std::ops::RangeInclusive;
 
 use kafka_protocol::messages::{EndTxnRequest, EndTxnResponse};
-use spool_coordinators::transactions::Producer;
+use spool_coordinators::transactions::ProducerIdAndEpoch;
 use spool_metadata::{Operation, ResourceType};
 
 use crate::api::authorization::{Access, TRANSACTION_DENIED, Verdict, refuse_if};
@@ -25,14 +25,14 @@ impl Api for EndTxn {
     }
 
     async fn handle(cx: &Context, request: EndTxnRequest) -> EndTxnResponse {
-        let sender = Producer { id: request.producer_id.0, epoch: request.producer_epoch };
+        let sender = ProducerIdAndEpoch { id: request.producer_id.0, epoch: request.producer_epoch };
         let (id, commit, raise_epoch) =
             (request.transactional_id.clone(), request.committed, cx.version >= FIRST_WITH_NEW_EPOCH);
         let next = transactions::run(cx.coordinators(), &request.transactional_id, move |coordinator, turn| {
             coordinator.end(turn, &id, sender, commit, raise_epoch)
         });
         let next = next.await.map_err(|error| transactions::for_client(error, cx.version >= FIRST_WITH_FENCED));
-        let Producer { id, epoch } = next.ok().filter(|_| raise_epoch).unwrap_or(Producer::NONE);
+        let ProducerIdAndEpoch { id, epoch } = next.ok().filter(|_| raise_epoch).unwrap_or(ProducerIdAndEpoch::NONE);
         EndTxnResponse::default().with_error_code(code_of(&next)).with_producer_id(id.into()).with_producer_epoch(epoch)
     }
 }

@@ -4,7 +4,7 @@ use std::ops::RangeInclusive;
 
 use kafka_protocol::ResponseError;
 use kafka_protocol::messages::{InitProducerIdRequest, InitProducerIdResponse};
-use spool_coordinators::transactions::Producer;
+use spool_coordinators::transactions::ProducerIdAndEpoch;
 use spool_metadata::{Operation, ResourceType};
 
 use crate::api::authorization::{Access, CLUSTER_DENIED, TRANSACTION_DENIED, Verdict, refuse_if};
@@ -33,8 +33,10 @@ impl Api for InitProducerId {
     }
 
     async fn handle(cx: &Context, request: InitProducerIdRequest) -> InitProducerIdResponse {
-        let (sender, timeout_ms) =
-            (Producer { id: request.producer_id.0, epoch: request.producer_epoch }, request.transaction_timeout_ms);
+        let (sender, timeout_ms) = (
+            ProducerIdAndEpoch { id: request.producer_id.0, epoch: request.producer_epoch },
+            request.transaction_timeout_ms,
+        );
         let producer = match request.transactional_id {
             Some(id) if id.is_empty() => Err(ResponseError::InvalidRequest),
             _ if (sender.id == -1) != (sender.epoch == -1) => Err(ResponseError::InvalidRequest),
@@ -45,12 +47,15 @@ impl Api for InitProducerId {
                 })
                 .await
             }
-            None => {
-                cx.coordinators().transactions.next_producer_id(cx.replicas()).await.map(|id| Producer { id, epoch: 0 })
-            }
+            None => cx
+                .coordinators()
+                .transactions
+                .next_producer_id(cx.replicas())
+                .await
+                .map(|id| ProducerIdAndEpoch { id, epoch: 0 }),
         };
         let producer = producer.map_err(|error| transactions::for_client(error, cx.version >= FIRST_WITH_FENCED));
-        let Producer { id, epoch } = producer.unwrap_or(Producer::NONE);
+        let ProducerIdAndEpoch { id, epoch } = producer.unwrap_or(ProducerIdAndEpoch::NONE);
         InitProducerIdResponse::default()
             .with_error_code(code_of(&producer))
             .with_producer_id(id.into())

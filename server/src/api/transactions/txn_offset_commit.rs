@@ -9,7 +9,7 @@ use kafka_protocol::messages::txn_offset_commit_response::{
 };
 use kafka_protocol::messages::{TxnOffsetCommitRequest, TxnOffsetCommitResponse};
 use spool_coordinators::partition_for;
-use spool_coordinators::transactions::{Outcomes, Producer};
+use spool_coordinators::transactions::{Outcomes, ProducerIdAndEpoch};
 use spool_metadata::{Operation, ResourceType};
 use spool_protocol::codes::OFFSETS_TOPIC;
 use spool_protocol::text;
@@ -62,10 +62,11 @@ impl Api for TxnOffsetCommit {
 
 async fn commit(cx: &Context, request: &Arc<TxnOffsetCommitRequest>) -> Result<Outcomes, ResponseError> {
     let (coordinators, group_id) = (cx.coordinators(), &request.group_id);
-    let producer = Producer { id: request.producer_id.0, epoch: request.producer_epoch };
-    let checked =
-        groups::run(coordinators, group_id, move |groups, _| Ok::<_, ResponseError>(groups.standing(producer.id)))
-            .await?;
+    let producer = ProducerIdAndEpoch { id: request.producer_id.0, epoch: request.producer_epoch };
+    let checked = groups::run(coordinators, group_id, move |groups, _| {
+        Ok::<_, ResponseError>(groups.producer_status(producer.id))
+    })
+    .await?;
     if !checked.is_open_for(producer.epoch) {
         let protocol = Protocol {
             adds_implicitly: cx.version >= FIRST_ADDING_IMPLICITLY,

@@ -9,7 +9,7 @@ use futures::channel::oneshot;
 use kafka_protocol::ResponseError;
 use spool_config::Settings;
 use spool_coordinators::codec::{Latest, Unreadable};
-use spool_coordinators::groups::{Catalog, Config, Coordinator, Reply, Ticket, Topic, Turn};
+use spool_coordinators::groups::{Catalog, Config, Coordinator, GroupResponse, Ticket, Topic, Turn};
 use spool_metadata::Image;
 use spool_protocol::codes::OFFSETS_TOPIC;
 use spool_runtime::unix_ms;
@@ -20,7 +20,7 @@ use crate::coordinator::{Coordinators, Host, Lease, Role};
 pub(crate) struct Hosted {
     coordinator: Coordinator,
     /// Dropping these sends the waiting clients to look for their coordinator again.
-    waiting: BTreeMap<Ticket, oneshot::Sender<Reply>>,
+    waiting: BTreeMap<Ticket, oneshot::Sender<GroupResponse>>,
     next_expiry: Option<Instant>,
 }
 
@@ -82,7 +82,7 @@ impl Groups {
         coordinators: &Rc<Coordinators>,
         lease: Lease,
         event: impl FnOnce(&mut Coordinator, &mut Turn, Ticket),
-    ) -> Result<Reply, ResponseError> {
+    ) -> Result<GroupResponse, ResponseError> {
         let log = self.host.load(coordinators, lease).await?;
         let ticket = Ticket(self.tickets.replace(self.tickets.get() + 1));
         let (sender, receiver) = oneshot::channel();

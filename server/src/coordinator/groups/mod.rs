@@ -13,7 +13,7 @@ use std::rc::Rc;
 use kafka_protocol::ResponseError;
 use kafka_protocol::messages::GroupId;
 use kafka_protocol::messages::list_groups_response::ListedGroup;
-use spool_coordinators::groups::{Coordinator, Reply, Ticket, Turn};
+use spool_coordinators::groups::{Coordinator, GroupResponse, Ticket, Turn};
 use spool_coordinators::transactions::Marker;
 use spool_protocol::codes::OFFSETS_TOPIC;
 
@@ -43,7 +43,7 @@ pub(crate) async fn hold(
     coordinators: &Rc<Coordinators>,
     group_id: &str,
     event: impl FnOnce(&mut Coordinator, &mut Turn, Ticket) + Send + 'static,
-) -> Result<Reply, ResponseError> {
+) -> Result<GroupResponse, ResponseError> {
     at_owner(coordinators, group_id, |coordinators, lease| async move {
         coordinators.groups.hold(&coordinators, lease, event).await
     })

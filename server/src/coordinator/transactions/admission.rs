@@ -1,6 +1,6 @@
 //! Lets a transaction's records into a partition only if a marker is sure to follow them (KIP-890).
 //!
-//! The partition's owner gives the producer's [`Standing`]. Unless its transaction is open there already, the
+//! The partition's owner gives the producer's [`ProducerStatus`]. Unless its transaction is open there already, the
 //! coordinator is asked. The owner then appends only if no marker has come in between.
 
 use std::rc::Rc;
@@ -10,7 +10,9 @@ use kafka_protocol::ResponseError;
 use kafka_protocol::messages::add_partitions_to_txn_request::{AddPartitionsToTxnTopic, AddPartitionsToTxnTransaction};
 use kafka_protocol::messages::{AddPartitionsToTxnRequest, TopicName};
 use spool_coordinators::partition_for;
-use spool_coordinators::transactions::{COORDINATOR_EPOCH_TAG, Enrolment, Outcomes, Producer, Standing};
+use spool_coordinators::transactions::{
+    COORDINATOR_EPOCH_TAG, Enrolment, Outcomes, ProducerIdAndEpoch, ProducerStatus,
+};
 use spool_engine::PartitionId;
 use spool_protocol::codes::TRANSACTION_STATE_TOPIC;
 use spool_protocol::text;
@@ -18,7 +20,7 @@ use spool_runtime::{Job, Sharded};
 
 use super::{by_topic, outcomes_from};
 use crate::coordinator::Coordinators;
-use crate::replica::{Partition, Replicas};
+use crate::replica::{Replica, Replicas};
 
 const VERSION: i16 = 5;
 
@@ -33,7 +35,7 @@ pub(crate) struct Protocol {
 }
 
 /// A batch that asks to be let in.
-pub(crate) struct Applicant {
+pub(crate) struct PendingWrite {
     pub topic: TopicName,
     pub id: PartitionId,
     pub sequence: i32,
@@ -42,8 +44,8 @@ pub(crate) struct Applicant {
 /// Goes with a batch to its partition's owner.
 #[derive(Clone, Copy)]
 pub(crate) struct Permit {
-    producer: Producer,
-    checked: Standing,
+    producer: ProducerIdAndEpoch,
+    checked: ProducerStatus,
     leader_epoch: i32,
 }
 
@@ -51,24 +53,24 @@ impl Permit {
     /// Runs `append` on the partition's owner, unless something has happened there since the check.
     pub fn redeem<T, E: From<ResponseError>>(
         &self,
-        partition: &Partition,
+        partition: &Replica,
         append: impl FnOnce() -> Result<T, E>,
     ) -> Result<T, E> {
         if partition.leader_epoch != self.leader_epoch {
             return Err(ResponseError::NotLeaderOrFollower.into());
         }
-        let standing = standing_in(partition, self.producer.id);
-        standing.admit(self.checked, self.producer.epoch, ResponseError::NotEnoughReplicas)?;
+        let producer_status = producer_status_in(partition, self.producer.id);
+        producer_status.admit(self.checked, self.producer.epoch, ResponseError::NotEnoughReplicas)?;
         let appended = append()?;
-        if self.checked == Standing::default() {
+        if self.checked == ProducerStatus::default() {
             partition.first_batches().forget(self.producer);
         }
         Ok(appended)
     }
 }
 
-pub(super) fn standing_in(partition: &Partition, producer_id: i64) -> Standing {
-    partition.log.producer(producer_id).map_or_else(Standing::default, |known| Standing {
+pub(super) fn producer_status_in(partition: &Replica, producer_id: i64) -> ProducerStatus {
+    partition.log.producer(producer_id).map_or_else(ProducerStatus::default, |known| ProducerStatus {
         epoch: known.epoch,
         coordinator_epoch: known.coordinator_epoch,
         is_open: known.open_transaction.is_some(),
@@ -80,12 +82,12 @@ pub(super) fn standing_in(partition: &Partition, producer_id: i64) -> Standing {
 pub(crate) async fn admit(
     coordinators: &Rc<Coordinators>,
     transactional_id: &str,
-    producer: Producer,
+    producer: ProducerIdAndEpoch,
     protocol: Protocol,
-    applicants: Vec<Applicant>,
+    writes: Vec<PendingWrite>,
 ) -> Vec<Result<Permit, ResponseError>> {
     let image = coordinators.replicas.image();
-    let jobs = applicants.iter().map(|&Applicant { id, sequence, .. }| {
+    let jobs = writes.iter().map(|&PendingWrite { id, sequence, .. }| {
         match coordinators.replicas.route(image.topic_by_id(id.topic), id.partition) {
             Ok((owner, id)) => Job::At(owner, (id, sequence)),
             Err(error) => Job::Done(Err(error)),
@@ -98,12 +100,12 @@ pub(crate) async fn admit(
     let mut permits: Vec<Result<Permit, ResponseError>> = coordinators.replicas.scatter(jobs.collect(), on_owner).await;
 
     let (mut unsure, mut partitions, mut coordinator_epoch) = (Vec::new(), Vec::new(), -1);
-    for (nth, applicant) in applicants.into_iter().enumerate() {
+    for (nth, write) in writes.into_iter().enumerate() {
         if let Ok(Permit { checked, .. }) = permits[nth]
             && !checked.is_open_for(producer.epoch)
         {
             unsure.push(nth);
-            partitions.push((applicant.topic, applicant.id.partition));
+            partitions.push((write.topic, write.id.partition));
             coordinator_epoch = coordinator_epoch.max(checked.coordinator_epoch);
         }
     }
@@ -117,16 +119,16 @@ pub(crate) async fn admit(
 fn look_up(
     owner: &Replicas,
     id: PartitionId,
-    producer: Producer,
+    producer: ProducerIdAndEpoch,
     sequence: i32,
     protocol: Protocol,
 ) -> Result<Permit, ResponseError> {
     let hosted = owner.hosted();
     let partition = hosted.partition(id)?;
-    let checked = standing_in(partition, producer.id);
+    let checked = producer_status_in(partition, producer.id);
     checked.admit(checked, producer.epoch, protocol.try_again)?;
     let permit = Permit { producer, checked, leader_epoch: partition.leader_epoch };
-    let is_in_order = match (checked == Standing::default(), protocol.adds_implicitly) {
+    let is_in_order = match (checked == ProducerStatus::default(), protocol.adds_implicitly) {
         // The log checks the sequence numbers of the producers that it knows.
         (false, _) => true,
         (true, true) => sequence == 0,
@@ -140,7 +142,7 @@ fn look_up(
 pub(crate) async fn confirm(
     coordinators: &Rc<Coordinators>,
     transactional_id: &str,
-    producer: Producer,
+    producer: ProducerIdAndEpoch,
     protocol: Protocol,
     partitions: Vec<(TopicName, i32)>,
     coordinator_epoch: i32,

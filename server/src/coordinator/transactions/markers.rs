@@ -17,7 +17,7 @@ use spool_protocol::text;
 use spool_records::Batch;
 use spool_runtime::{Job, Sharded, unix_ms};
 
-use super::admission::standing_in;
+use super::admission::producer_status_in;
 use super::{by_topic, outcomes_from};
 use crate::coordinator::{Coordinators, groups};
 use crate::replica::{Acks, Refused, Replicas};
@@ -127,7 +127,7 @@ pub(crate) async fn write(
 async fn append(replicas: &Replicas, id: PartitionId, marker: Marker) -> Result<(), ResponseError> {
     let partition = replicas.hosted().partition(id)?.clone();
     let Marker { producer, coordinator_epoch, commit, .. } = marker;
-    if standing_in(&partition, producer.id).takes(&marker)? {
+    if producer_status_in(&partition, producer.id).takes(&marker)? {
         let now_ms = unix_ms();
         let bytes = spool_records::marker(producer.id, producer.epoch, coordinator_epoch, commit, now_ms);
         let batch = Batch::parse(&bytes).expect("a marker is a batch");
@@ -138,6 +138,6 @@ async fn append(replicas: &Replicas, id: PartitionId, marker: Marker) -> Result<
         })?;
     }
     // An earlier copy of the marker may not be committed yet either.
-    let end = partition.bounds()?.appended;
+    let end = partition.bounds()?.log_end_offset;
     partition.acknowledged(replicas, end, Acks::All, spool_runtime::now() + WRITE_TIMEOUT).await
 }

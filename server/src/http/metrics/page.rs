@@ -10,7 +10,7 @@ use spool_text::prometheus::{Family, Page};
 
 use super::health::is_behind;
 use super::lag::Ends;
-use super::sample::{Replica, Sample};
+use super::sample::{ReplicaSample, Sample};
 use super::{Node, process};
 use crate::network::requests::{ApiCounters, LATENCY_BOUNDS_US};
 
@@ -121,7 +121,7 @@ fn disks(page: &mut Page, settings: &Settings) {
 }
 
 fn replicas(page: &mut Page, settings: &Settings, samples: &[Sample]) {
-    let mut all: Vec<(&Topic, &Partition, &Replica, usize)> = Vec::new();
+    let mut all: Vec<(&Topic, &Partition, &ReplicaSample, usize)> = Vec::new();
     for (sample, &core) in samples.iter().zip(&settings.cores) {
         let states = sample.replicas.iter().filter_map(|replica| Some((sample.state(replica.id)?, replica)));
         all.extend(states.map(|((topic, state), replica)| (topic, state, replica, core)));

@@ -1,12 +1,12 @@
 //! The metrics that every Prometheus client gives for its process, under their usual names.
 
-use std::path::{Path};
-use std::time::{Duration};
+use std::path::Path;
+use std::time::Duration;
 
-use rustix::process::{Resource};
+use rustix::process::Resource;
 use rustix::time::{ClockId, clock_gettime};
 use spool_config::machine::{listed_bytes, read};
-use spool_text::prometheus::{Page};
+use spool_text::prometheus::Page;
 
 pub(super) fn cpu_time(clock: ClockId) -> Duration {
     let time = clock_gettime(clock);
@@ -24,5 +24,5 @@ pub(super) fn write(page: &mut Page) {
         page.gauge("process_open_fds", "Open files and sockets.").set(&[], files.count());
     }
     let limit = spool_config::machine::hard_limit(Resource::Nofile);
-        page.gauge("process_max_fds", "The limit on open files and sockets.").set(&[], limit);
+    page.gauge("process_max_fds", "The limit on open files and sockets.").set(&[], limit);
 }

@@ -1,18 +1,18 @@
 //! A copy of one shard's numbers.
 
-use std::rc::{Rc};
-use std::sync::{Arc};
-use std::time::{Duration};
+use std::rc::Rc;
+use std::sync::Arc;
+use std::time::Duration;
 
-use rustix::time::{ClockId};
-use spool_coordinators::groups::{GroupProgress};
+use rustix::time::ClockId;
+use spool_coordinators::groups::GroupProgress;
 use spool_engine::{Counters, DiskHealth, PartitionId};
 use spool_metadata::{Image, Partition, Topic};
 
-use crate::coordinator::{groups};
-use crate::network::{SocketServer};
-use crate::network::requests::{ApiCounters};
-use super::process::{cpu_time};
+use super::process::cpu_time;
+use crate::coordinator::groups;
+use crate::network::SocketServer;
+use crate::network::requests::ApiCounters;
 
 /// Some tens of microseconds of work.
 const REPLICAS_IN_A_STEP: usize = 256;
@@ -26,11 +26,11 @@ pub(super) struct Sample {
     /// By data directory.
     pub stores: Vec<Counters>,
     pub disks: Vec<DiskHealth>,
-    pub replicas: Vec<Replica>,
+    pub replicas: Vec<ReplicaSample>,
     pub groups: Vec<GroupProgress>,
 }
 
-pub(super) struct Replica {
+pub(super) struct ReplicaSample {
     pub id: PartitionId,
     /// Its place in `log.dirs`.
     pub directory: usize,
@@ -46,7 +46,7 @@ impl Sample {
         let groups = groups::progress(&shard.api.coordinators).await;
         let (image, hosted, mut replicas) = (shard.api.replicas.image(), shard.api.replicas.hosted(), Vec::new());
         for partition in hosted.topics().flat_map(|topic| topic.replicas(shard.api.replicas.settings.node_id)) {
-            replicas.push(Replica {
+            replicas.push(ReplicaSample {
                 id: partition.log.id(),
                 directory: shard
                     .api
@@ -56,7 +56,7 @@ impl Sample {
                     .position(|store| Rc::ptr_eq(store, &partition.store))
                     .unwrap_or(0),
                 size_bytes: partition.log.size_bytes(),
-                high_watermark: partition.log.bounds().ok().map(|bounds| bounds.end.0),
+                high_watermark: partition.log.bounds().ok().map(|bounds| bounds.high_watermark.0),
                 is_damaged: partition.log.damaged_range().is_some(),
             });
             if replicas.len() % REPLICAS_IN_A_STEP == 0 {

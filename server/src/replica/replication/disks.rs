@@ -7,7 +7,7 @@ use std::time::{Duration, Instant};
 use spool_engine::DiskHealth;
 use spool_runtime::Sharded;
 
-use crate::replica::{Partition, Replicas};
+use crate::replica::{Replica, Replicas};
 
 /// A shard with nothing to write cannot notice a stall, so the others tell it. They repeat that within this time.
 const NEWS_LASTS: Duration = Duration::from_secs(1);
@@ -22,7 +22,7 @@ pub(super) struct Disks {
 }
 
 impl Disks {
-    pub fn health_of(&self, replicas: &Replicas, partition: &Partition) -> DiskHealth {
+    pub fn health_of(&self, replicas: &Replicas, partition: &Replica) -> DiskHealth {
         let nth = replicas.stores.iter().position(|store| Rc::ptr_eq(store, &partition.store));
         nth.and_then(|nth| self.health.borrow().get(nth).copied()).unwrap_or(DiskHealth::Healthy)
     }

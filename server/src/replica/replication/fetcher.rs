@@ -18,9 +18,9 @@ use kafka_protocol::messages::fetch_response::PartitionData;
 use spool_engine::{Offset, PartitionId};
 use spool_runtime::unix_ms;
 
-use super::session::{Followed, Session};
-use super::{Cut, Mismatch, cut_for};
-use crate::replica::{HangUp, Partition, Peer, Replicas};
+use super::session::{Followed, FollowerSession};
+use super::{Mismatch, Truncation, truncation_for};
+use crate::replica::{HangUp, Peer, Replica, Replicas};
 
 /// The first that carries the follower's broker epoch.
 pub(super) const FETCH_VERSION: i16 = 15;
@@ -54,7 +54,7 @@ enum Next {
     Nothing,
     Commit(Offset),
     /// With the batches that follow the cut, if any.
-    Cut(Cut, Bytes),
+    Truncation(Truncation, Bytes),
 }
 
 impl Fetcher {
@@ -75,12 +75,12 @@ impl Fetcher {
     }
 
     pub fn follows(&self, wanted: &Followed) -> bool {
-        let key = |(id, partition): (&PartitionId, &Partition)| (*id, partition.leader_epoch);
+        let key = |(id, partition): (&PartitionId, &Replica)| (*id, partition.leader_epoch);
         self.followed.borrow().iter().map(key).eq(wanted.iter().map(key))
     }
 
     /// Takes on a partition, unless it follows it in another epoch or might not ask for it soon.
-    pub fn try_add(&self, partition: &Partition) -> bool {
+    pub fn try_add(&self, partition: &Replica) -> bool {
         let (id, now, mut followed) = (partition.log.id(), spool_runtime::now(), self.followed.borrow_mut());
         let can_add = now < self.alert_until.get() && !followed.contains_key(&id);
         if can_add {
@@ -92,7 +92,7 @@ impl Fetcher {
     }
 
     /// Lets go of a deleted partition, unless most of the leader's session would then be unused.
-    pub fn try_drop(&self, partition: &Partition) -> bool {
+    pub fn try_drop(&self, partition: &Replica) -> bool {
         let (id, mut followed) = (partition.log.id(), self.followed.borrow_mut());
         let can_drop = self.dropped.get() + 1 < followed.len();
         if can_drop {
@@ -130,7 +130,7 @@ impl Fetcher {
     async fn follow(self: &Rc<Self>, replicas: &Rc<Replicas>, pause: &mut Duration) -> Result<()> {
         let mut peer = Peer::connect(replicas, self.leader).await?;
         self.connection.replace(Some(peer.hang_up()));
-        let (mut session, settings) = (Session::default(), &replicas.settings);
+        let (mut session, settings) = (FollowerSession::default(), &replicas.settings);
         let replica =
             ReplicaState::default().with_replica_id(settings.node_id.into()).with_replica_epoch(self.broker_epoch);
         while !self.stopped.get() {
@@ -169,9 +169,9 @@ impl Fetcher {
         self: &Rc<Self>,
         replicas: &Rc<Replicas>,
         parts: impl Iterator<Item = (PartitionId, PartitionData)>,
-        session: &mut Session,
+        session: &mut FollowerSession,
     ) {
-        let (mut commits, mut cuts, mut failures, now_ms) = (Vec::new(), Vec::new(), Vec::new(), unix_ms());
+        let (mut commits, mut truncations, mut failures, now_ms) = (Vec::new(), Vec::new(), Vec::new(), unix_ms());
         for (id, data) in parts.take_while(|_| !self.stopped.get()) {
             let Some(partition) = self.followed.borrow().get(&id).cloned() else { continue };
             let has_old_start = partition.reported_start() < Offset(data.log_start_offset);
@@ -182,14 +182,15 @@ impl Fetcher {
             match next {
                 Ok(Next::Nothing) => session.note_answered(id),
                 Ok(Next::Commit(end)) => commits.push((partition, end)),
-                Ok(Next::Cut(cut, batches)) => {
-                    let cut = partition.cut(replicas, cut);
-                    cuts.push(async move { (id, self.after_cut(&partition, cut.await, &batches).await) });
+                Ok(Next::Truncation(truncation, batches)) => {
+                    let truncation = partition.truncate(replicas, truncation);
+                    truncations
+                        .push(async move { (id, self.after_truncation(&partition, truncation.await, &batches).await) });
                 }
                 Err(error) => failures.push((id, error)),
             }
         }
-        for (id, outcome) in join_all(cuts).await {
+        for (id, outcome) in join_all(truncations).await {
             outcome.map_or_else(|error| failures.push((id, error)), |()| session.note_moved(id));
         }
         for (partition, end) in commits {
@@ -206,7 +207,7 @@ impl Fetcher {
     }
 
     /// The leader answers DeleteRecords on this report. Copying goes on meanwhile, as a checkpoint takes a while.
-    fn report_start_once_saved(self: &Rc<Self>, partition: &Partition) {
+    fn report_start_once_saved(self: &Rc<Self>, partition: &Replica) {
         let (this, partition, id) = (self.clone(), partition.clone(), partition.log.id());
         if self.saving.borrow_mut().insert(id) {
             spool_runtime::spawn(async move {
@@ -218,13 +219,13 @@ impl Fetcher {
         }
     }
 
-    async fn after_cut(
+    async fn after_truncation(
         &self,
-        partition: &Partition,
-        cut: Result<(), spool_engine::StorageError>,
+        partition: &Replica,
+        truncation: Result<(), spool_engine::StorageError>,
         batches: &[u8],
     ) -> Result<()> {
-        cut?;
+        truncation?;
         if !self.stopped.get() && self.followed.borrow().contains_key(&partition.log.id()) {
             let end = append(partition, batches, unix_ms())?;
             partition.store.durable(&partition.log, end).await?;
@@ -233,8 +234,8 @@ impl Fetcher {
     }
 }
 
-fn take(replicas: &Replicas, partition: &Partition, data: PartitionData, now_ms: i64) -> Result<Next> {
-    ensure!(!partition.is_being_cut(), "it is being cut");
+fn take(replicas: &Replicas, partition: &Replica, data: PartitionData, now_ms: i64) -> Result<Next> {
+    ensure!(!partition.is_truncating(), "it is being cut");
     let (log, bounds, leader_start) = (&partition.log, partition.log.bounds()?, Offset(data.log_start_offset));
     let diverging = &data.diverging_epoch;
     let mismatch = match ResponseError::try_from_code(data.error_code) {
@@ -246,25 +247,30 @@ fn take(replicas: &Replicas, partition: &Partition, data: PartitionData, now_ms:
             .then_some(Mismatch::Diverges { epoch: diverging.epoch, end: Offset(diverging.end_offset) }),
     };
     if let Some(mismatch) = mismatch {
-        let cut = cut_for(mismatch, &bounds, |epoch| log.end_of_epoch(epoch));
-        if mismatch.drops_committed(cut, &bounds) {
-            check_loss_is_allowed(replicas, partition, cut.offset()..bounds.end, Offset(data.high_watermark))?;
+        let truncation = truncation_for(mismatch, &bounds, |epoch| log.end_of_epoch(epoch));
+        if mismatch.drops_committed(truncation, &bounds) {
+            check_loss_is_allowed(
+                replicas,
+                partition,
+                truncation.offset()..bounds.high_watermark,
+                Offset(data.high_watermark),
+            )?;
         } else {
-            tracing::info!("partition {} differs from its leader's: {cut:?}", log.id());
+            tracing::info!("partition {} differs from its leader's: {truncation:?}", log.id());
         }
-        return Ok(Next::Cut(cut, Bytes::new()));
+        return Ok(Next::Truncation(truncation, Bytes::new()));
     }
     let batches = data.records.unwrap_or_default();
     // The leader's start may lie within a batch, which an emptied log then takes whole.
-    if bounds.start == bounds.appended
+    if bounds.start == bounds.log_end_offset
         && let Some(Ok(first)) = spool_records::batches(&batches).next()
         && first.header().base_offset() < bounds.start.0
     {
-        return Ok(Next::Cut(Cut::Reset(Offset(first.header().base_offset())), batches.clone()));
+        return Ok(Next::Truncation(Truncation::Reset(Offset(first.header().base_offset())), batches.clone()));
     }
     let end = append(partition, &batches, now_ms)?;
     log.limit_commits(Some(Offset(data.high_watermark).min(end)));
-    let start = leader_start.min(log.bounds()?.end);
+    let start = leader_start.min(log.bounds()?.high_watermark);
     if start > bounds.start {
         partition.store.advance_start(log, start)?;
     }
@@ -275,7 +281,7 @@ fn take(replicas: &Replicas, partition: &Partition, data: PartitionData, now_ms:
 /// unless it has committed others in their place. Then both histories are kept, for an operator to choose between.
 fn check_loss_is_allowed(
     replicas: &Replicas,
-    partition: &Partition,
+    partition: &Replica,
     lost: Range<Offset>,
     committed: Offset,
 ) -> Result<()> {
@@ -295,11 +301,11 @@ fn check_loss_is_allowed(
 }
 
 /// Returns the log's new end.
-fn append(partition: &Partition, batches: &[u8], now_ms: i64) -> Result<Offset> {
+fn append(partition: &Replica, batches: &[u8], now_ms: i64) -> Result<Offset> {
     for batch in spool_records::batches(batches) {
         let batch = batch?;
         batch.check_crc()?;
         partition.store.append_copy(&partition.log, &batch, now_ms)?;
     }
-    Ok(partition.log.bounds()?.appended)
+    Ok(partition.log.bounds()?.log_end_offset)
 }

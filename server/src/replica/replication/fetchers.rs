@@ -11,7 +11,7 @@ use uuid::Uuid;
 
 use super::fetcher::Fetcher;
 use super::session::Followed;
-use crate::replica::{Hosted, HostedTopic, Partition, Replicas};
+use crate::replica::{Hosted, HostedTopic, Replica, Replicas};
 
 #[derive(Default)]
 pub(super) struct Fetchers {
@@ -44,7 +44,7 @@ impl Fetchers {
         let Some(new) = new else {
             return earlier.all(|(leader, gone)| fetcher(leader).is_some_and(|fetcher| fetcher.try_drop(gone)));
         };
-        let key = |(leader, partition): (i32, &Partition)| (partition.log.id(), leader, partition.leader_epoch);
+        let key = |(leader, partition): (i32, &Replica)| (partition.log.id(), leader, partition.leader_epoch);
         let mut earlier = earlier.map(key).peekable();
         let mut added = followed(new, node_id).filter(|&entry| earlier.next_if_eq(&key(entry)).is_none());
         added.all(|(leader, partition)| fetcher(leader).is_some_and(|fetcher| fetcher.try_add(partition)))
@@ -72,7 +72,7 @@ impl Fetchers {
 }
 
 /// The replicas on this shard that another broker leads, each with that broker, in order.
-fn followed(topic: &HostedTopic, node_id: i32) -> impl Iterator<Item = (i32, &Partition)> {
+fn followed(topic: &HostedTopic, node_id: i32) -> impl Iterator<Item = (i32, &Replica)> {
     let replicas = topic.replicas(node_id).map(|partition| (topic.about(partition).leader, partition));
     replicas.filter(move |(leader, _)| ![node_id, NO_LEADER].contains(leader))
 }

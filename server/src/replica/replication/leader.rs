@@ -167,7 +167,8 @@ impl Leader {
             Some(Mismatch::Diverges { end, .. }) => end.min(Offset(progress.end.0 - 1)),
             _ => progress.end,
         };
-        let may_have_missed = last_epoch >= 0 && log.start < progress.end && sound_end < purged.below.min(log.end);
+        let may_have_missed =
+            last_epoch >= 0 && log.start < progress.end && sound_end < purged.below.min(log.high_watermark);
         let is_counted_on = follower.in_isr || follower.is_eligible || follower.proposed;
         let starts_over = may_have_missed && follower.purges_seen != seen && !is_counted_on;
         if starts_over {
@@ -181,7 +182,8 @@ impl Leader {
     /// Whether a follower is catching up, which each purge would send back to the start.
     pub fn is_being_copied(&self, log: &Bounds, max_lag: Duration, now: Instant) -> bool {
         let is_fetching = |follower: &Follower| follower.last_fetch.is_some_and(|(_, at)| now < at + max_lag);
-        let is_behind = |follower: &Follower| follower.progress.is_some_and(|it| it.has_room && it.end < log.end);
+        let is_behind =
+            |follower: &Follower| follower.progress.is_some_and(|it| it.has_room && it.end < log.high_watermark);
         self.followers.iter().any(|follower| !follower.in_isr && is_fetching(follower) && is_behind(follower))
     }
 
@@ -200,8 +202,9 @@ impl Leader {
             return true;
         }
         let advanced = follower.progress.replace(progress).is_none_or(|known| known.end < progress.end);
-        let earlier = follower.last_fetch.replace((log.appended, now));
-        let reached = [Some((log.appended, now)), earlier].into_iter().flatten().find(|(end, _)| progress.end >= *end);
+        let earlier = follower.last_fetch.replace((log.log_end_offset, now));
+        let reached =
+            [Some((log.log_end_offset, now)), earlier].into_iter().flatten().find(|(end, _)| progress.end >= *end);
         if let Some((_, at)) = reached {
             follower.caught_up_at = follower.caught_up_at.max(at);
             if !follower.in_isr && advanced && now < at + JOINING_HOLD && follower.may_join(image) {
@@ -225,7 +228,7 @@ impl Leader {
 
     /// Until then, the watermark may be behind the one that clients had from the previous leader.
     pub fn has_reached_own_epoch(&self, log: &Bounds) -> bool {
-        log.end >= self.epoch_start
+        log.high_watermark >= self.epoch_start
     }
 
     /// Keeps out of the ISR any follower that still has records below `start`. Returns whether every replica that could
@@ -247,14 +250,14 @@ impl Leader {
         for follower in &mut self.followers {
             follower.held_for_until.take_if(|until| *until <= now);
             // An idle partition is left out of fetches.
-            if follower.progress.is_some_and(|progress| progress.end >= log.appended) {
+            if follower.progress.is_some_and(|progress| progress.end >= log.log_end_offset) {
                 follower.caught_up_at = now;
             }
         }
         if self.proposed_at.is_some_and(|at| now < at + PROPOSAL_RETRY) {
             return None;
         }
-        let (needed, required_start) = (log.end.max(self.epoch_start), self.required_start);
+        let (needed, required_start) = (log.high_watermark.max(self.epoch_start), self.required_start);
         let is_level = |follower: &Follower| follower.end() >= needed && follower.starts_from(required_start);
         let belongs = |follower: &Follower| {
             let keeps_up = now.saturating_duration_since(follower.caught_up_at) <= max_lag;

@@ -5,8 +5,8 @@
 mod disks;
 mod fetcher;
 mod fetchers;
-mod keeper;
 mod leader;
+mod manager;
 mod reconcile;
 mod repair;
 mod replacement;
@@ -14,7 +14,7 @@ mod reports;
 mod session;
 mod work_list;
 
-pub use self::keeper::Replication;
 pub use self::leader::{Leader, Progress};
-pub use self::reconcile::{Cut, Mismatch, cut_for, mismatch};
+pub use self::manager::ReplicationManager;
+pub use self::reconcile::{Mismatch, Truncation, mismatch, truncation_for};
 pub use self::repair::{REPAIR_TAG, Repair};

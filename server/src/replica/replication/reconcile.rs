@@ -16,24 +16,24 @@ pub enum Mismatch {
 
 /// What a follower does to its log before it fetches again.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Cut {
-    Truncate(Offset),
+pub enum Truncation {
+    To(Offset),
     /// Empties the log, which begins again at this offset.
     Reset(Offset),
 }
 
 impl Mismatch {
-    /// Whether making `cut` would drop records that the follower knows to be committed, and the leader does not have.
+    /// Whether making `truncation` would drop records that the follower knows to be committed, and the leader does not have.
     /// A follower that is out of range lacks only what the leader has moved past.
-    pub fn drops_committed(self, cut: Cut, log: &Bounds) -> bool {
-        matches!(self, Self::Diverges { .. }) && cut.offset().max(log.start) < log.end
+    pub fn drops_committed(self, truncation: Truncation, log: &Bounds) -> bool {
+        matches!(self, Self::Diverges { .. }) && truncation.offset().max(log.start) < log.high_watermark
     }
 }
 
-impl Cut {
+impl Truncation {
     /// Where the log ends afterwards.
     pub fn offset(self) -> Offset {
-        let (Self::Truncate(offset) | Self::Reset(offset)) = self;
+        let (Self::To(offset) | Self::Reset(offset)) = self;
         offset
     }
 }
@@ -51,16 +51,20 @@ pub fn mismatch(
             return Some(Mismatch::Diverges { epoch, end });
         }
     }
-    (offset < log.start || offset > log.appended).then_some(Mismatch::OutOfRange { start: log.start })
+    (offset < log.start || offset > log.log_end_offset).then_some(Mismatch::OutOfRange { start: log.start })
 }
 
 /// The follower's answer to a mismatch. It may take several rounds, each of which drops at least one epoch.
-pub fn cut_for(mismatch: Mismatch, log: &Bounds, end_of_epoch: impl FnOnce(i32) -> EpochEnd) -> Cut {
+pub fn truncation_for(mismatch: Mismatch, log: &Bounds, end_of_epoch: impl FnOnce(i32) -> EpochEnd) -> Truncation {
     match mismatch {
-        Mismatch::OutOfRange { start } => Cut::Reset(start),
+        Mismatch::OutOfRange { start } => Truncation::Reset(start),
         Mismatch::Diverges { epoch, end } => {
             let common = end_of_epoch(epoch).map_or(Offset(0), |(_, own_end)| own_end.min(end));
-            if (log.start..log.appended).contains(&common) { Cut::Truncate(common) } else { Cut::Reset(common) }
+            if (log.start..log.log_end_offset).contains(&common) {
+                Truncation::To(common)
+            } else {
+                Truncation::Reset(common)
+            }
         }
     }
 }

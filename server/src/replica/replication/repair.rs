@@ -13,7 +13,7 @@ use spool_engine::{Offset, PartitionId, RepairError};
 use spool_metadata::FeatureLevel;
 
 use super::fetcher::FETCH_VERSION;
-use crate::replica::{Partition, Replicas};
+use crate::replica::{Replica, Replicas};
 
 /// A tagged field of a broker's Fetch. It asks for committed records from any replica, and says nothing of the sender's
 /// own log. Kafka numbers its tags from 0, so it will not come to this one.
@@ -55,8 +55,8 @@ pub(super) async fn run(replicas: Rc<Replicas>) {
     }
 }
 
-async fn repair_log(replicas: &Replicas, partition: &Partition) -> Repair {
-    while let Some(range) = partition.log.damaged_range().filter(|_| !partition.is_being_cut()) {
+async fn repair_log(replicas: &Replicas, partition: &Replica) -> Repair {
+    while let Some(range) = partition.log.damaged_range().filter(|_| !partition.is_truncating()) {
         if let Err(outcome) = repair_range(replicas, partition, range).await {
             return outcome;
         }
@@ -64,7 +64,7 @@ async fn repair_log(replicas: &Replicas, partition: &Partition) -> Repair {
     Repair::Untried
 }
 
-async fn repair_range(replicas: &Replicas, partition: &Partition, range: Range<Offset>) -> Result<(), Repair> {
+async fn repair_range(replicas: &Replicas, partition: &Replica, range: Range<Offset>) -> Result<(), Repair> {
     let (id, image, mut outcome) = (partition.log.id(), replicas.image(), Repair::NoCopy);
     let about = image.partition(id).ok_or(outcome)?;
     let mut others = Vec::from_iter(about.replicas.iter().copied().filter(|&other| other != replicas.settings.node_id));
@@ -86,7 +86,9 @@ async fn repair_range(replicas: &Replicas, partition: &Partition, range: Range<O
             Ok(None) => Repair::NeedsWholeCopy,
             Err(error) if error.downcast_ref() == Some(&ResponseError::CorruptMessage) => Repair::NoCopy,
             // Records that are not committed will never be, since no follower can fetch them.
-            Err(_) if partition.log.bounds().is_ok_and(|bounds| bounds.end < range.end) => Repair::NeedsWholeCopy,
+            Err(_) if partition.log.bounds().is_ok_and(|bounds| bounds.high_watermark < range.end) => {
+                Repair::NeedsWholeCopy
+            }
             Err(error) => {
                 tracing::debug!("cannot repair partition {id} from broker {other}: {error:#}");
                 Repair::Waiting

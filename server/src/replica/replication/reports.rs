@@ -7,7 +7,7 @@ use std::time::Duration;
 use spool_engine::PartitionId;
 use spool_metadata::{LogReport, LogTrust, NO_LEADER, Refusal};
 
-use crate::replica::{Partition, Replicas};
+use crate::replica::{Replica, Replicas};
 
 /// A broker whose metadata is on a stalled disk never sees the outcome, for which an answer waits.
 const ANSWER_TIMEOUT: Duration = Duration::from_secs(2);
@@ -47,13 +47,15 @@ fn repeat(replicas: &Rc<Replicas>, pause: Duration, send: impl AsyncFn(&Replicas
 /// With no leader nothing is appended, so the report holds for the whole leader epoch.
 fn log_report(replicas: &Replicas, id: PartitionId) -> Option<LogReport> {
     let hosted = replicas.hosted();
-    let partition = hosted.log(id).filter(|partition| !partition.is_being_cut())?;
+    let partition = hosted.log(id).filter(|partition| !partition.is_truncating())?;
     let about = hosted.topic(id.topic)?.about(partition);
-    let Partition { log, .. } = partition;
+    let Replica { log, .. } = partition;
     let (log_end_offset, high_watermark, trust) = match log.bounds() {
-        Ok(bounds) if log.is_suspect() => (bounds.appended.0, bounds.end.0, LogTrust::Suspect),
-        Ok(bounds) if partition.has_been_in_isr() => (bounds.appended.0, bounds.end.0, LogTrust::InSync),
-        Ok(bounds) => (bounds.appended.0, bounds.end.0, LogTrust::Restarted),
+        Ok(bounds) if log.is_suspect() => (bounds.log_end_offset.0, bounds.high_watermark.0, LogTrust::Suspect),
+        Ok(bounds) if partition.has_been_in_isr() => {
+            (bounds.log_end_offset.0, bounds.high_watermark.0, LogTrust::InSync)
+        }
+        Ok(bounds) => (bounds.log_end_offset.0, bounds.high_watermark.0, LogTrust::Restarted),
         Err(_) => (log.claimed_end().map_or(i64::MAX, |end| end.0), 0, LogTrust::Offline),
     };
     let (leader_epoch, last_epoch) = (about.leader_epoch, log.last_epoch().unwrap_or(-1));

@@ -7,17 +7,17 @@ use kafka_protocol::messages::FetchRequest;
 use kafka_protocol::messages::fetch_request::{FetchPartition, FetchTopic, ForgottenTopic};
 use spool_engine::{DiskHealth, PartitionId};
 
-use crate::replica::{Partition, Replicas};
+use crate::replica::{Replica, Replicas};
 
 const PARTITION_BYTES: i32 = 4 << 20;
 /// The usual cause of an error is that one of the two brokers has the new metadata a moment later than the other.
 const FIRST_REST: Duration = Duration::from_millis(10);
 const LONGEST_REST: Duration = Duration::from_secs(1);
 
-pub(super) type Followed = BTreeMap<PartitionId, Partition>;
+pub(super) type Followed = BTreeMap<PartitionId, Replica>;
 
 #[derive(Default)]
-pub(super) struct Session {
+pub(super) struct FollowerSession {
     /// Zero until the leader grants one. Until then, each request names every partition.
     id: i32,
     epoch: i32,
@@ -28,7 +28,7 @@ pub(super) struct Session {
     last_rest: BTreeMap<PartitionId, Duration>,
 }
 
-impl Session {
+impl FollowerSession {
     /// The next request must give this partition's new position.
     pub fn note_moved(&mut self, id: PartitionId) {
         self.moved.push(id);
@@ -113,9 +113,9 @@ impl Session {
 }
 
 /// `None` while the log cannot say what it durably holds. With a full disk, it asks for no bytes.
-fn position(partition: &Partition, disk: DiskHealth) -> Option<FetchPartition> {
-    let bounds = partition.log.bounds().ok().filter(|bounds| bounds.durable == bounds.appended)?;
-    (!partition.is_being_cut() && !partition.has_failed() && disk != DiskHealth::Stalled).then(|| {
+fn position(partition: &Replica, disk: DiskHealth) -> Option<FetchPartition> {
+    let bounds = partition.log.bounds().ok().filter(|bounds| bounds.durable == bounds.log_end_offset)?;
+    (!partition.is_truncating() && !partition.has_failed() && disk != DiskHealth::Stalled).then(|| {
         FetchPartition::default()
             .with_partition(partition.log.id().partition)
             .with_current_leader_epoch(partition.leader_epoch)

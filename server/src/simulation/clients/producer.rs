@@ -4,7 +4,7 @@ use bytes::Bytes;
 use kafka_protocol::messages::produce_request::{PartitionProduceData, TopicProduceData};
 use kafka_protocol::messages::{InitProducerIdRequest, ProduceRequest};
 use spool_protocol::text;
-use spool_records::Producer;
+use spool_records::BatchProducer;
 
 use super::{Client, Outcome, check};
 use crate::simulation::ledger::{Record, Topic, Writer};
@@ -19,7 +19,7 @@ pub fn produce_request(topic: Topic, batch: Vec<u8>, acks: i16) -> ProduceReques
 
 impl Client {
     /// One try at one broker. Returns the offset.
-    pub async fn write(&mut self, broker: i32, topic: Topic, record: &Record, producer: Producer) -> Outcome<i64> {
+    pub async fn write(&mut self, broker: i32, topic: Topic, record: &Record, producer: BatchProducer) -> Outcome<i64> {
         let offset = self.produce(broker, 9, &produce_request(topic, record.batch(producer, false), -1)).await?;
         self.ledger().note_committed(topic, offset, record);
         Ok(offset)
@@ -46,7 +46,7 @@ impl Client {
             // Each key is written for a while, and then left alone.
             let key = (number / 2 + fastrand::u32(..KEYS_IN_USE)).to_string();
             let record = Record { key, value: (!is_tombstone).then(|| writer.value(number)) };
-            let producer = Producer { id, epoch: 0, base_sequence: number as i32 };
+            let producer = BatchProducer { id, epoch: 0, base_sequence: number as i32 };
             let write = async |client: &mut Self| {
                 let broker = client.leader(topic).await?.broker;
                 client.write(broker, topic, &record, producer).await
@@ -69,7 +69,7 @@ impl Client {
                 return;
             }
             let record = Record { key: "hasty".into(), value: Some(Writer::Hasty.value(number)) };
-            let request = produce_request(topic, record.batch(Producer::NONE, false), 1);
+            let request = produce_request(topic, record.batch(BatchProducer::NONE, false), 1);
             let Ok(leader) = self.leader(topic).await else { continue };
             if self.produce(leader.broker, 9, &request).await.is_err() {
                 self.back_off().await;

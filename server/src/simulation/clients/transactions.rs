@@ -9,7 +9,7 @@ use kafka_protocol::messages::{
 };
 use spool_protocol::codes::coordinator::{GROUP_KEY, TRANSACTION_KEY};
 use spool_protocol::text;
-use spool_records::Producer;
+use spool_records::BatchProducer;
 
 use super::producer::produce_request;
 use super::{Client, Outcome, check};
@@ -24,7 +24,7 @@ struct Life {
     /// That of KIP-890, in which the epoch rises with each transaction. Under the first, a request that arrives late
     /// can join the next transaction, so its transactions are not held to be atomic.
     has_second_protocol: bool,
-    producer: Producer,
+    producer: BatchProducer,
 }
 
 impl Client {
@@ -48,12 +48,12 @@ impl Client {
         }
     }
 
-    async fn init(&mut self, name: &str) -> Outcome<Producer> {
+    async fn init(&mut self, name: &str) -> Outcome<BatchProducer> {
         let request = InitProducerIdRequest::default().with_transactional_id(Some(text(name)));
         let coordinator = self.coordinator(TRANSACTION_KEY, name).await?;
         let response = self.send(coordinator, 4, &request.with_transaction_timeout_ms(TIMEOUT_MS)).await?;
         check(response.error_code)?;
-        Ok(Producer { id: response.producer_id.0, epoch: response.producer_epoch, base_sequence: 0 })
+        Ok(BatchProducer { id: response.producer_id.0, epoch: response.producer_epoch, base_sequence: 0 })
     }
 
     /// Returns `false` if the producer has walked away from the transaction.
@@ -125,7 +125,7 @@ impl Client {
     }
 
     /// Returns what the next transaction is written as.
-    async fn end(&mut self, life: &Life, commits: bool) -> Outcome<Producer> {
+    async fn end(&mut self, life: &Life, commits: bool) -> Outcome<BatchProducer> {
         let request = EndTxnRequest::default()
             .with_transactional_id(text(&life.name))
             .with_producer_id(life.producer.id.into())
@@ -135,8 +135,8 @@ impl Client {
         let response = self.send(coordinator, if life.has_second_protocol { 5 } else { 3 }, &request).await?;
         check(response.error_code)?;
         Ok(match life.has_second_protocol {
-            true => Producer { id: response.producer_id.0, epoch: response.producer_epoch, base_sequence: 0 },
-            false => Producer { base_sequence: life.producer.base_sequence + 1, ..life.producer },
+            true => BatchProducer { id: response.producer_id.0, epoch: response.producer_epoch, base_sequence: 0 },
+            false => BatchProducer { base_sequence: life.producer.base_sequence + 1, ..life.producer },
         })
     }
 }

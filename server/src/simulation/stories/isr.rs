@@ -90,7 +90,7 @@ fn a_delayed_proposal_does_not_bring_in_a_broker_whose_disk_has_since_been_lost(
     story.crash(1);
     story.hold_proposals(false);
     story.run(LONG);
-    assert_eq!((story.partition().leader, story.bounds(2).appended), (NO_LEADER, Offset(0)));
+    assert_eq!((story.partition().leader, story.bounds(2).log_end_offset), (NO_LEADER, Offset(0)));
     story.expect_recovery_with(1);
 }
 
@@ -100,7 +100,7 @@ fn a_damaged_log_is_emptied_and_copied_again_before_it_counts() {
     story.cut_off(1, 2);
     story.fail_log(1);
     story.run(LONG);
-    assert_eq!((&story.partition().isr[..], story.bounds(1).appended), (&[2][..], Offset(0)));
+    assert_eq!((&story.partition().isr[..], story.bounds(1).log_end_offset), (&[2][..], Offset(0)));
     story.kill(2);
     assert_eq!(story.partition().leader, NO_LEADER);
     story.expect_recovery_with(1);
@@ -116,7 +116,7 @@ fn below_the_minimum_isr_a_write_is_refused_and_nothing_commits() {
     story.run(LONG);
     assert_eq!(story.answer(waiting), Some(Err(NotEnoughReplicasAfterAppend)));
     assert_eq!(story.write_and_wait(1), Some(Err(NotEnoughReplicas)));
-    assert_eq!((story.bounds(1).end, story.bounds(1).appended), (Offset(2), Offset(3)));
+    assert_eq!((story.bounds(1).high_watermark, story.bounds(1).log_end_offset), (Offset(2), Offset(3)));
     story.expect_recovery_with(3);
 }
 

@@ -35,7 +35,7 @@ fn a_new_leader_reports_no_latest_offset_until_its_watermark_reaches_its_own_epo
     story.cut_off(3, 2);
     story.kill(1);
     assert_eq!(
-        (story.partition().leader, story.bounds(2).end, story.latest_offset(2)),
+        (story.partition().leader, story.bounds(2).high_watermark, story.latest_offset(2)),
         (2, Offset(1), Err(OffsetNotAvailable))
     );
     story.heal();
@@ -56,7 +56,7 @@ fn a_leader_paused_beyond_its_session_acknowledges_nothing_and_then_serves_again
     // It still takes itself for the leader, and tries to shrink the ISR to itself.
     story.scheduler.resume(1);
     story.run(LONG);
-    assert_eq!((story.bounds(1).appended, story.answer(stale)), (Offset(2), None));
+    assert_eq!((story.bounds(1).log_end_offset, story.answer(stale)), (Offset(2), None));
     assert_eq!((story.partition().leader, &story.partition().isr[..]), (2, &[2][..]));
     story.heal();
     story.run(LONG);

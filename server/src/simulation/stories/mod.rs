@@ -15,7 +15,7 @@ use kafka_protocol::messages::fetch_request::FetchPartition;
 use kafka_protocol::messages::fetch_response::PartitionData;
 use spool_engine::{Bounds, Offset, PartitionId};
 use spool_metadata::{NO_LEADER, Partition};
-use spool_records::Producer;
+use spool_records::BatchProducer;
 use spool_runtime::simulation::Host;
 use spool_testkit::{Effect, Op};
 
@@ -61,7 +61,7 @@ impl Story {
         self.about(self.id)
     }
 
-    fn replica(&self, node_id: i32) -> crate::replica::Partition {
+    fn replica(&self, node_id: i32) -> crate::replica::Replica {
         self.machines[node_id as usize - 1].replica(self.id).expect("the broker runs, and has a log")
     }
 
@@ -78,7 +78,7 @@ impl Story {
     fn try_again(&self, write: Write, node_id: i32) -> Write {
         let answer = self.writes[write.0].clone();
         let record = Record { key: "key".into(), value: Some(Writer::Idempotent(write.0 as u8).value(0)) };
-        let producer = Producer { id: write.0 as i64, epoch: 0, base_sequence: 0 };
+        let producer = BatchProducer { id: write.0 as i64, epoch: 0, base_sequence: 0 };
         self.clients.spawn(self, async move |client| {
             client.timeout = 10 * LONG;
             answer.set(Some(client.write(node_id, TOPIC, &record, producer).await.map(Offset)));

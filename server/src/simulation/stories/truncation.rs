@@ -14,7 +14,7 @@ fn a_follower_that_restarts_with_an_old_watermark_keeps_its_records() {
     story.kill(2);
     story.cut_off(2, 1);
     story.restart(2);
-    assert_eq!((story.bounds(2).end, story.bounds(2).durable), (Offset(1), Offset(2)));
+    assert_eq!((story.bounds(2).high_watermark, story.bounds(2).durable), (Offset(1), Offset(2)));
     story.kill(1);
     story.run(LONG);
     assert_eq!((story.partition().leader, story.bounds(2).durable), (2, Offset(2)));
@@ -39,7 +39,8 @@ fn logs_end_identical_when_a_followers_last_epoch_never_existed_on_the_leader() 
     assert_eq!(story.write_and_wait(1), None);
     let epochs = |story: &Story, node_id| {
         Vec::from_iter(
-            (0..story.bounds(node_id).appended.0).filter_map(|it| story.replica(node_id).log.epoch_at(Offset(it))),
+            (0..story.bounds(node_id).log_end_offset.0)
+                .filter_map(|it| story.replica(node_id).log.epoch_at(Offset(it))),
         )
     };
     assert_eq!([epochs(&story, 1), epochs(&story, 2)], [vec![0, 0, 2], vec![0, 1]]);
@@ -75,7 +76,7 @@ fn a_fetch_from_an_earlier_leader_epoch_counts_for_nothing() {
     story.run(MOMENT);
     let write = story.write(1);
     story.run(MOMENT);
-    assert_eq!((story.answer(write), story.bounds(2).appended), (None, Offset(1)));
+    assert_eq!((story.answer(write), story.bounds(2).log_end_offset), (None, Offset(1)));
 
     let told = story.fetch(1, FetchPartition::default().with_current_leader_epoch(story.replica(2).leader_epoch));
     assert_eq!(told.error_code, FencedLeaderEpoch.code());
@@ -89,7 +90,7 @@ fn a_consumer_past_the_truncation_of_an_unclean_election_is_told_where_the_logs_
     let id = story.id;
     story.kill(2);
     assert_eq!(story.write_and_wait(1), Some(Ok(Offset(1))));
-    let (position, last_epoch) = (story.bounds(1).end, story.replica(1).log.last_epoch().unwrap());
+    let (position, last_epoch) = (story.bounds(1).high_watermark, story.replica(1).log.last_epoch().unwrap());
     story.kill(1);
     story.restart(2);
     story.run(LONG);

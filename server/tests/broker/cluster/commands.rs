@@ -106,10 +106,10 @@ fn dev_runs_a_cluster_that_ends_with_it_and_comes_back() {
     let ports = |first: u16| [0, 1, 2, 100, 101, 102].map(|offset| ("127.0.0.1", first + offset));
     let are_free = |first: &u16| ports(*first).iter().all(|address| TcpListener::bind(address).is_ok());
     let first = (20_000 + (std::process::id() % 50) as u16 * 200..).step_by(3).find(are_free).unwrap();
-    let (folder, shell) = (scratch(), Shell(format!("127.0.0.1:{first}")));
+    let (directory, shell) = (scratch(), Shell(format!("127.0.0.1:{first}")));
     let dev = |brokers| {
         let mut command = spool(&format!("cluster dev --brokers {brokers} --port {first} --data-dir"));
-        command.arg(folder.path().join(r"a \ b"));
+        command.arg(directory.path().join(r"a \ b"));
         command
     };
     let have_ended = || ports(first).iter().all(|address| TcpStream::connect(address).is_err());
@@ -122,7 +122,7 @@ fn dev_runs_a_cluster_that_ends_with_it_and_comes_back() {
     assert!(have_ended());
     assert_fails(dev(1).output().unwrap(), &["other voters"]);
 
-    std::fs::create_dir(folder.path().join(r"a \ b/broker-4")).unwrap();
+    std::fs::create_dir(directory.path().join(r"a \ b/broker-4")).unwrap();
     let mut running = Process::start(dev(3));
     assert!(running.log().contains("also holds broker 4"));
     assert_eq!(shell.of_each_broker("replicas"), json!([1, 1, 1]));
@@ -132,15 +132,15 @@ fn dev_runs_a_cluster_that_ends_with_it_and_comes_back() {
 
 #[test]
 fn the_example_settings_form_a_cluster() {
-    let (folder, address) = (scratch(), own_address());
+    let (directory, address) = (scratch(), own_address());
     let host = address.split_once(':').unwrap().0;
     let mut brokers = [1, 2, 3].map(|id| {
         let name = format!("broker-{id}.properties");
         let example = Path::new(env!("CARGO_MANIFEST_DIR")).join("../deploy/cluster").join(&name);
         let settings = std::fs::read_to_string(example).unwrap().replace("127.0.0.1", host);
-        std::fs::write(folder.path().join(&name), settings).unwrap();
+        std::fs::write(directory.path().join(&name), settings).unwrap();
         let mut command = spool(&format!("serve {name} --override {}", cores(1)));
-        command.current_dir(&folder);
+        command.current_dir(&directory);
         Process::launch(command)
     });
     brokers.iter_mut().for_each(Process::wait_until_serving);

@@ -72,7 +72,7 @@ fn a_member_with_a_shortened_journal_and_metadata_returns_unaided() {
 }
 
 #[test]
-fn the_command_that_a_refused_start_gives_mends_a_voter() {
+fn the_command_that_a_refused_start_gives_repairs_a_voter() {
     let (mut nodes, chat) = killed_leader();
     shorten_both_copies(&nodes, "metadata/log");
     assert!(follow_advice(&mut nodes, "metadata/log: it is damaged at byte ").contains("copies everything"));

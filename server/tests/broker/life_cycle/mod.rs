@@ -40,13 +40,13 @@ fn aged(age_ms: i64, records: &str) -> Bytes {
 /// A topic of one partition. It outlives restarts of its broker.
 struct Topic {
     name: &'static str,
-    folder: PathBuf,
+    directory: PathBuf,
 }
 
 impl Topic {
     fn create(broker: &Broker, name: &'static str, configs: &[(&str, &str)]) -> Self {
         let id = broker.connect().create_topic_with(name, 1, configs);
-        Self { name, folder: broker.data_dir().join(format!("topics/{id}/0")) }
+        Self { name, directory: broker.data_dir().join(format!("topics/{id}/0")) }
     }
 
     /// Produces each batch with timestamps as old as it says.
@@ -86,7 +86,7 @@ impl Topic {
     }
 
     fn files(&self) -> Vec<PathBuf> {
-        std::fs::read_dir(&self.folder).into_iter().flatten().map(|entry| entry.unwrap().path()).collect()
+        std::fs::read_dir(&self.directory).into_iter().flatten().map(|entry| entry.unwrap().path()).collect()
     }
 
     /// The first offset of each segment file.

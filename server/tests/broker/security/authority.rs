@@ -5,10 +5,10 @@ use tempfile::TempDir;
 
 use crate::support::{Broker, scratch};
 
-/// A certificate authority, with a folder for the files that it makes.
+/// A certificate authority, with a directory for the files that it makes.
 pub struct Authority {
     issuer: Issuer<'static, KeyPair>,
-    folder: TempDir,
+    directory: TempDir,
 }
 
 impl Authority {
@@ -16,14 +16,14 @@ impl Authority {
         let (mut params, key) = (named(name, "127.0.0.1"), KeyPair::generate().unwrap());
         params.is_ca = IsCa::Ca(BasicConstraints::Unconstrained);
         let (certificate, key_pem) = (params.self_signed(&key).unwrap().pem(), key.serialize_pem());
-        let authority = Self { issuer: Issuer::new(params, key), folder: scratch() };
+        let authority = Self { issuer: Issuer::new(params, key), directory: scratch() };
         authority.write("ca.pem", &certificate);
         authority.write("self-signed.pem", key_pem + &certificate);
         authority
     }
 
     pub fn path(&self, file: &str) -> String {
-        self.folder.path().join(file).display().to_string()
+        self.directory.path().join(file).display().to_string()
     }
 
     pub fn write(&self, file: &str, content: impl AsRef<[u8]>) -> String {

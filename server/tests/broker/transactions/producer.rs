@@ -77,7 +77,7 @@ impl Producer {
     /// For a record `KEY=...`, whose value is all of that text. It uses up a sequence number.
     pub fn produce_request(&mut self, partition: i32, record: &str) -> ProduceRequest {
         let sequence = self.sequences.entry(partition).or_default();
-        let producer = spool_records::Producer { id: self.id, epoch: self.epoch, base_sequence: *sequence };
+        let producer = spool_records::BatchProducer { id: self.id, epoch: self.epoch, base_sequence: *sequence };
         *sequence += 1;
         let (mut builder, mut batch) = (BatchBuilder::new(Codec::None), Vec::new());
         builder.push(now_ms(), record.split('=').next().map(str::as_bytes), Some(record.as_bytes()));

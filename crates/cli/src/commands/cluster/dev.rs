@@ -1,27 +1,27 @@
 //! `spool cluster dev`: brokers as child processes, on the loopback address.
 
-use std::{thread};
-use std::fs::{File, self};
-use std::io::{Write, self};
-use std::net::{TcpListener};
-use std::os::unix::process::{CommandExt};
+use std::fs::{self, File};
+use std::io::{self, Write};
+use std::net::TcpListener;
+use std::os::unix::process::CommandExt;
 use std::path::{Path, PathBuf};
 use std::process::{Child, Command, Stdio};
-use std::sync::{Arc};
-use std::sync::atomic::{AtomicBool};
-use std::sync::atomic::Ordering::{Relaxed};
+use std::sync::Arc;
+use std::sync::atomic::AtomicBool;
+use std::sync::atomic::Ordering::Relaxed;
+use std::thread;
 use std::time::{Duration, Instant};
 
 use anyhow::{Context, Result, bail, ensure};
 use clap::{Args, value_parser};
-use rustix::io::{Errno};
+use rustix::io::Errno;
 use rustix::process::{Pid, Signal, getpid, getppid, kill_process, set_parent_process_death_signal};
 use signal_hook::consts::{SIGHUP, SIGINT, SIGTERM};
 use spool_client::{ClientOptions, Cluster};
-use spool_config::{allowed_cores};
+use spool_config::allowed_cores;
 use spool_text::output::{Table, counted, listed, note};
 
-use crate::commands::{parse_pair};
+use crate::commands::parse_pair;
 
 const HOST: &str = "127.0.0.1";
 const CONTROLLER_PORT_OFFSET: u16 = 100;
@@ -203,7 +203,7 @@ impl Node {
         unsafe {
             command.pre_exec(move || {
                 set_parent_process_death_signal(Some(Signal::KILL))?;
-if getppid() == Some(parent) { Ok(()) } else { Err(Errno::SRCH.into()) }
+                if getppid() == Some(parent) { Ok(()) } else { Err(Errno::SRCH.into()) }
             });
         }
         Ok(Self { id, child: command.spawn()?, settings, log })

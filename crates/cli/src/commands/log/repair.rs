@@ -37,7 +37,7 @@ pub(super) fn run(node: &Node, consent: &Consent) -> Result<()> {
     let (control, verdicts) = (&node.control, node.verify()?);
     let report = Report::new(node, &verdicts);
     Output::Text.print(&report, &report)?;
-    let loses_metadata = control.needs(Remedy::None) || control.needs(Remedy::Cut);
+    let loses_metadata = control.needs(Remedy::None) || control.needs(Remedy::Truncate);
     if consent.copy_again && (loses_metadata || control.image.is_none() || report.costs_records()) {
         return set_aside(node, consent);
     } else if report.is_clean() {

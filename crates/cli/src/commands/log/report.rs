@@ -68,7 +68,7 @@ impl Finding {
     fn in_metadata(flaw: &Flaw) -> Self {
         let repair = match flaw.remedy {
             Remedy::Copy => "gives up nothing",
-            Remedy::Cut => "gives up every change of topics, settings, users, ACLs and producer ids from there on",
+            Remedy::Truncate => "gives up every change of topics, settings, users, ACLs and producer ids from there on",
             Remedy::None => "is not possible",
         };
         Self {

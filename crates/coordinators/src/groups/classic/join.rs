@@ -8,7 +8,7 @@ use spool_protocol::text;
 use super::member::{Member, Profile, Waiting};
 use super::{ClassicGroup, MAX_GROUP_BYTES, Phase};
 use crate::codec::MAX_STRING_BYTES;
-use crate::groups::turn::{Client, ENTRY_BYTES, Identity, MAX_MEMBERS, Reply, Ticket, Turn};
+use crate::groups::turn::{Client, ENTRY_BYTES, GroupResponse, Identity, MAX_MEMBERS, Ticket, Turn};
 
 const MAX_PROTOCOLS: usize = 32;
 /// How much of a client id or an instance id goes into a member id.
@@ -78,7 +78,7 @@ impl ClassicGroup {
         let must_return = invited.is_none() && profile.instance_id.is_none();
         let member_id = invited.unwrap_or_else(|| new_member_id(turn, &profile));
         if must_return && client.version >= FIRST_VERSION_WITH_INVITATION {
-            turn.replies.push((ticket, Reply::join_error(&member_id, ResponseError::MemberIdRequired)));
+            turn.replies.push((ticket, GroupResponse::join_error(&member_id, ResponseError::MemberIdRequired)));
             self.invited.insert(member_id, turn.after_ms(profile.session_timeout_ms));
             return Ok(());
         }
@@ -104,7 +104,7 @@ impl ClassicGroup {
         // An unchanged member has only missed our reply. But the leader of a stable group rejoins in order to
         // assign again, as when a topic has grown.
         if unchanged && (self.phase == Phase::Syncing || self.phase == Phase::Stable && member_id != self.leader) {
-            turn.replies.push((ticket, Reply::Join(self.joined(member_id))));
+            turn.replies.push((ticket, GroupResponse::Join(self.joined(member_id))));
         } else {
             self.wait_for_rebalance(turn, ticket, member_id);
         }
@@ -130,7 +130,7 @@ impl ClassicGroup {
                 response.leader = text(old_id);
                 response.members.clear();
             }
-            turn.replies.push((ticket, Reply::Join(response)));
+            turn.replies.push((ticket, GroupResponse::Join(response)));
         } else {
             self.wait_for_rebalance(turn, ticket, &member_id);
         }

@@ -7,7 +7,7 @@ use kafka_protocol::ResponseError;
 use kafka_protocol::messages::JoinGroupRequest;
 
 use crate::codec::stored_as;
-use crate::groups::turn::{Client, ENTRY_BYTES, Reply, Ticket, Turn};
+use crate::groups::turn::{Client, ENTRY_BYTES, GroupResponse, Ticket, Turn};
 
 #[derive(Clone, PartialEq, Eq)]
 pub(super) struct Protocol {
@@ -119,8 +119,8 @@ impl Member {
 
     pub fn refuse_waiting(&mut self, turn: &mut Turn, member_id: &str, error: ResponseError) {
         match self.stop_waiting(turn) {
-            Some(Waiting::Join(ticket)) => turn.replies.push((ticket, Reply::join_error(member_id, error))),
-            Some(Waiting::Sync(ticket)) => turn.replies.push((ticket, Reply::sync_error(error))),
+            Some(Waiting::Join(ticket)) => turn.replies.push((ticket, GroupResponse::join_error(member_id, error))),
+            Some(Waiting::Sync(ticket)) => turn.replies.push((ticket, GroupResponse::sync_error(error))),
             None => {}
         }
     }

@@ -7,7 +7,7 @@ use kafka_protocol::ResponseError;
 
 use super::member::{Member, Waiting};
 use super::{ClassicGroup, Phase};
-use crate::groups::turn::{Reply, Turn};
+use crate::groups::turn::{GroupResponse, Turn};
 
 impl ClassicGroup {
     pub fn next_deadline(&self) -> Option<Instant> {
@@ -97,7 +97,7 @@ impl ClassicGroup {
                 joined.push((ticket, id.clone()));
             }
         }
-        turn.replies.extend(joined.into_iter().map(|(ticket, id)| (ticket, Reply::Join(self.joined(&id)))));
+        turn.replies.extend(joined.into_iter().map(|(ticket, id)| (ticket, GroupResponse::Join(self.joined(&id)))));
     }
 
     fn become_empty(&mut self, turn: &mut Turn) {

@@ -9,7 +9,7 @@ use spool_protocol::text;
 
 use super::member::Waiting;
 use super::{ClassicGroup, Phase};
-use crate::groups::turn::{Identity, Reply, Ticket, Turn};
+use crate::groups::turn::{GroupResponse, Identity, Ticket, Turn};
 
 impl ClassicGroup {
     /// Unless this fails, `ticket` gets its reply in this turn or a later one.
@@ -65,11 +65,11 @@ impl ClassicGroup {
         Ok(())
     }
 
-    fn assigned(&self, member_id: &str) -> Reply {
+    fn assigned(&self, member_id: &str) -> GroupResponse {
         let response = SyncGroupResponse::default()
             .with_protocol_type(Some(text(&self.protocol_type)))
             .with_protocol_name(self.protocol.as_deref().map(text))
             .with_assignment(self.members[member_id].profile.assignment.clone());
-        Reply::Sync(response)
+        GroupResponse::Sync(response)
     }
 }

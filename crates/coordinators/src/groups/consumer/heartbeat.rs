@@ -8,7 +8,7 @@ use kafka_protocol::messages::{ConsumerGroupHeartbeatRequest as Request, Consume
 use spool_protocol::text;
 
 use super::assignor::Assignor;
-use super::member::{AWAY_EPOCH, MemberState, Partition, by_topic};
+use super::member::{AWAY_EPOCH, MemberState, TopicPartition, by_topic};
 use super::{ConsumerGroup, MEMBER_BYTES};
 use crate::codec::MAX_STRING_BYTES;
 use crate::groups::turn::{Client, Identity, MAX_MEMBERS, Refusal, Turn};
@@ -65,9 +65,12 @@ fn names_subscription(request: &Request) -> bool {
 }
 
 /// The partitions that the member says it is reading, if it says.
-fn reported(request: &Request) -> Option<impl Iterator<Item = Partition>> {
+fn reported(request: &Request) -> Option<impl Iterator<Item = TopicPartition>> {
     let topics = request.topic_partitions.as_ref()?.iter();
-    Some(topics.flat_map(|topic| topic.partitions.iter().map(|&index| Partition { topic_id: topic.topic_id, index })))
+    Some(
+        topics
+            .flat_map(|topic| topic.partitions.iter().map(|&index| TopicPartition { topic_id: topic.topic_id, index })),
+    )
 }
 
 impl ConsumerGroup {

@@ -13,15 +13,15 @@ pub(super) const AWAY_EPOCH: i32 = -2;
 pub(super) const NAME_BYTES: usize = 64;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
-pub(in crate::groups) struct Partition {
+pub(in crate::groups) struct TopicPartition {
     pub topic_id: Uuid,
     pub index: i32,
 }
 
-stored_as!(Partition { topic_id, index });
+stored_as!(TopicPartition { topic_id, index });
 
 /// Partition numbers by topic id, as the wire lists them.
-pub(super) fn by_topic<'a>(partitions: impl Iterator<Item = &'a Partition>) -> BTreeMap<Uuid, Vec<i32>> {
+pub(super) fn by_topic<'a>(partitions: impl Iterator<Item = &'a TopicPartition>) -> BTreeMap<Uuid, Vec<i32>> {
     let mut topics = BTreeMap::<_, Vec<_>>::new();
     partitions.for_each(|partition| topics.entry(partition.topic_id).or_default().push(partition.index));
     topics
@@ -50,9 +50,9 @@ pub(in crate::groups) struct MemberState {
     /// Still accepted, in case the reply that raised the epoch was lost.
     pub(super) previous_epoch: i32,
     /// Each partition with the epoch at which the member got it.
-    pub(super) assigned: BTreeMap<Partition, i32>,
+    pub(super) assigned: BTreeMap<TopicPartition, i32>,
     /// Taken out of `assigned`, but the member has not yet confirmed that it stopped reading them.
-    pub(super) revoking: BTreeMap<Partition, i32>,
+    pub(super) revoking: BTreeMap<TopicPartition, i32>,
 }
 
 stored_as!(MemberState {
@@ -74,7 +74,7 @@ impl Value for MemberState {
 
 impl MemberState {
     /// The partitions that nobody else may be given.
-    pub(super) fn held(&self) -> impl Iterator<Item = &Partition> {
+    pub(super) fn held(&self) -> impl Iterator<Item = &TopicPartition> {
         self.assigned.keys().chain(self.revoking.keys())
     }
 
@@ -89,9 +89,9 @@ impl MemberState {
     /// each missing partition as it becomes free.
     pub(super) fn reconcile(
         &mut self,
-        target: &BTreeSet<Partition>,
+        target: &BTreeSet<TopicPartition>,
         target_epoch: i32,
-        is_free: impl Fn(&Partition) -> bool,
+        is_free: impl Fn(&TopicPartition) -> bool,
     ) {
         if !self.revoking.is_empty() {
             return;
@@ -113,7 +113,7 @@ impl MemberState {
 pub(super) struct Member {
     pub state: MemberState,
     /// Not stored: after a restart it is worked out again, starting from what each member has.
-    pub target: BTreeSet<Partition>,
+    pub target: BTreeSet<TopicPartition>,
     pub hidden: super::hidden::Hidden,
     pub session_end: Instant,
     /// When the member is removed if it has not let go of `state.revoking`.

@@ -19,7 +19,7 @@ use rustc_hash::FxHashSet;
 use spool_protocol::text;
 
 pub(super) use self::heartbeat::check_heartbeat;
-pub(super) use self::member::Partition;
+pub(super) use self::member::TopicPartition;
 use self::member::{Member, MemberState, by_topic};
 use self::patterns::Patterns;
 pub use self::patterns::whole_name_pattern;
@@ -64,7 +64,7 @@ pub(super) struct ConsumerGroup {
     topics: Catalog,
     patterns: Patterns,
     /// The partitions that some member holds.
-    held: FxHashSet<Partition>,
+    held: FxHashSet<TopicPartition>,
 }
 
 impl ConsumerGroup {
@@ -228,7 +228,7 @@ impl ConsumerGroup {
         &self,
         (member_id, epoch): (&str, i32),
         version: i16,
-        mut partitions: impl Iterator<Item = Partition>,
+        mut partitions: impl Iterator<Item = TopicPartition>,
     ) -> Result<(), ResponseError> {
         if epoch < 0 && self.is_empty() {
             return Ok(());

@@ -5,7 +5,7 @@ use std::collections::{BTreeMap, BTreeSet};
 
 use super::ConsumerGroup;
 use super::assignor::{Assignor, Subscriber};
-use super::member::Partition;
+use super::member::TopicPartition;
 use crate::groups::turn::{Catalog, Turn};
 
 impl ConsumerGroup {
@@ -74,7 +74,8 @@ impl ConsumerGroup {
         shares.sort_unstable_by_key(|(id, _)| *id);
         let shares: Vec<_> = shares.into_iter().map(|(_, share)| share).collect();
         for (member, share) in self.members.values_mut().zip(shares) {
-            member.target = share.into_iter().map(|(topic, index)| Partition { topic_id: ids[topic], index }).collect();
+            member.target =
+                share.into_iter().map(|(topic, index)| TopicPartition { topic_id: ids[topic], index }).collect();
         }
         self.target_epoch = self.state.epoch;
     }

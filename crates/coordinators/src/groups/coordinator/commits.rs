@@ -9,7 +9,7 @@ use uuid::Uuid;
 
 use super::{Coordinator, check_group_id};
 use crate::codec::MAX_STRING_BYTES;
-use crate::groups::consumer::Partition;
+use crate::groups::consumer::TopicPartition;
 use crate::groups::group::Membership;
 use crate::groups::offsets::Committed;
 use crate::groups::turn::{ENTRY_BYTES, Identity, Turn};
@@ -75,7 +75,7 @@ impl Coordinator {
                     topic
                         .partitions
                         .iter()
-                        .map(move |partition| Partition { topic_id, index: partition.partition_index })
+                        .map(move |partition| TopicPartition { topic_id, index: partition.partition_index })
                 });
                 group.check_commit((&request.member_id, epoch), version, partitions)
             }

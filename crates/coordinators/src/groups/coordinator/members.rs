@@ -10,13 +10,13 @@ use super::{Coordinator, check_group_id, not_found};
 use crate::groups::classic::ClassicGroup;
 use crate::groups::consumer::{ConsumerGroup, check_heartbeat};
 use crate::groups::group::Membership;
-use crate::groups::turn::{Client, Identity, Refusal, Reply, Ticket, Turn};
+use crate::groups::turn::{Client, GroupResponse, Identity, Refusal, Ticket, Turn};
 
 impl Coordinator {
     /// `ticket` gets exactly one reply, in this turn or a later one.
     pub fn join(&mut self, turn: &mut Turn, ticket: Ticket, client: &Client, request: &JoinGroupRequest) {
         if let Err(error) = self.try_join(turn, ticket, client, request) {
-            turn.replies.push((ticket, Reply::join_error(&request.member_id, error)));
+            turn.replies.push((ticket, GroupResponse::join_error(&request.member_id, error)));
         }
     }
 
@@ -47,7 +47,7 @@ impl Coordinator {
     /// `ticket` gets exactly one reply, in this turn or a later one.
     pub fn sync(&mut self, turn: &mut Turn, ticket: Ticket, request: &SyncGroupRequest) {
         if let Err(error) = self.classic(&request.group_id).and_then(|group| group.sync(turn, ticket, request)) {
-            turn.replies.push((ticket, Reply::sync_error(error)));
+            turn.replies.push((ticket, GroupResponse::sync_error(error)));
         }
         self.settle(&request.group_id);
     }

@@ -13,7 +13,7 @@ use kafka_protocol::ResponseError;
 
 pub use self::commits::Wanted;
 pub use self::progress::GroupProgress;
-use self::transactional::Producer;
+use self::transactional::TransactionalCommitter;
 use super::classic::ClassicGroup;
 use super::consumer::ConsumerGroup;
 use super::group::{Group, Membership};
@@ -26,7 +26,7 @@ pub struct Coordinator {
     groups: BTreeMap<String, Group>,
     timetable: BTreeSet<(Instant, String)>,
     /// Those that commit offsets in transactions, by id.
-    producers: BTreeMap<i64, Producer>,
+    producers: BTreeMap<i64, TransactionalCommitter>,
     bytes: usize,
 }
 

@@ -8,15 +8,15 @@ use kafka_protocol::messages::TxnOffsetCommitRequest;
 use super::Coordinator;
 use super::commits::find_partition;
 use crate::codec::{Value, stored_as};
-use crate::groups::consumer::{FIRST_COMMIT_VERSION_WITH_EPOCH, Partition};
+use crate::groups::consumer::{FIRST_COMMIT_VERSION_WITH_EPOCH, TopicPartition};
 use crate::groups::group::Membership;
 use crate::groups::offsets::Committed;
 use crate::groups::record::Key;
 use crate::groups::turn::{ENTRY_BYTES, Identity, Turn};
-use crate::transactions::{Marker, Standing};
+use crate::transactions::{Marker, ProducerStatus};
 
 #[derive(Default)]
-pub(super) struct Producer {
+pub(super) struct TransactionalCommitter {
     pub state: ProducerState,
     /// The groups in which it may have pending offsets.
     pub groups: BTreeSet<String>,
@@ -24,19 +24,19 @@ pub(super) struct Producer {
 
 #[derive(Default)]
 pub(super) struct ProducerState {
-    standing: Standing,
+    producer_status: ProducerStatus,
     seen_ms: i64,
 }
 
-stored_as!(ProducerState { standing, seen_ms });
+stored_as!(ProducerState { producer_status, seen_ms });
 
 impl Value for ProducerState {
     const VERSION: i16 = 0;
 }
 
 impl Coordinator {
-    pub fn standing(&self, producer_id: i64) -> Standing {
-        self.producers.get(&producer_id).map(|producer| producer.state.standing).unwrap_or_default()
+    pub fn producer_status(&self, producer_id: i64) -> ProducerStatus {
+        self.producers.get(&producer_id).map(|producer| producer.state.producer_status).unwrap_or_default()
     }
 
     /// Whether an open transaction may yet change this offset.
@@ -50,15 +50,15 @@ impl Coordinator {
         &mut self,
         turn: &mut Turn,
         request: &TxnOffsetCommitRequest,
-        checked: Standing,
+        checked: ProducerStatus,
     ) -> Vec<Result<(), ResponseError>> {
         let (id, producer_id) = (request.group_id.as_str(), request.producer_id.0);
-        let standing = self.standing(producer_id);
-        let admitted = standing.admit(checked, request.producer_epoch, ResponseError::CoordinatorLoadInProgress);
+        let producer_status = self.producer_status(producer_id);
+        let admitted = producer_status.admit(checked, request.producer_epoch, ResponseError::CoordinatorLoadInProgress);
         let allowed = admitted.and_then(|()| self.check_sender(turn, request));
         if allowed.is_ok() {
-            if !standing.is_open_for(request.producer_epoch) {
-                self.set_standing(turn, producer_id, standing.opened(request.producer_epoch));
+            if !producer_status.is_open_for(request.producer_epoch) {
+                self.set_producer_status(turn, producer_id, producer_status.opened(request.producer_epoch));
             }
             self.producers.entry(producer_id).or_default().groups.insert(id.to_owned());
         }
@@ -96,7 +96,7 @@ impl Coordinator {
                 let partitions = request.topics.iter().flat_map(|topic| {
                     let topic_id = turn.catalog.get(topic.name.as_str()).map(|known| known.id);
                     let indexes = topic.partitions.iter().map(|partition| partition.partition_index);
-                    indexes.filter_map(move |index| Some(Partition { topic_id: topic_id?, index }))
+                    indexes.filter_map(move |index| Some(TopicPartition { topic_id: topic_id?, index }))
                 });
                 match group.check_commit((sender.member_id, generation), FIRST_COMMIT_VERSION_WITH_EPOCH, partitions) {
                     Err(ResponseError::StaleMemberEpoch) => Err(ResponseError::IllegalGeneration),
@@ -110,8 +110,8 @@ impl Coordinator {
 
     pub fn end_transaction(&mut self, turn: &mut Turn, marker: &Marker) -> Result<(), ResponseError> {
         let producer_id = marker.producer.id;
-        let standing = self.standing(producer_id);
-        if !standing.takes(marker)? {
+        let producer_status = self.producer_status(producer_id);
+        if !producer_status.takes(marker)? {
             return Ok(());
         } else if !self.admits_producer(turn, producer_id) {
             // It has no offsets here, so only its own next transaction waits while the marker is sent again.
@@ -121,14 +121,14 @@ impl Coordinator {
             self.change(&id, |group| group.pending.end(turn, producer_id, marker.commit.then_some(&mut group.offsets)));
         }
         // Last, because it is what makes the marker's next copy count as a repeat.
-        self.set_standing(turn, producer_id, standing.marked(marker));
+        self.set_producer_status(turn, producer_id, producer_status.marked(marker));
         Ok(())
     }
 
     pub(super) fn expire_producers(&mut self, turn: &mut Turn) {
         let seen_before_ms = turn.unix_ms.saturating_sub(turn.config.producer_expiry_ms);
         self.producers.retain(|&producer_id, producer| {
-            let stays = producer.state.standing.is_open || producer.state.seen_ms >= seen_before_ms;
+            let stays = producer.state.producer_status.is_open || producer.state.seen_ms >= seen_before_ms;
             if !stays {
                 turn.erase(&Key::Producer { producer_id });
             }
@@ -140,8 +140,8 @@ impl Coordinator {
         self.producers.contains_key(&producer_id) || turn.reserve(0, ENTRY_BYTES)
     }
 
-    fn set_standing(&mut self, turn: &mut Turn, producer_id: i64, standing: Standing) {
-        let state = ProducerState { standing, seen_ms: turn.unix_ms };
+    fn set_producer_status(&mut self, turn: &mut Turn, producer_id: i64, producer_status: ProducerStatus) {
+        let state = ProducerState { producer_status, seen_ms: turn.unix_ms };
         turn.store(&Key::Producer { producer_id }, &state);
         self.producers.entry(producer_id).or_default().state = state;
     }

@@ -41,7 +41,7 @@ impl World {
     #[track_caller]
     fn synced(&mut self, ticket: Ticket) -> Result<Bytes, ResponseError> {
         match self.replies.remove(&ticket) {
-            Some(Reply::Sync(reply)) => {
+            Some(GroupResponse::Sync(reply)) => {
                 ResponseError::try_from_code(reply.error_code).map_or(Ok(reply.assignment), Err)
             }
             other => panic!("expected a SyncGroup reply, found {other:?}"),

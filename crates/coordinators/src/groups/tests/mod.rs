@@ -22,7 +22,7 @@ use uuid::Uuid;
 
 use self::consumer_client::{Consumer, settle};
 use super::coordinator::Coordinator;
-use super::turn::{Catalog, Client, Config, Refusal, Reply, Ticket, Topic, Turn};
+use super::turn::{Catalog, Client, Config, GroupResponse, Refusal, Ticket, Topic, Turn};
 use crate::codec::{Field, Latest, Record};
 
 const GROUP: &str = "billing";
@@ -39,7 +39,7 @@ struct World {
     elapsed: Duration,
     rng: fastrand::Rng,
     log: Vec<Record>,
-    replies: BTreeMap<Ticket, Reply>,
+    replies: BTreeMap<Ticket, GroupResponse>,
     tickets: u64,
 }
 
@@ -145,7 +145,7 @@ impl World {
     #[track_caller]
     fn joined(&mut self, ticket: Ticket) -> JoinGroupResponse {
         match self.replies.remove(&ticket) {
-            Some(Reply::Join(response)) => response,
+            Some(GroupResponse::Join(response)) => response,
             other => panic!("expected a JoinGroup reply, found {other:?}"),
         }
     }

@@ -4,7 +4,7 @@ use kafka_protocol::messages::txn_offset_commit_request::TxnOffsetCommitRequestP
 
 use super::transactional::request;
 use super::*;
-use crate::transactions::{Marker, Producer, Standing};
+use crate::transactions::{Marker, ProducerIdAndEpoch, ProducerStatus};
 
 /// Each transaction commits an offset for a partition of its own.
 pub struct OffsetsPartition(World);
@@ -20,11 +20,16 @@ impl OffsetsPartition {
         self.0.restart();
     }
 
-    pub fn standing(&self, producer_id: i64) -> Standing {
-        self.0.coordinator.standing(producer_id)
+    pub fn producer_status(&self, producer_id: i64) -> ProducerStatus {
+        self.0.coordinator.producer_status(producer_id)
     }
 
-    pub fn commit(&mut self, producer: Producer, partition: i32, checked: Standing) -> Result<(), ResponseError> {
+    pub fn commit(
+        &mut self,
+        producer: ProducerIdAndEpoch,
+        partition: i32,
+        checked: ProducerStatus,
+    ) -> Result<(), ResponseError> {
         let mut request = request(producer, 1);
         request.topics[0].partitions = vec![TxnOffsetCommitRequestPartition::default().with_partition_index(partition)];
         self.0.turn(|coordinator, turn| coordinator.commit_in_transaction(turn, &request, checked))[0]

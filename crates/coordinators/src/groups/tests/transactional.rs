@@ -6,13 +6,13 @@ use kafka_protocol::messages::txn_offset_commit_request::{
 };
 
 use super::*;
-use crate::transactions::{Marker, Producer};
+use crate::transactions::{Marker, ProducerIdAndEpoch};
 
-const FIRST: Producer = Producer { id: 1, epoch: 0 };
-const SECOND: Producer = Producer { id: 2, epoch: 0 };
+const FIRST: ProducerIdAndEpoch = ProducerIdAndEpoch { id: 1, epoch: 0 };
+const SECOND: ProducerIdAndEpoch = ProducerIdAndEpoch { id: 2, epoch: 0 };
 
 /// For partitions 0 and 1 of `orders`.
-pub fn request(producer: Producer, offset: i64) -> TxnOffsetCommitRequest {
+pub fn request(producer: ProducerIdAndEpoch, offset: i64) -> TxnOffsetCommitRequest {
     let partition = TxnOffsetCommitRequestPartition::default().with_committed_offset(offset);
     let partitions = vec![partition.clone(), partition.with_partition_index(1)];
     TxnOffsetCommitRequest::default()
@@ -22,9 +22,9 @@ pub fn request(producer: Producer, offset: i64) -> TxnOffsetCommitRequest {
         .with_topics(vec![TxnOffsetCommitRequestTopic::default().with_name(text("orders")).with_partitions(partitions)])
 }
 
-fn marker(producer: Producer, commit: bool) -> Marker {
+fn marker(producer: ProducerIdAndEpoch, commit: bool) -> Marker {
     Marker {
-        producer: Producer { epoch: producer.epoch + 1, ..producer },
+        producer: ProducerIdAndEpoch { epoch: producer.epoch + 1, ..producer },
         coordinator_epoch: 0,
         commit,
         raises_epoch: true,
@@ -33,11 +33,11 @@ fn marker(producer: Producer, commit: bool) -> Marker {
 
 impl World {
     fn stage(&mut self, request: &TxnOffsetCommitRequest) -> Result<(), ResponseError> {
-        let checked = self.coordinator.standing(request.producer_id.0);
+        let checked = self.coordinator.producer_status(request.producer_id.0);
         self.turn(|coordinator, turn| coordinator.commit_in_transaction(turn, request, checked))[0]
     }
 
-    fn end(&mut self, producer: Producer, commit: bool) {
+    fn end(&mut self, producer: ProducerIdAndEpoch, commit: bool) {
         self.turn(|coordinator, turn| coordinator.end_transaction(turn, &marker(producer, commit))).unwrap();
     }
 
@@ -81,7 +81,7 @@ fn a_marker_that_was_stored_in_part_is_finished_by_its_next_copy() {
 #[test]
 fn a_late_commit_and_a_late_marker_change_nothing() {
     let mut world = World::new();
-    let checked = world.coordinator.standing(FIRST.id);
+    let checked = world.coordinator.producer_status(FIRST.id);
     let keeps_epoch = Marker { producer: FIRST, raises_epoch: false, ..marker(FIRST, false) };
     world.turn(|coordinator, turn| coordinator.end_transaction(turn, &keeps_epoch)).unwrap();
     let late = world.turn(|coordinator, turn| coordinator.commit_in_transaction(turn, &request(FIRST, 9), checked));
@@ -89,7 +89,7 @@ fn a_late_commit_and_a_late_marker_change_nothing() {
 
     world.end(FIRST, true);
     assert_eq!(world.stage(&request(FIRST, 9)), Err(InvalidProducerEpoch));
-    world.stage(&request(Producer { epoch: 1, ..FIRST }, 10)).unwrap();
+    world.stage(&request(ProducerIdAndEpoch { epoch: 1, ..FIRST }, 10)).unwrap();
     world.restart();
     world.end(FIRST, true);
     assert_eq!(world.position(0), (None, true));

@@ -4,17 +4,17 @@ use super::*;
 
 impl World {
     /// With a transaction that is open in the last epoch that a client gets.
-    fn worn_out() -> (Self, Producer) {
+    fn worn_out() -> (Self, ProducerIdAndEpoch) {
         let mut world = Self::new();
-        let producer = (0..i16::MAX).map(|_| world.init(None).unwrap()).reduce(Producer::max).unwrap();
-        assert_eq!(producer, Producer { id: 100, epoch: i16::MAX - 1 });
+        let producer = (0..i16::MAX).map(|_| world.init(None).unwrap()).reduce(ProducerIdAndEpoch::max).unwrap();
+        assert_eq!(producer, ProducerIdAndEpoch { id: 100, epoch: i16::MAX - 1 });
         world.add(producer, 0).unwrap();
         (world, producer)
     }
 }
 
-const LAST: Producer = Producer { id: 100, epoch: i16::MAX };
-const FRESH: Producer = Producer { id: 101, epoch: 0 };
+const LAST: ProducerIdAndEpoch = ProducerIdAndEpoch { id: 100, epoch: i16::MAX };
+const FRESH: ProducerIdAndEpoch = ProducerIdAndEpoch { id: 101, epoch: 0 };
 
 #[test]
 fn a_new_producer_aborts_what_the_old_one_left_open_and_fences_it() {

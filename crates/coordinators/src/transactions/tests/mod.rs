@@ -12,7 +12,7 @@ use kafka_protocol::ResponseError::*;
 use spool_protocol::text;
 
 use super::coordinator::{Config, Coordinator, Ending, Turn};
-use super::{Enrolment, Marker, Outcomes, Producer, Standing};
+use super::{Enrolment, Marker, Outcomes, ProducerIdAndEpoch, ProducerStatus};
 use crate::codec::{Latest, Record, Unreadable};
 
 const ID: &str = "payments";
@@ -46,7 +46,7 @@ impl World {
     }
 
     /// With a transaction that is open on partition 0.
-    fn begun() -> (Self, Producer) {
+    fn begun() -> (Self, ProducerIdAndEpoch) {
         let mut world = Self::new();
         let producer = world.init(None).unwrap();
         world.add(producer, 0).unwrap();
@@ -95,7 +95,7 @@ impl World {
         Ok(())
     }
 
-    fn init(&mut self, recovering: Option<Producer>) -> Result<Producer, ResponseError> {
+    fn init(&mut self, recovering: Option<ProducerIdAndEpoch>) -> Result<ProducerIdAndEpoch, ResponseError> {
         self.turn(|coordinator, turn| coordinator.init(turn, ID, recovering, TIMEOUT_MS))
     }
 
@@ -103,19 +103,19 @@ impl World {
         self.turn(|coordinator, turn| coordinator.enrol(turn, enrolment))
     }
 
-    fn add(&mut self, producer: Producer, partition: i32) -> Result<(), ResponseError> {
+    fn add(&mut self, producer: ProducerIdAndEpoch, partition: i32) -> Result<(), ResponseError> {
         self.enrol(&enrolment(producer, &[partition]))?[0]
     }
 
-    fn verify(&mut self, producer: Producer, partition: i32) -> Result<(), ResponseError> {
+    fn verify(&mut self, producer: ProducerIdAndEpoch, partition: i32) -> Result<(), ResponseError> {
         self.enrol(&Enrolment { verify_only: true, ..enrolment(producer, &[partition]) })?[0]
     }
 
-    fn end_v1(&mut self, producer: Producer, commit: bool) -> Result<(), ResponseError> {
+    fn end_v1(&mut self, producer: ProducerIdAndEpoch, commit: bool) -> Result<(), ResponseError> {
         self.turn(|coordinator, turn| coordinator.end(turn, ID, producer, commit, false)).map(drop)
     }
 
-    fn end_v2(&mut self, producer: Producer, commit: bool) -> Result<Producer, ResponseError> {
+    fn end_v2(&mut self, producer: ProducerIdAndEpoch, commit: bool) -> Result<ProducerIdAndEpoch, ResponseError> {
         self.turn(|coordinator, turn| coordinator.end(turn, ID, producer, commit, true))
     }
 
@@ -132,15 +132,15 @@ impl World {
     }
 }
 
-pub fn enrolment(producer: Producer, partitions: &[i32]) -> Enrolment {
+pub fn enrolment(producer: ProducerIdAndEpoch, partitions: &[i32]) -> Enrolment {
     let partitions = partitions.iter().map(|&partition| (text("orders"), partition)).collect();
     Enrolment { transactional_id: ID.to_owned(), producer, partitions, verify_only: false, coordinator_epoch: -1 }
 }
 
-fn next(producer: Producer) -> Producer {
-    Producer { epoch: producer.epoch + 1, ..producer }
+fn next(producer: ProducerIdAndEpoch) -> ProducerIdAndEpoch {
+    ProducerIdAndEpoch { epoch: producer.epoch + 1, ..producer }
 }
 
-fn marker(producer: Producer, commit: bool, raises_epoch: bool) -> Marker {
+fn marker(producer: ProducerIdAndEpoch, commit: bool, raises_epoch: bool) -> Marker {
     Marker { producer, coordinator_epoch: 0, commit, raises_epoch }
 }

@@ -3,11 +3,11 @@
 use super::*;
 use crate::transactions::first_batches::FirstBatches;
 
-const PRODUCER: Producer = Producer { id: 7, epoch: 3 };
+const PRODUCER: ProducerIdAndEpoch = ProducerIdAndEpoch { id: 7, epoch: 3 };
 
 #[test]
 fn a_marker_between_the_check_and_the_append_refuses_the_write() {
-    let checked = Standing::default();
+    let checked = ProducerStatus::default();
     assert_eq!(checked.admit(checked, PRODUCER.epoch, NotEnoughReplicas), Ok(()));
     assert_eq!(checked.opened(PRODUCER.epoch).admit(checked, PRODUCER.epoch, NotEnoughReplicas), Ok(()));
 
@@ -23,7 +23,7 @@ fn a_marker_between_the_check_and_the_append_refuses_the_write() {
 
 #[test]
 fn a_late_marker_does_not_end_the_next_transaction() {
-    let (open, commit) = (Standing::default().opened(PRODUCER.epoch), marker(next(PRODUCER), COMMIT, true));
+    let (open, commit) = (ProducerStatus::default().opened(PRODUCER.epoch), marker(next(PRODUCER), COMMIT, true));
     assert_eq!(open.takes(&commit), Ok(true));
     let reopened = open.marked(&commit).opened(PRODUCER.epoch + 1);
     assert_eq!(reopened.takes(&commit), Ok(false));

@@ -26,7 +26,7 @@ fn a_second_node_with_the_same_id_is_refused_while_the_first_runs() {
     assert!(cluster.ask(second.clone()).is_err());
     cluster.running.remove(&1);
     cluster.pass(SESSION);
-    assert_eq!(cluster.ask(second), Ok(Reply::Registered { epoch: 3 }));
+    assert_eq!(cluster.ask(second), Ok(ControllerResponse::Registered { epoch: 3 }));
 }
 
 #[test]

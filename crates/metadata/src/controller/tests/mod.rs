@@ -87,7 +87,7 @@ impl Cluster {
         self.change(|draft| draft.alter_configs(owner, change)).unwrap();
     }
 
-    fn ask(&mut self, request: Request) -> Result<Reply, Refusal> {
+    fn ask(&mut self, request: Request) -> Result<ControllerResponse, Refusal> {
         let now = self.now;
         through_json(&self.commit(|controller, draft| controller.handle(draft, through_json(&request), now)))
     }
@@ -167,7 +167,7 @@ impl Cluster {
 
     fn send(&mut self, proposal: Request) -> Result<(), ResponseError> {
         let reply = self.ask(proposal).map_err(|refusal| refusal.error)?;
-        let Reply::IsrAltered(codes) = reply else { panic!("{reply:?} does not answer a proposal") };
+        let ControllerResponse::IsrAltered(codes) = reply else { panic!("{reply:?} does not answer a proposal") };
         ResponseError::try_from_code(codes[0]).map_or(Ok(()), Err)
     }
 

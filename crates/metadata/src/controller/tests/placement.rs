@@ -110,6 +110,6 @@ fn an_internal_topic_gets_three_copies_or_one_for_each_broker_that_is_expected()
     }
     let mut cluster = Cluster::of(2, VOTERS);
     let only_votes = Registration { is_broker: false, ..cluster.new_process(3) };
-    assert_eq!(cluster.ask(Request::Register(only_votes)), Ok(Reply::Registered { epoch: -1 }));
+    assert_eq!(cluster.ask(Request::Register(only_votes)), Ok(ControllerResponse::Registered { epoch: -1 }));
     assert_eq!(copies(&mut cluster, "__consumer_offsets"), Some(2));
 }

@@ -10,7 +10,7 @@ use crate::node::consensus::Consensus;
 use crate::raft::quorum::ENTRIES_PER_SNAPSHOT;
 use crate::storage::log_store::LogStore;
 use crate::storage::state_machine::StateMachine;
-use crate::storage::{log_file, spare};
+use crate::storage::{log_file, two_copies};
 use crate::types::Types;
 use crate::{RealDisk, ensure_topic};
 
@@ -38,7 +38,7 @@ fn names(quorum: &Quorum) -> Vec<String> {
 }
 
 fn write_both(path: &Path, bytes: &[u8]) {
-    spare::both(path).iter().for_each(|copy| std::fs::write(copy, bytes).unwrap());
+    two_copies::both(path).iter().for_each(|copy| std::fs::write(copy, bytes).unwrap());
 }
 
 /// A snapshot is taken, and the log shortened, some time after the commit that makes it due.
@@ -78,7 +78,7 @@ async fn a_snapshot_shortens_the_log_and_loses_nothing() {
     for name in ["log", "snapshot"] {
         let path = directory.path().join(name);
         let bytes = std::fs::read(&path).unwrap();
-        spare::both(&path).iter().for_each(|copy| std::fs::remove_file(copy).unwrap());
+        two_copies::both(&path).iter().for_each(|copy| std::fs::remove_file(copy).unwrap());
         let outcome = try_open(directory.path(), Uuid::max(), &Settings::with_overrides(&[])).await;
         assert!(outcome.is_err(), "started without the {name}");
         write_both(&path, &bytes);
@@ -127,7 +127,7 @@ async fn a_crash_after_any_write_leaves_a_log_that_starts_and_keeps_what_was_ack
 }
 
 #[tokio::test]
-async fn a_log_that_has_lost_its_end_is_mended_from_its_other_copy_or_else_refused() {
+async fn a_log_that_has_lost_its_end_is_repaired_from_its_other_copy_or_else_refused() {
     let directory = tempfile::tempdir().unwrap();
     let (quorum, path) = (open(directory.path()).await, directory.path().join("log"));
     create(&quorum, "first").await;
@@ -140,7 +140,7 @@ async fn a_log_that_has_lost_its_end_is_mended_from_its_other_copy_or_else_refus
         let error = LogStore::open(Arc::new(RealDisk), directory.path()).err().unwrap();
         assert!(error.to_string().contains("log: it is damaged at byte "), "{error}");
 
-        let copies = spare::both(&path);
+        let copies = two_copies::both(&path);
         std::fs::write(&copies[bytes.len() % 2], &whole).unwrap();
         LogStore::open(Arc::new(RealDisk), directory.path()).unwrap();
         assert!(copies.iter().all(|copy| std::fs::read(copy).unwrap() == whole), "cut at {}", bytes.len());

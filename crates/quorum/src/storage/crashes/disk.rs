@@ -1,4 +1,4 @@
-//! One folder in memory, which keeps what is written apart from what is durable.
+//! One directory in memory, which keeps what is written apart from what is durable.
 
 use std::collections::BTreeMap;
 use std::io;

@@ -19,8 +19,8 @@ use spool_testkit::run_seeds;
 
 use self::disk::Machine;
 use super::log_store::LogStore;
-use super::spare;
 use super::state_machine::StateMachine;
+use super::two_copies;
 use crate::types::{Contents, Proposal, Types, Vote};
 
 const LIVES: u64 = 20;
@@ -104,7 +104,7 @@ impl Trial {
     }
 
     fn damage_one_copy(&mut self) {
-        let copies = spare::both(Path::new(["metadata/log", "metadata/snapshot"][self.rng.usize(..2)]));
+        let copies = two_copies::both(Path::new(["metadata/log", "metadata/snapshot"][self.rng.usize(..2)]));
         if self.rng.bool() && !self.is_damaged && copies.iter().all(|copy| self.disk.has(copy)) {
             self.disk.damage(&copies[self.rng.usize(..2)], &mut self.rng);
             self.is_damaged = true;
@@ -112,9 +112,9 @@ impl Trial {
     }
 
     async fn recover(&mut self, steps: u32) -> io::Result<Node> {
-        let (disk, folder) = (self.disk.start(steps), Path::new("metadata"));
-        let mut store = LogStore::open(disk.clone(), folder)?;
-        let mut machine = StateMachine::open(disk, folder, store.writer())?;
+        let (disk, directory) = (self.disk.start(steps), Path::new("metadata"));
+        let mut store = LogStore::open(disk.clone(), directory)?;
+        let mut machine = StateMachine::open(disk, directory, store.writer())?;
         self.is_damaged = false;
 
         let mut reader = store.get_log_reader().await;

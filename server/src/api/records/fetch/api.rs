@@ -13,7 +13,7 @@ use spool_metadata::{Operation, QuotaKey};
 
 use super::read_or_wait;
 use crate::api::authorization::{Access, CONSUMER, TOPIC_DENIED};
-use crate::api::{Client, Context, DataApi, Reply, reply_now};
+use crate::api::{Client, Context, DataApi, PendingResponse, reply_now};
 use crate::transport::Piece;
 
 pub struct Fetch;
@@ -48,7 +48,7 @@ impl DataApi for Fetch {
         mut request: FetchRequest,
         _: usize,
         refusal: Self::Refusals,
-    ) -> Result<Reply> {
+    ) -> Result<PendingResponse> {
         if let Some(refusal) = refusal {
             return reply_now(cx.correlation_id, cx.version, &refusal);
         }

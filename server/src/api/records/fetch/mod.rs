@@ -2,7 +2,7 @@
 
 mod api;
 mod encode;
-mod lookout;
+mod prefetcher;
 mod read;
 mod room;
 mod session;
@@ -16,8 +16,8 @@ use kafka_protocol::messages::FetchRequest;
 
 pub use self::api::Fetch;
 use self::read::Reader;
+pub(in crate::api) use self::session::FetchSession;
 use self::session::Room;
-pub(in crate::api) use self::session::Session;
 use crate::api::{Client, Context};
 use crate::transport::Piece;
 
@@ -42,7 +42,7 @@ async fn read_or_wait(cx: &Context, client: &mut Client, request: FetchRequest) 
     let named = kept.take_if(|session| session.id() == request.session_id);
     let named = named.filter(|_| !cx.replicas().replication.is_out_of_date());
     let mut session = match named {
-        _ if is_full => Session::new(cx, reader, request.session_epoch == START_SESSION),
+        _ if is_full => FetchSession::new(cx, reader, request.session_epoch == START_SESSION),
         None => return encode::refusal(cx, ResponseError::FetchSessionIdNotFound),
         Some(mut session) => match session.advance(cx, reader, request.session_epoch) {
             Ok(()) => session,

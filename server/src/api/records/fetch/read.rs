@@ -11,10 +11,10 @@ use spool_engine::{
 };
 use spool_runtime::Sharded;
 
-use super::lookout::Lookout;
-use super::wake::Bell;
+use super::prefetcher::Prefetcher;
+use super::wake::FetchWaker;
 use crate::replica::replication::{Leader, Mismatch, Progress, REPAIR_TAG, Repair, mismatch};
-use crate::replica::{Partition, Replicas, storage_error};
+use crate::replica::{Replica, Replicas, storage_error};
 use crate::transport::Piece;
 
 /// Who fetches.
@@ -103,12 +103,12 @@ pub(super) struct Fetched {
     /// The log has nothing from this offset on, and will tell its watcher when that changes.
     pub drained_at: Option<Offset>,
     /// That watcher, unless it is the fetch's own bell.
-    pub lookout: Option<Arc<Lookout>>,
+    pub prefetcher: Option<Arc<Prefetcher>>,
 }
 
 impl Fetched {
     pub fn failed(error: ResponseError) -> Self {
-        Self { marks: Err(error), batches: Batches::default(), drained_at: None, lookout: None }
+        Self { marks: Err(error), batches: Batches::default(), drained_at: None, prefetcher: None }
     }
 }
 
@@ -117,12 +117,12 @@ pub(super) async fn read_all(
     replicas: Rc<Replicas>,
     reads: Vec<Read>,
     (reader, max_bytes): (Reader, usize),
-    bell: Arc<Bell>,
+    waker: Arc<FetchWaker>,
 ) -> Vec<Fetched> {
     let (hosted, horizon, now) = (replicas.hosted(), reader.horizon(), spool_runtime::now());
     let (mut results, mut records, mut total) = (Vec::with_capacity(reads.len()), Records::default(), 0);
-    let watcher: Arc<dyn Watcher> = bell.clone();
-    let wants_lookout = bell.home != replicas.shard_id() && !reader.is_follower();
+    let watcher: Arc<dyn Watcher> = waker.clone();
+    let wants_prefetcher = waker.home != replicas.shard_id() && !reader.is_follower();
     for read @ Read { id, cursor, token } in reads {
         let fetch = async {
             let partition = match reader {
@@ -159,18 +159,18 @@ pub(super) async fn read_all(
             total += bytes;
             let reached = if bytes > 0 { end } else { cursor.offset };
             let drained_at = (mismatch.is_none() && reached >= bounds.visible(horizon)).then_some(reached);
-            let lookout =
-                drained_at.filter(|_| wants_lookout).map(|at| Lookout::new(&replicas, &bell, reader, read, at));
+            let prefetcher =
+                drained_at.filter(|_| wants_prefetcher).map(|at| Prefetcher::new(&replicas, &waker, reader, read, at));
             // Also when records were found: a fetch that wants more waits for the next change.
-            match lookout.clone() {
-                Some(lookout) => log.watch(&(lookout as Arc<dyn Watcher>), token, horizon),
+            match prefetcher.clone() {
+                Some(prefetcher) => log.watch(&(prefetcher as Arc<dyn Watcher>), token, horizon),
                 None => log.watch(&watcher, token, horizon),
             }
             Ok(Fetched {
-                marks: Ok(Marks { start: bounds.start, stable: bounds.stable, watermark: bounds.end }),
+                marks: Ok(Marks { start: bounds.start, stable: bounds.stable, watermark: bounds.high_watermark }),
                 batches: Batches { bytes, first: pieces.next(), rest: pieces.collect(), aborted, mismatch },
                 drained_at,
-                lookout,
+                prefetcher,
             })
         };
         results.push(fetch.await.unwrap_or_else(Fetched::failed));
@@ -181,7 +181,7 @@ pub(super) async fn read_all(
 /// What a reader is told of damage. `None` has it wait, as for new records, while they are fetched from a replica.
 fn on_read_error(
     replicas: &Replicas,
-    partition: &Partition,
+    partition: &Replica,
     reader: Reader,
     error: &StorageError,
 ) -> Option<ResponseError> {
@@ -204,7 +204,7 @@ fn on_read_error(
 /// Checks that the reader's records are a prefix of ours. If so, a follower's position is also its acknowledgement.
 fn check_position(
     replicas: &Replicas,
-    partition: &Partition,
+    partition: &Replica,
     reader: Reader,
     cursor: Cursor,
     now: Instant,

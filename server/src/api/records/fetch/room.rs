@@ -8,7 +8,7 @@ use futures::future::{Either, select};
 use spool_config::{Memory, Use};
 
 use super::Context;
-use super::session::{Found, Session};
+use super::session::{FetchSession, Found};
 use crate::memory::{Account, Claim};
 
 /// After this long in line, a consumer tries whether a small response will do.
@@ -19,7 +19,7 @@ const PATIENCE: Duration = Duration::from_millis(50);
 pub(super) async fn read(
     cx: &Context,
     account: &Rc<Account>,
-    session: &mut Session,
+    session: &mut FetchSession,
     max_bytes: usize,
 ) -> (Found, Claim) {
     let usage = if session.is_follower() { Use::FollowerResponses } else { Use::LargeResponses };

@@ -15,10 +15,10 @@ use spool_engine::Offset;
 use spool_runtime::{Job, Sharded};
 
 use super::encode::Answer;
-use super::lookout::{Ahead, Lookout};
+use super::prefetcher::{Prefetched, Prefetcher};
 use super::read::{Batches, Cursor, Fetched, Marks, Read, Reader, read_all};
 use super::topics::{TopicKey, Topics};
-use super::wake::{Changes, News};
+use super::wake::{Change, Changes};
 use super::{Context, FIRST_WITH_TOPIC_IDS};
 use crate::api::Shard;
 use crate::api::authorization::FetchPermits;
@@ -39,14 +39,14 @@ struct Slot {
     /// A consumer that asks for this offset need not wake the log's shard to hear that there is nothing.
     drained_at: Option<Offset>,
     /// The log holds it only weakly.
-    lookout: Option<Arc<Lookout>>,
-    ahead: Option<Box<Ahead>>,
+    prefetcher: Option<Arc<Prefetcher>>,
+    ahead: Option<Box<Prefetched>>,
     latest: Result<Marks, ResponseError>,
     reported: Option<Marks>,
     batches: Batches,
 }
 
-pub(in crate::api) struct Session {
+pub(in crate::api) struct FetchSession {
     /// Zero if it lasts for one fetch only.
     id: i32,
     next_epoch: i32,
@@ -83,7 +83,7 @@ pub(super) enum Room {
     None,
 }
 
-impl Session {
+impl FetchSession {
     pub(super) fn new(cx: &Context, reader: Reader, wants_to_last: bool) -> Self {
         let (sessions, settings) = (&cx.shard.fetch_sessions, cx.settings());
         let limit = settings.max_incremental_fetch_session_cache_slots.div_ceil(settings.cores.len());
@@ -197,7 +197,7 @@ impl Session {
                 is_ready: false,
                 is_visited: false,
                 drained_at: None,
-                lookout: None,
+                prefetcher: None,
                 ahead: None,
                 latest: Err(ResponseError::UnknownServerError),
                 reported: None,
@@ -210,7 +210,7 @@ impl Session {
 
     /// Takes note of the partitions that have changed, and returns whether there were any.
     fn collect_changes(&mut self) -> bool {
-        let note = |News { token, ahead }| {
+        let note = |Change { token, ahead }| {
             start_afresh(&mut self.slots, &mut self.ready, token);
             self.slots[token as usize].ahead = ahead;
         };
@@ -246,11 +246,11 @@ impl Session {
     pub(super) async fn read(&mut self, cx: &Context, max_bytes: usize) -> Found {
         self.collect_changes();
         let (tokens, jobs) = self.plan(cx, max_bytes);
-        let (bell, terms) = (self.changes.bell(), (self.reader, max_bytes));
-        let results = cx.replicas().scatter(jobs, move |owner, reads| read_all(owner, reads, terms, bell)).await;
+        let (waker, terms) = (self.changes.waker(), (self.reader, max_bytes));
+        let results = cx.replicas().scatter(jobs, move |owner, reads| read_all(owner, reads, terms, waker)).await;
 
         let (mut found, mut served) = (Found { bytes: 0, memory_bytes: 0, has_error: false }, Vec::new());
-        for (token, Fetched { marks, batches, drained_at, lookout }) in tokens.into_iter().zip(results) {
+        for (token, Fetched { marks, batches, drained_at, prefetcher }) in tokens.into_iter().zip(results) {
             let slot = &mut self.slots[token as usize];
             // Each shard read as if it were alone, and the limits hold for all together.
             let room =
@@ -259,7 +259,7 @@ impl Session {
             (slot.latest, slot.is_ready) = (marks, drained_at != slot.cursor.map(|cursor| cursor.offset));
             // A follower's next fetch is its acknowledgement, which the log's shard must see.
             slot.drained_at = drained_at.filter(|_| !self.reader.is_follower());
-            slot.lookout = lookout;
+            slot.prefetcher = prefetcher;
             found.bytes += slot.batches.bytes;
             found.memory_bytes += memory_of(slot.batches.pieces());
             found.has_error |= marks.is_err() || slot.batches.mismatch.is_some();
@@ -330,7 +330,7 @@ impl Session {
     }
 }
 
-impl Drop for Session {
+impl Drop for FetchSession {
     fn drop(&mut self) {
         self.stop_lasting();
     }

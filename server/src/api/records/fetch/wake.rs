@@ -7,17 +7,17 @@ use std::time::Duration;
 use spool_engine::Watcher;
 use spool_runtime::{ShardId, reply};
 
-use super::lookout::Ahead;
+use super::prefetcher::Prefetched;
 
 /// A partition has changed. It outdates all earlier news of that partition.
-pub(super) struct News {
+pub(super) struct Change {
     pub token: u32,
-    pub ahead: Option<Box<Ahead>>,
+    pub ahead: Option<Box<Prefetched>>,
 }
 
 /// The end that logs hold. However many partitions one commit changes, it sends one message.
-pub(super) struct Bell {
-    news: mpsc::Sender<News>,
+pub(super) struct FetchWaker {
+    news: mpsc::Sender<Change>,
     rung: AtomicBool,
     is_awaited: AtomicBool,
     pub home: ShardId,
@@ -25,14 +25,14 @@ pub(super) struct Bell {
     waiter: Mutex<Option<reply::Sender<()>>>,
 }
 
-impl Bell {
+impl FetchWaker {
     /// The fetch will find this when it next looks, but is not woken.
-    pub fn leave(&self, news: News) {
+    pub fn leave(&self, news: Change) {
         // If the fetch has gone, nobody needs to know.
         let _ = self.news.send(news);
     }
 
-    pub fn ring(&self, news: News) {
+    pub fn ring(&self, news: Change) {
         if self.news.send(news).is_ok() && !self.rung.swap(true, Ordering::AcqRel) {
             self.replace_waiter(None).into_iter().for_each(|waiter| waiter.send(()));
         }
@@ -48,46 +48,46 @@ impl Bell {
     }
 }
 
-impl Watcher for Bell {
+impl Watcher for FetchWaker {
     fn changed(&self, token: u32) {
-        self.ring(News { token, ahead: None });
+        self.ring(Change { token, ahead: None });
     }
 }
 
 /// The end that the fetch holds.
 pub(super) struct Changes {
-    bell: Arc<Bell>,
-    news: mpsc::Receiver<News>,
+    waker: Arc<FetchWaker>,
+    news: mpsc::Receiver<Change>,
 }
 
 impl Changes {
     pub fn new(home: ShardId) -> Self {
         let (sender, news) = mpsc::channel();
         let (rung, is_awaited, waiter) = Default::default();
-        Self { bell: Arc::new(Bell { news: sender, rung, is_awaited, home, waiter }), news }
+        Self { waker: Arc::new(FetchWaker { news: sender, rung, is_awaited, home, waiter }), news }
     }
 
-    pub fn bell(&self) -> Arc<Bell> {
-        self.bell.clone()
+    pub fn waker(&self) -> Arc<FetchWaker> {
+        self.waker.clone()
     }
 
     /// The news so far. Any later ends a [`Self::wait`].
-    pub fn take(&self) -> impl Iterator<Item = News> {
-        self.bell.rung.swap(false, Ordering::AcqRel);
+    pub fn take(&self) -> impl Iterator<Item = Change> {
+        self.waker.rung.swap(false, Ordering::AcqRel);
         self.news.try_iter()
     }
 
     pub async fn wait(&self, at_most: Duration) {
         let (waiter, woken) = reply::channel();
-        self.bell.replace_waiter(Some(waiter));
-        self.bell.is_awaited.store(true, Ordering::Relaxed);
+        self.waker.replace_waiter(Some(waiter));
+        self.waker.is_awaited.store(true, Ordering::Relaxed);
         let news = async move {
-            if !self.bell.rung.load(Ordering::Acquire) {
+            if !self.waker.rung.load(Ordering::Acquire) {
                 woken.await.ok();
             }
         };
         spool_runtime::timeout(at_most, news).await;
-        self.bell.is_awaited.store(false, Ordering::Relaxed);
-        self.bell.replace_waiter(None);
+        self.waker.is_awaited.store(false, Ordering::Relaxed);
+        self.waker.replace_waiter(None);
     }
 }

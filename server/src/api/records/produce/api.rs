@@ -13,7 +13,7 @@ use spool_protocol::{decode_response, encode_response, text};
 
 use super::{FIRST_WITH_TOPIC_IDS, start};
 use crate::api::authorization::{Access, TOPIC_DENIED, TRANSACTION_DENIED, sift};
-use crate::api::{Client, Context, DataApi, Reply, reply_now};
+use crate::api::{Client, Context, DataApi, PendingResponse, reply_now};
 use crate::transport::Piece;
 
 pub struct Produce;
@@ -55,7 +55,7 @@ impl DataApi for Produce {
         request: ProduceRequest,
         request_bytes: usize,
         refusals: Self::Refusals,
-    ) -> Result<Reply> {
+    ) -> Result<PendingResponse> {
         let throttle_ms = client.throttle.charge(cx, QuotaKey::Produce, request_bytes);
         let is_answered = request.acks != 0;
         if !refusals.is_empty() && request.topic_data.is_empty() && is_answered {

@@ -1,8 +1,8 @@
 //! Produce: the connection's shard checks each batch, and the partition's shard appends it.
 
 mod api;
+mod decompression;
 mod transactional;
-mod unpacking;
 
 use std::rc::Rc;
 use std::time::{Duration, Instant};
@@ -21,8 +21,8 @@ use spool_records::{Batch, BatchError, Codec};
 use spool_runtime::{Job, Sharded, unix_ms};
 
 pub use self::api::Produce;
-use self::unpacking::Unpacking;
-use crate::api::{Context, Reply};
+use self::decompression::Decompression;
+use crate::api::{Context, PendingResponse};
 use crate::coordinator::transactions::admission::Permit;
 use crate::replica::{Acks, HostedTopic, Refused, Replicas, storage_error};
 use crate::transport::Piece;
@@ -101,9 +101,9 @@ impl From<Refused> for Refusal {
 }
 
 /// Appends the request's batches. Their order is fixed on return, and the reply completes when they are safe.
-async fn start(cx: &Context, request: ProduceRequest) -> Reply {
+async fn start(cx: &Context, request: ProduceRequest) -> PendingResponse {
     let (image, hosted, now_ms) = (cx.image(), cx.replicas().hosted(), unix_ms());
-    let (mut topics, mut unpacking) = (Vec::new(), Unpacking::new(cx.settings().memory.unpacked_bytes));
+    let (mut topics, mut decompression) = (Vec::new(), Decompression::new(cx.settings().memory.decompressed_bytes));
     let mut jobs = Vec::with_capacity(request.topic_data.iter().map(|topic| topic.partition_data.len()).sum());
     let names_transaction = request.transactional_id.is_some();
     for data in request.topic_data {
@@ -123,9 +123,9 @@ async fn start(cx: &Context, request: ProduceRequest) -> Reply {
         for partition in data.partition_data {
             let job = topic
                 .map_err(Refusal::from)
-                .and_then(|topic| admit(cx, topic, partition, names_transaction, now_ms, &mut unpacking));
+                .and_then(|topic| admit(cx, topic, partition, names_transaction, now_ms, &mut decompression));
             jobs.push(job.unwrap_or_else(|refusal| Job::Done(Err(refusal))));
-            if std::mem::take(&mut unpacking.has_worked) {
+            if std::mem::take(&mut decompression.has_worked) {
                 spool_runtime::yield_if_busy().await;
             }
         }
@@ -166,11 +166,11 @@ fn admit(
     data: PartitionProduceData,
     names_transaction: bool,
     now_ms: i64,
-    unpacking: &mut Unpacking,
+    decompression: &mut Decompression,
 ) -> Result<Job<Write, Result<Stored, Refusal>>, Refusal> {
     let (owner, id) = cx.replicas().route(Some(&topic.topic), data.index)?;
     let (mut batch, stamped_by_broker) = (data.records.unwrap_or_default(), topic.config.log_append_time);
-    if let Some(max_timestamp) = check(&batch, &topic.config, cx.version, names_transaction, now_ms, unpacking)? {
+    if let Some(max_timestamp) = check(&batch, &topic.config, cx.version, names_transaction, now_ms, decompression)? {
         let mut copy = batch.to_vec();
         spool_records::set_max_timestamp(&mut copy, max_timestamp, stamped_by_broker);
         batch = copy.into();
@@ -179,7 +179,7 @@ fn admit(
         && let sent = Batch::parse(&batch)?
         && sent.header().codec() != wanted.codec
     {
-        batch = unpacking.recompress(&sent, wanted)?.into();
+        batch = decompression.recompress(&sent, wanted)?.into();
         check_size(&batch, &topic.config)?;
     }
     Ok(Job::At(owner, Write { id, batch, stamped_by_broker, permit: None }))
@@ -205,7 +205,7 @@ fn check(
     version: i16,
     names_transaction: bool,
     now_ms: i64,
-    unpacking: &mut Unpacking,
+    decompression: &mut Decompression,
 ) -> Result<Option<i64>, Refusal> {
     let refuse = |error, reason: &str| Err(Refusal(error, Some(reason.to_owned())));
     let invalid = |reason| refuse(ResponseError::InvalidRecord, reason);
@@ -217,7 +217,7 @@ fn check(
         return Err(ResponseError::UnsupportedCompressionType.into());
     }
     check_size(bytes, config)?;
-    let records = unpacking.validate(&batch)?;
+    let records = decompression.validate(&batch)?;
     if header.base_offset() != 0 {
         invalid("a producer's batch must have base offset 0")
     } else if header.is_control() || header.delete_horizon().is_some() {

@@ -1,14 +1,14 @@
 //! The batches of a Produce request that belong to a transaction.
 
 use kafka_protocol::ResponseError;
-use spool_coordinators::transactions::Producer;
+use spool_coordinators::transactions::ProducerIdAndEpoch;
 use spool_protocol::text;
 use spool_records::Header;
 use spool_runtime::Job;
 
 use super::{Refusal, Stored, Write};
 use crate::api::Context;
-use crate::coordinator::transactions::admission::{self, Applicant, Protocol};
+use crate::coordinator::transactions::admission::{self, PendingWrite, Protocol};
 
 const FIRST_WITH_ABORTABLE: i16 = 11;
 const FIRST_ADDING_IMPLICITLY: i16 = 12;
@@ -16,14 +16,14 @@ const FIRST_ADDING_IMPLICITLY: i16 = 12;
 /// Gives each transactional batch its permit, or refuses it. The connection reads nothing meanwhile, so later
 /// batches cannot overtake these.
 pub(super) async fn admit(cx: &Context, transactional_id: &str, jobs: &mut [Job<Write, Result<Stored, Refusal>>]) {
-    let (image, mut sender, mut places, mut applicants) = (cx.image(), None, Vec::new(), Vec::new());
+    let (image, mut sender, mut places, mut writes) = (cx.image(), None, Vec::new(), Vec::new());
     for job in jobs {
         let Job::At(_, write) = job else { continue };
         let header = Header::parse(&write.batch).expect("the batch has been checked");
         if !header.is_transactional() {
             continue;
         }
-        let producer = Producer { id: header.producer_id(), epoch: header.producer_epoch() };
+        let producer = ProducerIdAndEpoch { id: header.producer_id(), epoch: header.producer_epoch() };
         match image.topic_by_id(write.id.topic) {
             None => *job = Job::Done(Err(ResponseError::UnknownTopicOrPartition.into())),
             Some(_) if producer != *sender.get_or_insert(producer) => {
@@ -31,7 +31,7 @@ pub(super) async fn admit(cx: &Context, transactional_id: &str, jobs: &mut [Job<
                 *job = Job::Done(Err(Refusal(ResponseError::InvalidProducerIdMapping, Some(reason.to_owned()))));
             }
             Some(topic) => {
-                applicants.push(Applicant { topic: text(&topic.name), id: write.id, sequence: header.base_sequence() });
+                writes.push(PendingWrite { topic: text(&topic.name), id: write.id, sequence: header.base_sequence() });
                 places.push(job);
             }
         }
@@ -43,7 +43,7 @@ pub(super) async fn admit(cx: &Context, transactional_id: &str, jobs: &mut [Job<
         // Producers do not expect a coordinator's errors here, and every one retries on this.
         try_again: ResponseError::NotEnoughReplicas,
     };
-    let permits = admission::admit(cx.coordinators(), transactional_id, producer, protocol, applicants).await;
+    let permits = admission::admit(cx.coordinators(), transactional_id, producer, protocol, writes).await;
     for (job, permit) in places.into_iter().zip(permits) {
         match (permit, &mut *job) {
             (Ok(permit), Job::At(_, write)) => write.permit = Some(Box::new(permit)),

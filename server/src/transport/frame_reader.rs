@@ -20,7 +20,7 @@ const LARGE_FRAME_BYTES: usize = 256 << 10;
 
 /// Bytes received and not yet cut into frames.
 #[derive(Default)]
-pub struct Inbox {
+pub struct FrameReader {
     bytes: BytesMut,
     last_frame_bytes: usize,
     /// Whether the socket has run dry since the last frame.
@@ -38,7 +38,7 @@ pub struct Announced {
     pub api_key: i16,
 }
 
-impl Inbox {
+impl FrameReader {
     pub fn paid_by(account: Rc<Account>) -> Self {
         Self { account: Some(account), ..Self::default() }
     }

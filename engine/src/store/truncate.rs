@@ -20,7 +20,7 @@ impl<D: Disk> Store<D> {
     /// Durably removes the batch that holds `end`, and all after it. Appends are refused meanwhile, so the
     /// future must be run to its end.
     pub async fn truncate(&self, log: &Rc<Log>, end: Offset) -> Result<(), StorageError> {
-        self.wait_for_other_cut(log).await;
+        self.wait_for_other_truncation(log).await;
         if end >= log.inner.borrow().state.end {
             return log.inner.borrow().check_online();
         }
@@ -30,11 +30,11 @@ impl<D: Disk> Store<D> {
     /// Durably empties the log, which begins again at `start`. An offline log comes back online. Appends are refused
     /// meanwhile, so the future must be run to its end.
     pub async fn reset(&self, log: &Rc<Log>, start: Offset) -> Result<(), StorageError> {
-        self.wait_for_other_cut(log).await;
+        self.wait_for_other_truncation(log).await;
         self.without_appends(log, self.empty(log, start.max(Offset(0)))).await
     }
 
-    async fn wait_for_other_cut(&self, log: &Log) {
+    async fn wait_for_other_truncation(&self, log: &Log) {
         self.progress.until(|| !log.inner.borrow().truncating || self.check_running().is_err()).await;
     }
 
@@ -64,15 +64,15 @@ impl<D: Disk> Store<D> {
     }
 
     async fn cut(&self, log: &Log, end: Offset) -> Result<(), StorageError> {
-        if !self.try_cut(log, end, None).await? {
-            self.try_cut(log, end, Some(self.replay_producers(log, end).await?)).await?;
+        if !self.try_truncate(log, end, None).await? {
+            self.try_truncate(log, end, Some(self.replay_producers(log, end).await?)).await?;
         }
         Ok(())
     }
 
     /// Changes nothing and returns false if it lacks a replay that it needs. That is not done here, since checkpoints
     /// wait for the lock.
-    async fn try_cut(&self, log: &Log, end: Offset, replayed: Option<Producers>) -> Result<bool, StorageError> {
+    async fn try_truncate(&self, log: &Log, end: Offset, replayed: Option<Producers>) -> Result<bool, StorageError> {
         self.locked(log, async {
             let name = {
                 let state = &log.inner.borrow().state;
@@ -84,7 +84,7 @@ impl<D: Disk> Store<D> {
             if replayed.is_none() && !inner.state.producers.can_undo(boundary.offset) {
                 return Ok(false);
             }
-            cut_segments(inner, name, boundary);
+            truncate_segments(inner, name, boundary);
             inner.state.end_at(boundary.offset, replayed);
             begin_generation(inner);
             Ok(true)
@@ -136,7 +136,7 @@ impl<D: Disk> Store<D> {
         state.generation = strays.iter().map(|name| name.generation).fold(old.generation, u32::max);
         state.segments.clear();
         inner.discarded.extend(old.segments.iter().map(|segment| segment.name).chain(strays));
-        (inner.fault, inner.claimed_end, inner.folder_synced) = (None, Some(Offset(0)), false);
+        (inner.fault, inner.claimed_end, inner.directory_synced) = (None, Some(Offset(0)), false);
         inner.damage.clear();
         self.request_erasure(erasure::SOON);
         begin_generation(inner);
@@ -152,18 +152,18 @@ impl<D: Disk> Store<D> {
         Ok(log.inner.borrow().fault.is_some())
     }
 
-    /// Recovery leaves an offline log's folder as it is, so it can hold segments that the log does not know.
+    /// Recovery leaves an offline log's directory as it is, so it can hold segments that the log does not know.
     async fn list_segments(&self, log: &Log) -> Result<Vec<SegmentName>, StorageError> {
-        let folder = self.layout.partition(log.id);
-        self.disk.create_folders(&folder).await.context("create", &folder)?;
-        let files = self.disk.list(&folder).await.context("list", &folder)?;
+        let directory = self.layout.partition(log.id);
+        self.disk.create_directories(&directory).await.context("create", &directory)?;
+        let files = self.disk.list(&directory).await.context("list", &directory)?;
         let files = files.iter().filter_map(|(path, _)| self.layout.identify(path));
         Ok(files.map(|(_, LogFile::Segment(name) | LogFile::Index(name))| name).collect())
     }
 }
 
 /// Seals segment `name` at `boundary`, and discards those after it.
-fn cut_segments(inner: &mut LogInner, name: SegmentName, boundary: IndexEntry) {
+fn truncate_segments(inner: &mut LogInner, name: SegmentName, boundary: IndexEntry) {
     let state = &mut inner.state;
     let kept = state
         .segments

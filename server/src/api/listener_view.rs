@@ -7,13 +7,13 @@ use spool_metadata::{Broker, Endpoint, Image, Partition};
 
 use super::Context;
 
-pub struct Roster<'a> {
+pub struct ListenerView<'a> {
     pub image: Arc<Image>,
     listener: &'a str,
     own_id: i32,
 }
 
-impl<'a> Roster<'a> {
+impl<'a> ListenerView<'a> {
     pub fn of(cx: &'a Context) -> Self {
         Self { image: cx.image(), listener: &cx.listener().name, own_id: cx.settings().node_id }
     }

@@ -4,26 +4,26 @@ use std::cell::RefCell;
 
 use spool_records::{Batch, BatchError, Codec, Compression, Summary};
 
-/// A request may unpack to twice what one batch may, and this many times its batches' size on top.
+/// A request may decompress to twice what one batch may, and this many times its batches' size on top.
 const RATIO: usize = 64;
 /// Scratch space that has been filled further is given back.
 const KEPT_BYTES: usize = 1 << 20;
 
 thread_local! {
-    /// A shard unpacks one batch at a time.
+    /// A shard decompresss one batch at a time.
     static SCRATCH: RefCell<Vec<u8>> = RefCell::default();
 }
 
 /// One request's allowance.
-pub(super) struct Unpacking {
+pub(super) struct Decompression {
     batch_bytes: usize,
     left_bytes: usize,
-    /// Whether anything was unpacked since this was last cleared.
+    /// Whether anything was decompressed since this was last cleared.
     pub has_worked: bool,
 }
 
-impl Unpacking {
-    /// Each batch may unpack to `batch_bytes`.
+impl Decompression {
+    /// Each batch may decompress to `batch_bytes`.
     pub fn new(batch_bytes: usize) -> Self {
         Self { batch_bytes, left_bytes: 2 * batch_bytes, has_worked: false }
     }
@@ -31,17 +31,17 @@ impl Unpacking {
     pub fn validate(&mut self, batch: &Batch<'_>) -> Result<Summary, BatchError> {
         match batch.header().codec() {
             Codec::None => batch.validate(&mut Vec::new(), 0),
-            _ => self.unpack(batch, |scratch, max_bytes| batch.validate(scratch, max_bytes)),
+            _ => self.decompress(batch, |scratch, max_bytes| batch.validate(scratch, max_bytes)),
         }
     }
 
     /// For a batch that has been validated, which has paid for its size.
     pub fn recompress(&mut self, batch: &Batch<'_>, to: Compression) -> Result<Vec<u8>, BatchError> {
         self.has_worked = true;
-        Self::new(self.batch_bytes).unpack(batch, |scratch, max_bytes| batch.recompress(to, scratch, max_bytes))
+        Self::new(self.batch_bytes).decompress(batch, |scratch, max_bytes| batch.recompress(to, scratch, max_bytes))
     }
 
-    fn unpack<T>(
+    fn decompress<T>(
         &mut self,
         batch: &Batch<'_>,
         work: impl FnOnce(&mut Vec<u8>, usize) -> Result<T, BatchError>,
@@ -58,9 +58,10 @@ impl Unpacking {
             scratch.clear();
             let outcome = work(scratch, max_bytes);
             // When zstd fails, it does not say how far it came.
-            let unpacked = if codec == Codec::Zstd && outcome.is_err() { scratch.capacity() } else { scratch.len() };
-            self.left_bytes = self.left_bytes.saturating_sub(unpacked);
-            if unpacked > KEPT_BYTES {
+            let decompressed =
+                if codec == Codec::Zstd && outcome.is_err() { scratch.capacity() } else { scratch.len() };
+            self.left_bytes = self.left_bytes.saturating_sub(decompressed);
+            if decompressed > KEPT_BYTES {
                 *scratch = Vec::new();
             }
             outcome

@@ -13,13 +13,13 @@ use super::disks::Disks;
 use super::fetchers::Fetchers;
 use super::work_list::WorkList;
 use super::{Progress, repair, replacement, reports};
-use crate::replica::{Hosted, HostedTopic, Partition, Replicas};
+use crate::replica::{Hosted, HostedTopic, Replica, Replicas};
 
 const TICK: Duration = Duration::from_millis(250);
 
 /// A shard's part in replication.
 #[derive(Default)]
-pub struct Replication {
+pub struct ReplicationManager {
     fetchers: RefCell<Fetchers>,
     /// A shard with no replicated topic needs no ticks.
     has_work: Cell<bool>,
@@ -27,7 +27,7 @@ pub struct Replication {
     pub(super) disks: Disks,
     pub(super) proposals: WorkList<IsrChange>,
     /// Logs that have failed, or that hold a replica which has moved away.
-    pub(super) ailing: WorkList,
+    pub(super) to_reset: WorkList,
     pub(super) damaged: WorkList,
     /// Members of an ISR whose disk is full or stalled.
     pub(super) sick: WorkList,
@@ -36,7 +36,7 @@ pub struct Replication {
     pub(super) lacking_leaders: WorkList<i32>,
 }
 
-impl Replication {
+impl ReplicationManager {
     pub fn start(replicas: &Rc<Replicas>) {
         spool_runtime::spawn(keep_time(replicas.clone()));
         spool_runtime::spawn(replacement::run(replicas.clone()));
@@ -50,7 +50,7 @@ impl Replication {
     }
 
     /// Starts on a repair without waiting for the next tick.
-    pub fn on_damage(&self, partition: &Partition) {
+    pub fn on_damage(&self, partition: &Replica) {
         self.damaged.add(partition.log.id());
     }
 
@@ -69,7 +69,7 @@ impl Replication {
     pub fn on_fetch(
         &self,
         replicas: &Replicas,
-        partition: &Partition,
+        partition: &Replica,
         progress: Progress,
         now: Instant,
     ) -> Result<(), ResponseError> {
@@ -85,7 +85,7 @@ impl Replication {
         })
     }
 
-    fn review(&self, replicas: &Replicas, partition: &Partition, image: &Image, now: Instant) {
+    fn review(&self, replicas: &Replicas, partition: &Replica, image: &Image, now: Instant) {
         let Ok(bounds) = partition.bounds() else { return };
         let max_lag = replicas.settings.cluster.replica_lag_time_max;
         if let Ok(Some(change)) = partition.lead(|leader| leader.review(&bounds, image, max_lag, now)) {
@@ -105,11 +105,12 @@ impl Replication {
             let is_shared = about.isr.len() > 1 && about.isr.contains(&node_id);
             self.review(replicas, partition, image, now);
             partition.suspend(is_shared && self.is_out_of_date());
-            if bounds.is_some_and(|bounds| bounds.end < bounds.appended) {
+            if bounds.is_some_and(|bounds| bounds.high_watermark < bounds.log_end_offset) {
                 partition.log.interrupt_waits();
             }
-            if partition.has_failed() || (!is_wanted && bounds.is_some_and(|bounds| bounds.appended > Offset(0))) {
-                self.ailing.add(id);
+            if partition.has_failed() || (!is_wanted && bounds.is_some_and(|bounds| bounds.log_end_offset > Offset(0)))
+            {
+                self.to_reset.add(id);
             }
             if is_wanted && bounds.is_some() && partition.log.damaged_range().is_some() {
                 self.damaged.add(id);

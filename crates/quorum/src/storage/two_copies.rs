@@ -21,10 +21,10 @@ pub fn exists(path: &Path) -> bool {
     both(path).iter().any(|copy| copy.exists())
 }
 
-/// Reads a file that `replace` wrote, and mends either copy from the other.
+/// Reads a file that `replace` wrote, and repairs either copy from the other.
 pub fn read_one<T: DeserializeOwned>(disk: &dyn Disk, path: &Path, kind: &str) -> io::Result<Option<T>> {
     let Some(copies) = Copies::read(disk, path, kind, holds_one_value)? else { return Ok(None) };
-    let bytes = copies.mend(disk)?;
+    let bytes = copies.repair(disk)?;
     Ok(stored::decode(&bytes, kind).map_err(stored::naming(path))?.pop())
 }
 
@@ -90,23 +90,23 @@ impl Copies {
         kind: &str,
         is_sound: impl Fn(&Lines) -> bool,
     ) -> io::Result<Option<Self>> {
-        let [mut file, spare] = both(path).map(|path| {
+        let [mut file, second] = both(path).map(|path| {
             let (bytes, failure) = disk.read(&path).map_or_else(|error| (vec![], Some(error)), |bytes| (bytes, None));
             let lines = Lines::of(&bytes, kind);
             OneCopy { intact_bytes: lines.whole.len(), is_sound: is_sound(&lines), path, bytes, failure }
         });
         // A later release would write the file first, so its spare says nothing about the version.
         stored::check_version(&file.bytes, kind).map_err(stored::naming(path))?;
-        if file.is_missing() && spare.is_missing() {
+        if file.is_missing() && second.is_missing() {
             return Ok(None);
         }
-        let is_spare_longer = spare.intact_bytes > file.intact_bytes;
-        file.is_sound &= !(is_spare_longer && spare.intact().starts_with(file.intact()));
-        let is_spare_best = !file.is_sound && (spare.is_sound || is_spare_longer);
-        Ok(Some(if is_spare_best { Self { best: spare, other: file } } else { Self { best: file, other: spare } }))
+        let is_second_longer = second.intact_bytes > file.intact_bytes;
+        file.is_sound &= !(is_second_longer && second.intact().starts_with(file.intact()));
+        let is_second_best = !file.is_sound && (second.is_sound || is_second_longer);
+        Ok(Some(if is_second_best { Self { best: second, other: file } } else { Self { best: file, other: second } }))
     }
 
-    /// The copy that needs mending, if more than a crash has happened to it. A crash can leave a new file no spare.
+    /// The copy that needs repairing, if more than a crash has happened to it. A crash can leave a new file no spare.
     pub fn damaged(&self) -> Option<&OneCopy> {
         let is_unmade = self.other.is_missing() && self.other.path == both(&self.best.path)[1];
         Some(&self.other).filter(|other| !other.is_sound && !is_unmade)
@@ -123,7 +123,7 @@ impl Copies {
     }
 
     /// Returns what both copies then hold durably.
-    pub fn mend(self, disk: &dyn Disk) -> io::Result<Vec<u8>> {
+    pub fn repair(self, disk: &dyn Disk) -> io::Result<Vec<u8>> {
         self.check()?;
         let (best, wanted, source) = (&self.best, self.best.intact(), self.best.path.display());
         if best.bytes.len() > wanted.len() {
@@ -181,7 +181,7 @@ mod tests {
     }
 
     #[test]
-    fn either_copy_is_mended_after_any_cut_or_flip_that_names_no_other_version() {
+    fn either_copy_is_repaired_after_any_cut_or_flip_that_names_no_other_version() {
         let (_directory, paths, whole) = written();
         let cuts = (0..whole.len()).map(|length| whole[..length].to_vec());
         let flips = (0..whole.len() * 8).map(|bit| {
