@@ -1,5 +1,5 @@
 #!/usr/bin/env python3
-"""Turns the figures of the last `cargo bench` into results/criterion.md. See docs/criterion.md."""
+"""Turns the figures of the last `cargo bench` into results/criterion.md. See docs/benchmarking/criterion.md."""
 
 import argparse
 import json
@@ -89,7 +89,7 @@ def page(figures: list[Figure], machine: str) -> str:
         "# Criterion benchmarks",
         "",
         f"Measured on {days} with `cargo bench`, on {machine}.",
-        "[docs/criterion.md](../docs/criterion.md) says what each row covers and how to repeat it.",
+        "[docs/benchmarking/criterion.md](../docs/benchmarking/criterion.md) says what each row covers and how to repeat it.",
     ]
     for group, members in groupby(sorted(figures, key=place), lambda figure: figure.group):
         lines += ["", f"## {GROUPS[group][0]}", "", "| Benchmark | Median | 95% interval | Rate |"]

@@ -30,9 +30,9 @@ grep -qxF "$lag" "$work/page" || fail "the metrics lack the line $lag"
 "$promtool" check rules "$top/deploy/alerts.yaml"
 mapfile -t names < <(awk '$2 == "TYPE" { print $3 }' "$work/page")
 for name in "${names[@]}"; do
-  grep -qF "\`$name\`" "$top/docs/monitoring.md" || fail "docs/monitoring.md lacks $name"
+  grep -qF "\`$name\`" "$top/docs/operating/monitoring.md" || fail "docs/operating/monitoring.md lacks $name"
 done
-grep -ohE '\bspool_[a-z_]+' "$top/deploy/alerts.yaml" "$top/docs/monitoring.md" | while read -r name; do
+grep -ohE '\bspool_[a-z_]+' "$top/deploy/alerts.yaml" "$top/docs/operating/monitoring.md" | while read -r name; do
   grep -qE "^$name(_count)?[ {]" "$work/page" || fail "the broker has no metric $name"
 done
 echo "${#names[@]} metrics"

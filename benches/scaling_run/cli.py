@@ -22,7 +22,7 @@ INTRODUCTION = """# Scaling
 `benches/scaling` wrote this page from one run of {version}, on {machine}.
 A broker has one core and default settings. *Work* is by how much the work grows from one column to the next,
 and a figure fails if it grows over {tolerance} times faster.
-[docs/benchmarks.md](../docs/benchmarks.md#ten-times-the-size) has the method."""
+[docs/benchmarking/benchmarks.md](../docs/benchmarking/benchmarks.md#ten-times-the-size) has the method."""
 
 
 def parse(arguments: Sequence[str] | None) -> argparse.Namespace:

@@ -11,9 +11,9 @@ fn every_offered_version_has_a_case_that_two_brokers_answer_alike() {
     let comparison = Comparison::run(&one, &other).unwrap();
     assert_eq!(comparison.report(|_| false), "");
 
-    let manual = include_str!("../../docs/compatibility.md");
+    let manual = include_str!("../../docs/moving-from-kafka/compatibility.md");
     for (api, versions) in &comparison.apis {
         let row = format!("| {api} | {}-{} |", versions.start(), versions.end());
-        assert!(manual.contains(&row), "docs/compatibility.md lacks `{row}`");
+        assert!(manual.contains(&row), "docs/moving-from-kafka/compatibility.md lacks `{row}`");
     }
 }

@@ -1,7 +1,7 @@
 //! One core's storage: partition logs that commit through a shared journal.
 //!
 //! [`recover`] turns a data directory into [`Recovered`] logs, which are dealt out to one [`Store`] per shard.
-//! `docs/format.md` gives the byte layouts, the order of writes and the recovery cases.
+//! `docs/internals/format.md` gives the byte layouts, the order of writes and the recovery cases.
 
 mod check;
 mod checkpoint;

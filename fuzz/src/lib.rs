@@ -1,4 +1,4 @@
-//! The bodies of the fuzz targets, which libFuzzer and the quick test share. See `docs/fuzzing.md`.
+//! The bodies of the fuzz targets, which libFuzzer and the quick test share. See `docs/internals/fuzzing.md`.
 
 mod allocation;
 mod batches;

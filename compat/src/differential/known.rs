@@ -1,4 +1,4 @@
-//! The differences that are meant. `docs/compatibility.md` tells users about each.
+//! The differences that are meant. `docs/moving-from-kafka/compatibility.md` tells users about each.
 
 /// Places as the report prints them, in which `*` stands for any text.
 pub const KNOWN: &[&str] = &[

@@ -206,7 +206,7 @@ fn versions(setting: Lookup) -> Result<Vec<&'static SupportedProtocolVersion>, S
         .ok_or_else(|| unusable!("ssl.enabled.protocols must include TLSv1.3 or TLSv1.2"))
 }
 
-#[expect(deprecated, reason = "ring has no post-quantum key exchange, which docs/security.md states")]
+#[expect(deprecated, reason = "ring has no post-quantum key exchange, which docs/operating/security.md states")]
 fn provider(setting: Lookup) -> Result<CryptoProvider, SettingsError> {
     let (asked, mut provider) = (items(setting, "ssl.cipher.suites"), rustls::crypto::ring::default_provider());
     if asked.is_empty() {

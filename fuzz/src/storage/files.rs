@@ -1,4 +1,4 @@
-//! Turns an input into a stored file with the right checksums and padding, by the layouts of `docs/format.md`.
+//! Turns an input into a stored file with the right checksums and padding, by the layouts of `docs/internals/format.md`.
 
 use std::path::Path;
 

@@ -25,8 +25,12 @@ impl Cluster {
         self.repeat_until("the cluster has recovered", |cluster| {
             // Again and again, since a broker may have been on its way to a stop.
             cluster.heal();
-            let is_at_rest = cluster.all_serve() && topics.iter().all(|topic| cluster.is_at_rest(cluster.id_of(topic)));
-            is_at_rest.then(|| cluster.read_all(topics))?
+            let is_at_rest =
+                || cluster.all_serve() && topics.iter().all(|topic| cluster.is_at_rest(cluster.id_of(topic)));
+            let version = cluster.quorum.metadata().version;
+            // Reading takes time, in which a damaged log may be emptied.
+            let contents = is_at_rest().then(|| cluster.read_all(topics))?;
+            contents.filter(|_| is_at_rest() && cluster.quorum.metadata().version == version)
         })
     }
 

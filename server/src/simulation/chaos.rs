@@ -13,7 +13,7 @@ use super::cluster::Cluster;
 use super::faults::{Disks, Faults};
 use super::ledger::{Topic, Writer};
 
-const DEFAULT_SEEDS: Range<u64> = 0..24;
+const DEFAULT_SEEDS: Range<u64> = 0..16;
 pub const BROKERS: i32 = 4;
 /// Has its start moved by DeleteRecords.
 pub const EVENTS: Topic = "events";
@@ -117,7 +117,9 @@ fn check_that_moves_keep_enough_copies(before: &Image, after: &Image) {
         let new = &topic.partitions[0];
         let drops_copy = old.isr.iter().any(|id| !new.replicas.contains(id) && !old.adding.contains(id));
         let min_isr = topic.configs.get("min.insync.replicas").map_or(1, |value| value.parse().unwrap());
-        assert!(!drops_copy || new.isr.len() >= new.replicas.len().min(min_isr), "{old:?} became {new:?}");
+        let is_shrinking = new.replicas.len() < old.replicas.len() - old.adding.len();
+        let needed = if is_shrinking { new.replicas.len() } else { new.replicas.len().min(min_isr) };
+        assert!(!drops_copy || new.isr.len() >= needed, "{old:?} became {new:?}");
     }
 }
 

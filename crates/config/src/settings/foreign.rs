@@ -5,7 +5,7 @@ use super::topic_keys::{TOPIC_KEYS, TopicKey};
 
 const NO_ACLS: &str = "only authorizer.class.name, spelt just so, turns ACLs on, so every client could do everything";
 const NOT_OF_SECURITY: &str =
-    "it is not among the settings in docs/security.md, and may be meant to protect the broker";
+    "it is not among the settings in docs/operating/security.md, and may be meant to protect the broker";
 const NOT_WITH_PREFIX: &str = "it holds for all listeners, so give it without the prefix";
 const NO_PLUGINS: &str = "Spool cannot load Java classes, so this one's rules would not be applied";
 

@@ -1,4 +1,4 @@
-//! The limits on stored state, which follow from the memory budgets. `docs/limits.md` describes them.
+//! The limits on stored state, which follow from the memory budgets. `docs/reference/limits.md` describes them.
 
 use super::broker_keys::{BrokerKey, key, optional};
 use super::given::Given;

@@ -1,4 +1,4 @@
-//! A broker's settings, under Kafka's names. `docs/configuration.md` describes each one.
+//! A broker's settings, under Kafka's names. `docs/reference/configuration.md` describes each one.
 
 mod access;
 mod broker_keys;

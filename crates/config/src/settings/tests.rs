@@ -41,7 +41,7 @@ fn the_shipped_file_loads_without_warnings_also_with_every_example_switched_on()
 
 #[test]
 fn the_manual_names_every_key_that_has_an_effect() {
-    let manual = include_str!("../../../../docs/configuration.md");
+    let manual = include_str!("../../../../docs/reference/configuration.md");
     let honoured = TOPIC_KEYS.iter().filter(|key| key.support == Support::Honoured);
     let defaults = honoured.flat_map(|key| key.broker_names()).map(|(name, _)| name);
     let names = BrokerKey::all().map(|key| key.name).chain(TOPIC_KEYS.iter().map(|key| key.name)).chain(defaults);

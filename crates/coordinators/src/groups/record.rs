@@ -1,4 +1,4 @@
-//! The keys of `__consumer_offsets`. `docs/groups.md` gives the layouts.
+//! The keys of `__consumer_offsets`. `docs/reference/groups.md` gives the layouts.
 
 use crate::codec::{Field, Unreadable, take};
 

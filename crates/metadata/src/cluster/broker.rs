@@ -28,6 +28,9 @@ pub struct Broker {
     pub has_default_min_isr: bool,
     /// The epoch with which it last came back without one of its disks, or with an older copy of one, or 0.
     pub disk_lost_in_epoch: i64,
+    /// Until it is first unfenced in this epoch: the last epoch in which it was, or -1.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub earlier_serving_epoch: Option<i64>,
 }
 
 /// Where clients of one listener are told to connect.
@@ -70,6 +73,11 @@ pub struct Registration {
 impl Broker {
     pub fn endpoint(&self, listener: &str) -> Option<&Endpoint> {
         self.endpoints.iter().find(|endpoint| endpoint.listener.eq_ignore_ascii_case(listener))
+    }
+
+    /// The last epoch in which it was unfenced, or -1.
+    pub(super) fn last_serving_epoch(&self) -> i64 {
+        self.earlier_serving_epoch.unwrap_or(self.epoch)
     }
 
     /// Whether it may join an ISR or be made a leader.

@@ -35,9 +35,9 @@ impl Draft<'_> {
         self.name_cluster(&node.cluster_id);
         let (node_id, known) = (node.node_id, self.image().directories(node.node_id));
         let lost_disk = self.image().missing_directories(&node).next().is_some();
-        // Its own copy of the metadata has each of its registrations before it serves.
-        let has_run_since = |epoch| self.image().broker(node_id).is_some_and(|old| old.epoch > epoch);
-        let is_restored = !lost_disk && node.last_broker_epoch.is_some_and(has_run_since);
+        // A broker has its registration on its own disk before it serves, but may be killed before that.
+        let last_serving_epoch = self.image().broker(node_id).map_or(-1, Broker::last_serving_epoch);
+        let is_restored = !lost_disk && node.last_broker_epoch.is_some_and(|epoch| epoch < last_serving_epoch);
         if known != node.directories {
             self.push(Record::Directories { node_id, directories: node.directories });
         }
@@ -56,6 +56,7 @@ impl Draft<'_> {
                 min_insync_replicas: node.min_insync_replicas,
                 has_default_min_isr: node.has_default_min_isr,
                 disk_lost_in_epoch: if lost_disk || is_restored { epoch } else { earlier_loss.unwrap_or(0) },
+                earlier_serving_epoch: Some(last_serving_epoch),
             }));
         } else if earlier_loss.is_some() {
             self.push(Record::RemoveBroker(node_id));
@@ -91,7 +92,10 @@ impl Draft<'_> {
     }
 
     pub fn unfence_broker(&mut self, node_id: i32) {
-        self.change_broker(node_id, |broker| broker.fenced &= broker.stopping);
+        self.change_broker(node_id, |broker| {
+            broker.fenced &= broker.stopping;
+            broker.earlier_serving_epoch.take_if(|_| !broker.fenced);
+        });
     }
 
     /// Hands over all that another replica can take. The broker goes on serving the rest.

@@ -1,4 +1,4 @@
-//! The changes that the metadata log holds. Their serialized names are part of `docs/metadata-format.md`.
+//! The changes that the metadata log holds. Their serialized names are part of `docs/internals/metadata-format.md`.
 
 use std::sync::Arc;
 

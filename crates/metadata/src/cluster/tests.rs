@@ -143,3 +143,18 @@ fn the_topics_that_differ_between_two_images_are_found_among_many() {
         assert_eq!(found.collect::<BTreeSet<_>>(), touched);
     }
 }
+
+#[test]
+fn a_broker_whose_disk_lacks_a_registration_counts_as_restored_only_if_it_served_under_that() {
+    for has_served in [false, true] {
+        let settings = Settings::with_overrides(&[]);
+        let mut draft = Draft::with_brokers(&settings, 1);
+        let last_broker_epoch = draft.image().broker(1).map(|broker| broker.epoch);
+        draft.register(Registration { last_broker_epoch, ..Registration::sample(1, 1, 0) }).unwrap();
+        if has_served {
+            draft.unfence_broker(1);
+        }
+        let epoch = draft.register(Registration { last_broker_epoch, ..Registration::sample(1, 2, 0) }).unwrap();
+        assert_eq!(draft.image().broker(1).unwrap().disk_lost_in_epoch == epoch, has_served);
+    }
+}

@@ -1,4 +1,4 @@
-//! The protocol of the controller listener. `docs/cluster.md` has its outline.
+//! The protocol of the controller listener. `docs/operating/cluster.md` has its outline.
 
 mod frame;
 mod link;

@@ -1,7 +1,7 @@
 //! Compaction: rewrites a log's sealed segments so that they hold only the latest record of each key.
 //!
 //! Inputs are never changed. An output is synced under a new name and then takes their place in memory, and the next
-//! checkpoint makes that durable in one step. `docs/life-cycle.md` has the order of writes.
+//! checkpoint makes that durable in one step. `docs/operating/life-cycle.md` has the order of writes.
 
 mod keys;
 mod output;

@@ -1,4 +1,4 @@
-//! Consumer groups and committed offsets. `docs/groups.md` describes the behaviour and the stored format.
+//! Consumer groups and committed offsets. `docs/reference/groups.md` describes the behaviour and the stored format.
 //!
 //! A group's id picks a partition of `__consumer_offsets`, and the shard that owns the partition coordinates
 //! the group. Everything under `coordinator` decides without I/O; `driver` does the rest. This file

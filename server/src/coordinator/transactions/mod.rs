@@ -1,4 +1,4 @@
-//! Transactions. `docs/transactions.md` describes the behaviour and the stored format.
+//! Transactions. `docs/reference/transactions.md` describes the behaviour and the stored format.
 //!
 //! A transactional id picks a partition of `__transaction_state`, and the shard that leads the partition coordinates
 //! it. `coordinator`, `transaction` and `guard` decide without I/O. `driver` runs the coordinators, `markers` ends a

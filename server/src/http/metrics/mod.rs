@@ -1,4 +1,4 @@
-//! What a broker tells of itself. `docs/monitoring.md` lists the metrics.
+//! What a broker tells of itself. `docs/operating/monitoring.md` lists the metrics.
 //!
 //! Shards count in plain memory of their own. For a scrape each copies its numbers into a [`Sample`], a little at a
 //! time, and all the text is made elsewhere.

@@ -1,4 +1,4 @@
-//! Copies partitions between brokers. `docs/replication.md` gives the rules.
+//! Copies partitions between brokers. `docs/operating/replication.md` gives the rules.
 //!
 //! `leader` and `reconcile` decide without I/O. The rest are the tasks that carry their decisions out.
 

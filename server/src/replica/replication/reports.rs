@@ -50,13 +50,18 @@ fn log_report(replicas: &Replicas, id: PartitionId) -> Option<LogReport> {
     let partition = hosted.log(id).filter(|partition| !partition.is_truncating())?;
     let about = hosted.topic(id.topic)?.about(partition);
     let Replica { log, .. } = partition;
-    let (log_end_offset, high_watermark, trust) = match log.bounds() {
-        Ok(bounds) if log.is_suspect() => (bounds.log_end_offset.0, bounds.high_watermark.0, LogTrust::Suspect),
-        Ok(bounds) if partition.has_been_in_isr() => {
-            (bounds.log_end_offset.0, bounds.high_watermark.0, LogTrust::InSync)
-        }
-        Ok(bounds) => (bounds.log_end_offset.0, bounds.high_watermark.0, LogTrust::Restarted),
-        Err(_) => (log.claimed_end().map_or(i64::MAX, |end| end.0), 0, LogTrust::Offline),
+    // A log that must be copied anew would be deposed as soon as it led, and then be elected again for its length.
+    let awaits_new_copy = partition.has_failed() && !about.eligible.contains(&replicas.settings.node_id);
+    let trust = match log.bounds() {
+        Err(_) => LogTrust::Offline,
+        Ok(_) if awaits_new_copy => LogTrust::Offline,
+        Ok(_) if log.is_suspect() => LogTrust::Suspect,
+        Ok(_) if partition.has_been_in_isr() => LogTrust::InSync,
+        Ok(_) => LogTrust::Restarted,
+    };
+    let (log_end_offset, high_watermark) = match log.bounds() {
+        Ok(bounds) => (bounds.log_end_offset.0, bounds.high_watermark.0),
+        Err(_) => (log.claimed_end().map_or(i64::MAX, |end| end.0), 0),
     };
     let (leader_epoch, last_epoch) = (about.leader_epoch, log.last_epoch().unwrap_or(-1));
     (about.leader == NO_LEADER).then_some(LogReport {

@@ -110,3 +110,19 @@ fn a_cancelled_move_does_not_leave_the_records_with_one_log_that_has_failed() {
     story.expect_recovery_with(2);
     assert_eq!(cancelled.unwrap_err().error, InvalidReplicaAssignment);
 }
+
+#[test]
+fn a_leader_whose_uncommitted_records_are_damaged_gives_way_to_a_shorter_log() {
+    let mut story = Story::new(&[1, 2], 2);
+    story.cut_off(2, 1);
+    let write = story.write(1);
+    story.run(MOMENT);
+    story.machine(1).ask_to_stop();
+    story.crash(2);
+    story.run(3 * LONG);
+    assert_ne!(story.answer(write), Some(Ok(Offset(1))));
+    let disk = story.machine(1).volume.disk.clone();
+    let segment = disk.paths(".log").remove(0);
+    disk.flip_bit(&segment, disk.contents(&segment).iter().rposition(|&byte| byte == b'I').unwrap());
+    story.expect_recovery_with(1);
+}

@@ -1,4 +1,4 @@
-//! Clients that add stored state until the broker refuses. `docs/limits.md` lists the limits.
+//! Clients that add stored state until the broker refuses. `docs/reference/limits.md` lists the limits.
 
 mod groups;
 mod metadata;
