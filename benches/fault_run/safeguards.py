@@ -10,6 +10,7 @@ VARIABLE = "SPOOL_WITHOUT"
 
 @dataclass(frozen=True)
 class Safeguard:
+    # Several edits may share one.
     name: str
     file: str
     code: str
@@ -45,6 +46,12 @@ SAFEGUARDS = [
         f"{REPLICA}/partition.rs",
         "self.log.durable_start()",
         "if OFF { self.log.bounds().map_or(Offset(0), |bounds| bounds.start) } else { CODE }",
+    ),
+    Safeguard(
+        "deletion-is-durable-on-followers",
+        f"{REPLICA}/replication/fetcher.rs",
+        "partition.log.durable_start() < it.start",
+        NEVER,
     ),
     Safeguard(
         "committed-records-stay",

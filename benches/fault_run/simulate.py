@@ -53,6 +53,8 @@ def source_with_optional_safeguards() -> Path:
     shutil.copytree(ROOT, copy, ignore=shutil.ignore_patterns("target", ".*", "results", "node_modules"))
     for safeguard in SAFEGUARDS:
         safeguard.make_optional(copy)
+    with (copy / "Cargo.toml").open("a") as manifest:
+        manifest.write('[workspace.lints.rust]\nunused_parens = "allow"\n')
     return copy
 
 
@@ -86,9 +88,9 @@ def run_seeds(seeds: range) -> bool:
 
 def run_without_safeguards(seeds: range) -> bool:
     program, all_missed = build_tests(source_with_optional_safeguards()), True
-    for safeguard in SAFEGUARDS:
-        found = next(failures(program, seeds, safeguard.name), None)
-        say(f"Without {safeguard.name}: {found or f'NO FAILURE in {len(seeds):,} seeds'}")
+    for name in dict.fromkeys(safeguard.name for safeguard in SAFEGUARDS):
+        found = next(failures(program, seeds, name), None)
+        say(f"Without {name}: {found or f'NO FAILURE in {len(seeds):,} seeds'}")
         all_missed &= found is not None
     return all_missed
 

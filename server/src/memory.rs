@@ -1,8 +1,6 @@
 //! A shard's memory for requests and responses. Whoever needs some claims it first, and waits in line if it is spent.
 //!
-//! There is a pool for each use that must not wait for another. Writes wait for the followers' fetches, so the two
-//! share nothing, and a few large frames cannot hold up the small ones. Claims are taken in the order frame, then work,
-//! and none waits for a second claim on its own pool.
+//! [`Use`] lists the pools, in the order in which one may wait for another. No holder waits for its own pool.
 
 use std::cell::{Cell, RefCell};
 use std::collections::VecDeque;
@@ -137,8 +135,13 @@ impl Account {
         self.held_bytes[usage as usize].get() > 0
     }
 
+    /// Whether half of the pool would still be free after such a claim.
+    pub fn has_plenty(&self, usage: Use, bytes: usize) -> bool {
+        self.free_bytes(usage) >= bytes + self.pool(usage).capacity_bytes / 2
+    }
+
     /// What is left of the pool, for all accounts.
-    pub fn free_bytes(&self, usage: Use) -> usize {
+    fn free_bytes(&self, usage: Use) -> usize {
         self.pool(usage).capacity_bytes.saturating_sub(self.pool(usage).used_bytes.get())
     }
 
@@ -174,7 +177,7 @@ mod tests {
     use super::*;
     use spool_config::Settings;
 
-    const USE: Use = Use::LargeWrites;
+    const USE: Use = Use::Writes;
 
     /// With the size of the pool.
     fn account() -> (Rc<Account>, usize) {

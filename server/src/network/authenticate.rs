@@ -10,13 +10,15 @@ use futures::future::{Either, select};
 use rustls::ServerConnection;
 use spool_auth::TlsSession;
 use spool_auth::server::{Policy, Principal, ServerLogin, Step};
-use spool_config::Memory;
 use spool_runtime::sleep;
 
 use super::intake;
 use crate::api::{self, Client};
 use crate::network::SocketServer;
 use crate::transport::{FrameReader, Piece, Socket};
+
+/// Whatever the settings allow, a client that has not logged in must not fill a pool.
+const MAX_LOGIN_BYTES: usize = 2 << 20;
 
 pub(super) struct Authenticator<'a> {
     pub server: &'a Rc<SocketServer>,
@@ -60,7 +62,7 @@ impl Authenticator<'_> {
         }
         let (mut login, limits) = (ServerLogin::new(self.policy), &self.policy.limits);
         loop {
-            let announced = match reader.announced(self.socket, limits.request_bytes.min(Memory::LARGE_BYTES)).await {
+            let announced = match reader.announced(self.socket, limits.request_bytes.min(MAX_LOGIN_BYTES)).await {
                 Err(error) if error.kind() == ErrorKind::FileTooLarge => return Err(limits.too_large()),
                 announced => announced?.ok_or(io::Error::from(ErrorKind::UnexpectedEof))?,
             };

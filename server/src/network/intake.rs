@@ -25,9 +25,7 @@ pub(super) async fn read_frame(
     let is_write = api_key == ApiKey::Produce as i16;
     let usage = match bytes {
         ..=Memory::FREE_BYTES => None,
-        _ if bytes > Memory::LARGE_BYTES => Some(Use::HugeFrames),
-        ..=Memory::SMALL_BYTES if is_write => Some(Use::SmallWrites),
-        _ if is_write => Some(Use::LargeWrites),
+        _ if is_write => Some(Use::Writes),
         _ if api_key == ApiKey::Fetch as i16 => Some(Use::Fetches),
         _ => Some(Use::OtherFrames),
     };

@@ -3,7 +3,7 @@
 use std::rc::Rc;
 use std::time::{Duration, Instant};
 
-use spool_metadata::{ConfigChange, ConfigEdit, ConfigOwner, Election};
+use spool_metadata::{ConfigChange, ConfigEdit, ConfigOwner, Election, Partition};
 use spool_runtime::simulation::Host;
 use spool_testkit::{Effect, Op};
 
@@ -18,6 +18,8 @@ use super::quorum::QUORUM;
 const LONGEST_FAULT_MS: u64 = 4000;
 /// Long enough for compaction to drop tombstones and markers meanwhile.
 const LONG_ABSENCE: Duration = Duration::from_secs(7);
+/// Longer than the controller takes to fence a broker, and then waits for its report of its logs.
+const BEYOND_GRACE: Duration = Duration::from_secs(5);
 /// A broker with a sick disk must have left every ISR by then.
 const SICKNESS_NOTICED: Duration = Duration::from_secs(10);
 /// Far below the engine's reserve.
@@ -180,8 +182,7 @@ impl Faults {
 
     /// The other replicas must carry on without it.
     fn keep_disk_sick(&mut self, cluster: &mut Cluster, victim: i32) {
-        self.calm_down(cluster);
-        cluster.recover_isrs();
+        self.recover(cluster);
         let disk = cluster.machine(victim).volume.disk.clone();
         match fastrand::bool() {
             true => disk.set_free_bytes(FULL_DISK_BYTES),
@@ -193,12 +194,21 @@ impl Faults {
         cluster.heal();
     }
 
-    /// Now and then, every broker dies as soon as the answer has come.
+    /// Now and then, every broker dies as soon as the response has come, and the leader is the last to return.
     fn delete_records(&mut self, cluster: &mut Cluster) {
         let mut client = self.clients.client(cluster);
         if cluster.scheduler.finish(client.delete_records(EVENTS)).is_ok() && fastrand::u8(..4) == 0 {
-            self.cut_all_power(cluster);
+            let leader = cluster.about(cluster.id_of(EVENTS)).leader;
+            (1..=BROKERS).for_each(|node_id| cluster.machine(node_id).lose_power());
+            self.come_back_without(cluster, leader);
         }
+    }
+
+    /// Ends an outage, in which the controller gives up waiting for one broker.
+    fn come_back_without(&mut self, cluster: &mut Cluster, latecomer: i32) {
+        (1..=BROKERS).filter(|&node_id| node_id != latecomer).for_each(|node_id| cluster.machine(node_id).start());
+        cluster.run(BEYOND_GRACE);
+        self.later(move |cluster| cluster.machine(latecomer).start());
     }
 
     /// The controller may refuse any of these.
@@ -230,39 +240,71 @@ impl Faults {
             }
             2..=5 => flip_bit(cluster, victim, ".log"),
             6 => self.restore_from_earlier_run(cluster, victim),
-            7 => {
-                self.calm_down(cluster);
-                let snapshot = cluster.machine(victim).volume.snapshot();
-                cluster.run(Duration::from_secs(1));
-                self.tamper_in_outage(cluster, |cluster| cluster.machine(victim).replace_volume(snapshot));
-            }
+            7 => self.restore_from_a_moment_ago(cluster, victim),
+            8 => self.restore_and_start_alone(cluster, victim),
             _ => {
-                self.tamper_in_outage(cluster, |cluster| flip_bit(cluster, victim, [".log", ""][fastrand::usize(..2)]))
+                kill_all(cluster);
+                flip_bit(cluster, victim, [".log", ""][fastrand::usize(..2)]);
+                self.recover(cluster);
             }
         }
     }
 
-    /// The controller can tell from the broker's epoch.
+    /// The controller can tell from the broker's epoch, even if one of the others is stale and another stays away.
     fn restore_from_earlier_run(&mut self, cluster: &mut Cluster, victim: i32) {
-        let epoch = move |cluster: &Cluster| cluster.image().broker(victim).map(|broker| broker.epoch);
         cluster.machine(victim).kill();
-        let (snapshot, then) = (cluster.machine(victim).volume.snapshot(), epoch(cluster));
-        cluster.machine(victim).start();
-        self.later(move |cluster| {
-            if epoch(cluster) > then && cluster.machine(victim).volume.directory_id == snapshot.directory_id {
-                cluster.machine(victim).replace_volume(snapshot);
-                cluster.machine(victim).start();
-            }
-        });
+        let snapshot = cluster.machine(victim).volume.snapshot();
+        self.recover(cluster);
+        let mut others = Vec::from_iter((1..=BROKERS).filter(|&node_id| node_id != victim));
+        fastrand::shuffle(&mut others);
+        cluster.machine(others[0]).kill();
+        cluster.quorum.report_closed_port(others[0]);
+        cluster.run(Duration::from_secs(1));
+        kill_all(cluster);
+        // It may have been given a blank disk meanwhile.
+        if cluster.machine(victim).volume.directory_id == snapshot.directory_id {
+            cluster.machine(victim).replace_volume(snapshot);
+        }
+        self.come_back_without(cluster, others[1]);
     }
 
-    /// A broker cannot know that it has lost its last writes in this way. Only the others can tell, so they come back
-    /// with it, and no fault follows until every partition has a leader again.
-    fn tamper_in_outage(&mut self, cluster: &mut Cluster, tamper: impl FnOnce(&mut Cluster)) {
-        (1..=BROKERS).for_each(|node_id| cluster.machine(node_id).kill());
-        tamper(cluster);
+    /// It lacks records that no follower knows to be committed. Only a comparison of the logs shows that, so the others
+    /// come back soon after it.
+    fn restore_from_a_moment_ago(&mut self, cluster: &mut Cluster, victim: i32) {
+        self.recover(cluster);
+        let snapshot = cluster.machine(victim).volume.snapshot();
+        cluster.run(Duration::from_millis(fastrand::u64(..100)));
+        kill_all(cluster);
+        cluster.machine(victim).replace_volume(snapshot);
+        cluster.machine(victim).start();
+        cluster.run(Duration::from_millis(500));
+        self.recover(cluster);
+    }
+
+    /// It comes to lead, and the others must then refuse to truncate what they know to be committed. The clients are cut
+    /// off before the outage, so that they know that of every record.
+    fn restore_and_start_alone(&mut self, cluster: &mut Cluster, victim: i32) {
+        self.recover(cluster);
+        let snapshot = cluster.machine(victim).volume.snapshot();
+        cluster.run(Duration::from_millis(500));
+        (1..=BROKERS as Host).for_each(|host| cluster.network().cut(CLIENTS, host));
+        cluster.run(BEYOND_GRACE);
+        kill_all(cluster);
+        cluster.machine(victim).replace_volume(snapshot);
+        cluster.machine(victim).start();
+        cluster.run(BEYOND_GRACE);
+        self.recover(cluster);
+    }
+
+    /// Waits until every replica is in sync, but for those of partitions that no disk has any more.
+    fn recover(&mut self, cluster: &mut Cluster) {
         self.calm_down(cluster);
-        cluster.recover_isrs();
+        heal_until(cluster, "every replica is in sync", |cluster| {
+            let image = cluster.image();
+            let is_lost = |about: &&Partition| self.disks == Disks::Reckless && about.holders().next().is_none();
+            let mut held = image.topics().map(|topic| &topic.partitions[0]).filter(|about| !is_lost(about));
+            cluster.all_serve() && held.all(|about| about.isr.len() == about.replicas.len())
+        });
     }
 
     fn calm_down(&mut self, cluster: &mut Cluster) {
@@ -271,15 +313,8 @@ impl Faults {
     }
 }
 
-impl Cluster {
-    /// Partitions that no disk has any more are left out.
-    fn recover_isrs(&mut self) {
-        heal_until(self, "every replica is in sync", |cluster| {
-            let image = cluster.image();
-            let mut held = image.topics().map(|topic| &topic.partitions[0]).filter(|it| it.holders().next().is_some());
-            held.all(|about| about.isr.len() == about.replicas.len())
-        });
-    }
+fn kill_all(cluster: &mut Cluster) {
+    (1..=BROKERS).for_each(|node_id| cluster.machine(node_id).kill());
 }
 
 fn heal_until(cluster: &mut Cluster, what: &str, holds: impl Fn(&Cluster) -> bool) {

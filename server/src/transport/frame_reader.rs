@@ -101,7 +101,7 @@ impl FrameReader {
         if self.bytes.capacity() < Memory::FREE_BYTES {
             let mut likely = if self.last_frame_bytes < LARGE_FRAME_BYTES { self.last_frame_bytes * 5 / 4 } else { 0 };
             if let Some(account) = &self.account {
-                self.ahead = account.try_claim(Use::ReadAhead, likely);
+                self.ahead = account.has_plenty(Use::Optional, likely).then(|| account.overdraw(Use::Optional, likely));
                 likely = self.ahead.as_ref().map_or(0, Claim::bytes);
             }
             self.move_to_buffer_of(Memory::FREE_BYTES + likely)?;

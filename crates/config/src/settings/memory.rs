@@ -24,40 +24,34 @@ const LAST_STEP: usize = 400;
 /// From here on, the budgets that a load leaves unspent outweigh what the allocator keeps.
 const FIRST_ROOMY_STEP: usize = 24;
 
-/// What a pool of a shard's memory for requests and responses is for.
+/// What a pool of a shard's memory for requests and responses is for. Two uses share a pool unless a holder of one may
+/// wait for the other, which would deadlock once the pool is full.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Use {
-    /// Bytes received before their frame's turn. Nobody waits for this one: a connection reads less at a time instead.
-    ReadAhead,
-    SmallWrites,
-    LargeWrites,
-    Fetches,
-    OtherFrames,
-    /// Requests of any API.
-    HugeFrames,
+    /// The frames of Produce requests. They wait for each of the next four.
+    Writes,
     DecodedWrites,
-    /// Other decoded requests, and then their responses.
+    /// Other frames, such as those in which brokers verify a transaction. They wait for the next two.
+    OtherFrames,
+    /// Other decoded requests, and then their responses. An offset commit waits for the followers.
     Answers,
-    Sessions,
-    SmallResponses,
-    LargeResponses,
-    FollowerResponses,
+    /// The frames of Fetch requests, and the responses to followers. A fetch gives up its frame before it reads.
+    Fetches,
+    /// The responses to consumers, who may take any time to read them.
+    Responses,
+    /// Fetch sessions, and bytes read ahead of their frame. They are held for any time, so nobody waits for this pool.
+    Optional,
 }
 
 impl Use {
-    pub const ALL: [Self; 12] = [
-        Self::ReadAhead,
-        Self::SmallWrites,
-        Self::LargeWrites,
-        Self::Fetches,
-        Self::OtherFrames,
-        Self::HugeFrames,
+    pub const ALL: [Self; 7] = [
+        Self::Writes,
         Self::DecodedWrites,
+        Self::OtherFrames,
         Self::Answers,
-        Self::Sessions,
-        Self::SmallResponses,
-        Self::LargeResponses,
-        Self::FollowerResponses,
+        Self::Fetches,
+        Self::Responses,
+        Self::Optional,
     ];
 }
 
@@ -106,21 +100,20 @@ struct Shape {
 impl Memory {
     /// A frame, a decoded request or a response up to this size needs no claim on a pool.
     pub const FREE_BYTES: usize = 4 << 10;
-    /// The largest of the small frames and responses, and of the large frames.
-    pub const SMALL_BYTES: usize = 64 << 10;
-    pub const LARGE_BYTES: usize = 2 * MIB;
     /// For each item of a request's lists: decoded, on its way to a shard, and in the response.
     pub const ELEMENT_BYTES: usize = 512;
 
     pub fn pool_bytes(&self, usage: Use) -> usize {
-        let units = match usage {
-            Use::HugeFrames => return self.max_frame_bytes,
-            Use::ReadAhead | Use::Fetches | Use::OtherFrames | Use::SmallResponses => 1,
-            Use::SmallWrites | Use::DecodedWrites => 2,
-            Use::LargeWrites | Use::Answers | Use::Sessions | Use::FollowerResponses => 4,
-            Use::LargeResponses => 6,
+        let (units, holds_frames) = match usage {
+            Use::Writes => (6, true),
+            Use::DecodedWrites => (2, false),
+            Use::OtherFrames => (1, true),
+            Use::Answers => (4, false),
+            Use::Fetches => (4, true),
+            Use::Responses => (7, false),
+            Use::Optional => (5, false),
         };
-        units * self.pool_unit_bytes
+        (units * self.pool_unit_bytes).max(if holds_frames { self.max_frame_bytes } else { 0 })
     }
 
     pub fn max_request_elements(&self) -> usize {
@@ -196,12 +189,11 @@ impl Memory {
 
     /// With every budget spent at once, and an eighth more for the allocator's waste.
     fn needed_bytes(&self, shape: Shape) -> usize {
-        let pools = |uses: &[Use]| uses.iter().map(|&usage| self.pool_bytes(usage)).sum::<usize>();
+        let pools: usize = Use::ALL.into_iter().map(|usage| self.pool_bytes(usage)).sum();
         // Records are copied from their frame into the log, and from there into the buffer of a write.
-        let copies = pools(&[Use::SmallWrites, Use::LargeWrites, Use::HugeFrames]);
+        let copies = self.pool_bytes(Use::Writes);
         // A follower has a response from each of two leaders, and their copies.
-        let transit =
-            pools(&Use::ALL) + copies + self.request_bytes + 4 * self.response_bytes + self.decompressed_bytes;
+        let transit = pools + copies + self.request_bytes + 4 * self.response_bytes + self.decompressed_bytes;
         let state = self.group_bytes + self.transaction_bytes;
         let stores = (self.journal_bytes + self.index_bytes) * shape.directories;
         let shard = (stores + transit + state).saturating_add(self.tail_cache_bytes);

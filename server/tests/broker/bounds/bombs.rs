@@ -50,7 +50,7 @@ fn bombs_in_every_codec_are_refused_from_many_clients_at_once() {
 }
 
 #[test]
-fn a_request_decompresss_only_in_proportion_to_its_size() {
+fn a_request_decompresses_only_in_proportion_to_its_size() {
     let broker = broker_with(SMALL_MIB, 1);
     broker.connect().create_topic("t", 1);
     let codes = send_many(broker.connect(), &zeros(Codec::Zstd, 3));

@@ -68,7 +68,7 @@ async fn read_or_wait(cx: &Context, client: &mut Client, request: FetchRequest) 
     let max_wait = Duration::from_millis(request.max_wait_ms.max(0) as u64).min(cx.settings().connections_max_idle);
     claims.frame = None;
     drop(request);
-    let deadline = match session.claim_room(cx, account, is_full) {
+    let deadline = match session.claim_room(account, is_full) {
         Room::Plenty => spool_runtime::now() + max_wait,
         Room::Short => spool_runtime::now() + max_wait.min(SHORT_WAIT),
         Room::None if is_full => {

@@ -166,19 +166,18 @@ impl FetchSession {
 
     /// Claims memory for what the session has grown to. Lasting sessions leave half of the pool to single fetches, and
     /// followers are never refused.
-    pub(super) fn claim_room(&mut self, cx: &Context, account: &Rc<Account>, is_new: bool) -> Room {
+    pub(super) fn claim_room(&mut self, account: &Rc<Account>, is_new: bool) -> Room {
         let bytes = self.slots.len() * Memory::ELEMENT_BYTES + self.topics.bytes();
         if bytes <= self.claim.as_ref().map_or(Memory::FREE_BYTES, Claim::bytes) {
             return Room::Plenty;
         }
         self.claim = None;
-        let reserve = cx.settings().memory.pool_bytes(Use::Sessions) / 2;
-        if self.is_follower() || account.free_bytes(Use::Sessions) >= bytes + reserve {
-            self.claim = Some(account.overdraw(Use::Sessions, bytes));
+        if self.is_follower() || account.has_plenty(Use::Optional, bytes) {
+            self.claim = Some(account.overdraw(Use::Optional, bytes));
             return Room::Plenty;
         }
         self.stop_lasting();
-        self.claim = account.try_claim(Use::Sessions, bytes).filter(|_| is_new);
+        self.claim = account.try_claim(Use::Optional, bytes).filter(|_| is_new);
         if self.claim.is_some() { Room::Short } else { Room::None }
     }
 

@@ -10,7 +10,7 @@ const RATIO: usize = 64;
 const KEPT_BYTES: usize = 1 << 20;
 
 thread_local! {
-    /// A shard decompresss one batch at a time.
+    /// A shard decompresses one batch at a time.
     static SCRATCH: RefCell<Vec<u8>> = RefCell::default();
 }
 
