@@ -1,6 +1,6 @@
 //! The `spool` binary.
 
-/// It reuses record buffers without page faults, and puts them on huge pages, which direct I/O pins cheaply.
+/// mimalloc reuses record buffers without page faults, and puts them on huge pages, which direct I/O pins cheaply.
 #[global_allocator]
 static ALLOCATOR: mimalloc::MiMalloc = mimalloc::MiMalloc;
 

@@ -1,8 +1,8 @@
-//! A shard's memory for requests and responses. Whoever needs some claims it first, and waits in line if it is spent.
+//! A shard's memory for requests and responses. A task claims memory before using it, and queues if there is none left.
 //!
-//! There is a pool for each use that must not wait for another. Writes wait for the followers' fetches, so the two
-//! share nothing, and a few large frames cannot hold up the small ones. Claims are taken in the order frame, then work,
-//! and none waits for a second claim on its own pool.
+//! Uses that must not wait for each other have separate pools. For example, writes wait for the followers' fetches, so
+//! the two share no pool, and a few large frames cannot hold up the small ones. To avoid deadlock, a request claims for
+//! its frame before its work, and never waits on a pool in which it already holds a claim.
 
 use std::cell::{Cell, RefCell};
 use std::collections::VecDeque;
@@ -33,7 +33,7 @@ pub struct Account {
     held_bytes: [Cell<usize>; USES],
 }
 
-/// Room in a pool, which is given back when this is dropped.
+/// A reservation of bytes in a pool, which is released when this is dropped.
 pub struct Claim {
     account: Rc<Account>,
     usage: Use,
@@ -61,12 +61,12 @@ impl Pools {
         Rc::new(Account { pools: self.clone(), held_bytes: Default::default() })
     }
 
-    /// The pools for which somebody waits.
+    /// The pools that have waiters.
     pub fn wanted(&self) -> impl Iterator<Item = Use> {
         Use::ALL.into_iter().filter(|&usage| !self.0[usage as usize].line.borrow().is_empty())
     }
 
-    /// Moves the last `count` in line to its head.
+    /// Moves the last `count` waiters to the front of the queue.
     pub fn favour_newest(&self, usage: Use, count: usize) {
         let pool = &self.0[usage as usize];
         let count = count.min(pool.line.borrow().len());
@@ -76,7 +76,7 @@ impl Pools {
 }
 
 impl Pool {
-    /// A claim that is larger than the pool has it alone.
+    /// A claim that is larger than the whole pool is granted when the pool is otherwise unused.
     fn fits(&self, bytes: usize) -> bool {
         self.used_bytes.get() == 0 || self.used_bytes.get() + bytes <= self.capacity_bytes
     }
@@ -126,7 +126,7 @@ impl Account {
         (pool.line.borrow().is_empty() && pool.fits(bytes)).then(|| self.overdraw(usage, bytes))
     }
 
-    /// For memory that is in use already. Others then wait until the pool has room again.
+    /// Claims at once, even past the pool's capacity, for memory that is already in use. Other claims then wait longer.
     pub fn overdraw(self: &Rc<Self>, usage: Use, bytes: usize) -> Claim {
         let mut claim = Claim { account: self.clone(), usage, bytes: 0 };
         claim.resize(bytes);

@@ -17,7 +17,7 @@ use spool_protocol::{encode_response, text};
 use super::PendingResponse;
 use crate::transport::Piece;
 
-/// Every operation that applies to a topic, as bits numbered by Kafka's ACL operations. The gates narrow them.
+/// Every operation that applies to a topic, as bits numbered by Kafka's ACL operations. Authorization narrows them.
 pub const TOPIC_OPERATIONS: i32 = 0b1101_1111_1000;
 pub const CLUSTER_OPERATIONS: i32 = 0b1_1111_1010_0000;
 
@@ -55,7 +55,8 @@ pub fn locate(image: &Image, name: &str, partition: i32) -> Result<PartitionId, 
     Ok(PartitionId { topic: topic.id, partition })
 }
 
-/// Groups are assigned to the partitions of an internal topic by their number, and keep their only state there.
+/// Rejects internal topics. Deleting one would lose the coordinators' state, and adding partitions would remap its
+/// keys.
 pub fn require_ordinary_topic(name: &str) -> Result<(), Refusal> {
     if is_internal_topic(name) {
         return Err(invalid_request(format!("{name} holds the broker's own state, and cannot be deleted or grown.")));
@@ -63,7 +64,7 @@ pub fn require_ordinary_topic(name: &str) -> Result<(), Refusal> {
     Ok(())
 }
 
-/// Keeps the first item of each key, in order, with a refusal if there were more.
+/// Keeps the first item for each key, in order. An item whose key was repeated gets INVALID_REQUEST.
 pub fn distinct<T, K: Hash + Eq>(items: Vec<T>, key: impl Fn(&T) -> K, warning: &str) -> Vec<(T, Result<(), Refusal>)> {
     let mut positions = HashMap::new();
     let mut kept = Vec::new();

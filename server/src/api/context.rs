@@ -23,7 +23,7 @@ use crate::replica::Replicas;
 pub struct Shard {
     pub replicas: Rc<Replicas>,
     pub coordinators: Rc<Coordinators>,
-    /// Those that outlast a request.
+    /// The number of fetch sessions that are kept between requests.
     pub fetch_sessions: Cell<usize>,
 }
 
@@ -35,7 +35,7 @@ pub struct Client {
     pub(super) fetch_session: Option<fetch::FetchSession>,
     pub throttle: Throttle,
     pub account: Rc<Account>,
-    /// Those of the request that is being handled.
+    /// The memory claimed for the request that is being handled.
     pub claims: Claims,
 }
 

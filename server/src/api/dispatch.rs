@@ -98,7 +98,8 @@ pub fn may_overlap(api_key: i16) -> bool {
     api_key == ApiKey::Produce as i16
 }
 
-/// Handles a request as far as its order matters. An error closes the connection, as Kafka does.
+/// Runs a request until its order is fixed, and returns its pending response. An error closes the connection, as in
+/// Kafka.
 pub async fn dispatch(shard: &Rc<Shard>, client: &mut Client, mut head: RequestHead) -> Result<PendingResponse> {
     let Some((key, versions)) = apis().find(|(key, _)| *key as i16 == head.api_key) else {
         bail!("API {} is not supported", head.api_key);
@@ -112,7 +113,7 @@ pub async fn dispatch(shard: &Rc<Shard>, client: &mut Client, mut head: RequestH
     if matches!(key, ApiKey::Metadata | ApiKey::FindCoordinator) && shard.replicas.replication.is_out_of_date() {
         bail!("a stalled disk keeps this broker's metadata out of date, so the client must ask another");
     }
-    // A fetch waits for long, and by then has given up its claim on the frame.
+    // A fetch may wait long after releasing its frame's memory claim, so the client id must not keep the frame alive.
     if key == ApiKey::Fetch && client.claims.frame.is_some() {
         head.client_id = head.client_id.as_deref().map(spool_protocol::text);
     }

@@ -18,7 +18,7 @@ impl<'a> ListenerView<'a> {
         Self { image: cx.image(), listener: &cx.listener().name, own_id: cx.settings().node_id }
     }
 
-    /// The fenced ones too.
+    /// The brokers that have this listener, including fenced ones.
     pub fn registered(&self) -> impl Iterator<Item = (&Broker, &Endpoint)> {
         self.image.brokers().filter_map(|broker| Some((broker, broker.endpoint(self.listener)?)))
     }
@@ -27,7 +27,7 @@ impl<'a> ListenerView<'a> {
         self.registered().filter(|(broker, _)| !broker.fenced)
     }
 
-    /// `None` unless the broker serves, and has the listener.
+    /// `None` if the broker is unknown, is fenced or lacks the listener.
     pub fn endpoint(&self, node_id: i32) -> Option<&Endpoint> {
         self.image.broker(node_id).filter(|broker| !broker.fenced)?.endpoint(self.listener)
     }

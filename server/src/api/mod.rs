@@ -24,7 +24,7 @@ pub use self::context::{Client, Context, Shard};
 pub use self::dispatch::{dispatch, may_overlap};
 use crate::transport::Piece;
 
-/// The bytes that answer a request, once they are known. An error closes the connection.
+/// The encoded response to a request, once it is ready. An error closes the connection.
 pub type PendingResponse = LocalBoxFuture<'static, Result<Vec<Piece>>>;
 
 /// An API whose handler returns a whole response. It is served once it is in the table in `dispatch`.
@@ -32,7 +32,7 @@ trait Api {
     type Request: Request;
     const VERSIONS: RangeInclusive<i16>;
 
-    /// Runs before the handler, for every sender whom ACLs bind.
+    /// Runs before the handler, for every principal that is subject to ACLs.
     fn authorize(access: &Access, request: &mut Self::Request) -> Verdict<<Self::Request as Request>::Response>;
 
     async fn handle(cx: &Context, request: Self::Request) -> <Self::Request as Request>::Response;
@@ -45,7 +45,7 @@ trait DataApi {
     type Refusals: Default;
     const VERSIONS: RangeInclusive<i16>;
 
-    /// Runs before the handler, for every sender whom ACLs bind.
+    /// Runs before the handler, for every principal that is subject to ACLs.
     fn authorize(access: &Access, request: &mut Self::Request) -> Self::Refusals;
 
     async fn handle(

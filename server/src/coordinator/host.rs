@@ -1,4 +1,5 @@
-//! Keeps a shard's state machines: loads them, gives them the time, and drops them when their lease or log ends.
+//! Hosts a shard's coordinator state machines: loads them, runs their timers, and drops them when their lease ends or a
+//! write fails.
 
 use std::cell::{Cell, RefCell};
 use std::collections::BTreeMap;
@@ -18,11 +19,11 @@ use crate::coordinator::Coordinators;
 
 /// Loading reads the whole partition, so a full disk must not cause it for every request.
 const RELOAD_PAUSE: Duration = Duration::from_secs(2);
-/// A new leader's log is committed as soon as its followers have fetched.
+/// The pause before retrying a load. A new leader's log is committed as soon as its followers have fetched.
 const UNCOMMITTED_PAUSE: Duration = Duration::from_millis(100);
-/// A replica may have repaired the damage by then.
+/// The pause before reloading a damaged partition, which may have been repaired from a replica by then.
 const UNREADABLE_PAUSE: Duration = Duration::from_secs(5);
-/// Requests wait this long for a load, which is quicker for them than to be told to try again.
+/// Requests wait this long for a load, which is quicker than a retry after COORDINATOR_LOAD_IN_PROGRESS.
 const LOAD_PATIENCE: Duration = Duration::from_secs(5);
 const IDLE_TIME: Duration = Duration::from_secs(3600);
 
@@ -39,7 +40,7 @@ pub(crate) trait Role: Sized + 'static {
     /// An estimate of the memory in use.
     fn bytes(machine: &Self::Machine) -> usize;
 
-    /// Takes the first step of a blank machine.
+    /// Fills a newly created, empty state machine from the partition's records.
     fn restore(&self, coordinators: &Rc<Coordinators>, lease: Lease, records: &Latest) -> Result<(), Unreadable>;
 
     /// Called for each loaded machine when any of them has asked to be woken.
@@ -57,7 +58,7 @@ enum Slot<M> {
 
 pub(crate) struct Host<R: Role> {
     slots: RefCell<BTreeMap<Lease, Slot<R::Machine>>>,
-    /// Tells of a load that has ended, or a lease.
+    /// Notified when a load finishes or a lease may have ended.
     changed: Signal,
     image: RefCell<Arc<Image>>,
     timer: Signal,
@@ -69,8 +70,8 @@ pub(crate) struct Host<R: Role> {
     full: ThrottledWarning,
 }
 
-/// The one task that keeps time for all of a role's machines. It also loads partitions that nobody has asked for, so
-/// that what they hold expires, and what they had begun is finished.
+/// The one task that runs the timers of all of a role's machines. It also loads partitions that no request has touched,
+/// so that their state expires and their unfinished work completes.
 pub(crate) async fn keep_time<R: Role>(coordinators: Rc<Coordinators>) {
     let role = R::of(&coordinators);
     let host = role.host();
@@ -104,7 +105,7 @@ impl<R: Role> Host<R> {
         }
     }
 
-    /// Has the timer task look around, as it must when the shard has a new image.
+    /// Wakes the timer task now. Needed whenever the shard has a new image.
     pub fn wake(&self) {
         self.wake_by(spool_runtime::now());
     }
@@ -134,7 +135,7 @@ impl<R: Role> Host<R> {
         if let Some(Slot::Ready(machine, _)) = self.slots.borrow().get(&lease) { Some(look(machine)) } else { None }
     }
 
-    /// Waits until the machine can take a step, which it can until the caller next awaits.
+    /// Waits until the state machine is loaded. It stays loaded at least until the caller next awaits.
     pub async fn load(&self, coordinators: &Rc<Coordinators>, lease: Lease) -> Result<Rc<Log>, ResponseError> {
         let deadline = spool_runtime::now() + LOAD_PATIENCE;
         loop {
@@ -146,8 +147,8 @@ impl<R: Role> Host<R> {
         }
     }
 
-    /// Runs `event` on a loaded machine, and appends the records that it returns. It is told how much of the
-    /// budget is spent.
+    /// Runs `event` on a loaded machine, and appends the records that it returns. `event` is told how many bytes of the
+    /// memory budget are in use.
     pub fn step<T>(
         &self,
         coordinators: &Rc<Coordinators>,
@@ -169,15 +170,17 @@ impl<R: Role> Host<R> {
         self.slots.borrow().values().map(bytes).sum()
     }
 
-    /// What was loaded counts as no more than the three quarters at which newcomers are refused. So after a failover,
-    /// or a start with less memory, the clients that exist still have room to work.
+    /// The memory that counts against the budget. Loaded state counts as at most three quarters of it, the level at
+    /// which new clients are rejected. So after a failover, or a restart with less memory, existing clients can still
+    /// work.
     fn charged_bytes(&self) -> usize {
         let used_bytes = self.used_bytes();
         self.loaded_bytes.update(|loaded_bytes| loaded_bytes.min(used_bytes));
         used_bytes - self.loaded_bytes.get().saturating_sub(self.budget_bytes / 4 * 3)
     }
 
-    /// Gives up the machines whose lease has ended, which answers everyone who waits for them.
+    /// Moves to the shard's current image. Drops the machines whose lease has ended, which fails their waiting
+    /// requests.
     fn catch_up(&self, coordinators: &Rc<Coordinators>) {
         let image = coordinators.replicas.image();
         if Arc::ptr_eq(&image, &self.image.borrow()) {
@@ -221,7 +224,7 @@ impl<R: Role> Host<R> {
     /// Turns a slot that is loading into one that is ready or paused, unless its lease ends first.
     async fn read(&self, coordinators: &Rc<Coordinators>, lease: Lease) {
         let (topic, partition) = (R::TOPIC, lease.partition);
-        // A new task runs at once, and whoever started this one has yet to wait for it.
+        // A spawned task runs at once, so yield to let the caller start waiting before the load can finish.
         spool_runtime::yield_now().await;
         let records = loop {
             let records = log::read(coordinators, lease).await;

@@ -21,7 +21,7 @@ const MAX_DECOMPRESSED_BYTES: usize = 16 << 20;
 
 /// Why a partition could not be read.
 pub(super) enum Unread {
-    /// Its end is not committed yet, or its leader is changing.
+    /// The high watermark has not reached the log end offset yet, or the leader is changing.
     NotYet(anyhow::Error),
     Damaged(anyhow::Error),
 }
@@ -62,8 +62,8 @@ fn absorb(latest: &mut Latest, bytes: &[u8], offset: &mut i64) -> anyhow::Result
     Ok(())
 }
 
-/// One batch is in flight at a time, and the next gathers behind it. So whatever fails, the log holds a
-/// prefix of what was queued.
+/// Appends a coordinator's records to its partition. One batch is in flight at a time, and the next gathers behind it.
+/// So whatever fails, the partition holds a prefix of what was queued.
 pub(crate) struct Log {
     lease: Lease,
     /// Tells the host that a write has failed.
@@ -114,7 +114,7 @@ impl Log {
 
     async fn write(self: Rc<Self>, coordinators: Rc<Coordinators>) {
         let (mut builder, lease) = (BatchBuilder::new(Codec::None), self.lease);
-        // The broker may lead the partition again in a later epoch, which must not get this one's records.
+        // The broker may lead the partition again in a later epoch, which must not get this epoch's records.
         while self.committed.get() < self.queued.get() && !self.is_closed() && lease.is_held(&coordinators) {
             let timestamp = unix_ms();
             while builder.len_bytes() < BATCH_BYTES

@@ -1,8 +1,8 @@
 //! Hosts the state machines of groups and of transactions on their partitions.
 //!
 //! A key picks a partition of a compacted topic. The shard that leads the partition holds a [`Lease`] on it, loads its
-//! records into a state machine, and appends the records that the machine asks for. An answer leaves only once all
-//! that the machine may have seen is committed. If a write fails, the machine is thrown away and loaded again.
+//! records into a state machine, and appends the records that the machine produces. A response is sent only once all
+//! the state that it may reflect is committed. If a write fails, the machine is thrown away and loaded again.
 
 pub(crate) mod groups;
 mod host;
@@ -54,7 +54,7 @@ impl Sharded for Coordinators {
     }
 }
 
-/// A shard's right to coordinate the keys of one partition.
+/// A shard's right to coordinate the keys of one partition. It lasts for one leader epoch, not for a period of time.
 #[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
 pub(crate) struct Lease {
     partition: i32,
@@ -112,7 +112,7 @@ pub(crate) async fn gather<T: Send + 'static, F: Future<Output = Result<Vec<T>, 
         let call = coordinators.call(id, move |owner: Rc<Coordinators>| async move {
             let mut found = Vec::new();
             for lease in Lease::all(&owner, topic) {
-                // Clients ask the same broker again on this code, and give up on NOT_COORDINATOR.
+                // Clients retry the same broker on this code, but give up on NOT_COORDINATOR.
                 found.extend(work(owner.clone(), lease).await.map_err(|_| ResponseError::CoordinatorLoadInProgress)?);
             }
             Ok::<_, ResponseError>(found)

@@ -25,7 +25,7 @@ pub(crate) async fn state_topic(replicas: &Replicas) -> Result<Arc<Topic>, Refus
     ensure(replicas, TRANSACTION_STATE_TOPIC, settings.partitions, settings.segment_bytes, Some(settings.min_isr)).await
 }
 
-/// The replication factor follows from the name.
+/// Returns the topic, creating it if needed. The controller picks the replication factor by the topic's name.
 async fn ensure(
     replicas: &Replicas,
     name: &str,
@@ -47,7 +47,7 @@ async fn ensure(
         configs.push(("min.insync.replicas", min_isr.to_string()));
     }
     replicas.controller.ensure_topic(name, partitions, configs).await.map_err(|refusal| {
-        // Clients try again without a word, so the operator would not learn why from them.
+        // Clients retry silently, so only this warning tells the operator why.
         if WARNED.replace(refusal.code()) != refusal.code() {
             tracing::warn!("cannot create {name} yet: {refusal}");
         }

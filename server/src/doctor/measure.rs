@@ -45,7 +45,7 @@ impl Probe {
         self.file.write_all_at(&aligned[..bytes], position).map(|()| began.elapsed())
     }
 
-    /// At least one write, each after the last.
+    /// Times up to `count` sequential writes, and at least one.
     fn series(&self, bytes: usize, count: u64) -> io::Result<Vec<Duration>> {
         let began = Instant::now();
         let turns = (0..count.max(1)).take_while(|&nth| nth == 0 || began.elapsed() < TIME);
@@ -58,7 +58,7 @@ impl Probe {
         Ok((times.len() * LARGE_BYTES) as f64 / times.iter().sum::<Duration>().as_secs_f64())
     }
 
-    /// In rising order. After [`Self::bandwidth`] these go over old blocks, as the journal's do.
+    /// The times of small durable writes, sorted. After [`Self::bandwidth`] they overwrite blocks, as the journal does.
     pub fn sync_times(&self) -> io::Result<Vec<Duration>> {
         let mut times = self.series(BLOCK_BYTES, SYNCS)?;
         times.sort_unstable();

@@ -49,7 +49,7 @@ struct Finding {
     check: &'static str,
     grade: Grade,
     found: String,
-    /// A line for root's shell.
+    /// A command that fixes the problem when run as root.
     fix: Option<String>,
 }
 

@@ -37,7 +37,7 @@ pub(super) fn interrupts(root: &Path, cores: &[usize]) -> Finding {
     }
 }
 
-/// Each with the cores that take it. Those of NVMe and virtio disks are left out: the kernel does not let them move.
+/// The network cards' interrupts, each with its cores. NVMe and virtio disks are left out: theirs cannot be moved.
 fn network_interrupts(root: &Path) -> BTreeMap<u32, BTreeSet<usize>> {
     let entries = |directory: &Path| directory.read_dir().into_iter().flatten().flatten();
     let cards = entries(&below(root, Path::new("/sys/class/net")));

@@ -19,9 +19,9 @@ use tokio::time::Instant;
 use self::exchange::Response;
 use self::metrics::{Health, Node};
 
-/// One more closes the oldest, so that idle clients cannot keep a health check out.
+/// A connection past this limit closes the oldest, so that idle clients cannot keep a health check out.
 const MAX_CONNECTIONS: usize = 32;
-/// However often clients ask, the shards are not asked more often than this.
+/// The least time between two samplings of the shards, however often clients scrape.
 const SCRAPE_GAP: Duration = Duration::from_millis(100);
 const RETRY_PAUSE: Duration = Duration::from_millis(100);
 
@@ -32,10 +32,10 @@ enum Phase {
     Stopping,
 }
 
-/// The node's side.
+/// The handle through which the node reports that it is starting, serving or stopping.
 pub struct Monitor(watch::Sender<Phase>);
 
-/// The clients' side.
+/// The state behind the HTTP handlers.
 struct Endpoint {
     phase: watch::Receiver<Phase>,
     health: Health,
@@ -44,7 +44,7 @@ struct Endpoint {
 }
 
 impl Monitor {
-    /// Answers from now on, whenever the calling runtime runs.
+    /// Starts serving HTTP, if configured, on the calling runtime.
     pub fn start(settings: &Settings) -> Result<Self> {
         let (sender, phase) = watch::channel(Phase::Starting);
         if let Some(address) = &settings.http {

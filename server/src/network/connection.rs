@@ -1,4 +1,4 @@
-//! One client's connection. A task reads requests while earlier ones wait for the disk; another answers in order.
+//! One client's connection. One task reads requests while earlier ones wait for the disk; another responds in order.
 
 use std::cell::{Cell, RefCell};
 use std::collections::VecDeque;
@@ -22,15 +22,15 @@ use crate::memory::{Account, Claim, Claims, Pools};
 use crate::network::SocketServer;
 use crate::transport::{FrameReader, LOOK_INTERVAL, Socket};
 
-/// Limits on the requests that wait for their answers. Past one of them, or past the shard's, a connection reads its
-/// next request only when it has no other.
+/// Limits on a connection's in-flight requests. Past either of them, or past the shard's limit, the connection reads
+/// its next request only when it has none in flight.
 const CONNECTION_REQUESTS: usize = 1024;
 const CONNECTION_BYTES: usize = 8 << 20;
 /// What a request takes while it waits, beyond its own bytes.
 const REQUEST_BYTES: usize = 512;
 /// A longer list of pieces is not kept for the next response.
 const KEPT_PIECES: usize = 32;
-/// How long a stopping broker waits for its last answers to go out.
+/// How long a stopping broker waits for its last responses to be sent.
 const DRAIN_TIME: Duration = Duration::from_secs(2);
 const IDLE_CHECK_INTERVAL: Duration = Duration::from_secs(20);
 
@@ -106,13 +106,14 @@ pub(super) async fn close_stalled(server: Rc<SocketServer>) {
             let (count, peer) = (holders.len(), first.peer);
             tracing::warn!("closing {count} stalled connections whose memory others need, such as that from {peer}");
             holders.iter().for_each(|connection| connection.socket.shut_down());
-            // Clients tend to stall together, and a healthy one must not wait for each of those in line to be found out.
+            // Clients tend to stall together, so the queue may hold more stalled ones. Let the newest waiters skip
+            // them.
             connections.pools.favour_newest(usage, count.div_ceil(2));
         }
     }
 }
 
-/// A request whose answer has not been sent.
+/// A request whose response has not been sent.
 struct Pending {
     reply: PendingResponse,
     bytes: usize,
@@ -125,7 +126,7 @@ struct Connection {
     account: Rc<Account>,
     socket: Socket,
     replies: RefCell<VecDeque<Pending>>,
-    /// The size of the requests whose answers have not been sent.
+    /// The size of the requests whose responses have not been sent.
     waiting_bytes: Cell<usize>,
     /// Whether a handler is running, as during a long poll, which is not idleness.
     handling: Cell<bool>,
@@ -223,14 +224,14 @@ impl Connection {
                 && self.replies.borrow().len() < CONNECTION_REQUESTS)
     }
 
-    /// Runs every reply to its end, even when nobody is left to hear it.
+    /// Sends the responses in order. Each is run to completion even if the client has gone.
     async fn answer(self: Rc<Self>) {
         let mut pieces = VecDeque::new();
         loop {
             self.queued.until(|| !self.replies.borrow().is_empty() || !self.reading.get()).await;
             let Some(Pending { reply, mut bytes, claims }) = self.replies.borrow_mut().pop_front() else { break };
             let mut outcome = reply.await.map(|answer| pieces.extend(answer));
-            // One commit often answers several requests, and then one system call carries them all.
+            // One commit often completes several requests, and then one system call sends all their responses.
             while outcome.is_ok()
                 && let Some((answer, request_bytes)) = self.take_ready()
             {
@@ -258,7 +259,7 @@ impl Connection {
         self.socket.shut_down();
     }
 
-    /// Trades what a request has claimed for what its response takes.
+    /// Replaces a request's memory claims with one for the size of its response.
     fn claim_to_send(&self, claims: Claims, bytes: usize) -> Option<Claim> {
         if bytes <= Memory::FREE_BYTES {
             return None;

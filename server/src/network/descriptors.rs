@@ -7,7 +7,7 @@ use spool_config::machine::hard_limit;
 /// For rings, listeners, journals, the quorum and whatever is open only for a moment.
 const BASE: usize = 128;
 const PER_STORE: usize = 96;
-/// Up to this limit, connections get the most.
+/// Up to this limit on open files, most descriptors go to connections. Above it, most go to segments.
 const SMALL_LIMIT: usize = 4096;
 
 pub struct Descriptors {
@@ -20,7 +20,7 @@ pub struct Descriptors {
 
 impl Descriptors {
     pub fn of(settings: &Settings) -> Self {
-        // The start has raised the soft limit to this.
+        // Startup has raised the soft limit to the hard one.
         let limit = hard_limit(Resource::Nofile).min(1 << 24) as usize;
         let stores = settings.cores.len() * settings.log_dirs.len();
         let for_writing = (limit / 8).max(limit.saturating_sub(SMALL_LIMIT) * 2 / 3);

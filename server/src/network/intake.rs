@@ -12,7 +12,7 @@ use spool_protocol::RequestHead;
 use crate::memory::{Account, Claim, Claims};
 use crate::transport::{Announced, FrameReader, Socket};
 
-/// A search by time reads a piece of the log, and copies it.
+/// The memory for a ListOffsets search by timestamp, which reads and copies a piece of the log.
 const SEARCH_BYTES: usize = 512 << 10;
 
 /// Waits for room, and reads the frame. `None` if the client has gone.
@@ -48,13 +48,13 @@ pub(super) async fn claim_work(
     head: &RequestHead,
     claims: &mut Claims,
 ) -> Result<()> {
-    // Whatever else is wrong with the request, its handler says.
+    // A malformed request is left for its handler to reject.
     let (Ok(key), Ok(elements)) = (ApiKey::try_from(head.api_key), head.elements()) else { return Ok(()) };
     let most = memory.max_request_elements();
     ensure!(elements <= most, "a request lists {elements} items, and spool.memory.bytes allows {most}");
     let bytes = elements * Memory::ELEMENT_BYTES;
     let (usage, bytes) = match key {
-        // It is decoded and dropped in one step, and then its session has a claim.
+        // A Fetch request is decoded and dropped without waiting, and its session then makes its own claim.
         ApiKey::Fetch => return Ok(()),
         // These wait for their group's other members, who need room too. The group's own budget counts them.
         ApiKey::JoinGroup | ApiKey::SyncGroup => {

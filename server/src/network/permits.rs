@@ -32,7 +32,7 @@ impl ConnectionCounts {
         self.by_shard.iter().map(|count| count.load(Relaxed)).sum()
     }
 
-    /// A seat on the shard that has the fewest taken.
+    /// A permit on the shard that has the fewest connections.
     pub fn take(self: &Arc<Self>) -> ConnectionPermit {
         let shard = (0..self.by_shard.len()).min_by_key(|&shard| self.by_shard[shard].load(Relaxed)).unwrap_or(0);
         self.by_shard[shard].fetch_add(1, Relaxed);
@@ -45,7 +45,7 @@ impl ConnectionCounts {
 }
 
 impl ConnectionPermit {
-    /// Counts the seat for `address`, unless that has `limit` already.
+    /// Counts the connection against `address`. Returns false if that address already has `limit` connections.
     pub fn claim_for(&mut self, address: IpAddr, limit: usize) -> bool {
         if limit == 0 {
             return false;

@@ -54,7 +54,7 @@ impl Requests {
 }
 
 impl Timer {
-    /// Counts the request once its answer can be sent. Only an API that we serve has a reply, which bounds the keys.
+    /// Counts the request once its response is ready. Only supported APIs get this far, which bounds the API keys.
     pub fn until(self, reply: PendingResponse) -> PendingResponse {
         let count = move |answer: &<PendingResponse as Future>::Output| {
             self.count(spool_runtime::elapsed(self.began), answer.iter().flatten().map(|piece| piece.bytes()).sum());

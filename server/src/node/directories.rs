@@ -23,7 +23,7 @@ const KAFKA_IDENTITY: &str = "meta.properties";
 /// What the storage engine keeps in a data directory.
 const RECORD_DIRECTORIES: [&str; 2] = ["journal", "topics"];
 
-/// Says whose a data directory is, wherever its disk is mounted.
+/// Records which node and cluster a data directory belongs to, wherever its disk is mounted.
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub(super) struct Identity {
     /// Empty until the node has formed or joined a cluster.
@@ -81,7 +81,7 @@ impl Directories {
             );
         }
         let (home, metadata_path) = (home.clone(), home_path.join(METADATA));
-        // With its identity but without its log, a voter would break the promises that it has made.
+        // A voter that kept its identity but lost its log could vote twice, or forget entries that it acknowledged.
         ensure!(
             home.cluster_id.is_empty() || two_copies::exists(&metadata_path.join("log")),
             "{} has no log. Restore the metadata, or empty all of this node's data directories",
@@ -115,7 +115,7 @@ impl Directories {
     /// Compares the directories with those that the metadata knows, and takes new ones into use.
     /// Returns them oldest first, so that their order does not depend on `log.dirs`.
     pub fn reconcile(&mut self, known: &[Directory], lost: &[PathBuf]) -> Result<Vec<Directory>> {
-        // A node that was emptied starts afresh, if the controller finds that its replicas can be spared.
+        // A node that was emptied starts afresh, if the controller finds that it held no partition's last copy.
         let is_same_node = known.iter().any(|directory| directory.id == self.home.directory_id);
         let known = if is_same_node { known } else { &[] };
         for missing in known.iter().filter(|directory| !self.holds(directory)) {

@@ -91,7 +91,7 @@ async fn register(
     if settings.controller_listener.is_some() {
         directories.describe_for_kafka_tools()?;
     }
-    // Catching up would hide that the disk was restored from an older copy.
+    // Read before catching up with the quorum, which would hide that the disk was restored from an older copy.
     let last_broker_epoch = quorum.image().broker(settings.node_id).map(|broker| broker.epoch);
     quorum.enter(&directories.home.cluster_id).await?;
     let (known, lost) = (quorum.image().directories(settings.node_id).to_vec(), &settings.lost_log_dirs);

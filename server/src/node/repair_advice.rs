@@ -10,7 +10,7 @@ use spool_quorum::has_peers;
 use spool_text::output::counted;
 
 pub struct Advice {
-    /// With the node's directories, and no option.
+    /// The repair command with the node's directories, and without options.
     command: String,
     has_peers: bool,
 }
@@ -21,7 +21,7 @@ impl Advice {
         Self { command: format!("spool log repair {}", paths.join(" ")), has_peers: has_peers(settings) }
     }
 
-    /// For an error that has stopped the node. One that does not tell of damage stays as it is.
+    /// Adds the repair command to an error that has stopped the node, if damage caused the error.
     pub fn add_to(&self, error: anyhow::Error) -> anyhow::Error {
         let tells_of_damage = error.chain().any(|cause| {
             cause.downcast_ref().is_some_and(StorageError::is_damage)
@@ -37,7 +37,7 @@ impl Advice {
         }
     }
 
-    /// For the faults of the logs that a start has left offline.
+    /// Logs the repair command if damage has left any log offline at startup.
     pub fn give_on<'a>(&self, faults: impl Iterator<Item = &'a StorageError>) {
         let count = faults.filter(|fault| fault.is_damage()).count();
         if count > 0 {
@@ -51,7 +51,7 @@ impl Advice {
     }
 }
 
-/// As a shell needs it.
+/// Quotes a path for a shell.
 fn quoted(path: &Path) -> String {
     let text = std::path::absolute(path).as_deref().unwrap_or(path).display().to_string();
     let is_plain = text.chars().all(|letter| letter.is_alphanumeric() || "/._-".contains(letter));

@@ -21,7 +21,7 @@ pub struct Parts {
 }
 
 impl Parts {
-    /// Serves until `end`. If that is no error, the node first hands over what it leads.
+    /// Serves until `end` completes. Unless it completes with an error, the node first hands over its leaderships.
     pub async fn run<Q: Consensus>(
         self,
         quorum: &Arc<Q>,
@@ -34,7 +34,7 @@ impl Parts {
         let (mut shards, mut end) = (None, pin!(end));
         if settings.cluster.is_broker {
             let start = Shards::start(settings.clone(), image.clone(), controller.clone(), storage, listeners);
-            // A recovery may be waiting for room, and can be interrupted at any point.
+            // Recovery may be waiting for disk space, and is safe to interrupt at any point.
             tokio::select! {
                 biased;
                 started = start => shards = Some(started?),

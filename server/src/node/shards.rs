@@ -33,7 +33,7 @@ type Logs = Vec<Vec<Recovered>>;
 type Directory = (usize, Vec<Recovered>);
 type Post<S> = (Mailboxes<S>, Deliveries<S>);
 
-/// The control thread's hold on the running shards.
+/// The control thread's handle to the running shards.
 pub struct Shards {
     pub mailboxes: Vec<Mailbox<SocketServer>>,
 }
@@ -49,7 +49,7 @@ struct Plan {
 /// What one shard starts with.
 struct Startup {
     plan: Arc<Plan>,
-    /// Takes what it has recovered. A second report, of nothing, says that it runs.
+    /// The shard sends the logs that it has recovered, and later an empty report to say that it is running.
     reports: mpsc::UnboundedSender<Result<Vec<Directory>>>,
     own_logs: oneshot::Receiver<Logs>,
     replicas: Post<Replicas>,

@@ -11,11 +11,11 @@ use tokio::net::TcpSocket;
 
 use crate::transport::resolve_own_address;
 
-/// The kernel takes a dead process's rings apart in the background, and until then their accepts hold its ports.
+/// How long to retry a bind. The kernel frees a dead process's io_uring, and so its ports, in the background.
 const RELEASE_TIME: Duration = Duration::from_secs(3);
 const RETRY_PAUSE: Duration = Duration::from_millis(10);
 
-/// A port that is taken but still refuses connections, so that nobody waits on a broker that waits for its quorum.
+/// A port that is bound but not listening, so that clients do not hang on a broker that is waiting for its quorum.
 pub(super) struct Port {
     socket: TcpSocket,
     address: String,
@@ -65,7 +65,7 @@ impl Port {
     }
 }
 
-/// Stops a listener when it is dropped. A ring may hold the socket past the exit, and would take in clients until then.
+/// Shuts a listener down when dropped. Otherwise io_uring could keep it accepting clients after the process exits.
 pub(super) struct Closer(TcpStream);
 
 impl Closer {

@@ -1,4 +1,4 @@
-//! What the settings and the machine make of the stores.
+//! Derives the stores' configuration from the settings and the machine.
 
 use std::collections::HashMap;
 use std::os::unix::fs::MetadataExt;

@@ -18,7 +18,7 @@ use crate::disk::Disk;
 pub struct HostedTopic {
     pub topic: Arc<Topic>,
     pub config: TopicConfig,
-    /// Whether any of this shard's logs has more to do than lead alone.
+    /// Whether any of this shard's logs of the topic needs replication work, rather than being a sole leader.
     pub is_replicated: bool,
     /// By partition number. `None` where this shard has no log.
     partitions: Vec<Option<Replica>>,
@@ -35,7 +35,7 @@ impl HostedTopic {
         self.partitions.iter().flatten()
     }
 
-    /// Those of them that the metadata gives to this broker.
+    /// This shard's logs that the metadata still assigns to this broker.
     pub fn replicas(&self, node_id: i32) -> impl Iterator<Item = &Replica> {
         self.partitions().filter(move |partition| self.about(partition).replicas.contains(&node_id))
     }
@@ -80,7 +80,7 @@ impl Hosted {
         self.partition_in_epoch(id, -1)
     }
 
-    /// A wrong epoch is reported ahead of a wrong broker, since it tells the client whose metadata is behind.
+    /// A partition that this broker leads. Epoch errors come first, since they tell the client whose metadata is stale.
     pub fn partition_in_epoch(&self, id: PartitionId, believed_epoch: i32) -> Result<&Replica, ResponseError> {
         let topic = self.topic(id.topic).ok_or(ResponseError::UnknownTopicOrPartition)?;
         let partition = topic.partition(id.partition).filter(|partition| !partition.is_suspended());
@@ -88,8 +88,8 @@ impl Hosted {
         partition.check_epoch(believed_epoch)?.as_leader(|_| partition)
     }
 
-    /// Gives every log its role in `image`, and returns the view that goes with it. Topics that have not changed since
-    /// `before`, the image of this view, are shared with it.
+    /// Gives every log its role in `image`, and returns the new view. `before` is this view's image, and topics that
+    /// have not changed since then are shared between the two views.
     pub(super) fn updated(
         &self,
         before: &Image,
@@ -143,7 +143,7 @@ impl Hosted {
 }
 
 fn policy(config: &TopicConfig, settings: &Settings) -> LogPolicy {
-    // The cleaner never touches the active segment, so that must roll within the greatest lag allowed.
+    // The cleaner never touches the active segment, so it must roll within `max.compaction.lag.ms`.
     let lag_ms = if config.compact { config.max_compaction_lag_ms } else { i64::MAX };
     LogPolicy {
         segment_bytes: config.segment_bytes,

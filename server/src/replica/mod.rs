@@ -15,5 +15,5 @@ pub use self::partition::{Acks, Refused, Replica, storage_error};
 pub use self::peer::{HangUp, Peer};
 pub use self::replicas::Replicas;
 
-/// The most that a stored batch decompresss to, whatever memory the broker had that took it in.
+/// The largest decompressed size of any stored batch, whatever the memory of the broker that accepted it.
 pub const MAX_DECOMPRESSED_BYTES: usize = 128 << 20;

@@ -1,5 +1,5 @@
-//! Which shard owns each partition. It holds for the life of the process, and every shard works it out for itself
-//! from the same images.
+//! Which shard owns each partition. Ownership is fixed for the life of the process, and every shard computes it for
+//! itself from the same images.
 
 use std::rc::Rc;
 
@@ -9,8 +9,8 @@ use spool_metadata::Image;
 use spool_runtime::ShardId;
 use uuid::Uuid;
 
-/// Partitions take the shards in turn. Those that this broker is to lead, to follow and to have no part in are counted
-/// apart: the controller deals them out in turn too, and one count would then give all the leaders to the same shard.
+/// Assigns partitions to shards round-robin, with separate counters for those that this broker is to lead, to follow
+/// and not to host. The controller also assigns round-robin, so a single counter could put all leaders on one shard.
 #[derive(Clone)]
 pub struct Owners {
     shards: usize,
@@ -23,12 +23,12 @@ impl Owners {
         Self { shards, turns: OrdMap::new(), next_turns: [0; 3] }
     }
 
-    /// As they are at the start.
+    /// The assignment at startup.
     pub fn of(image: &Image, shards: usize, node_id: i32) -> Self {
         Self::new(shards).updated(&Image::default(), image, node_id)
     }
 
-    /// `before` is the image that these go with.
+    /// The assignment for `image`. `before` is the image that `self` was computed for.
     pub fn updated(&self, before: &Image, image: &Image, node_id: i32) -> Self {
         let Self { shards, mut turns, mut next_turns } = self.clone();
         image.topics_gone_since(before).for_each(|topic| drop(turns.remove(&topic.id)));

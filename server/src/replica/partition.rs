@@ -35,19 +35,19 @@ pub enum Refused {
     Log(#[from] AppendError),
 }
 
-/// Outlives the views of the metadata in which the partition appears.
+/// A replica's mutable state, shared by its copies in successive metadata views.
 #[derive(Default)]
 struct Role {
     leader: RefCell<Option<Leader>>,
-    /// The log is being cut, and may neither lead nor follow until that is done.
+    /// The log is being truncated, and may neither lead nor follow until that is done.
     truncating: Cell<bool>,
     first_batches: RefCell<FirstBatches>,
     repair: Cell<Repair>,
     /// Since this process started.
     has_been_in_isr: Cell<bool>,
-    /// Another broker may lead by now, without this one being able to learn of it.
+    /// Another broker may have become leader while this one cannot receive metadata.
     is_suspended: Cell<bool>,
-    /// The start that this follower last told a leader of.
+    /// The log start offset that this follower last reported to a leader.
     reported_start: Cell<Offset>,
 }
 
@@ -55,7 +55,7 @@ struct Role {
 pub struct Replica {
     pub store: Rc<Store<Disk>>,
     pub log: Rc<Log>,
-    /// As of the view that this value came from. It acts as leader in no other epoch.
+    /// As of the metadata view that this value came from. The value acts as leader in no other epoch.
     pub leader_epoch: i32,
     role: Rc<Role>,
 }
@@ -77,12 +77,12 @@ impl Replica {
                 *role = leads.then(|| Leader::new(self.log.id(), about, min_isr, held, now));
             }
         }
-        // It gets there only by catching up with a leader, or by a comparison with the other replicas.
+        // A replica enters the ISR only by catching up or by winning a comparison of logs, so its log can be trusted.
         if about.isr.contains(&node_id) && self.log.bounds().is_ok() {
             self.role.has_been_in_isr.set(true);
             self.log.set_suspect(false);
         }
-        // A follower's watermark stands still until its leader tells it more.
+        // A follower's high watermark stays put until its leader reports a higher one.
         self.log.limit_commits(role.as_ref().map_or(Some(Offset(0)), Leader::commit_limit));
         self.log.interrupt_waits();
     }
@@ -91,7 +91,7 @@ impl Replica {
         self.role.has_been_in_isr.get()
     }
 
-    /// While it is suspended, clients are told that this broker does not lead.
+    /// While the replica is suspended, clients are told that this broker does not lead.
     pub fn suspend(&self, is_suspended: bool) {
         self.role.is_suspended.set(is_suspended);
     }
@@ -100,7 +100,7 @@ impl Replica {
         self.role.is_suspended.get()
     }
 
-    /// The start that a follower tells its leader of, which must survive a crash.
+    /// The log start offset for a follower to report to its leader. It is the durable one, so a crash cannot undo it.
     pub fn report_start(&self) -> Offset {
         self.role.reported_start.set(self.log.durable_start());
         self.reported_start()
@@ -124,14 +124,14 @@ impl Replica {
         self.log.bounds().map_err(|error| storage_error(&error))
     }
 
-    /// Asks the leader's state something.
+    /// Reads the leader's state. Fails unless this replica leads in its epoch.
     pub fn as_leader<T>(&self, question: impl FnOnce(&Leader) -> T) -> Result<T, ResponseError> {
         let role = self.role.leader.borrow();
         let leader = role.as_ref().filter(|leader| leader.epoch() == self.leader_epoch);
         leader.map(question).ok_or(ResponseError::NotLeaderOrFollower)
     }
 
-    /// Gives the leader's state an event, and lets the watermark follow.
+    /// Applies an event to the leader's state, then updates the limit on the high watermark.
     pub fn lead<T>(&self, event: impl FnOnce(&mut Leader) -> T) -> Result<T, ResponseError> {
         let mut role = self.role.leader.borrow_mut();
         let leader = role.as_mut().filter(|leader| leader.epoch() == self.leader_epoch);
@@ -183,7 +183,8 @@ impl Replica {
             if is_alone || self.bounds()?.high_watermark >= end {
                 return Ok(());
             }
-            // Without a lease another broker may lead by now, and only the followers can show that none does.
+            // Without the controller's lease another broker may lead by now, so even acks=1 must wait for the
+            // followers.
             let now = spool_runtime::now();
             if acks == Acks::Leader && replicas.controller.has_lease(now) {
                 return Ok(());
@@ -192,7 +193,7 @@ impl Replica {
             } else if now >= deadline {
                 return Err(ResponseError::RequestTimedOut);
             }
-            // The keeper interrupts a wait that makes no progress, so none needs a timer of its own.
+            // `ReplicationManager` interrupts a wait that makes no progress, so no wait needs its own timer.
             self.store.committed(&self.log, end).await.ok();
         }
     }
@@ -203,14 +204,14 @@ impl Replica {
     }
 
     pub fn repair(&self) -> Repair {
-        // Retention may have taken the damage away.
+        // Retention may have deleted the damaged range.
         if self.role.repair.get() != Repair::Untried && self.log.damaged_range().is_none() {
             self.role.repair.take();
         }
         self.role.repair.get()
     }
 
-    /// Returns how it stood before.
+    /// Returns the previous state.
     pub fn set_repair(&self, repair: Repair) -> Repair {
         self.role.repair.replace(repair)
     }
@@ -219,8 +220,8 @@ impl Replica {
         self.role.truncating.get()
     }
 
-    /// Cuts the log of a replica that does not lead. If it is elected meanwhile, it leads only afterwards, since it
-    /// might otherwise commit the very records that are going.
+    /// Truncates the log of a replica that does not lead. If the replica is elected meanwhile, it leads only
+    /// afterwards, since it might otherwise commit the records that are being removed.
     pub fn truncate(
         &self,
         replicas: &Rc<Replicas>,

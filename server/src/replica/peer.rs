@@ -20,12 +20,12 @@ use crate::transport::{FrameReader, Piece, Socket};
 const CONNECT_TIMEOUT: Duration = Duration::from_secs(3);
 const LOGIN_TIMEOUT: Duration = Duration::from_secs(10);
 const ASK_TIMEOUT: Duration = Duration::from_secs(10);
-/// Further requests wait their turn.
+/// Connections for each broker and API. Further requests queue.
 const POOL_CONNECTIONS: usize = 16;
-/// The other broker closes idle connections, and a request on one of those would be lost.
+/// A connection that has been idle this long is dropped, since the other broker may close it and lose a request.
 const IDLE_FOR: Duration = Duration::from_secs(30);
 
-/// Carries one request at a time. After an error it is of no more use.
+/// A connection to another broker, with one request in flight at a time. It is unusable after an error.
 pub struct Peer {
     socket: Rc<Socket>,
     reader: FrameReader,
@@ -98,8 +98,8 @@ async fn within<T>(timeout: Duration, work: impl Future<Output = Result<T>>) -> 
     spool_runtime::timeout(timeout, work).await.with_context(|| format!("no answer came within {timeout:?}"))?
 }
 
-/// A shard's shared connections, by broker and API. One kind of request may wait for another, which must then not wait
-/// for its connections.
+/// A shard's connection pools, by broker and API. Each API has its own, because a request of one API may wait for a
+/// request of another, and sharing connections could deadlock.
 #[derive(Default)]
 pub(super) struct Peers(RefCell<FxHashMap<(i32, i16), Rc<Pool>>>);
 

@@ -1,4 +1,4 @@
-//! One shard's replicas, with the metadata by which it finds those of the others.
+//! One shard's replicas, and the metadata that says which shard owns the other partitions.
 
 use std::cell::RefCell;
 use std::pin::pin;
@@ -75,7 +75,7 @@ impl Replicas {
         self.image.borrow().clone()
     }
 
-    /// For the data path: unlike [`Self::image`], it leaves alone the count of references that all cores share.
+    /// For the data path: unlike [`Self::image`], this does not touch the reference count that all cores share.
     pub fn with_image<T>(&self, look: impl FnOnce(&Image) -> T) -> T {
         look(&self.image.borrow())
     }
@@ -84,7 +84,7 @@ impl Replicas {
         self.hosted.borrow().clone()
     }
 
-    /// Any shard can say that a topic has gone.
+    /// The shard that owns a partition. For a deleted topic it is this shard, since any shard can return the error.
     pub fn owner(&self, topic: &Topic, partition: i32) -> ShardId {
         self.hosted.borrow().owners.owner(PartitionId { topic: topic.id, partition }).unwrap_or(self.shard_id())
     }
@@ -134,8 +134,8 @@ impl Replicas {
         }
     }
 
-    /// Reads whole batches from a partition that this shard leads. Nothing comes back at its end. An earlier leader may
-    /// have acknowledged any of its records, so all of them must be committed first.
+    /// Reads whole batches from a partition that this shard leads, or nothing at the end of the log. First waits for
+    /// the whole log to be committed, since an earlier leader may have acknowledged any of its records.
     pub async fn read_internal(&self, topic: Uuid, partition: i32, from_offset: i64) -> Result<Bytes> {
         let partition = self.hosted().partition(PartitionId { topic, partition })?.clone();
         let bounds = partition.bounds()?;

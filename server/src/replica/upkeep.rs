@@ -12,7 +12,7 @@ use spool_runtime::{ShardId, Sharded, sleep, unix_ms};
 use super::{Replica, Replicas};
 
 const GROWTH_INTERVAL: Duration = Duration::from_secs(1);
-/// Leaves a broker that has just started to catch up first.
+/// Lets a broker that has just started catch up before it scrubs.
 const FIRST_SCRUB_DELAY: Duration = Duration::from_secs(10);
 
 pub(super) fn start(replicas: &Rc<Replicas>) {
@@ -41,7 +41,8 @@ async fn scrub(replicas: Rc<Replicas>, nth: usize) {
     }
 }
 
-/// It falls to the leader of each topic's first partition, since a controller's file need not have the brokers' settings.
+/// Adds replicas to the internal topics as brokers join. The leader of each topic's first partition does this, since a
+/// controller's configuration need not have the brokers' settings.
 async fn grow_internal_topics(replicas: Rc<Replicas>) {
     loop {
         sleep(GROWTH_INTERVAL).await;

@@ -1,4 +1,4 @@
-//! Cuts the bytes that a socket receives into frames.
+//! Splits the bytes that a socket receives into frames.
 
 use std::io::{self, ErrorKind};
 use std::rc::Rc;
@@ -13,19 +13,19 @@ use super::Socket;
 use crate::memory::{Account, Claim};
 
 const LENGTH_BYTES: usize = 4;
-/// A frame's buffer grows past this only as its bytes arrive, so a false length takes little.
+/// A frame's buffer grows past this only as its bytes arrive, so a false length cannot waste much memory.
 const TRUSTED_BYTES: usize = 2 << 20;
-/// A frame of this size waits for its turn before its body is read, even on a connection that was idle.
+/// Before reading a frame of this size, the task yields if the shard is busy, even on a connection that was idle.
 const LARGE_FRAME_BYTES: usize = 256 << 10;
 
-/// Bytes received and not yet cut into frames.
+/// Bytes received and not yet split into frames.
 #[derive(Default)]
 pub struct FrameReader {
     bytes: BytesMut,
     last_frame_bytes: usize,
-    /// Whether the socket has run dry since the last frame.
+    /// Whether a read has had to wait since the last frame.
     has_waited: bool,
-    /// Pays for reading ahead. Connections to other brokers are few, and have none.
+    /// The account charged for read-ahead memory. Connections to other brokers are few, and have none.
     account: Option<Rc<Account>>,
     ahead: Option<Claim>,
 }
@@ -34,7 +34,7 @@ pub struct FrameReader {
 #[derive(Clone, Copy)]
 pub struct Announced {
     pub bytes: usize,
-    /// It means nothing in a response, or in a frame too short to have one.
+    /// Meaningless in a response, or in a frame too short to hold an API key.
     pub api_key: i16,
 }
 

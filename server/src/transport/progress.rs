@@ -1,6 +1,6 @@
 //! Tells a client that has stalled in the middle of a frame or a response from one that is only busy.
 //!
-//! Time is counted in looks, so a broker that was itself held up blames nobody.
+//! Time is counted in periodic checks ("looks"), so a pause of the broker itself does not make clients seem stalled.
 
 use std::cell::Cell;
 use std::time::Duration;

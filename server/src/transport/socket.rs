@@ -98,7 +98,7 @@ impl Socket {
             advance(pieces, sent);
             self.sending.count(sent);
             self.active_at.set(spool_runtime::now());
-            // Readers do not queue behind producers, or they would only fall further behind.
+            // Consumers of old records do not yield to producers' tasks, or they would only fall further behind.
             if let Some(Piece::File(..)) = pieces.front() {
                 look_for_io().await;
             }
@@ -126,7 +126,7 @@ impl Socket {
         Ok(taken)
     }
 
-    /// The stream has no wait for writability, except within its own write. So the next bytes go through that.
+    /// The stream can wait for writability only inside its own write, so the next few bytes are sent through that.
     async fn send_when_writable(&self, piece: &Piece) -> io::Result<usize> {
         let mut copy = [0; 64];
         let next = match piece {
@@ -146,7 +146,7 @@ pub fn memory_of<'a>(pieces: impl IntoIterator<Item = &'a Piece>) -> usize {
     pieces.into_iter().filter(|piece| matches!(piece, Piece::Memory(_))).map(Piece::bytes).sum()
 }
 
-/// Takes bytes from the front of `pieces`, all in one go so that small ones share a record, and returns their number.
+/// Encrypts bytes from the front of `pieces`, together so that small ones share a TLS record. Returns how many.
 fn encrypt(tls: &mut TlsSession, pieces: &VecDeque<Piece>) -> io::Result<usize> {
     thread_local! {
         static FROM_FILES: RefCell<Vec<u8>> = RefCell::new(vec![0; SEND_BYTES]);

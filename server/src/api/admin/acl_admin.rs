@@ -12,7 +12,7 @@ use crate::api::common::invalid_request;
 /// As in Kafka. It bounds the time that one request takes on the controller.
 const MAX_CHANGES: usize = 10_000;
 
-/// Checks what concerns the whole of a request with this many items.
+/// Checks that apply to the request as a whole. `items` is the number of ACLs or filters in it.
 pub(super) fn admit(cx: &Context, items: usize) -> Result<(), Refusal> {
     if !cx.settings().access.acls_enabled {
         Err(Refusal::new(ResponseError::SecurityDisabled, "No Authorizer is configured on the broker"))

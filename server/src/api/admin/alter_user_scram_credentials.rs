@@ -15,7 +15,7 @@ use crate::api::authorization::{Access, Verdict, denied, refuse_if};
 use crate::api::common::status;
 use crate::api::{Api, Context};
 
-/// For a name and for a salt.
+/// The size limit for a user name and for a salt.
 const MAX_BYTES: usize = 1024;
 
 /// A mechanism's number, with the new credential or `None` to delete it.

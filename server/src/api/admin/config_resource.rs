@@ -19,7 +19,7 @@ pub(super) struct Resource {
     pub name: StrBytes,
 }
 
-/// A resource, and the edits asked for. An edit is an error if its operation is unknown or its value is missing.
+/// A resource and its requested edits. An edit is an error if its operation is unknown or its value is missing.
 pub(super) type Alteration = (Resource, Vec<(StrBytes, Result<ConfigEdit, Refusal>)>);
 
 impl Resource {

@@ -51,7 +51,7 @@ impl Api for DeleteTopics {
     }
 }
 
-/// A topic that this broker does not know stops here, since the controller might know it and delete it.
+/// Also rejects a topic that this broker does not know: the controller might know it, and delete it unauthorized.
 fn refuse_deletion(access: &Access, name: Option<&TopicName>, id: Uuid) -> Option<DeletableTopicResult> {
     let known_name = || access.image.topic_by_id(id).map(|topic| text(&topic.name));
     let (code, shown_name) = match name.cloned().or_else(known_name) {

@@ -61,7 +61,7 @@ fn describe(image: &Image, settings: &Settings, owner: ConfigOwner) -> Vec<Descr
             let min_isr = image.topic_by_id(id).map_or(1, |topic| in_force(topic)).to_string();
             let describe = |key: &TopicKey| {
                 let mut layers = image.config_layers(key, image.configs(owner), settings);
-                // Its default depends on the number of replicas.
+                // The default of `min.insync.replicas` depends on the number of replicas.
                 if key.name == "min.insync.replicas" && layers[0].source == ConfigSource::Default {
                     layers[0].value = &min_isr;
                 }
@@ -86,7 +86,7 @@ fn describe(image: &Image, settings: &Settings, owner: ConfigOwner) -> Vec<Descr
     }
 }
 
-/// The broker's names for one topic key: the one that can be changed, then those in hours or minutes.
+/// The broker-level synonyms of a topic key: the dynamic one first, then those in hours or minutes.
 fn topic_defaults(key: &TopicKey, layers: &[ConfigLayer], settings: &Settings) -> Vec<Described> {
     let coarse = key.coarse_names.iter().map(|&(name, unit_ms)| {
         // Kafka states the default in the coarsest unit alone.

@@ -24,7 +24,7 @@ impl Api for DescribeLogDirs {
     type Request = DescribeLogDirsRequest;
     const VERSIONS: RangeInclusive<i16> = 1..=4;
 
-    /// Before version 3 there is no code, and clients take an empty answer for the refusal.
+    /// Before version 3 the response has no error code, and clients take an empty response to mean "not authorized".
     fn authorize(access: &Access, _: &mut DescribeLogDirsRequest) -> Verdict<DescribeLogDirsResponse> {
         refuse_if(access.denies_on_cluster(Operation::Describe), || {
             DescribeLogDirsResponse::default().with_error_code(CLUSTER_DENIED)
@@ -63,7 +63,7 @@ impl Api for DescribeLogDirs {
     }
 }
 
-/// By data directory.
+/// The size of each of this shard's logs, by data directory.
 async fn sizes(replicas: Rc<Replicas>) -> Vec<Vec<(PartitionId, u64)>> {
     replicas.stores.iter().map(|store| store.logs().iter().map(|log| (log.id(), log.size_bytes())).collect()).collect()
 }

@@ -1,4 +1,4 @@
-//! DescribeQuorum. Kafka keeps its metadata in a partition, so the quorum is described as one, with entries for offsets.
+//! DescribeQuorum. Kafka keeps its metadata in a partition, so the Raft log is described as one: indexes are offsets.
 
 use std::ops::RangeInclusive;
 

@@ -24,13 +24,13 @@ impl Api for DescribeTopicPartitions {
     type Request = DescribeTopicPartitionsRequest;
     const VERSIONS: RangeInclusive<i16> = 0..=0;
 
-    /// The handler is given only visible names, so that neither a page's size nor its cursor tells of others.
+    /// The handler gets only authorized topics, so that neither a page's size nor its cursor reveals the others.
     fn authorize(
         access: &Access,
         request: &mut DescribeTopicPartitionsRequest,
     ) -> Verdict<DescribeTopicPartitionsResponse> {
         let first = request.cursor.as_ref().map(|cursor| cursor.topic_name.clone()).unwrap_or_default();
-        // Any other cursor is the handler's to refuse.
+        // An invalid cursor is left for the handler to reject.
         let cursor_is_valid = request.topics.is_empty() || request.topics.iter().any(|topic| topic.name == first);
         if request.topics.is_empty() {
             let visible = access.image.topics_from(&first).filter(|topic| access.sees_topic(&topic.name));

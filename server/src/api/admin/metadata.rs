@@ -39,7 +39,7 @@ impl Api for Metadata {
     type Request = MetadataRequest;
     const VERSIONS: RangeInclusive<i16> = 0..=13;
 
-    /// A hidden topic gets the same answer whether it exists or not, and is not created.
+    /// An unauthorized topic gets the same error whether it exists or not, and is not created.
     fn authorize(access: &Access, request: &mut MetadataRequest) -> Verdict<MetadataResponse> {
         let denied = || MetadataResponseTopic::default().with_error_code(TOPIC_DENIED);
         let creates = request.allow_auto_topic_creation && access.auto_create_topics;
@@ -142,7 +142,8 @@ async fn by_name(cx: &Context, asked: &[MetadataRequestTopic], may_create: bool)
     names.into_iter().map(answer).collect()
 }
 
-/// Topics past the limit for one request stay unknown, so the client asks again. Internal ones are their owners' job.
+/// Auto-creates topics. Those past the limit for one request stay unknown, so the client retries. Internal topics are
+/// left to their coordinators.
 async fn create_missing<'a>(cx: &Context, names: &[&'a str]) -> BTreeMap<&'a str, Refusal> {
     let image = cx.image();
     let is_wanted = |name: &&str| image.topic(name).is_none() && !is_internal_topic(name);

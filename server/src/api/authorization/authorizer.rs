@@ -14,7 +14,7 @@ const EVERY_USER: &str = "User:*";
 /// Each shard logs at most one denial in this time, so that a client cannot fill the log.
 const LOG_INTERVAL: Duration = Duration::from_secs(1);
 
-/// The rights of a request's sender, at the moment when it came.
+/// The permissions of a request's sender, as of the request's arrival.
 #[derive(Clone, Debug)]
 pub struct Access {
     pub image: Arc<Image>,
@@ -22,7 +22,7 @@ pub struct Access {
     pub host: IpAddr,
     pub allow_if_no_acl: bool,
     pub auto_create_topics: bool,
-    /// Of the request.
+    /// The API version of the request.
     pub version: i16,
 }
 
@@ -115,7 +115,7 @@ impl Access {
     }
 }
 
-/// Allowing an operation also allows looking at what it acts on. A denial implies nothing.
+/// Whether an ACL applies to the operation. An Allow also implies the matching Describe, but a Deny implies nothing.
 fn bears_on(acl: &Acl, asked: Operation) -> bool {
     use Operation::*;
     let is_implied =

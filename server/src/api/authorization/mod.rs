@@ -13,12 +13,12 @@ pub use self::authorizer::Access;
 pub use self::permits::FetchPermits;
 pub use self::refusals::*;
 
-/// What authorization makes of a request.
+/// The outcome of authorizing a request.
 pub enum Verdict<T> {
     Pass,
-    /// The whole answer. The handler does not run.
+    /// The whole response. The handler does not run.
     Refuse(T),
-    /// The handler runs on what is left of the request, and this completes or censors its answer.
+    /// The handler runs on what is left of the request, and this adds errors to its response or filters it.
     Arepair(Amendment<T>),
 }
 

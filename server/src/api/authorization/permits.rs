@@ -1,4 +1,4 @@
-//! What a fetch session may read. Its requests do not repeat their topics, so no gate could check them.
+//! Authorization for fetch sessions. Incremental requests omit their topics, so `authorize` cannot check them.
 
 use std::sync::Arc;
 
@@ -15,7 +15,7 @@ pub struct FetchPermits {
 }
 
 impl FetchPermits {
-    /// `number` is the topic's place in the session.
+    /// Whether reading the topic is denied. `number` is the topic's index in the session.
     pub fn deny(&mut self, cx: &Context, as_replica: bool, number: usize, name: &str) -> bool {
         if !cx.settings().access.acls_enabled {
             return false;

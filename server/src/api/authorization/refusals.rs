@@ -1,4 +1,4 @@
-//! The few moves that an API's authorization is made of.
+//! The building blocks of each API's `authorize`.
 
 use kafka_protocol::ResponseError;
 use kafka_protocol::messages::BrokerId;
@@ -30,7 +30,7 @@ pub fn sift<I, A>(items: &mut Vec<I>, mut refusal: impl FnMut(&I) -> Option<A>) 
     refusals
 }
 
-/// Adds the refusals to one list of the handler's answer.
+/// Appends the refusals to one list in the handler's response.
 pub fn append<T: 'static, A: 'static>(refusals: Vec<A>, list: fn(&mut T) -> &mut Vec<A>) -> Verdict<T> {
     if refusals.is_empty() { Verdict::Pass } else { amend(move |_, response| list(response).extend(refusals)) }
 }
@@ -61,7 +61,7 @@ pub fn resource_denial(access: &Access, operation: Operation, kind: i8, name: &s
     }
 }
 
-/// A response or a part of one, with the refusal of an operation on the cluster.
+/// A response, or a part of one, with the error CLUSTER_AUTHORIZATION_FAILED.
 macro_rules! denied {
     ($answer:ty) => {
         <$answer>::default()
@@ -71,7 +71,7 @@ macro_rules! denied {
 }
 pub(crate) use denied;
 
-/// Refuses the topics that may not be read, or all of them with the code in `$overall`, and then skips the handler.
+/// Rejects the topics that may not be read. If `$overall` has a code, rejects all with it and skips the handler.
 macro_rules! refuse_topics {
     ($access:expr, $request:expr, $overall:expr, $response:ty, $topic:ty, $partition:ty) => {{
         use spool_metadata::{Operation, ResourceType};

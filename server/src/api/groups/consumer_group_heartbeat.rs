@@ -16,7 +16,7 @@ impl Api for ConsumerGroupHeartbeat {
     type Request = ConsumerGroupHeartbeatRequest;
     const VERSIONS: RangeInclusive<i16> = 0..=1;
 
-    /// The coordinator itself keeps hidden topics out of what a regular expression matches.
+    /// The coordinator itself keeps unauthorized topics out of what a regular expression matches.
     fn authorize(
         access: &Access,
         request: &mut ConsumerGroupHeartbeatRequest,

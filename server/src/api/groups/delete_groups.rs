@@ -11,7 +11,7 @@ use crate::api::authorization::{Access, GROUP_DENIED, Verdict, append, sift};
 use crate::api::{Api, Context, code_of};
 use crate::coordinator::groups;
 
-/// Deletions that are under way together share their commits.
+/// How many groups are deleted concurrently, so that they share commits.
 const AT_ONCE: usize = 256;
 
 pub struct DeleteGroups;

@@ -12,7 +12,7 @@ use crate::api::authorization::{Access, GROUP_DENIED, Verdict, amend, narrow, si
 use crate::api::{Api, Context};
 use crate::coordinator::groups;
 
-/// Before it, an unknown group is described as dead, with no error (KIP-1043).
+/// Before this version, an unknown group is described as dead, with no error (KIP-1043).
 const FIRST_VERSION_WITH_GROUP_ID_NOT_FOUND: i16 = 6;
 
 pub struct DescribeGroups;

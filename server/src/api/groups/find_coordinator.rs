@@ -1,4 +1,4 @@
-//! FindCoordinator: names the leader of the partition that holds a key's state, in a topic that it creates at need.
+//! FindCoordinator: names the leader of the partition that holds a key's state. Creates the internal topic if needed.
 
 use std::ops::RangeInclusive;
 use std::sync::Arc;
@@ -84,7 +84,7 @@ fn coordinator(view: &ListenerView, topic: &Topic, key: &str) -> Result<Coordina
     Ok(found.with_host(text(&endpoint.host)).with_port(endpoint.port.into()))
 }
 
-/// What is not supported gets an error that clients do not retry, so that they show its message instead of hanging.
+/// An unsupported key type gets an error that clients do not retry, so that they show its message instead of hanging.
 async fn topic_for(cx: &Context, key_type: i8) -> Result<Arc<Topic>, Refusal> {
     match key_type {
         GROUP_KEY => offsets_topic(cx.replicas()).await,

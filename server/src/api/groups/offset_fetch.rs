@@ -45,7 +45,7 @@ macro_rules! topics {
 const FIRST_FETCH_WITH_GROUP_ERROR: i16 = 2;
 const FIRST_BATCHED_FETCH: i16 = 8;
 
-/// Drops hidden topics from an answer about all, and blanks the offsets of those that were asked for by name.
+/// Drops unauthorized topics from a response for all topics, or blanks their offsets if they were requested by name.
 macro_rules! hide_offsets {
     ($access:expr, $topics:expr, $by_name:expr, $partition:ty) => {
         $topics.retain_mut(|topic| {

@@ -20,7 +20,7 @@ impl Api for ApiVersions {
     type Request = ApiVersionsRequest;
     const VERSIONS: RangeInclusive<i16> = 0..=4;
 
-    /// A client needs it before it has said who it is.
+    /// Always allowed, since clients send this request before they authenticate.
     fn authorize(_: &Access, _: &mut ApiVersionsRequest) -> Verdict<ApiVersionsResponse> {
         Verdict::Pass
     }

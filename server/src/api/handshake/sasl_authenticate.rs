@@ -1,4 +1,4 @@
-//! SaslAuthenticate where no login is due. `security::ServerLogin` answers the ones that are.
+//! SaslAuthenticate outside a login. During a login, `spool_auth`'s `ServerLogin` handles the request.
 
 use std::ops::RangeInclusive;
 
@@ -15,7 +15,7 @@ impl Api for SaslAuthenticate {
     type Request = SaslAuthenticateRequest;
     const VERSIONS: RangeInclusive<i16> = 0..=2;
 
-    /// A client needs it before it has said who it is.
+    /// Always allowed, since clients send this request before they are authenticated.
     fn authorize(_: &Access, _: &mut SaslAuthenticateRequest) -> Verdict<SaslAuthenticateResponse> {
         Verdict::Pass
     }

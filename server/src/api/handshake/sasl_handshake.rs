@@ -1,4 +1,4 @@
-//! SaslHandshake where no login is due. `security::ServerLogin` answers the ones that are.
+//! SaslHandshake outside a login. During a login, `spool_auth`'s `ServerLogin` handles the request.
 
 use std::ops::RangeInclusive;
 
@@ -14,7 +14,7 @@ impl Api for SaslHandshake {
     type Request = SaslHandshakeRequest;
     const VERSIONS: RangeInclusive<i16> = 0..=1;
 
-    /// A client needs it before it has said who it is.
+    /// Always allowed, since clients send this request before they are authenticated.
     fn authorize(_: &Access, _: &mut SaslHandshakeRequest) -> Verdict<SaslHandshakeResponse> {
         Verdict::Pass
     }

@@ -18,7 +18,7 @@ struct Account {
 
 pub(super) struct Ledger(Box<[[Account; NEIGHBOURS]]>);
 
-/// One quota, and the hash of those who share it.
+/// A quota's rate, and a hash that identifies the clients who share the quota.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(super) struct Meter {
     pub owner: u64,

@@ -1,5 +1,5 @@
-//! Byte quotas for Produce and Fetch. A client that is over its quota is answered at once, is told how long to wait,
-//! and is not listened to for that long (KIP-219).
+//! Byte quotas for Produce and Fetch. A client that is over its quota gets its response at once, with a throttle time,
+//! and its connection is muted for that long (KIP-219).
 
 mod ledger;
 
@@ -13,7 +13,7 @@ use self::ledger::{Ledger, Meter};
 use crate::api::Context;
 use crate::replica::Replicas;
 
-/// They take 16 bytes each.
+/// The size of the ledger. An account takes 16 bytes.
 const ACCOUNTS: usize = 1 << 16;
 /// How soon a muted connection notices that quotas have changed.
 const RECHECK_INTERVAL: Duration = Duration::from_secs(1);
@@ -29,7 +29,7 @@ struct Shared {
     start: Instant,
 }
 
-/// One connection's standing with the quotas.
+/// One connection's quota state.
 #[derive(Default)]
 pub struct Throttle {
     found: Option<Found>,
@@ -68,8 +68,8 @@ impl Throttle {
         wait_ms
     }
 
-    /// The most that a fetch may ask for, which keeps a single wait within the burst's length. An error is the
-    /// `throttle_time_ms` for an empty answer: a client cannot skip its wait by connecting anew.
+    /// Returns the most bytes that a fetch may request, which keeps a single throttle time within the burst's length.
+    /// An error is the `throttle_time_ms` for an empty response, so that a client cannot skip its wait by reconnecting.
     pub fn admit_fetch(&mut self, cx: &Context) -> Result<i32, i32> {
         let Some(meter) = self.meter(cx, QuotaKey::Fetch) else { return Ok(i32::MAX) };
         if !std::mem::replace(&mut self.has_fetched, true)
@@ -81,10 +81,10 @@ impl Throttle {
         Ok(burst_bytes.try_into().unwrap_or(i32::MAX))
     }
 
-    /// Lets the wait pass that the last request earned, or less if its quota changes.
+    /// Sleeps for the last request's throttle time, or less if the quota changes.
     pub async fn wait(&mut self, replicas: &Replicas) {
         let (Some((key, wait)), Some(found)) = (self.mute.take(), &self.found) else { return };
-        // By then the connection is closed as idle, and must not keep its place any longer.
+        // Capped, because by then the connection has been closed as idle and must release its permit.
         let end =
             spool_runtime::now() + wait.min(replicas.settings.connections_max_idle.saturating_add(RECHECK_INTERVAL));
         let is_unchanged = || {

@@ -1,4 +1,4 @@
-//! DeleteRecords: moves a partition's start forward.
+//! DeleteRecords: advances a partition's log start offset.
 
 use std::ops::RangeInclusive;
 use std::rc::Rc;
@@ -101,7 +101,7 @@ async fn delete_durably(replicas: &Replicas, asked: &[(PartitionId, i64)]) -> Ve
     let hosted = replicas.hosted();
     let confirm = |(outcome, (id, _)): (Result<Offset, _>, _)| {
         let start = outcome?;
-        // A log that went offline meanwhile keeps the start that it had before.
+        // A log that went offline meanwhile keeps its old log start offset.
         let online = saved.clone().and(hosted.partition(id)?.log.bounds());
         online.map(|_| start).map_err(|error| storage_error(&error))
     };

@@ -30,7 +30,7 @@ impl Api for DescribeProducers {
     }
 
     async fn handle(cx: &Context, mut request: DescribeProducersRequest) -> DescribeProducersResponse {
-        // An answer can be far larger than its question, so repeats are dropped.
+        // A response can be far larger than its request, so repeated partitions are dropped.
         let mut seen = std::collections::HashSet::new();
         for topic in &mut request.topics {
             topic.partition_indexes.retain(|&partition| seen.insert((topic.name.clone(), partition)));

@@ -1,4 +1,4 @@
-//! Runs a query on the owner of each partition that a request names, if this broker leads it.
+//! Runs a query on the owning shard of each partition that a request names, if this broker leads the partition.
 
 use kafka_protocol::ResponseError;
 use spool_engine::PartitionId;

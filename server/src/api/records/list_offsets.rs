@@ -1,4 +1,4 @@
-//! ListOffsets: a partition's first offset, its end, or the offset for a time.
+//! ListOffsets: a partition's earliest offset, its latest, or the offset for a timestamp.
 
 use std::collections::HashMap;
 use std::ops::RangeInclusive;
@@ -108,7 +108,7 @@ async fn find(
 ) -> Result<Option<(TimedOffset, i32)>, ResponseError> {
     let Replica { store, log, leader_epoch, .. } = &partition;
     let bounds = partition.bounds()?;
-    // The end that a client sees must not go back when the leader changes (KIP-207).
+    // The latest offset that a client sees must not go back when the leader changes (KIP-207).
     let is_current = partition.as_leader(|leader| leader.has_reached_own_epoch(&bounds))?;
     let end = if is_current { Ok(bounds.visible(horizon)) } else { Err(ResponseError::OffsetNotAvailable) };
     let epoch_at = |offset| log.epoch_at(offset).unwrap_or(*leader_epoch);

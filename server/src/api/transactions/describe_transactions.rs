@@ -38,7 +38,7 @@ impl Api for DescribeTransactions {
 
     async fn handle(cx: &Context, request: DescribeTransactionsRequest) -> DescribeTransactionsResponse {
         let mut states = Vec::new();
-        // An answer can be far larger than its question, so repeats are dropped.
+        // A response can be far larger than its request, so repeated ids are dropped.
         let mut seen = BTreeSet::new();
         for id in request.transactional_ids.into_iter().filter(|id| seen.insert(id.clone())) {
             let described = look_up(cx, &id).await;

@@ -17,7 +17,7 @@ use crate::api::authorization::{Access, Verdict, amend};
 use crate::api::{Api, Context, code_of};
 use crate::coordinator::transactions;
 
-/// No transaction is ever found in the last two, which Kafka passes through.
+/// Spool never reports the last two states, which are transient in Kafka.
 const STATES: [&str; 8] = [
     "Empty",
     "Ongoing",

@@ -1,4 +1,4 @@
-//! Runs a shard's group coordinators: gives each event its view of the world, and carries out what it asks for.
+//! Runs a shard's group coordinators: gives each event a [`Turn`], then appends its records and sends its responses.
 
 use std::cell::{Cell, RefCell};
 use std::collections::BTreeMap;
@@ -64,7 +64,7 @@ impl Groups {
         self.host.peek(lease, |hosted| look(&hosted.coordinator))?
     }
 
-    /// Returns the event's result once all that it may have seen is committed.
+    /// Returns the event's result once all the state that the event may have read is committed.
     pub(super) async fn run<R>(
         &self,
         coordinators: &Rc<Coordinators>,
@@ -76,7 +76,7 @@ impl Groups {
         log.barrier().await.map(|()| result)
     }
 
-    /// Like [`Self::run`], for a request that the coordinator answers through its ticket.
+    /// Like [`Self::run`], for a request whose response comes later, matched to it by a [`Ticket`].
     pub(super) async fn hold(
         &self,
         coordinators: &Rc<Coordinators>,

@@ -1,8 +1,8 @@
 //! Consumer groups and committed offsets. `docs/groups.md` describes the behaviour and the stored format.
 //!
-//! A group's id picks a partition of `__consumer_offsets`, and the shard that owns the partition coordinates
-//! the group. Everything under `coordinator` decides without I/O; `driver` does the rest. This file
-//! takes a request from its connection's shard to that owner.
+//! A group's id picks a partition of `__consumer_offsets`, and the shard that owns the partition coordinates the group.
+//! `spool_coordinators::groups` decides without I/O, and `driver` does the I/O. This file takes a request from its
+//! connection's shard to the owning shard.
 
 mod driver;
 mod progress;
@@ -71,7 +71,7 @@ pub(crate) async fn end_transaction(
             .run(coordinators, lease, |coordinator, turn| coordinator.end_transaction(turn, &marker))
             .await
     };
-    // The sender thinks of this as a partition like any other.
+    // The transaction coordinator expects a partition leader's errors, not a group coordinator's.
     ended.await.unwrap_or(Err(ResponseError::NotLeaderOrFollower))
 }
 
@@ -83,7 +83,7 @@ pub(crate) async fn list(coordinators: &Rc<Coordinators>) -> Result<Vec<ListedGr
     Ok(all)
 }
 
-/// Keeps the first item for each group, so that a small request cannot ask for a large answer many times.
+/// Keeps the first item for each group, so that a small request cannot ask for a large response many times.
 pub(crate) fn without_repeats<T>(mut items: Vec<T>, group_id: impl Fn(&T) -> &GroupId) -> Vec<T> {
     let mut seen = BTreeSet::new();
     items.retain(|item| seen.insert(group_id(item).clone()));

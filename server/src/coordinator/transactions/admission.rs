@@ -1,7 +1,7 @@
 //! Lets a transaction's records into a partition only if a marker is sure to follow them (KIP-890).
 //!
-//! The partition's owner gives the producer's [`ProducerStatus`]. Unless its transaction is open there already, the
-//! coordinator is asked. The owner then appends only if no marker has come in between.
+//! The partition's shard looks up the producer's [`ProducerStatus`]. Unless the transaction is already open in that
+//! partition, the coordinator must confirm it. The batch is then appended only if no marker has been written since.
 
 use std::rc::Rc;
 
@@ -27,21 +27,21 @@ const VERSION: i16 = 5;
 /// What the version of a client's request says about it.
 #[derive(Clone, Copy)]
 pub(crate) struct Protocol {
-    /// It sends no AddPartitionsToTxn, and has an epoch for each transaction.
+    /// The client sends no AddPartitionsToTxn, and has a new producer epoch for each transaction.
     pub adds_implicitly: bool,
     pub knows_abortable: bool,
-    /// Makes it send the request again.
+    /// The error that makes the client retry the request.
     pub try_again: ResponseError,
 }
 
-/// A batch that asks to be let in.
+/// A transactional batch that is waiting for its [`Permit`].
 pub(crate) struct PendingWrite {
     pub topic: TopicName,
     pub id: PartitionId,
     pub sequence: i32,
 }
 
-/// Goes with a batch to its partition's owner.
+/// The outcome of a successful check, which travels with the batch to the partition's shard.
 #[derive(Clone, Copy)]
 pub(crate) struct Permit {
     producer: ProducerIdAndEpoch,
@@ -50,7 +50,7 @@ pub(crate) struct Permit {
 }
 
 impl Permit {
-    /// Runs `append` on the partition's owner, unless something has happened there since the check.
+    /// Runs `append` on the partition's shard, unless a leader change or a marker has outdated the check.
     pub fn redeem<T, E: From<ResponseError>>(
         &self,
         partition: &Replica,

@@ -1,4 +1,4 @@
-//! Runs a shard's transaction coordinators: gives each event its view of the world, and carries out what it asks for.
+//! Runs a shard's transaction coordinators: gives each event a [`Turn`], then appends its records and sends markers.
 
 use std::cell::RefCell;
 use std::ops::Range;
@@ -21,7 +21,7 @@ use crate::replica::Replicas;
 /// How long a request waits for the markers of the previous transaction. Told to try again, its client would back off
 /// for far longer than markers usually take.
 const MARKER_PATIENCE: Duration = Duration::from_secs(2);
-/// Deadlines go by the wall clock, which may be set.
+/// Deadlines use the wall clock, which can jump, so they are rechecked at least this often.
 const LONGEST_SLEEP_MS: i64 = 60_000;
 
 #[derive(Default)]
@@ -50,7 +50,7 @@ impl Transactions {
         Self { host: Host::new(config.budget_bytes), config, spare_ids, asking_for_ids }
     }
 
-    /// An id that nobody has had.
+    /// A producer id that has never been given out.
     pub async fn next_producer_id(&self, replicas: &Replicas) -> Result<i64, ResponseError> {
         self.stock_up(replicas).await;
         self.spare_ids.borrow_mut().next().ok_or(ResponseError::CoordinatorLoadInProgress)
@@ -64,8 +64,8 @@ impl Transactions {
         }
     }
 
-    /// Returns the event's result once all that it may have seen is committed. An event that finds markers under way,
-    /// or no producer id to give out, is run again when that has changed.
+    /// Returns the event's result once all the state that the event may have read is committed. If the event finds
+    /// markers still being written, or no producer id to give out, it is run again when that has changed.
     pub(super) async fn run<R>(
         &self,
         coordinators: &Rc<Coordinators>,
@@ -130,9 +130,9 @@ impl Transactions {
     }
 }
 
-/// Carries a decided transaction to its end. If the log closes first, whoever loads it next starts again.
+/// Writes a decided transaction's markers and completes it. If the log closes first, the next load starts again.
 async fn finish(coordinators: Rc<Coordinators>, lease: Lease, log: Rc<Log>, ending: Ending) {
-    // A new task runs at once, and a request that is to wait for this one has yet to start waiting.
+    // A spawned task runs at once, so yield to let a request start waiting before the transaction can complete.
     spool_runtime::yield_now().await;
     if log.barrier().await.is_ok()
         && markers::deliver(&coordinators, &ending, || !log.is_closed()).await

@@ -1,7 +1,7 @@
 //! Transactions. `docs/transactions.md` describes the behaviour and the stored format.
 //!
 //! A transactional id picks a partition of `__transaction_state`, and the shard that leads the partition coordinates
-//! it. `coordinator`, `transaction` and `guard` decide without I/O. `driver` runs the coordinators, `markers` ends a
+//! it. `spool_coordinators::transactions` decides without I/O. `driver` runs the coordinators, `markers` ends a
 //! transaction on its partitions, and `admission` lets its records into them.
 
 pub(crate) mod admission;
@@ -29,7 +29,7 @@ pub(crate) async fn run<T: Send + 'static>(
     coordinator::at_owner(coordinators, TRANSACTION_STATE_TOPIC, transactional_id, work).await
 }
 
-/// Gives an enrolment to its coordinator on this broker.
+/// Has this broker's coordinator add partitions to a transaction, or verify that they are in it.
 pub(crate) async fn enrol(coordinators: &Rc<Coordinators>, enrolment: Enrolment) -> Outcomes {
     let (id, count) = (enrolment.transactional_id.clone(), enrolment.partitions.len());
     let outcomes = run(coordinators, &id, move |coordinator, turn| coordinator.enrol(turn, &enrolment)).await;
@@ -62,7 +62,7 @@ fn by_topic(partitions: &[(TopicName, i32)]) -> impl Iterator<Item = (TopicName,
     runs.map(|run| (run[0].0.clone(), run.iter().map(|(_, number)| *number).collect()))
 }
 
-/// Reads another broker's error codes. A partition without one got no answer.
+/// Reads another broker's error codes. A partition that is missing from the response gets NETWORK_EXCEPTION.
 fn outcomes_from(partitions: &[(TopicName, i32)], codes: impl Iterator<Item = ((TopicName, i32), i16)>) -> Outcomes {
     let codes: BTreeMap<_, _> = codes.collect();
     let outcome = |partition| match codes.get(partition) {

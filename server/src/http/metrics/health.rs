@@ -13,7 +13,7 @@ use crate::network::SocketServer;
 
 #[derive(Default)]
 pub struct Health {
-    /// It stays set: a broker that falls behind on a partition later still serves all the others.
+    /// Never cleared: a broker that later falls behind on one partition still serves all the others.
     has_caught_up: AtomicBool,
 }
 

@@ -17,9 +17,9 @@ use super::Node;
 use super::sample::Sample;
 use crate::network::SocketServer;
 
-/// A leader that is slower costs the page its partitions' lag, and nothing else.
+/// If a leader takes longer, the scrape omits the lag of its partitions and reports everything else.
 const PATIENCE: Duration = Duration::from_secs(2);
-/// More would hold a shard for long, here or there.
+/// A larger request would block a shard for too long, on this broker or on the leader.
 const PARTITIONS_IN_A_REQUEST: usize = 256;
 const LIST_OFFSETS_VERSION: i16 = 7;
 const LATEST: i64 = -1;

@@ -1,4 +1,4 @@
-//! What a broker tells of itself. `docs/monitoring.md` lists the metrics.
+//! The broker's metrics. `docs/monitoring.md` lists them.
 //!
 //! Shards count in plain memory of their own. For a scrape each copies its numbers into a [`Sample`], a little at a
 //! time, and all the text is made elsewhere.
@@ -35,14 +35,14 @@ pub struct Node {
     pub shards: Vec<Mailbox<SocketServer>>,
 }
 
-/// The answer to `/metrics`. There is no node yet while it waits for its quorum or recovers.
+/// The response to `/metrics`. `node` is `None` while the node waits for its quorum or recovers.
 pub async fn scrape(node: Option<Arc<Node>>, is_ready: bool) -> Result<String> {
     let (mut samples, mut ends) = (Vec::new(), lag::Ends::default());
     if let Some(node) = &node {
         samples = try_join_all(node.shards.iter().map(|shard| on_shard(shard, Sample::take))).await?;
         ends = lag::ends(node, &samples).await;
     }
-    // A page of many partitions would hold up the control thread's heartbeats.
+    // Formatting many partitions on the control thread would delay its heartbeats.
     let write = move || page::write(node.as_deref(), is_ready, &samples, &ends);
     Ok(tokio::task::spawn_blocking(write).await?)
 }

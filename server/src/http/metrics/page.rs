@@ -14,7 +14,7 @@ use super::sample::{ReplicaSample, Sample};
 use super::{Node, process};
 use crate::network::requests::{ApiCounters, LATENCY_BOUNDS_US};
 
-/// Any client can make groups, and each offset repeats its group's id. About this much of them goes on a page, twice.
+/// Limits each of the two per-group metrics, since any client can create groups and each line repeats a group id.
 const GROUP_BYTES: usize = 16 << 20;
 
 pub(super) fn write(node: Option<&Node>, is_ready: bool, samples: &[Sample], ends: &Ends) -> String {

@@ -32,7 +32,7 @@ pub(super) struct Sample {
 
 pub(super) struct ReplicaSample {
     pub id: PartitionId,
-    /// Its place in `log.dirs`.
+    /// The index of the replica's directory in `log.dirs`.
     pub directory: usize,
     pub size_bytes: u64,
     /// `None` if the log is offline.
@@ -42,7 +42,7 @@ pub(super) struct ReplicaSample {
 
 impl Sample {
     pub async fn take(shard: Rc<SocketServer>) -> Self {
-        // Groups come first, so that no offset is newer than the watermark that it is compared with.
+        // Groups come first, so that no offset is newer than the high watermark that it is compared with.
         let groups = groups::progress(&shard.api.coordinators).await;
         let (image, hosted, mut replicas) = (shard.api.replicas.image(), shard.api.replicas.hosted(), Vec::new());
         for partition in hosted.topics().flat_map(|topic| topic.replicas(shard.api.replicas.settings.node_id)) {

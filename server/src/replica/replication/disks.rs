@@ -9,12 +9,12 @@ use spool_runtime::Sharded;
 
 use crate::replica::{Replica, Replicas};
 
-/// A shard with nothing to write cannot notice a stall, so the others tell it. They repeat that within this time.
+/// How long another shard's report of a stall is believed. A shard with nothing to write cannot notice one itself.
 const NEWS_LASTS: Duration = Duration::from_secs(1);
 
 #[derive(Default)]
 pub(super) struct Disks {
-    /// By data directory, as of the last look.
+    /// By data directory, as of the last check.
     health: RefCell<Vec<DiskHealth>>,
     /// By data directory: when a shard last found it stalled.
     stalled_at: RefCell<Vec<Option<Instant>>>,

@@ -1,7 +1,7 @@
 //! Copies to this shard the partitions that one other broker leads.
 //!
-//! A fetch doubles as the report of what is durable here. So the next one waits for the commit, which covers all the
-//! partitions of a response at once, and whatever the leader takes in meanwhile makes the next commit larger.
+//! A fetch also reports what is durable here. So the next fetch waits for the journal commit, which covers all the
+//! partitions of a response at once. Whatever the leader appends meanwhile makes the next commit larger.
 
 use std::cell::{Cell, RefCell};
 use std::collections::BTreeSet;
@@ -22,27 +22,27 @@ use super::session::{Followed, FollowerSession};
 use super::{Mismatch, Truncation, truncation_for};
 use crate::replica::{HangUp, Peer, Replica, Replicas};
 
-/// The first that carries the follower's broker epoch.
+/// The first version that carries the follower's broker epoch.
 pub(super) const FETCH_VERSION: i16 = 15;
-/// Beyond the time for which the fetch may wait.
+/// How long to wait for a response, on top of the fetch's own maximum wait.
 const ANSWER_TIMEOUT: Duration = Duration::from_secs(10);
 const FIRST_PAUSE: Duration = Duration::from_millis(20);
 const LONGEST_PAUSE: Duration = Duration::from_secs(1);
-/// New partitions often come in a run. For this long after one, fetches wait so briefly that the next can join the
-/// session, where otherwise the fetcher would have to be replaced to end its wait.
+/// Partitions are often created in bursts. For this long after one is added, fetches use a short wait, so that the next
+/// partition can join the session. Ending a long wait would mean replacing the fetcher.
 const ALERT_FOR: Duration = Duration::from_secs(1);
 const ALERT_WAIT: Duration = Duration::from_millis(10);
 
-/// It follows each partition in one leader epoch only.
+/// Fetches from one leader. It follows each partition in one leader epoch only.
 pub(super) struct Fetcher {
     leader: i32,
     broker_epoch: i64,
     followed: RefCell<Followed>,
-    /// Those that were added or dropped since the last request, or have a new start to report.
+    /// Partitions that were added or dropped since the last request, or have a new log start offset to report.
     amended: RefCell<Vec<PartitionId>>,
-    /// Those whose new start waits for a checkpoint.
+    /// Partitions whose new log start offset is waiting for a checkpoint.
     saving: RefCell<BTreeSet<PartitionId>>,
-    /// The leader's session keeps a place for each partition that was dropped.
+    /// How many partitions were dropped. Each still takes a slot in the leader's fetch session.
     dropped: Cell<usize>,
     alert_until: Cell<Instant>,
     stopped: Cell<bool>,
@@ -53,7 +53,7 @@ pub(super) struct Fetcher {
 enum Next {
     Nothing,
     Commit(Offset),
-    /// With the batches that follow the cut, if any.
+    /// Truncate, then append these batches, if any.
     Truncation(Truncation, Bytes),
 }
 
@@ -79,7 +79,7 @@ impl Fetcher {
         self.followed.borrow().iter().map(key).eq(wanted.iter().map(key))
     }
 
-    /// Takes on a partition, unless it follows it in another epoch or might not ask for it soon.
+    /// Adds a partition, unless it is already followed in another epoch or the current fetch may be in a long wait.
     pub fn try_add(&self, partition: &Replica) -> bool {
         let (id, now, mut followed) = (partition.log.id(), spool_runtime::now(), self.followed.borrow_mut());
         let can_add = now < self.alert_until.get() && !followed.contains_key(&id);
@@ -103,7 +103,7 @@ impl Fetcher {
         can_drop
     }
 
-    /// From now on it appends nothing, and begins no cut.
+    /// From now on the fetcher appends nothing and begins no truncation.
     pub fn stop(&self) {
         self.stopped.set(true);
         self.connection.take();
@@ -117,7 +117,7 @@ impl Fetcher {
             if self.stopped.get() {
                 return;
             }
-            // A leader that has died is replaced before it comes to this.
+            // Warn only after many retries: a leader that has died is replaced sooner than that.
             if pause < LONGEST_PAUSE && 2 * pause >= LONGEST_PAUSE {
                 tracing::warn!("cannot fetch from broker {}: {error:#}", self.leader);
             }
@@ -126,7 +126,7 @@ impl Fetcher {
         }
     }
 
-    /// Ends without an error only once it is stopped.
+    /// Returns `Ok` only once the fetcher is stopped.
     async fn follow(self: &Rc<Self>, replicas: &Rc<Replicas>, pause: &mut Duration) -> Result<()> {
         let mut peer = Peer::connect(replicas, self.leader).await?;
         self.connection.replace(Some(peer.hang_up()));
@@ -206,7 +206,7 @@ impl Fetcher {
         }
     }
 
-    /// The leader answers DeleteRecords on this report. Copying goes on meanwhile, as a checkpoint takes a while.
+    /// Reports the log start offset once it is durable, which DeleteRecords waits for. Fetching continues meanwhile.
     fn report_start_once_saved(self: &Rc<Self>, partition: &Replica) {
         let (this, partition, id) = (self.clone(), partition.clone(), partition.log.id());
         if self.saving.borrow_mut().insert(id) {
@@ -261,7 +261,7 @@ fn take(replicas: &Replicas, partition: &Replica, data: PartitionData, now_ms: i
         return Ok(Next::Truncation(truncation, Bytes::new()));
     }
     let batches = data.records.unwrap_or_default();
-    // The leader's start may lie within a batch, which an emptied log then takes whole.
+    // The leader's log start offset may lie within a batch, so an empty log restarts at the batch's base offset.
     if bounds.start == bounds.log_end_offset
         && let Some(Ok(first)) = spool_records::batches(&batches).next()
         && first.header().base_offset() < bounds.start.0
@@ -277,8 +277,9 @@ fn take(replicas: &Replicas, partition: &Replica, data: PartitionData, now_ms: i
     Ok(if end > bounds.durable { Next::Commit(end) } else { Next::Nothing })
 }
 
-/// Only an unclean election gives up committed records. Any other leader that lacks them has lost them, and is deposed
-/// unless it has committed others in their place. Then both histories are kept, for an operator to choose between.
+/// Only an unclean election may truncate committed records. Any other leader that lacks them has lost data, and is
+/// reported so that it is replaced. If it has already committed other records at those offsets, both logs are kept for
+/// an operator to choose between.
 fn check_loss_is_allowed(
     replicas: &Replicas,
     partition: &Replica,
@@ -300,7 +301,7 @@ fn check_loss_is_allowed(
     bail!("the leader lacks {lost_text}")
 }
 
-/// Returns the log's new end.
+/// Returns the new log end offset.
 fn append(partition: &Replica, batches: &[u8], now_ms: i64) -> Result<Offset> {
     for batch in spool_records::batches(batches) {
         let batch = batch?;

@@ -1,7 +1,7 @@
 //! Keeps a shard's fetchers in step with the metadata.
 //!
-//! A partition that is created or deleted costs only itself. Any other change replaces the fetchers that it concerns,
-//! so that no answer to an earlier leader epoch can reach a log.
+//! Creating or deleting a partition amends a running fetcher. Any other change replaces the affected fetchers, so that
+//! no response from an earlier leader epoch can reach a log.
 
 use std::collections::BTreeMap;
 use std::rc::Rc;
@@ -31,7 +31,7 @@ impl Fetchers {
         }
     }
 
-    /// Has every partition asked for anew. A fetcher that waits for a stalled disk no longer holds up the others.
+    /// Replaces all fetchers, so that one that is stuck on a stalled disk stops holding up its other partitions.
     pub fn restart(&mut self, replicas: &Rc<Replicas>) {
         std::mem::take(&mut self.by_leader).values().for_each(|fetcher| fetcher.stop());
         self.replace_outdated(replicas);

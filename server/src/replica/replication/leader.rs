@@ -1,5 +1,5 @@
-//! What a partition's leader knows of its followers. It decides how far the watermark may go and who belongs in the
-//! ISR, without I/O.
+//! What a partition's leader knows of its followers. It decides how far the high watermark may advance and who belongs
+//! in the ISR, without I/O.
 
 use std::ops::Range;
 use std::time::{Duration, Instant};
@@ -9,12 +9,12 @@ use spool_metadata::{Image, IsrChange, Partition};
 
 use super::Mismatch;
 
-/// A proposal that has not shown in the metadata by then is made again.
+/// An ISR change that has not appeared in the metadata after this long is proposed again.
 const PROPOSAL_RETRY: Duration = Duration::from_secs(1);
-/// Under steady writes the watermark is always a little ahead of a follower that is outside the ISR. So it waits this
-/// long for one that has just caught up.
+/// Under steady writes the high watermark is always a little ahead of a follower outside the ISR, which could then
+/// never join. So the high watermark waits up to this long for a follower that has just caught up.
 const JOINING_HOLD: Duration = Duration::from_millis(500);
-/// The watermark never falls, so this limit stops it wherever it is.
+/// The high watermark never falls, so this limit holds it wherever it is.
 const STOPPED: Offset = Offset(0);
 /// The broker epoch in a proposal for a replica that is in the ISR already.
 const PRESENT_MEMBER: i64 = -1;
@@ -24,11 +24,11 @@ const PRESENT_MEMBER: i64 = -1;
 pub struct Progress {
     pub follower: i32,
     pub broker_epoch: i64,
-    /// Where its log would start after a crash.
+    /// The follower's durable log start offset.
     pub start: Offset,
-    /// Everything below this is durable there, and the same as in the leader's log.
+    /// The follower's log is durable, and matches the leader's, below this offset.
     pub end: Offset,
-    /// One whose disk is full goes on fetching, to learn of deletions, but must not join the ISR.
+    /// False if the follower's disk is full. It keeps fetching, to learn of deletions, but must not join the ISR.
     pub has_room: bool,
 }
 
@@ -37,15 +37,15 @@ struct Follower {
     id: i32,
     in_isr: bool,
     is_eligible: bool,
-    /// The controller may have added it, or may still do so (KIP-497).
+    /// The controller may have added the follower to the ISR, or may still do so (KIP-497).
     proposed: bool,
-    /// `None` until it fetches in this leader epoch.
+    /// `None` until the follower fetches in this leader epoch.
     progress: Option<Progress>,
-    /// The leader's end at its last fetch. Reaching that offset shows that it was caught up at that time.
+    /// The leader's log end offset and the time at the last fetch. A follower that reaches it was caught up then.
     last_fetch: Option<(Offset, Instant)>,
     caught_up_at: Instant,
     held_for_until: Option<Instant>,
-    /// Its broker epoch and the log's count of purges, when its log was last known to have missed none.
+    /// The follower's broker epoch and our log's purge count, when the follower was last known to have missed no purge.
     purges_seen: Option<(i64, u64)>,
 }
 
@@ -82,14 +82,14 @@ impl Follower {
     }
 }
 
-/// Lasts for one leader epoch.
+/// A partition leader's state, for one leader epoch.
 #[derive(Debug)]
 pub struct Leader {
     id: PartitionId,
     node_id: i32,
     epoch: i32,
     partition_epoch: i32,
-    /// The log's end when the epoch began. Anything below it may have been committed by an earlier leader.
+    /// The log end offset when the epoch began. Anything below it may have been committed by an earlier leader.
     epoch_start: Offset,
     /// A deletion up to here may have been acknowledged, so no follower joins the ISR with earlier records.
     required_start: Offset,
@@ -127,7 +127,7 @@ impl Leader {
     /// Takes in committed metadata of the same leader epoch.
     pub fn on_metadata(&mut self, about: &Partition, min_isr: usize, now: Instant) {
         assert_eq!((about.leader, about.leader_epoch), (self.node_id, self.epoch), "{} changed hands", self.id);
-        // A proposal names its partition epoch, so once that has passed, the proposal is either in `about` or void.
+        // A proposal is valid for one partition epoch, so after that epoch it is either in `about` or void.
         let is_settled = std::mem::replace(&mut self.partition_epoch, about.partition_epoch) != about.partition_epoch;
         self.proposed_at = self.proposed_at.filter(|_| !is_settled);
         self.min_isr = min_isr;
@@ -179,7 +179,7 @@ impl Leader {
         starts_over
     }
 
-    /// Whether a follower is catching up, which each purge would send back to the start.
+    /// Whether a follower outside the ISR is catching up. Each purge by compaction would force it to start over.
     pub fn is_being_copied(&self, log: &Bounds, max_lag: Duration, now: Instant) -> bool {
         let is_fetching = |follower: &Follower| follower.last_fetch.is_some_and(|(_, at)| now < at + max_lag);
         let is_behind =
@@ -194,7 +194,7 @@ impl Leader {
                 && follower.progress.is_none_or(|known| known.broker_epoch <= progress.broker_epoch)
         };
         let Some(follower) = self.followers.iter_mut().find(is_sender) else { return false };
-        // A fetch that was overtaken on its way brings no news.
+        // Ignore a stale fetch that a later one has overtaken.
         if follower
             .progress
             .is_some_and(|known| known.broker_epoch == progress.broker_epoch && known.end > progress.end)
@@ -214,7 +214,7 @@ impl Leader {
         true
     }
 
-    /// How far the watermark may rise. `None` means that there is no other copy to wait for.
+    /// How far the high watermark may advance. `None` means that there are no followers to wait for.
     pub fn commit_limit(&self) -> Option<Offset> {
         let awaited = |follower: &&Follower| follower.in_isr || follower.proposed || follower.held_for_until.is_some();
         let slowest = self.followers.iter().filter(awaited).map(Follower::end).min();
@@ -226,7 +226,7 @@ impl Leader {
         1 + self.followers.iter().filter(|follower| follower.in_isr).count() >= self.min_isr
     }
 
-    /// Until then, the watermark may be behind the one that clients had from the previous leader.
+    /// Until this is true, the high watermark may be behind the one that clients saw from the previous leader.
     pub fn has_reached_own_epoch(&self, log: &Bounds) -> bool {
         log.high_watermark >= self.epoch_start
     }
@@ -244,12 +244,12 @@ impl Leader {
         self.followers.iter().any(|follower| follower.id == id && !follower.in_isr)
     }
 
-    /// Returns the change to ask of the controller, if one is due. Its answer does not matter: only metadata settles
-    /// a proposal. The caller applies [`Self::commit_limit`] before the watermark moves again.
+    /// Returns the ISR change to propose to the controller, if one is due. The response does not matter: only metadata
+    /// settles a proposal. The caller applies [`Self::commit_limit`] before the high watermark moves again.
     pub fn review(&mut self, log: &Bounds, image: &Image, max_lag: Duration, now: Instant) -> Option<IsrChange> {
         for follower in &mut self.followers {
             follower.held_for_until.take_if(|until| *until <= now);
-            // An idle partition is left out of fetches.
+            // Incremental fetches omit an idle partition, so a follower at the log end offset counts as caught up.
             if follower.progress.is_some_and(|progress| progress.end >= log.log_end_offset) {
                 follower.caught_up_at = now;
             }
@@ -263,7 +263,7 @@ impl Leader {
             let keeps_up = now.saturating_duration_since(follower.caught_up_at) <= max_lag;
             keeps_up && (follower.in_isr || (follower.may_join(image) && is_level(follower)))
         };
-        // An unsettled proposal is replaced even by the present ISR, which voids it should it still be on its way.
+        // An unsettled proposal is always followed by another, even of the current ISR, to void it if still in flight.
         if self.proposed_at.is_none() && self.followers.iter().all(|follower| belongs(follower) == follower.in_isr) {
             return None;
         }

@@ -1,4 +1,4 @@
-//! A shard's watch over its replicas: it reviews ISRs, and finds work for the tasks that report and repair.
+//! Monitors a shard's replicas: reviews ISRs, and queues work for the tasks that report and repair.
 
 use std::cell::{Cell, RefCell};
 use std::rc::Rc;
@@ -32,7 +32,7 @@ pub struct ReplicationManager {
     /// Members of an ISR whose disk is full or stalled.
     pub(super) sick: WorkList,
     pub(super) leaderless: WorkList,
-    /// Each with the leader epoch in which the leader was found to lack committed records.
+    /// Partitions whose leader was found to lack committed records, each with that leader's epoch.
     pub(super) lacking_leaders: WorkList<i32>,
 }
 

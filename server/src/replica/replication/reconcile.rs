@@ -23,15 +23,15 @@ pub enum Truncation {
 }
 
 impl Mismatch {
-    /// Whether making `truncation` would drop records that the follower knows to be committed, and the leader does not have.
-    /// A follower that is out of range lacks only what the leader has moved past.
+    /// Whether `truncation` would drop records that the follower knows to be committed and that the leader lacks. An
+    /// out-of-range follower drops only what the leader has deleted too.
     pub fn drops_committed(self, truncation: Truncation, log: &Bounds) -> bool {
         matches!(self, Self::Diverges { .. }) && truncation.offset().max(log.start) < log.high_watermark
     }
 }
 
 impl Truncation {
-    /// Where the log ends afterwards.
+    /// The log end offset after the truncation.
     pub fn offset(self) -> Offset {
         let (Self::To(offset) | Self::Reset(offset)) = self;
         offset
@@ -54,7 +54,7 @@ pub fn mismatch(
     (offset < log.start || offset > log.log_end_offset).then_some(Mismatch::OutOfRange { start: log.start })
 }
 
-/// The follower's answer to a mismatch. It may take several rounds, each of which drops at least one epoch.
+/// How the follower truncates after a mismatch. It may take several rounds, each of which drops at least one epoch.
 pub fn truncation_for(mismatch: Mismatch, log: &Bounds, end_of_epoch: impl FnOnce(i32) -> EpochEnd) -> Truncation {
     match mismatch {
         Mismatch::OutOfRange { start } => Truncation::Reset(start),

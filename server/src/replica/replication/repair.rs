@@ -15,16 +15,16 @@ use spool_metadata::FeatureLevel;
 use super::fetcher::FETCH_VERSION;
 use crate::replica::{Replica, Replicas};
 
-/// A tagged field of a broker's Fetch. It asks for committed records from any replica, and says nothing of the sender's
-/// own log. Kafka numbers its tags from 0, so it will not come to this one.
+/// A tagged field that marks a broker's Fetch as a repair: any replica serves its committed records, and the fetch
+/// offset is no acknowledgement. Kafka numbers its tags from 0, so this one will not collide.
 pub const REPAIR_TAG: i32 = 10_000;
 
 const STEP_BYTES: i32 = 1 << 20;
-/// A range is held in memory. For a larger one, such as a missing segment, the whole log is copied again.
+/// The largest range to repair in memory. For a larger one, such as a missing segment, the whole log is copied again.
 const MAX_BYTES: usize = 16 << 20;
 const RETRY_PAUSE: Duration = Duration::from_secs(1);
 
-/// How the repair of a log's damage stands. The later ones tell more.
+/// The state of a log's repair. When replicas give different outcomes, the later variant wins.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord)]
 pub enum Repair {
     /// There is no damage, or the first try is under way.
@@ -32,9 +32,9 @@ pub enum Repair {
     Untried,
     /// Every other replica is damaged there too, or there is none.
     NoCopy,
-    /// A replica that may have the range did not give it.
+    /// A replica that may have the range did not return it, so the repair will be retried.
     Waiting,
-    /// The others' copies cannot stand in for the range alone.
+    /// The range cannot be repaired in place, so the whole log must be copied again.
     NeedsWholeCopy,
 }
 
@@ -85,7 +85,7 @@ async fn repair_range(replicas: &Replicas, partition: &Replica, range: Range<Off
             },
             Ok(None) => Repair::NeedsWholeCopy,
             Err(error) if error.downcast_ref() == Some(&ResponseError::CorruptMessage) => Repair::NoCopy,
-            // Records that are not committed will never be, since no follower can fetch them.
+            // Damaged records above the high watermark can never be committed, since no follower can fetch them.
             Err(_) if partition.log.bounds().is_ok_and(|bounds| bounds.high_watermark < range.end) => {
                 Repair::NeedsWholeCopy
             }

@@ -1,5 +1,5 @@
-//! The tasks that tell the controller what it cannot see for itself. Whatever still holds is found and sent again, so
-//! no answer matters.
+//! The tasks that report to the controller what it cannot see for itself. A condition that persists is found and
+//! reported again, so a lost request or response does no harm.
 
 use std::rc::Rc;
 use std::time::Duration;
@@ -9,7 +9,7 @@ use spool_metadata::{LogReport, LogTrust, NO_LEADER, Refusal};
 
 use crate::replica::{Replica, Replicas};
 
-/// A broker whose metadata is on a stalled disk never sees the outcome, for which an answer waits.
+/// A response waits for the change to show in this broker's metadata, which never happens if that disk is stalled.
 const ANSWER_TIMEOUT: Duration = Duration::from_secs(2);
 const PAUSE: Duration = Duration::from_millis(200);
 

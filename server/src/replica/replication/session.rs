@@ -10,7 +10,7 @@ use spool_engine::{DiskHealth, PartitionId};
 use crate::replica::{Replica, Replicas};
 
 const PARTITION_BYTES: i32 = 4 << 20;
-/// The usual cause of an error is that one of the two brokers has the new metadata a moment later than the other.
+/// The first backoff after a partition's error. It is short: usually one broker just got new metadata a moment later.
 const FIRST_REST: Duration = Duration::from_millis(10);
 const LONGEST_REST: Duration = Duration::from_secs(1);
 
@@ -18,7 +18,7 @@ pub(super) type Followed = BTreeMap<PartitionId, Replica>;
 
 #[derive(Default)]
 pub(super) struct FollowerSession {
-    /// Zero until the leader grants one. Until then, each request names every partition.
+    /// The session id, or zero until the leader grants one. Until then, each request names every partition.
     id: i32,
     epoch: i32,
     moved: Vec<PartitionId>,
@@ -39,7 +39,7 @@ impl FollowerSession {
         self.last_rest.remove(&id);
     }
 
-    /// Returns whether the partition has just begun to take the longest rests.
+    /// Backs a partition off after an error. Returns whether its backoff has just reached the maximum.
     pub fn rest(&mut self, id: PartitionId, now: Instant) -> bool {
         let last = self.last_rest.get(&id).copied();
         let rest = last.map_or(FIRST_REST, |last| (2 * last).min(LONGEST_REST));
@@ -59,8 +59,8 @@ impl FollowerSession {
         self.id = session_id;
     }
 
-    /// The partitions of the next request, or `None` if all are resting. Every log must be durable to its end.
-    /// The `amended` ones have joined or left `followed` since the last request.
+    /// The next request, or `None` if all partitions are backing off. Every log must be durable to its end. The
+    /// `amended` partitions have joined or left `followed` since the last request.
     pub fn request(
         &mut self,
         replicas: &Replicas,
@@ -112,7 +112,7 @@ impl FollowerSession {
     }
 }
 
-/// `None` while the log cannot say what it durably holds. With a full disk, it asks for no bytes.
+/// A partition's fetch position, or `None` if its log cannot be appended to yet. A full disk requests no bytes.
 fn position(partition: &Replica, disk: DiskHealth) -> Option<FetchPartition> {
     let bounds = partition.log.bounds().ok().filter(|bounds| bounds.durable == bounds.log_end_offset)?;
     (!partition.is_truncating() && !partition.has_failed() && disk != DiskHealth::Stalled).then(|| {

@@ -23,7 +23,7 @@ impl<T> WorkList<T> {
         self.filled.notify();
     }
 
-    /// Waits until there are any.
+    /// Waits until the list is not empty, and takes all of it.
     pub async fn take_values(&self) -> BTreeMap<PartitionId, T> {
         self.filled.until(|| !self.items.borrow().is_empty()).await;
         self.items.take()
@@ -39,7 +39,7 @@ impl WorkList {
         self.put(id, ());
     }
 
-    /// Waits until there are any, and gives them in order.
+    /// Waits until the list is not empty, and takes its partitions in order.
     pub async fn take(&self) -> Vec<PartitionId> {
         self.take_values().await.into_keys().collect()
     }

@@ -23,8 +23,8 @@ impl DataApi for Fetch {
     type Refusals = Option<FetchResponse>;
     const VERSIONS: RangeInclusive<i16> = 4..=18;
 
-    /// The answer to a client that poses as a replica. Topics are checked by the session, whose requests
-    /// do not repeat them.
+    /// Rejects a client that poses as a replica without ClusterAction. Topics are authorized by the session instead,
+    /// since incremental requests omit them.
     fn authorize(access: &Access, request: &mut FetchRequest) -> Option<FetchResponse> {
         let is_consumer = request.replica_id == CONSUMER && request.replica_state.replica_id == CONSUMER;
         if is_consumer || !access.denies_on_cluster(Operation::ClusterAction) {
@@ -63,7 +63,7 @@ impl DataApi for Fetch {
                         &FetchResponse::default().with_throttle_time_ms(wait_ms),
                     );
                 }
-                // Within a session, an empty answer would put the client's epoch ahead of ours.
+                // Within a session, an empty response would put the client's session epoch ahead of ours.
                 Err(_) => {}
             }
         }
@@ -77,7 +77,7 @@ impl DataApi for Fetch {
     }
 }
 
-/// The field is the first after the frame's length, the correlation id and a flexible header's empty tags.
+/// `throttle_time_ms` follows the frame's length, the correlation id and a flexible header's empty tags.
 fn set_throttle_time(pieces: &mut Vec<Piece>, version: i16, wait_ms: i32) {
     let Some(Piece::Memory(first)) = pieces.first_mut() else {
         unreachable!("a Fetch response starts with its fields")

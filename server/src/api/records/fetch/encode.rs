@@ -137,7 +137,7 @@ impl Writer {
                 large => self.inserts.push((self.fields.len(), large.clone())),
             }
         }
-        // Only the versions with tagged fields say which epoch the reader has.
+        // Only requests in flexible versions carry a last fetched epoch, so only they can diverge.
         if let Some(Mismatch::Diverges { epoch, end }) = answer.batches.mismatch {
             self.fields.put_slice(&DIVERGING_EPOCH_HEAD);
             self.fields.put_i32(epoch);

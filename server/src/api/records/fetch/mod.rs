@@ -27,7 +27,7 @@ const FIRST_WITH_TOPIC_IDS: i16 = 13;
 const START_SESSION: i32 = 0;
 const NO_SESSION: i32 = -1;
 
-/// While memory for sessions is short, no fetch without a lasting one waits longer.
+/// The longest wait of a fetch whose session cannot be kept because memory for sessions is short.
 const SHORT_WAIT: Duration = Duration::from_millis(250);
 
 /// A connection keeps at most one session. A client that reconnects is told to start a new one, as it expects.
@@ -38,7 +38,7 @@ async fn read_or_wait(cx: &Context, client: &mut Client, request: FetchRequest) 
         return encode::refusal(cx, ResponseError::ClusterAuthorizationFailed);
     }
     let is_full = matches!(request.session_epoch, START_SESSION | NO_SESSION);
-    // A session looks only at partitions that change, and would not find that this broker may have been replaced.
+    // A session reads only partitions that change, so it would not notice that this broker may no longer lead.
     let named = kept.take_if(|session| session.id() == request.session_id);
     let named = named.filter(|_| !cx.replicas().replication.is_out_of_date());
     let mut session = match named {
@@ -83,7 +83,7 @@ async fn read_or_wait(cx: &Context, client: &mut Client, request: FetchRequest) 
         if found.bytes >= min_bytes || found.has_error || session.is_empty() || spool_runtime::now() >= deadline {
             break Some(claim);
         }
-        // A fetch that waits holds no records. Those it has found are read again.
+        // A waiting fetch holds no records in memory. Any that it has found are read again afterwards.
         if found.bytes > 0 {
             session.drop_records();
         }

@@ -1,6 +1,6 @@
 //! Reads for a consumer that waits on another shard, so that the message that wakes it also brings its records.
 //!
-//! Otherwise that shard would wake only to ask for them, and waking a core costs more than the read.
+//! Otherwise the consumer's shard would wake only to request the records, and waking a core costs more than the read.
 
 use std::sync::Arc;
 
@@ -11,10 +11,10 @@ use super::read::{Cursor, Fetched, Read, Reader, read_all};
 use super::wake::{Change, FetchWaker};
 use crate::replica::Replicas;
 
-/// Beyond this, the round trip is a small part of the cost. No memory has been claimed for what is read ahead.
+/// For larger reads the round trip is a small part of the cost. Also a bound on memory, since prefetches claim none.
 const MAX_BYTES: usize = 256 << 10;
 
-/// Watches a log of which the consumer has everything.
+/// Watches a log that the consumer has read to the end.
 pub(super) struct Prefetcher {
     waker: Arc<FetchWaker>,
     owner: Mailbox<Replicas>,
@@ -30,7 +30,7 @@ pub(super) struct Prefetched {
 
 impl Prefetcher {
     pub fn new(owner: &Replicas, waker: &Arc<FetchWaker>, reader: Reader, last: Read, end: Offset) -> Arc<Self> {
-        // The log itself gave this offset, so there is no epoch to check it by.
+        // The offset comes from the log itself, so it needs no check for divergence.
         let next = Read { cursor: Cursor { offset: end, last_epoch: -1, ..last.cursor }, ..last };
         Arc::new(Self { waker: waker.clone(), owner: owner.mailbox(), reader, next })
     }
@@ -41,7 +41,7 @@ impl Watcher for Prefetcher {
         if !self.waker.is_first_in_wait() {
             return self.waker.changed(token);
         }
-        // The producer may be answered before the read is done, and a fetch that follows must find its records.
+        // The producer may get its ack before the prefetch is done, and a fetch after that ack must find the records.
         self.waker.leave(Change { token, ahead: None });
         let (waker, reader, read) = (self.waker.clone(), self.reader, self.next);
         // A watcher must not call back into its log.
@@ -60,7 +60,7 @@ impl Watcher for Prefetcher {
 }
 
 impl Prefetched {
-    /// Its records, if they are what a read on these terms would have found.
+    /// The prefetched records, if a read at `cursor` within `max_bytes` would have returned the same.
     pub fn answer(self, cursor: Cursor, max_bytes: usize) -> Option<Fetched> {
         let is_same = (cursor.offset, cursor.leader_epoch) == (self.cursor.offset, self.cursor.leader_epoch);
         let fits = self.fetched.batches.bytes <= max_bytes.min(cursor.max_bytes as usize);

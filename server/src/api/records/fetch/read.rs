@@ -1,4 +1,4 @@
-//! The owner's part of a fetch.
+//! The part of a fetch that runs on the partition's owning shard.
 
 use std::rc::Rc;
 use std::sync::Arc;
@@ -26,7 +26,7 @@ pub(super) enum Reader {
         id: i32,
         broker_epoch: i64,
     },
-    /// A broker that replaces damaged records of its own. Any replica serves it.
+    /// A broker that fetches records to repair its own damaged copy. Any replica serves it.
     Repairer,
 }
 
@@ -53,7 +53,7 @@ impl Reader {
     }
 }
 
-/// The offsets of a log that a response gives.
+/// The log start offset, last stable offset and high watermark that a response reports.
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub(super) struct Marks {
     pub start: Offset,
@@ -61,15 +61,15 @@ pub(super) struct Marks {
     pub watermark: Offset,
 }
 
-/// Where a reader stands in a partition.
+/// A reader's fetch position and limits for one partition.
 #[derive(Clone, Copy)]
 pub(super) struct Cursor {
     pub offset: Offset,
     pub max_bytes: u32,
     pub leader_epoch: i32,
-    /// That of the last record that it has, or -1.
+    /// The leader epoch of the reader's last record, or -1.
     pub last_epoch: i32,
-    /// Where a follower's own log starts.
+    /// A follower's own log start offset.
     pub log_start: Offset,
 }
 
@@ -87,7 +87,7 @@ pub(super) struct Batches {
     first: Option<Piece>,
     rest: Vec<Piece>,
     pub aborted: Vec<AbortedTransaction>,
-    /// Why there are none, if the reader must step back first.
+    /// Set, with no records, if the reader must truncate or reset its log first.
     pub mismatch: Option<Mismatch>,
 }
 
@@ -102,7 +102,7 @@ pub(super) struct Fetched {
     pub batches: Batches,
     /// The log has nothing from this offset on, and will tell its watcher when that changes.
     pub drained_at: Option<Offset>,
-    /// That watcher, unless it is the fetch's own bell.
+    /// The log's watcher, if that is not the fetch's own [`FetchWaker`].
     pub prefetcher: Option<Arc<Prefetcher>>,
 }
 
@@ -149,7 +149,8 @@ pub(super) async fn read_all(
                     on_read_error(&replicas, partition, reader, &error).map_or(Ok(0), Err)?
                 }
             };
-            // If leadership went during a read from the disk, the records may be of another history.
+            // If leadership was lost during a disk read, the log may have been truncated and the records may not be
+            // ours.
             if reader != Reader::Repairer {
                 partition.as_leader(|_| ())?;
             }
@@ -178,7 +179,7 @@ pub(super) async fn read_all(
     results
 }
 
-/// What a reader is told of damage. `None` has it wait, as for new records, while they are fetched from a replica.
+/// The error code for a failed read. With `None` the reader waits, as for new records, while the damage is repaired.
 fn on_read_error(
     replicas: &Replicas,
     partition: &Replica,

@@ -11,11 +11,11 @@ use super::Context;
 use super::session::{FetchSession, Found};
 use crate::memory::{Account, Claim};
 
-/// After this long in line, a consumer tries whether a small response will do.
+/// After waiting this long for memory, a consumer tries to make do with a small response.
 const PATIENCE: Duration = Duration::from_millis(50);
 
-/// What it finds lies within the claim. Only a first batch can be larger than `max_bytes`, and reading one takes no
-/// memory: it is shared with the cache or left in its file.
+/// Returns what was read, with a claim that covers its memory. Only a first batch can exceed `max_bytes`, and reading
+/// one allocates nothing: it is shared with the cache or left in its file.
 pub(super) async fn read(
     cx: &Context,
     account: &Rc<Account>,

@@ -25,20 +25,20 @@ use crate::api::authorization::FetchPermits;
 use crate::memory::{Account, Claim};
 use crate::transport::memory_of;
 
-/// Partitions that one session may ever name. Past it the client starts afresh.
+/// The most partitions that one session may ever name. Past this limit the client must start a new session.
 const MAX_SLOTS: usize = spool_protocol::MAX_REQUEST_ELEMENTS;
 
-/// One partition. Its place in the session's list is the token by which its log reports changes.
+/// One partition of a session. Its index in the session's list is the token by which its log reports changes.
 struct Slot {
     topic: u32,
     partition: i32,
-    /// `None` once the client has forgotten it.
+    /// `None` once the client has removed the partition from the session.
     cursor: Option<Cursor>,
     is_ready: bool,
     is_visited: bool,
-    /// A consumer that asks for this offset need not wake the log's shard to hear that there is nothing.
+    /// The log has no records from this offset on, so a consumer's fetch there need not wake the log's shard.
     drained_at: Option<Offset>,
-    /// The log holds it only weakly.
+    /// Kept alive here, since the log holds only a weak reference.
     prefetcher: Option<Arc<Prefetcher>>,
     ahead: Option<Box<Prefetched>>,
     latest: Result<Marks, ResponseError>,
@@ -47,7 +47,7 @@ struct Slot {
 }
 
 pub(in crate::api) struct FetchSession {
-    /// Zero if it lasts for one fetch only.
+    /// Zero if the session lasts for one fetch only.
     id: i32,
     next_epoch: i32,
     uses_topic_ids: bool,
@@ -68,17 +68,17 @@ pub(in crate::api) struct FetchSession {
 
 pub(super) struct Found {
     pub bytes: usize,
-    /// Those of them that are not in files.
+    /// The part of `bytes` that is in memory rather than in files.
     pub memory_bytes: usize,
     pub has_error: bool,
 }
 
 pub(super) struct TooLarge;
 
-/// How the shard's memory for sessions stands.
+/// How much of the shard's memory for sessions is left.
 pub(super) enum Room {
     Plenty,
-    /// There is enough for this fetch, but the session cannot last.
+    /// There is enough for this fetch, but the session cannot be kept.
     Short,
     None,
 }
@@ -164,8 +164,8 @@ impl FetchSession {
         Ok(())
     }
 
-    /// Claims memory for what the session has grown to. Lasting sessions leave half of the pool to single fetches, and
-    /// followers are never refused.
+    /// Claims memory for the session's current size. Sessions that are kept leave half of the pool to sessionless
+    /// fetches, and followers are never refused.
     pub(super) fn claim_room(&mut self, cx: &Context, account: &Rc<Account>, is_new: bool) -> Room {
         let bytes = self.slots.len() * Memory::ELEMENT_BYTES + self.topics.bytes();
         if bytes <= self.claim.as_ref().map_or(Memory::FREE_BYTES, Claim::bytes) {
@@ -232,7 +232,7 @@ impl FetchSession {
         cursors.map(|cursor| cursor.max_bytes as usize).sum()
     }
 
-    /// Lets go of what the last read found, and leaves it to the next.
+    /// Frees the records of the last read, and marks their partitions to be read again.
     pub(super) fn drop_records(&mut self) {
         for &token in &self.visited {
             if self.slots[token as usize].batches.bytes > 0 {
@@ -277,7 +277,7 @@ impl FetchSession {
     }
 
     fn plan(&mut self, cx: &Context, max_bytes: usize) -> (Vec<u32>, Vec<Job<Read, Fetched>>) {
-        // No log tells its watchers that the partition has another leader.
+        // Logs do not notify their watchers of a leader change, so look for one in the metadata.
         self.topics.renew(cx.image(), |token| start_afresh(&mut self.slots, &mut self.ready, token));
         let (mut tokens, mut jobs) = (Vec::with_capacity(self.ready.len()), Vec::with_capacity(self.ready.len()));
         for token in self.ready.drain(..) {
@@ -309,7 +309,7 @@ impl FetchSession {
         (tokens, jobs)
     }
 
-    /// Ends the request. A full fetch hears of every partition, and an incremental one only of news.
+    /// Ends the request. A full fetch reports every partition, and an incremental one only those that changed.
     pub(super) fn report(&mut self, is_full: bool) -> Vec<Answer<'_>> {
         let mut answers = Vec::with_capacity(self.visited.len());
         for token in self.visited.drain(..) {
@@ -344,7 +344,7 @@ fn make_ready(slots: &mut [Slot], ready: &mut VecDeque<u32>, token: u32) {
     }
 }
 
-/// For a partition that may have records where it had none.
+/// Queues a partition to be read, forgetting that it was drained.
 fn start_afresh(slots: &mut [Slot], ready: &mut VecDeque<u32>, token: u32) {
     slots[token as usize].drained_at = None;
     make_ready(slots, ready, token);

@@ -7,10 +7,10 @@ use spool_config::Memory;
 use spool_metadata::{Image, Topic};
 use uuid::Uuid;
 
-/// Finding even one change of the metadata takes about as long as looking up this many topics.
+/// Finding even one change between two images takes about as long as looking up this many topics.
 const FEW_TOPICS: usize = 256;
 
-/// A topic as the client names it: by one of the two, with the other empty.
+/// A topic as the client names it: by name or by id, with the other field empty.
 #[derive(Clone, PartialEq, Eq, Hash)]
 pub(super) struct TopicKey {
     pub name: Box<str>,
@@ -19,9 +19,9 @@ pub(super) struct TopicKey {
 
 struct Named {
     key: TopicKey,
-    /// What the image knows of it.
+    /// The topic's metadata, if it exists in the image.
     topic: Option<Arc<Topic>>,
-    /// Those of its partitions in the session.
+    /// The tokens of the topic's partitions in the session.
     tokens: Vec<u32>,
 }
 
@@ -38,7 +38,7 @@ impl Topics {
         Self { list: Vec::new(), numbers: HashMap::new(), image, name_bytes: 0 }
     }
 
-    /// The memory that they are charged.
+    /// The memory that the session must claim for its topics.
     pub fn bytes(&self) -> usize {
         self.list.len() * Memory::ELEMENT_BYTES + 2 * self.name_bytes
     }
@@ -80,7 +80,7 @@ impl Topics {
         self.image = image;
     }
 
-    /// `None` if it is quicker to look at every topic of the session than at the changes.
+    /// The numbers of the topics that may differ in `image`. `None` if checking all of the session's topics is quicker.
     fn touched_by(&self, image: &Image) -> Option<Vec<u32>> {
         if self.list.len() < FEW_TOPICS {
             return None;

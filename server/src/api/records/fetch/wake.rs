@@ -9,13 +9,13 @@ use spool_runtime::{ShardId, reply};
 
 use super::prefetcher::Prefetched;
 
-/// A partition has changed. It outdates all earlier news of that partition.
+/// A notice that a partition has changed. It supersedes all earlier notices for that partition.
 pub(super) struct Change {
     pub token: u32,
     pub ahead: Option<Box<Prefetched>>,
 }
 
-/// The end that logs hold. However many partitions one commit changes, it sends one message.
+/// The sending end, which logs hold. However many partitions one commit changes, the fetch is woken once.
 pub(super) struct FetchWaker {
     news: mpsc::Sender<Change>,
     rung: AtomicBool,
@@ -26,7 +26,7 @@ pub(super) struct FetchWaker {
 }
 
 impl FetchWaker {
-    /// The fetch will find this when it next looks, but is not woken.
+    /// Queues a change without waking the fetch, which finds it when it next checks.
     pub fn leave(&self, news: Change) {
         // If the fetch has gone, nobody needs to know.
         let _ = self.news.send(news);
@@ -54,7 +54,7 @@ impl Watcher for FetchWaker {
     }
 }
 
-/// The end that the fetch holds.
+/// The receiving end, which the fetch holds.
 pub(super) struct Changes {
     waker: Arc<FetchWaker>,
     news: mpsc::Receiver<Change>,
@@ -71,7 +71,7 @@ impl Changes {
         self.waker.clone()
     }
 
-    /// The news so far. Any later ends a [`Self::wait`].
+    /// The changes so far. Any later change ends a [`Self::wait`].
     pub fn take(&self) -> impl Iterator<Item = Change> {
         self.waker.rung.swap(false, Ordering::AcqRel);
         self.news.try_iter()

@@ -68,7 +68,7 @@ impl DataApi for Produce {
         }
         let version = cx.version;
         let amend = move |pieces: Vec<Piece>| {
-            // Losing its connection is the only way in which such a producer can learn of it.
+            // A producer with acks=0 can learn of the error only by losing its connection.
             ensure!(is_answered, "a write with acks=0 was not authorized");
             let [Piece::Memory(frame)] = &pieces[..] else { bail!("a Produce response is not in one piece") };
             let (correlation_id, mut response): (_, ProduceResponse) = decode_response(frame.slice(4..), version)?;

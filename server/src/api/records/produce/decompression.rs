@@ -4,13 +4,13 @@ use std::cell::RefCell;
 
 use spool_records::{Batch, BatchError, Codec, Compression, Summary};
 
-/// A request may decompress to twice what one batch may, and this many times its batches' size on top.
+/// A request may decompress to twice the limit for one batch, plus this multiple of its batches' compressed size.
 const RATIO: usize = 64;
-/// Scratch space that has been filled further is given back.
+/// A scratch buffer that has been filled past this size is freed after use.
 const KEPT_BYTES: usize = 1 << 20;
 
 thread_local! {
-    /// A shard decompresss one batch at a time.
+    /// A shard decompresses one batch at a time.
     static SCRATCH: RefCell<Vec<u8>> = RefCell::default();
 }
 
@@ -35,7 +35,7 @@ impl Decompression {
         }
     }
 
-    /// For a batch that has been validated, which has paid for its size.
+    /// The batch must have been validated, which has already charged its size to the allowance.
     pub fn recompress(&mut self, batch: &Batch<'_>, to: Compression) -> Result<Vec<u8>, BatchError> {
         self.has_worked = true;
         Self::new(self.batch_bytes).decompress(batch, |scratch, max_bytes| batch.recompress(to, scratch, max_bytes))
@@ -51,7 +51,7 @@ impl Decompression {
         self.has_worked = true;
         let max_bytes = self.batch_bytes.min(self.left_bytes);
         SCRATCH.with_borrow_mut(|scratch| {
-            // zstd fills whatever room there is before it gives up.
+            // zstd fills the buffer's whole capacity before it fails, so the capacity must not exceed the limit.
             if scratch.capacity() > max_bytes {
                 *scratch = Vec::new();
             }

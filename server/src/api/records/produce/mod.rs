@@ -30,14 +30,14 @@ use crate::transport::Piece;
 const FIRST_WITH_STORAGE_ERROR: i16 = 4;
 const FIRST_WITH_ZSTD: i16 = 7;
 const FIRST_WITH_TOPIC_IDS: i16 = 13;
-/// Kafka's timeout covers only the wait for replicas, so some clients send none. Here there is a sync to wait for too.
+/// Kafka's timeout covers only the wait for replicas, so some clients send 0. Ours also covers the sync to disk.
 const LEAST_TIMEOUT: Duration = Duration::from_millis(250);
 
 struct Write {
     id: PartitionId,
     batch: Bytes,
     stamped_by_broker: bool,
-    /// Every transactional batch has one by the time it goes to its owner.
+    /// Set for every transactional batch before it goes to the partition's shard.
     permit: Option<Box<Permit>>,
 }
 
@@ -100,7 +100,7 @@ impl From<Refused> for Refusal {
     }
 }
 
-/// Appends the request's batches. Their order is fixed on return, and the reply completes when they are safe.
+/// Appends the request's batches. Their order is fixed on return, and the response completes when `acks` is met.
 async fn start(cx: &Context, request: ProduceRequest) -> PendingResponse {
     let (image, hosted, now_ms) = (cx.image(), cx.replicas().hosted(), unix_ms());
     let (mut topics, mut decompression) = (Vec::new(), Decompression::new(cx.settings().memory.decompressed_bytes));
@@ -141,7 +141,7 @@ async fn start(cx: &Context, request: ProduceRequest) -> PendingResponse {
     let reply = async move {
         let mut outcomes = outcomes.await.into_iter();
         if acks == 0 {
-            // Losing its connection is the only way in which such a producer can learn of trouble.
+            // A producer with acks=0 can learn of an error only by losing its connection.
             return match outcomes.find_map(Result::err) {
                 Some(Refusal(error, _)) => bail!("a write with acks=0 was refused: {error}"),
                 None => Ok(Vec::new()),
@@ -198,7 +198,7 @@ fn check_size(batch: &[u8], config: &TopicConfig) -> Result<(), Refusal> {
     Err(Refusal(error, Some(reason)))
 }
 
-/// Checks every byte of a batch. Returns the greatest timestamp that its header should have, if it has another.
+/// Checks every byte of a batch. Returns the correct max timestamp if the one in the header is wrong.
 fn check(
     bytes: &[u8],
     config: &TopicConfig,
@@ -245,7 +245,7 @@ fn check(
     }
 }
 
-/// Runs on the owner, which appends at once. Only the wait for the disks is left to the future.
+/// Runs on the partitions' shard and appends at once. The returned future only waits for the acknowledgements.
 fn append(
     replicas: Rc<Replicas>,
     writes: Vec<Write>,

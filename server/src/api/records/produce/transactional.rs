@@ -40,7 +40,7 @@ pub(super) async fn admit(cx: &Context, transactional_id: &str, jobs: &mut [Job<
     let protocol = Protocol {
         adds_implicitly: cx.version >= FIRST_ADDING_IMPLICITLY,
         knows_abortable: cx.version >= FIRST_WITH_ABORTABLE,
-        // Producers do not expect a coordinator's errors here, and every one retries on this.
+        // Producers do not expect a coordinator's errors from Produce, and all of them retry on this code.
         try_again: ResponseError::NotEnoughReplicas,
     };
     let permits = admission::admit(cx.coordinators(), transactional_id, producer, protocol, writes).await;
