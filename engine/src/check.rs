@@ -1,8 +1,8 @@
 //! Checks batches as they come from a segment, and picks out those that a read asks for. It does no I/O.
 //!
 //! A batch's checksum leaves out its offset and its leader epoch. The epoch is compared with the log's own list. An
-//! offset is right if it continues the batch before. After a gap it is in question until the next *anchor*: an index
-//! entry, or the segment's end.
+//! offset is right if it continues the batch before. After a gap it stays unconfirmed until the next *anchor*: a
+//! boundary whose offset is known, which is an index entry or the segment's end.
 
 use std::collections::VecDeque;
 use std::ops::Range;
@@ -13,7 +13,7 @@ use crate::disk::Inspector;
 use crate::ids::Offset;
 use crate::index::{GapChecksum, IndexEntry};
 
-/// The most that is asked for at once while it is unknown how much a read will need.
+/// The most bytes to read at once while it is unknown how much a read will need.
 const SEARCH_BYTES: u64 = 64 << 10;
 const MISPLACED: BatchError = BatchError::InvalidRecords("its offset or length does not fit its place");
 
@@ -34,14 +34,16 @@ impl LeaderEpochs {
     }
 }
 
-/// What is known of a stretch of a segment without reading it.
+/// A stretch is a byte range of a segment that starts and ends on batch boundaries. This is what is known of one
+/// without reading it.
 #[derive(Clone, Debug)]
 pub(crate) struct Stretch {
     pub start: IndexEntry,
-    /// In order. The last is where the stretch ends.
+    /// The known boundaries after `start`, in order. The last is where the stretch ends.
     pub anchors: VecDeque<IndexEntry>,
     pub epochs: LeaderEpochs,
-    /// Then even a batch that continues the one before may have lost its gap.
+    /// Whether the segment has offset gaps. If so, even a batch that continues the previous one may have a wrong
+    /// offset.
     pub has_gaps: bool,
 }
 
@@ -59,9 +61,9 @@ impl Stretch {
         }
     }
 
-    /// For a stretch that starts with damage: the first place from which intact batches lead to the end of `bytes`, or
-    /// else the first anchor. A batch that lies within a record's value leads nowhere. `bytes` may stop short of the
-    /// anchor.
+    /// For a stretch that starts with damage: the first position from which intact batches run to the end of `bytes`,
+    /// or else the first anchor. Requiring a run rules out a look-alike batch inside a record's value. `bytes` may stop
+    /// short of the anchor.
     pub fn end_of_damage(&self, bytes: &[u8]) -> IndexEntry {
         let anchor = self.anchors[0];
         let is_partial = self.start.at + (bytes.len() as u64) < anchor.at;
@@ -101,15 +103,15 @@ pub(crate) struct Selection {
 pub(crate) struct Check {
     stretch: Stretch,
     selection: Selection,
-    /// After the last batch that has passed on its own.
+    /// The boundary after the last batch that has passed its own checks.
     here: IndexEntry,
-    /// No batch before this is in question.
+    /// Every batch before this boundary is intact and has the right offset.
     pub confirmed: IndexEntry,
     header: Vec<u8>,
     body: Option<Body>,
-    /// Before the first selected batch, with the place that the last may reach.
+    /// The boundary before the first selected batch, and the position that the selection must not pass.
     first: Option<(IndexEntry, u64)>,
-    /// After the last.
+    /// The boundary after the last selected batch.
     last: Option<IndexEntry>,
     pub failure: Option<BatchError>,
     /// Boundaries that the index lacks.
@@ -146,7 +148,7 @@ impl Check {
         check
     }
 
-    /// How many of the segment's batch bytes lie before the next that it wants.
+    /// The position, in the segment's batch bytes, of the next byte that the check needs.
     pub fn position(&self) -> u64 {
         let in_batch = |body: &Body| body.header.total_bytes() - body.missing_bytes;
         self.here.at + self.body.as_ref().map_or(self.header.len(), in_batch) as u64
@@ -157,7 +159,7 @@ impl Check {
         self.first.map_or(self.here.at, |(first, _)| first.at)..self.last.map_or(u64::MAX, |last| last.at)
     }
 
-    /// The selected batches that are confirmed. `None` if it has not come that far.
+    /// The selected batches that are confirmed. `None` if the check has not come that far.
     pub fn selected(&self) -> Option<Range<IndexEntry>> {
         let first = self.first?.0;
         match self.last.filter(|last| last.at <= self.confirmed.at) {
@@ -182,7 +184,7 @@ impl Check {
     fn begin_selection(&mut self) {
         let (start, max_bytes) = (self.here.at, self.selection.max_bytes);
         let reach = start.saturating_add(max_bytes);
-        // Ending on an index entry spares the next read a search.
+        // Ending on an index entry saves the next read a search.
         let anchor = self.stretch.anchors.iter().map(|anchor| anchor.at).take_while(|&at| at <= reach).last();
         self.first.get_or_insert((self.here, anchor.filter(|&at| at - start > max_bytes / 2).unwrap_or(reach)));
     }

@@ -24,7 +24,7 @@ pub(crate) struct Checkpoint {
     pub era: Era,
     /// How many journals the era has. Only the base checkpoint says; the others hold zero.
     pub slots: u32,
-    /// The base checkpoint has no journal, and keeps the size of the era's margins as its position.
+    /// Where replay of the journal starts. The base checkpoint has no journal, and stores the margin's size here.
     pub mark: Mark,
     pub logs: Vec<SavedLog>,
 }
@@ -34,7 +34,7 @@ impl Checkpoint {
         Self { format, era, slots, mark: Mark { sequence: 0, position: MARGIN_BYTES }, logs }
     }
 
-    /// Where the next checkpoint is written before it takes the name `path`.
+    /// The draft: the temporary file to which the next checkpoint is written before it is renamed to `path`.
     pub fn draft(path: &Path) -> PathBuf {
         path.with_extension("draft")
     }
@@ -94,7 +94,7 @@ impl Checkpoint {
     }
 }
 
-/// Refuses values that pass their checksum and that no run can have written.
+/// Rejects values that pass their checksum but that Spool could never have written.
 fn check_plausible(checkpoint: Checkpoint) -> Result<Checkpoint, &'static str> {
     let mut states = checkpoint.logs.iter().filter_map(|log| LogState::decode(&log.state).ok());
     if checkpoint.slots > MAX_SLOTS || checkpoint.mark.position > MAX_FILE_BYTES {

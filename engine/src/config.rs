@@ -11,13 +11,14 @@ pub struct StoreConfig {
     pub checkpoint_journal_bytes: u64,
     /// A checkpoint starts after this many bytes were appended, which bounds what recovery scans.
     pub checkpoint_appended_bytes: u64,
-    /// A log that brings this much to one commit syncs its own segment instead.
+    /// A log with this much to commit takes a *bypass*: it writes and syncs its own segment and skips the journal.
     pub bypass_bytes: u64,
     /// A log with this much in the journal alone writes it to its segment without waiting for a checkpoint.
     pub write_behind_bytes: u64,
     /// The most bytes kept in memory for readers after they reached their segments.
     pub tail_cache_bytes: u64,
-    /// If the indexes of the segments that are open for reading take more, those are closed before another is opened.
+    /// When the indexes of the segments open for reading exceed this, those segments are closed before another is
+    /// opened.
     pub index_cache_bytes: usize,
     /// Log bytes between two index entries.
     pub index_interval_bytes: u64,
@@ -25,9 +26,9 @@ pub struct StoreConfig {
     pub open_files: usize,
     /// Up to this many logs are synced file by file; more take one sync of the file system.
     pub separate_syncs: usize,
-    /// Appends are refused when less than this would remain after everything owed to the disk is written.
+    /// Appends are rejected when less free space than this would remain after all accepted bytes are written.
     pub reserve_bytes: u64,
-    /// Producers remembered over all logs. Newcomers are refused from three quarters of this.
+    /// The limit on producers remembered over all logs. New producers are rejected from three quarters of it.
     pub max_producers: usize,
     /// The format to write, until [`crate::Store::use_format`] raises it.
     pub format_version: u32,
@@ -60,7 +61,7 @@ impl StoreConfig {
     }
 }
 
-/// When a log starts a new segment and lets go of old ones.
+/// When a log rolls a new segment, and when it deletes old ones.
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub struct LogPolicy {
     pub segment_bytes: u64,
@@ -68,7 +69,7 @@ pub struct LogPolicy {
     pub retention_bytes: Option<u64>,
     pub retention_ms: Option<i64>,
     pub producer_expiry_ms: i64,
-    /// Takes its place while the store has nearly too many producers.
+    /// Replaces `producer_expiry_ms` while the store is close to its limit on producers.
     pub crowded_producer_expiry_ms: i64,
     pub compaction: Option<CompactionPolicy>,
 }
@@ -80,9 +81,9 @@ pub struct CompactionPolicy {
     pub delete_retention_ms: i64,
     /// A segment with a younger record is left alone.
     pub min_lag_ms: i64,
-    /// An older record that compaction has not seen makes the log due.
+    /// An uncompacted record older than this makes the log due for compaction.
     pub max_lag_ms: i64,
-    /// So does a greater share of such bytes.
+    /// A greater share of uncompacted bytes than this makes the log due for compaction.
     pub min_dirty_ratio: f64,
 }
 

@@ -1,4 +1,4 @@
-//! How storage says no.
+//! The storage engine's errors.
 
 use std::io;
 use std::path::{Path, PathBuf};
@@ -34,8 +34,8 @@ impl StorageError {
         }
     }
 
-    /// For a segment. The checkpoint that lists it is at least as new and has been understood, so a newer format in its
-    /// header can only be damage too.
+    /// Whether this error from a segment means damage. A newer format in its header counts, since the checkpoint that
+    /// lists the segment is at least as new and was readable.
     pub(crate) fn spoils_segment(&self) -> bool {
         self.is_damage() || matches!(self, Self::NewerFormat { .. })
     }

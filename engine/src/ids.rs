@@ -21,7 +21,7 @@ impl fmt::Display for Offset {
 pub(crate) struct Position(u64);
 
 impl Default for Position {
-    /// Where a log begins. It leaves room below for a compacted segment that is longer than those it replaces.
+    /// A log's first position. It leaves room below for a compacted segment that is longer than those it replaces.
     fn default() -> Self {
         Self(1 << 62)
     }
@@ -92,7 +92,8 @@ impl SegmentName {
     }
 }
 
-/// Names one run of a directory, from one recovery to the next. Checkpoints and commits of other eras are ignored.
+/// An era is one run of a data directory, from one recovery to the next, named by a random number. Checkpoints and
+/// commits of other eras are ignored.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct Era(pub(crate) u64);
 

@@ -15,8 +15,8 @@ use crate::layout::Stamp;
 
 const STAMP: Stamp = Stamp { kind: b"SPOOLIDX", newest: 2 };
 
-/// A checksum of where a segment's offsets have gaps, since a batch's own checksum leaves out its offset. Without gaps,
-/// each offset follows from the batch before. It is unknown for what format 1 stored.
+/// A checksum of the gaps in a segment's offsets, needed because a batch's own checksum leaves out its offset. Without
+/// gaps, each offset follows from the batch before. Unknown for segments that were stored in format 1.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(crate) struct GapChecksum(Option<u32>);
 
@@ -56,11 +56,11 @@ impl GapChecksum {
 pub(crate) struct IndexEntry {
     /// Earlier batches lie wholly below this offset, and later ones at or above it.
     pub offset: Offset,
-    /// Batch bytes before it in the segment.
+    /// The position: how many batch bytes precede the boundary in the segment.
     pub at: u64,
-    /// The greatest timestamp before it in the segment.
+    /// The greatest timestamp before the boundary in the segment.
     pub max_timestamp: i64,
-    /// Of the batches before it in the segment.
+    /// Covers the batches before the boundary in the segment.
     pub gaps: GapChecksum,
 }
 

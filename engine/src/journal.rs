@@ -19,8 +19,8 @@ pub(crate) const RECEIPT_ENTRY_BYTES: u64 = ENTRY_HEADER_BYTES + 20;
 /// Stands for the length in an entry that holds a receipt.
 const RECEIPT_TAG: u32 = u32::MAX;
 pub(crate) const MAX_COMMIT_BYTES: u64 = 4 << 20;
-/// The file is durably this much longer than a commit needs before that is written. So no crash leaves a journal that
-/// ends in or right after a commit, and one that does was shortened.
+/// The file must durably extend this far past a commit before the commit is written. So no crash leaves a journal that
+/// ends in or right after a commit, and a journal that does has been truncated by something else.
 pub(crate) const MARGIN_BYTES: u64 = BLOCK_BYTES;
 /// How far past a bad commit to look for a good one, which would prove damage.
 const SEARCH_BYTES: u64 = 4 * MAX_COMMIT_BYTES;
@@ -35,18 +35,19 @@ pub(crate) struct Mark {
 }
 
 impl Mark {
-    /// What is wrong if no intact commit lies here, and a later one exists.
+    /// The error message for when no intact commit lies at this mark, though a later one exists.
     pub fn describe_loss(self) -> String {
         format!("commit {} is unreadable, though later ones were made", self.sequence)
     }
 }
 
-/// Says that a log was durable up to its entry's place. So what is invalid before that place is damage, not a torn write.
+/// A receipt is a journal entry which records that a log was durable up to the entry's position. Recovery then knows
+/// that invalid bytes before that position are damage, not a torn write.
 #[derive(Clone, Copy, Debug)]
 pub(crate) struct Receipt {
-    /// The log's end offset at that place.
+    /// The log end offset at that position.
     pub end: Offset,
-    /// The highest before it.
+    /// The highest leader epoch before that position.
     pub leader_epoch: i32,
     pub high_watermark: Offset,
 }
@@ -58,7 +59,7 @@ impl Receipt {
     }
 }
 
-/// Whole batches, and the place in a segment where they belong. With a receipt it has no batches.
+/// Whole batches, and the position in a segment where they belong. An entry with a receipt has no batches.
 #[derive(Clone, Debug)]
 pub(crate) struct Entry {
     pub log: PartitionId,
@@ -101,7 +102,7 @@ impl Entry {
         Ok(Self { log, segment, at, bytes: Bytes::new(), receipt: Some(receipt) })
     }
 
-    /// The last of a log's entries that has a receipt for segments of this generation. Others were truncated since.
+    /// A log's last receipt for segments of this generation. Receipts of other generations predate a truncation.
     pub fn last_receipt(entries: &[Self], generation: u32) -> Option<(&Self, Receipt)> {
         let mut current = entries.iter().rev().filter(|entry| entry.segment.generation == generation);
         current.find_map(|entry| Some((entry, entry.receipt?)))
@@ -141,7 +142,8 @@ pub(crate) fn take_sized(input: &mut Bytes) -> Result<Bytes, TryGetError> {
     }
 }
 
-/// Tells this journal's commits from those of earlier runs in the same file, and from look-alikes inside records.
+/// Identifies a journal by its era and its *slot*, the number of the shard that writes it. This tells its commits from
+/// those of earlier runs in the same file, and from look-alikes inside records.
 #[derive(Clone, Copy, Debug)]
 pub(crate) struct Owner {
     pub era: Era,
@@ -184,14 +186,14 @@ impl Owner {
 pub(crate) struct Ring {
     capacity: u64,
     sequence: u64,
-    /// Both count bytes since the first lap began, skipped ends included.
+    /// `head` and `tail` count bytes since the ring's first lap began, including the file ends that wrapping skipped.
     head: u64,
     tail: u64,
     /// Where in the file the last lap ended.
     wrapped_at: u64,
 }
 
-/// A [`Mark`], and what to free once a checkpoint holds it.
+/// A [`Mark`] with the ring's head at that point. The ring is freed up to there once a checkpoint has the mark.
 #[derive(Clone, Copy, Debug)]
 pub(crate) struct RingPosition {
     pub mark: Mark,
@@ -240,7 +242,7 @@ impl Ring {
         self.tail >= cut.head
     }
 
-    /// The end of the file that the last lap skipped, as far as this one has not written over it.
+    /// The end of the file that the last lap skipped, less what the current lap has overwritten.
     pub fn skipped(&self) -> Range<u64> {
         let position = self.head % self.capacity;
         let has_just_filled = position == 0;
@@ -280,7 +282,7 @@ impl<'a, D: Disk> Reader<'a, D> {
         Ok(false)
     }
 
-    /// One commit is in flight at a time, so only the last can be torn. A later one means that we lost a good one.
+    /// Fails if a later commit exists. Only one is in flight at a time, so a bad commit before another is damage.
     pub async fn check_end(&mut self) -> Result<(), StorageError> {
         for start in [self.next.position, 0] {
             for position in (start..start + SEARCH_BYTES).step_by(BLOCK_BYTES as usize) {
@@ -303,7 +305,7 @@ impl<'a, D: Disk> Reader<'a, D> {
         Ok(self.next.position + begun.map_or(0, |(_, bytes)| align_up(bytes)))
     }
 
-    /// Where the commit lies that comes next and is not intact, if its header is there.
+    /// The byte range of the next commit, which is not intact, if its header is there.
     pub async fn torn_commit(&mut self) -> Result<Option<Range<u64>>, StorageError> {
         for position in [self.next.position, 0] {
             let block = self.bytes(position, BLOCK_BYTES).await?;

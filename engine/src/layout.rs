@@ -8,7 +8,7 @@ use bytes::{Buf, BufMut};
 use crate::error::StorageError;
 use crate::ids::{Offset, PartitionId, SegmentName};
 
-/// The newest format. A store writes an earlier one until it is told that no node needs that any more.
+/// The newest format. A store writes an earlier one until the cluster's feature level allows this one.
 pub const FORMAT_VERSION: u32 = 2;
 
 /// Eight bytes that say what a file is. The format version follows them.

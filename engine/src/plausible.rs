@@ -1,5 +1,5 @@
-//! Refuses stored values that pass their checksum and that no run can have written. Believed, they
-//! would overflow a sum or keep a reader going in circles.
+//! Rejects stored values that pass their checksum but that Spool could never have written. Such values could overflow a
+//! sum or make a reader loop for ever.
 
 use bytes::{Buf, TryGetError};
 use spool_records::MAX_OFFSET;

@@ -38,7 +38,7 @@ pub struct DiskSpace {
 
 /// Looks at a file's bytes in order, on any thread.
 pub trait Inspector: Send + 'static {
-    /// How many more it expects to need. Zero ends the inspection.
+    /// How many more bytes the inspector expects to need. Zero ends the inspection.
     fn wanted_bytes(&self) -> u64;
     fn inspect(&mut self, bytes: &[u8]);
 }
@@ -50,7 +50,7 @@ pub trait Disk: 'static {
     type File;
     /// Aligned memory with undefined contents.
     type Buffer: AsMut<[u8]>;
-    /// A file as a sender of records holds it.
+    /// A file handle from which records are sent to clients.
     type Shared: Clone;
 
     fn buffer(&self, bytes: usize) -> Self::Buffer;
@@ -91,12 +91,12 @@ pub trait Disk: 'static {
     /// Every file below `path`, with its size.
     async fn list(&self, path: &Path) -> io::Result<Vec<(PathBuf, u64)>>;
     fn space(&self, path: &Path) -> io::Result<DiskSpace>;
-    /// Sets room aside, if there is plenty and none is yet, for the writes that find the disk full.
+    /// Reserves disk space for writes that later find the disk full, if there is plenty and none is reserved yet.
     async fn hold_reserve(&self, _root: &Path, _topics: &Path) {}
     /// Opens the file for sending from the page cache.
     async fn share(&self, path: &Path) -> io::Result<Self::Shared>;
-    /// Brings as much of the range into the page cache as the inspector wants, so that sending it does not block, and
-    /// shows it what is there. It stops early at the end of the file.
+    /// Reads as much of the range into the page cache as the inspector wants, so that sending it does not block, and
+    /// passes the bytes to the inspector. Stops early at the end of the file.
     async fn prefetch<I: Inspector>(&self, file: &Self::Shared, range: Range<u64>, inspector: I)
     -> (I, io::Result<()>);
     async fn sleep(&self, time: Duration);

@@ -1,4 +1,4 @@
-//! Room that is held back for when another program takes the disk's last block or inode, or the user's quota runs out.
+//! Disk space held back for when another program takes the last block or inode, or the user's quota runs out.
 //!
 //! Appends are refused by then, but those already accepted must be written, and retention frees nothing before it has
 //! stored a checkpoint. The blocks are held by a file with no name, so a crash gives them to the recovery that follows.
@@ -15,16 +15,16 @@ use rustix::fs::{FallocateFlags, fallocate};
 
 use super::UringDisk;
 
-/// Less than the reserve at which appends are refused, so that they do not resume on it.
+/// Less than `StoreConfig::reserve_bytes`, so that releasing this space does not let appends resume.
 const RESERVE_BYTES: u64 = 32 << 20;
 const RESERVE_INODES: u64 = 64;
 const INODES_DIRECTORY: &str = "reserve";
 
-/// That of one directory, for all shards.
+/// One directory's reserve, shared by all shards.
 #[derive(Default)]
 struct Reserve {
     blocks: Option<File>,
-    /// There is nothing to fill, or a thread is at it.
+    /// The reserve needs no filling, or a thread is filling it.
     is_tended: bool,
     /// The file system's own figures do not show a user's quota.
     is_over_quota: bool,
@@ -45,12 +45,12 @@ pub(super) fn is_over_quota(path: &Path) -> bool {
     reserves().iter().any(|(root, reserve)| reserve.is_over_quota && path.starts_with(root))
 }
 
-/// Returns whether the caller is to [`fill`] the directory's reserve.
+/// Returns whether the caller must [`fill`] the directory's reserve. Only one caller at a time is told to.
 pub(super) fn claim(directory: &Path) -> bool {
     !std::mem::replace(&mut reserves().entry(directory.to_owned()).or_default().is_tended, true)
 }
 
-/// Blocks. It is best effort: without a reserve, writes to a full disk wait until somebody else makes room.
+/// Fills the reserve, with blocking I/O. Best effort: without one, writes to a full disk wait until space is freed.
 pub(super) fn fill(directory: &Path, root: &Path) {
     let device = |path: &Path| path.metadata().map(|about| about.dev()).ok();
     if directory != root && device(directory) == device(root) {
@@ -77,15 +77,15 @@ fn hold_inodes(directory: &Path) -> io::Result<()> {
     (0..RESERVE_INODES).try_for_each(|nth| File::create(directory.join(nth.to_string())).map(drop))
 }
 
-/// Twice as much must be had, so that a quota has room for appends beside the reserve.
+/// First allocates twice the reserve, to prove that a quota leaves room for appends beside it.
 fn hold_blocks(directory: &Path) -> io::Result<File> {
     let file = File::options().write(true).custom_flags(libc::O_TMPFILE).open(directory)?;
     fallocate(&file, FallocateFlags::empty(), 0, 2 * RESERVE_BYTES)?;
     file.set_len(RESERVE_BYTES).map(|()| file)
 }
 
-/// For an `error` that [`is_out_of_room`], from a write below `path`, or below any data directory. Frees some of
-/// whatever is lacking, and returns whether there was any. It blocks.
+/// Frees reserved blocks or an inode after an `error` that [`is_out_of_room`], from a write below `path` (or below any
+/// data directory, if `None`). Returns whether anything was freed. Does blocking I/O.
 pub fn release_reserve(error: &io::Error, path: Option<&Path>) -> bool {
     let is_over_quota = error.kind() == ErrorKind::QuotaExceeded;
     let candidates: Vec<PathBuf> = match path {

@@ -17,7 +17,7 @@ use spool_runtime::{Buffer, DirectFile};
 use super::{Disk, DiskSpace, Inspector, is_out_of_room, reserve};
 
 const READ_STEP_BYTES: u64 = 2 << 20;
-/// A commit may have to wait behind one such read.
+/// Kept small, since a commit may have to wait behind one such read.
 const PREFETCH_STEP_BYTES: u64 = 256 << 10;
 const FULL_DISK_PAUSE: Duration = Duration::from_secs(1);
 const DESCRIPTOR_PAUSE: Duration = Duration::from_millis(20);
@@ -121,7 +121,7 @@ impl Disk for UringDisk {
     }
 
     async fn prune(&self, path: &Path) {
-        // It fails when the directory is not empty, which is the point.
+        // This fails, as intended, when the directory is not empty.
         let _ = blocking(path, |path| fs::remove_dir(path)).await;
     }
 
@@ -234,7 +234,7 @@ pub fn is_out_of_descriptors(error: &io::Error) -> bool {
     matches!(error.raw_os_error(), Some(libc::EMFILE | libc::ENFILE))
 }
 
-/// Runs a job on a helper thread, again and again while that lacks a descriptor.
+/// Runs a job on a helper thread, retrying while the process is out of file descriptors.
 async fn blocking<T: Send + 'static>(
     path: &Path,
     job: impl FnOnce(&Path) -> io::Result<T> + Clone + Send + 'static,
@@ -246,7 +246,7 @@ async fn blocking<T: Send + 'static>(
     .await
 }
 
-/// A shortage of descriptors passes, and says nothing of the disk.
+/// Retries while out of file descriptors. That shortage is temporary, and must not be taken for a disk failure.
 async fn with_descriptor<T>(attempt: impl AsyncFn() -> io::Result<T>) -> io::Result<T> {
     let mut warned = false;
     loop {

@@ -8,21 +8,22 @@ use crate::error::StorageError;
 use crate::ids::{Offset, SegmentName};
 use crate::index::IndexEntry;
 
-/// For each log. More are found again once these are repaired.
+/// The most ranges remembered for each log. Further damage is found again once these are repaired.
 const MAX_RANGES: usize = 1024;
 
 #[derive(Clone, Debug)]
 pub(crate) struct DamagedRange {
     pub segment: SegmentName,
-    /// Where the intact batches before it end.
+    /// The boundary where the intact batches before the damage end.
     pub start: IndexEntry,
-    /// Where intact batches go on.
+    /// The boundary where intact batches resume.
     pub end: IndexEntry,
     pub error: StorageError,
 }
 
 impl LogInner {
-    /// Those that retention, compaction or a truncation has not taken away, each with its offsets.
+    /// The damaged ranges that are still part of the log after retention, compaction and truncation, with their
+    /// offsets.
     pub fn damaged_ranges(&self) -> impl Iterator<Item = (Range<Offset>, &DamagedRange)> {
         let state = &self.state;
         let is_held = |range: &&DamagedRange| state.segment(range.segment).is_some_and(|it| range.end.at <= it.len);
@@ -31,7 +32,7 @@ impl LogInner {
         with_offsets.filter(|(offsets, _)| !offsets.is_empty())
     }
 
-    /// Returns whether it is news.
+    /// Returns whether the range was newly recorded.
     pub fn note_damage(&mut self, found: DamagedRange) -> bool {
         self.damage = self.damaged_ranges().map(|(_, range)| range.clone()).collect();
         let is_known = |known: &DamagedRange| known.segment == found.segment && known.end.at == found.end.at;
@@ -56,7 +57,7 @@ impl Log {
         self.inner.borrow().damaged_ranges().next().map(|(offsets, _)| offsets)
     }
 
-    /// What is wrong there.
+    /// The error that was found in [`Self::damaged_range`].
     pub fn damage(&self) -> Option<StorageError> {
         self.inner.borrow().damaged_ranges().next().map(|(_, range)| range.error.clone())
     }

@@ -38,7 +38,7 @@ pub(crate) use tail::{Boundary, Tail};
 pub use transactions::AbortedTransaction;
 pub use watchers::Watcher;
 
-/// The marks of a log, in rising order.
+/// A log's key offsets, in rising order.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct Bounds {
     pub start: Offset,
@@ -65,7 +65,7 @@ impl Bounds {
 pub struct Log {
     pub(crate) id: PartitionId,
     pub(crate) inner: RefCell<LogInner>,
-    /// Notified when a wait for the watermark may have ended.
+    /// Notified when a wait for the high watermark may have ended.
     pub(crate) verdict: Signal,
     receipts: Rc<Receipts>,
 }
@@ -76,7 +76,7 @@ pub(crate) struct LogInner {
     pub policy: LogPolicy,
     /// Holds at least every byte that is not both written and durable.
     pub tail: Tail,
-    /// Bytes before this belong to a commit, through the journal or past it.
+    /// Bytes before this have been assigned to a journal commit or a bypass.
     pub assigned: Position,
     pub durable: Boundary,
     /// Where the last read from memory ended.
@@ -87,9 +87,9 @@ pub(crate) struct LogInner {
     pub synced: Position,
     /// Whether the partition's directory is known to be durable.
     pub directory_synced: bool,
-    /// One task at a time writes or syncs the log's segments: the one with the first of these.
+    /// The queue for the lock on the log's segments. Only the task with the first ticket may write or sync them.
     pub tickets: Vec<u64>,
-    /// Tasks that are opening a file. Nothing is unlinked meanwhile, which the runtime would not survive.
+    /// How many tasks are opening a file. No file is unlinked meanwhile, since the runtime would not survive that.
     pub opening: u32,
     pub bypassing: bool,
     pub truncating: bool,
@@ -107,12 +107,12 @@ pub(crate) struct LogInner {
     /// The log as the last durable checkpoint has it.
     pub saved: SavedLog,
     pub saved_start: Offset,
-    /// That checkpoint has every segment below this offset as sealed, so recovery never scans them.
+    /// The last durable checkpoint lists every segment below this offset as sealed, so recovery never scans those.
     pub settled: Offset,
     /// Segments that have left the log. Their files go once a checkpoint no longer lists them.
     pub discarded: Vec<SegmentName>,
     watchers: Watchers,
-    /// These are also told of appends.
+    /// Watchers that are also notified of appends.
     pub followers: Watchers,
 }
 
@@ -165,11 +165,11 @@ impl Log {
         self.inner.borrow().bounds()
     }
 
-    /// Says how far the other replicas have come. `None`, the default, means that there are none, so that whatever is
-    /// durable is committed.
+    /// Limits the high watermark to what the other replicas have. `None`, the default, means that there are no other
+    /// replicas, so whatever is durable is committed.
     ///
-    /// The watermark never falls, with one exception. A log that crashed before a checkpoint saved its first limit
-    /// comes back without one, and a limit that it gets before its next append takes it back to the saved watermark.
+    /// The high watermark never falls, with one exception. A log that crashed before a checkpoint saved its first limit
+    /// recovers with no limit. Setting one before the next append takes the log back to its saved high watermark.
     pub fn limit_commits(&self, limit: Option<Offset>) {
         let inner = &mut *self.inner.borrow_mut();
         inner.state.limit = limit;
@@ -201,13 +201,14 @@ impl Log {
         }
     }
 
-    /// Where the log would start after a crash.
+    /// The log start offset that would survive a crash.
     pub fn durable_start(&self) -> Offset {
         let inner = self.inner.borrow();
         inner.saved_start.min(inner.state.start)
     }
 
-    /// How far the log is known to have reached, also if it is offline. `None` if damage has left no way to tell.
+    /// The end offset that the log is known to have reached, even if it is offline. `None` if damage makes that
+    /// unknown.
     pub fn claimed_end(&self) -> Option<Offset> {
         let inner = self.inner.borrow();
         inner.claimed_end.map(|claimed| claimed.max(inner.durable.offset))
@@ -226,12 +227,12 @@ impl Log {
         self.inner.borrow().state.purged
     }
 
-    /// While this holds, compactions that begin keep all tombstones and markers.
+    /// While `holds` is set, new compaction passes keep all tombstones and markers.
     pub fn hold_purges(&self, holds: bool) {
         self.inner.borrow_mut().holds_purges = holds;
     }
 
-    /// Has the journal note how far the log is durable and committed.
+    /// Queues a receipt, by which the journal records how far the log is durable and committed.
     pub(crate) fn request_receipt(&self, inner: &mut LogInner) {
         if !std::mem::replace(&mut inner.awaiting_receipt, true) {
             self.receipts.request(self.id);

@@ -33,7 +33,7 @@ impl SeenBatch {
 pub struct ProducerSummary {
     pub id: i64,
     pub epoch: i16,
-    /// -1 if it has sent nothing in this epoch.
+    /// -1 if the producer has sent nothing in this epoch.
     pub last_sequence: i32,
     pub last_timestamp: i64,
     /// The end of its latest batch or marker.
@@ -41,7 +41,7 @@ pub struct ProducerSummary {
     /// The first offset of its transaction that has no marker yet.
     pub open_transaction: Option<Offset>,
     pub last_marker: Option<Offset>,
-    /// That of its latest marker, or -1.
+    /// The coordinator epoch of its latest marker, or -1.
     pub coordinator_epoch: i32,
 }
 
@@ -105,7 +105,7 @@ impl ProducerStateEntry {
     /// `Some` is the earlier copy of a batch that is being retried.
     pub fn check_records(&self, batch: &Header) -> Result<Option<SeenBatch>, AppendError> {
         self.check_epoch(batch)?;
-        // Every epoch starts at zero, whether the producer or a marker (KIP-890) brought it.
+        // Sequence numbers restart at zero in every epoch, whether the producer or a marker (KIP-890) bumped it.
         let earlier = if batch.producer_epoch() == self.epoch { self.batches() } else { &[] };
         let numbers = (batch.base_sequence(), batch.last_offset_delta());
         if let Some(seen) = earlier.iter().find(|seen| (seen.first_sequence, seen.last_delta) == numbers) {
@@ -152,7 +152,7 @@ impl ProducerStateEntry {
         }
     }
 
-    /// As much as its remembered batches tell of the time when the log ended at `end`.
+    /// The producer's state after a truncation to `end`, as far as its remembered batches show it.
     pub fn remains_below(mut self, end: Offset) -> Option<Self> {
         let cut = self.batches().partition_point(|batch| batch.end() > end);
         self.batches.rotate_left(cut);

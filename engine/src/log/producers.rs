@@ -11,7 +11,7 @@ use crate::ids::Offset;
 
 /// A truncation that reaches back over more batches than this has to read the log.
 const MAX_UNDO: usize = 4096;
-/// The room for them that a log keeps once its replicas have caught up.
+/// The capacity that the undo list keeps once the replicas have caught up.
 const IDLE_UNDO: usize = 8;
 
 /// A producer as it was before the batch that ends at `end`.
@@ -25,11 +25,11 @@ struct Undo {
 #[derive(Debug, Default)]
 pub(crate) struct Producers {
     known: BTreeMap<i64, Box<ProducerStateEntry>>,
-    /// For batches above the watermark, which a change of leader may cut. Oldest first.
+    /// Undo entries for batches above the high watermark, which a change of leader may truncate. Oldest first.
     undo: VecDeque<Undo>,
     /// `undo` has every producer's batch that ends after this.
     undo_from: Offset,
-    /// No producer has been silent for longer, which spares most expiries a visit to each.
+    /// No producer was last seen before this time, which lets most expiry checks skip the scan of all producers.
     all_seen_since_ms: i64,
 }
 
@@ -47,7 +47,7 @@ impl Producers {
         }
         match self.known.get(&header.producer_id()) {
             Some(producer) => producer.check_records(&header),
-            // Its earlier batches may have expired, so it carries on from where it says (KIP-360).
+            // An unknown producer's state may have expired, so any sequence number is accepted (KIP-360).
             None => Ok(None),
         }
     }
@@ -82,7 +82,7 @@ impl Producers {
         self.known.len()
     }
 
-    /// Forgets the producers that were last seen before then and have no open transaction.
+    /// Forgets the producers that were last seen before `seen_before_ms` and have no open transaction.
     pub fn expire(&mut self, seen_before_ms: i64) {
         if self.all_seen_since_ms < seen_before_ms {
             self.known.retain(|_, producer| producer.seen_ms >= seen_before_ms || producer.open_transaction.is_some());
@@ -90,7 +90,7 @@ impl Producers {
         }
     }
 
-    /// Gives up the means to undo what lies below the watermark.
+    /// Drops the undo entries for batches below the high watermark.
     pub fn commit(&mut self, watermark: Offset) {
         while let Some(end) = self.undo.front().map(|undo| undo.end).filter(|&end| end <= watermark) {
             self.undo_from = self.undo_from.max(end);
@@ -106,7 +106,7 @@ impl Producers {
         end >= self.undo_from
     }
 
-    /// Forgets the batches that end after `end`. `replayed` is what the log's earlier batches alone lead to.
+    /// Forgets the batches that end after `end`. `replayed` is the state rebuilt by reading the log up to `end`.
     pub fn truncate(&mut self, end: Offset, replayed: Option<Self>) {
         let undoable = self.undo.partition_point(|undo| undo.end <= end);
         for Undo { id, before, .. } in self.undo.drain(undoable..).rev() {
@@ -116,7 +116,7 @@ impl Producers {
             };
         }
         let mut known = replayed.unwrap_or_default().known;
-        // Memory knows better than a replay, which misses what retention and compaction have removed.
+        // Prefer the state in memory, since a replay misses what retention and compaction have removed.
         for (id, producer) in std::mem::take(&mut self.known) {
             if producer.end <= end {
                 known.insert(id, producer);

@@ -9,11 +9,11 @@ use crate::signal::Signal;
 #[derive(Debug, Default)]
 pub(crate) struct Receipts {
     pub requests: RefCell<VecDeque<PartitionId>>,
-    /// The journal's last commit holds records.
+    /// The journal's last commit holds records, so it needs a later commit to prove that it was complete.
     pub ends_in_records: Cell<bool>,
-    /// The next commit takes the receipts along.
+    /// The next commit must include the requested receipts.
     pub is_due: Cell<bool>,
-    /// The journal commits even without records.
+    /// The journal must commit now, even without records.
     pub is_overdue: Cell<bool>,
     pub owed: Signal,
 }

@@ -13,9 +13,9 @@ const COPY_BUFFER_BYTES: usize = 64 << 10;
 pub enum Horizon {
     /// Up to the last stable offset.
     Stable,
-    /// Up to the watermark.
+    /// Up to the high watermark.
     Committed,
-    /// Everything, synced or not. This is for followers.
+    /// Up to the log end offset, synced or not. This is for followers.
     Appended,
 }
 

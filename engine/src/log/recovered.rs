@@ -11,7 +11,8 @@ use crate::journal::Entry;
 pub(crate) struct SavedLog {
     /// An encoded `LogState`, all of whose bytes are durable in segments.
     pub state: Bytes,
-    /// Journal entries that an offline log could not write. They ride here so that the journal can move on.
+    /// Journal entries that an offline log could not write. They are kept here so that the journal's space can be
+    /// reused.
     pub stranded: Vec<Entry>,
 }
 
@@ -40,8 +41,8 @@ impl Recovered {
         self.fault.as_ref()
     }
 
-    /// Whether there is no trace of the log, and it is offline only because a damaged file may have held it. If another
-    /// directory has the log, this one never did.
+    /// Whether the log is only presumed to exist: there is no trace of it, but a damaged file may have held it. If
+    /// another data directory has the log, this directory never did.
     pub fn is_presumed(&self) -> bool {
         self.is_presumed
     }

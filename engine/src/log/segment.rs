@@ -13,7 +13,7 @@ use crate::layout::Stamp;
 
 const STAMP: Stamp = Stamp { kind: b"SPOOLSEG", newest: 1 };
 
-/// Batches follow the file's header at once.
+/// The first batch starts right after the file's header.
 pub(crate) const SEGMENT_HEADER_BYTES: u64 = 64;
 /// The rest of the header is padding.
 const USED_HEADER_BYTES: usize = 44;

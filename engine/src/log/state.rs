@@ -13,7 +13,7 @@ use crate::check::LeaderEpochs;
 use crate::ids::{Offset, PartitionId, Position, SegmentName};
 use crate::index::GapChecksum;
 
-/// Starts the fields that format 2 added. No doubt starts with it.
+/// Starts the fields that format 2 added. No encoded [`SuspectedDamage`] starts with this byte.
 const FORMAT_2_TAG: u8 = 4;
 
 /// How far compaction has dropped tombstones or transaction markers, here or in a log that this one copied. A replica
@@ -21,7 +21,7 @@ const FORMAT_2_TAG: u8 = 4;
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 pub struct Purged {
     pub below: Offset,
-    /// Rises with each purge, within one run.
+    /// Rises with each purge. It is only comparable within one run of the broker.
     pub count: u64,
 }
 
@@ -49,10 +49,10 @@ pub(crate) struct LogState {
     pub id: PartitionId,
     pub start: Offset,
     pub end: Offset,
-    /// How far the watermark may rise. `None` if this is the only copy.
+    /// How far the high watermark may advance. `None` if this is the only replica.
     pub limit: Option<Offset>,
-    /// The watermark. Only a log that was recovered without a limit shows a higher one: all that is durable, until it
-    /// is told that it has replicas after all.
+    /// The high watermark. A log that was recovered without a limit reports its durable end instead, until it is told
+    /// that it has other replicas after all.
     pub committed: Offset,
     /// Compaction has seen every record below this.
     pub cleaned: Offset,
@@ -64,7 +64,7 @@ pub(crate) struct LogState {
     pub segments: Vec<Segment>,
     /// Each leader epoch with its first offset, rising.
     pub epochs: Vec<(i32, Offset)>,
-    /// From here on no batch has an earlier epoch than one before it, as those after a cut of the metadata log can.
+    /// From this offset on, leader epochs never go down. Below it they may have, if the metadata log was truncated.
     pub epochs_rise_from: Offset,
     pub purged: Purged,
     /// Recovery set aside bytes that may have been acknowledged, and no other replica has been compared since.
@@ -97,7 +97,7 @@ impl LogState {
         }
     }
 
-    /// Whether it tells of nothing but a doubt.
+    /// Whether the log has no records and exists only to carry suspected damage.
     pub fn is_presumed(&self) -> bool {
         self.suspected_damage.is_some() && self.end == Offset(0)
     }
@@ -140,7 +140,7 @@ impl LogState {
         self.segments[first..].iter().filter(|segment| segment.len > 0)
     }
 
-    /// The segments that the start has not passed.
+    /// The segments that are not wholly below the log start offset.
     pub fn live_segments(&self) -> &[Segment] {
         &self.segments[self.segment_holding(self.start)..]
     }
@@ -149,8 +149,8 @@ impl LogState {
         self.live_segments().iter().map(|segment| segment.len).sum()
     }
 
-    /// The name of the segment that would follow the active one. It repeats the log's end, which lets recovery tell
-    /// whether the earlier segment is whole.
+    /// The name of the segment that would follow the active one. Its base is the log end offset, which lets recovery
+    /// tell whether the earlier segment is complete.
     pub fn next_name(&self) -> SegmentName {
         SegmentName { base: self.end, generation: self.active().name.generation }
     }
@@ -170,7 +170,8 @@ impl LogState {
             Some(&(last, _)) if last > place.leader_epoch => self.epochs_rise_from = self.end,
             _ => self.epochs.push((place.leader_epoch, place.base)),
         }
-        // What another log's compaction left out may have been a tombstone or a marker.
+        // Offsets missing from a copied batch were compacted away on the leader, and may have been tombstones or
+        // markers.
         if header.record_count() <= header.last_offset_delta() {
             self.purged.raise(self.end);
         } else if place.base > boundary {
@@ -200,7 +201,7 @@ impl LogState {
         LeaderEpochs { starts: self.epochs[first..end.max(first)].to_vec(), rise_from: self.epochs_rise_from }
     }
 
-    /// Raises the watermark, and returns whether it moved.
+    /// Raises the high watermark, and returns whether it moved.
     pub fn commit(&mut self, watermark: Offset) -> bool {
         let rises = watermark > self.committed;
         if rises {
@@ -211,7 +212,7 @@ impl LogState {
         rises
     }
 
-    /// Forgets all but the segments of what lies from `end` on. `replayed` is for [`Producers::truncate`].
+    /// Truncates all state but the segment list to `end`. `replayed` is for [`Producers::truncate`].
     pub fn end_at(&mut self, end: Offset, replayed: Option<Producers>) {
         let marks = [
             &mut self.end,

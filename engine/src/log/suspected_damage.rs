@@ -7,7 +7,7 @@ use bytes::{Buf, BufMut, TryGetError};
 use crate::error::StorageError;
 use crate::layout::Layout;
 
-/// The later ones cost more.
+/// Which file was damaged. Later variants lose more.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub(crate) enum Lost {
     Commits = 1,
@@ -15,7 +15,7 @@ pub(crate) enum Lost {
     BaseCheckpoint = 3,
 }
 
-/// Stored with the log, which stays offline until a reset or a repair.
+/// Stored in the log's state. The log stays offline until a reset or a repair.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub(crate) struct SuspectedDamage {
     pub lost: Lost,

@@ -23,7 +23,7 @@ pub(crate) struct Boundary {
 pub(crate) struct Tail {
     pub start: Boundary,
     ends: VecDeque<Boundary>,
-    /// Each with the position of its first byte. Every chunk holds whole batches.
+    /// The closed chunks, each with the position of its first byte. Every chunk holds whole batches.
     sealed: VecDeque<(Position, Bytes)>,
     open_at: Position,
     open: Vec<u8>,
@@ -78,12 +78,12 @@ impl Tail {
         }
     }
 
-    /// Where the batches end that lie wholly below `offset`.
+    /// The end position of the last batch that lies wholly below `offset`.
     pub fn position_below(&self, offset: Offset) -> Position {
         self.before(self.count_ends(|end| end.offset <= offset)).position
     }
 
-    /// Where the batches end that lie wholly before `position`.
+    /// The end offset of the last batch that lies wholly before `position`.
     pub fn offset_before(&self, position: Position) -> Offset {
         self.before(self.count_ends(|end| end.position <= position)).offset
     }

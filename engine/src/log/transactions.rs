@@ -21,7 +21,7 @@ pub struct AbortedTransaction {
 pub(crate) struct Abort {
     pub transaction: AbortedTransaction,
     pub marker: Offset,
-    /// No transaction that ends later began before this, which lets a search stop.
+    /// No transaction that ends after this one began before this offset, which lets a search stop early.
     floor: Offset,
 }
 
@@ -29,7 +29,7 @@ pub(crate) struct Abort {
 pub(crate) struct Transactions {
     /// The first offset of each transaction that has no committed marker, with the offset of its marker.
     unstable: BTreeMap<Offset, Offset>,
-    /// Those of them that have a marker, as (first offset, marker), in the order of the markers.
+    /// The unstable transactions that have a marker, as (first offset, marker), in the order of the markers.
     ending: VecDeque<(Offset, Offset)>,
     /// In the order of their markers.
     aborts: Vec<Abort>,
@@ -53,7 +53,8 @@ impl Transactions {
         }
     }
 
-    /// Where the first transaction begins that has no marker below `watermark`, or else `watermark`.
+    /// The last stable offset: the start of the first transaction with no marker below `watermark`, or else
+    /// `watermark`.
     pub fn stable(&self, watermark: Offset) -> Offset {
         let first = self.unstable.iter().find(|&(_, &marker)| marker >= watermark);
         first.map_or(watermark, |(&first, _)| first.min(watermark))
@@ -74,7 +75,7 @@ impl Transactions {
     }
 
     /// Forgets the aborts whose markers have left the log. A consumer that is told of an abort drops the producer's
-    /// records until it meets the marker, so it must never be told of one without.
+    /// records until it meets the marker, so without the marker it would drop committed records too.
     pub fn forget_aborts(&mut self, gone: impl Fn(Offset) -> bool) {
         self.aborts.retain(|abort| !gone(abort.marker));
     }

@@ -2,8 +2,8 @@
 
 use std::sync::{Arc, Weak};
 
-/// Told when a log's watermark or start moves, or it is cut, found damaged or taken offline. It must not call back
-/// into the log.
+/// Notified when a log's high watermark or log start offset moves, or the log is truncated, found damaged or taken
+/// offline. A watcher must not call back into the log.
 pub trait Watcher: Send + Sync {
     fn changed(&self, token: u32);
 }

@@ -1,4 +1,4 @@
-//! Takes from `journal/` all that is intact, and says what is not.
+//! Reads all that is intact in `journal/`, and reports what is damaged.
 
 use std::collections::BTreeMap;
 use std::fs;

@@ -18,7 +18,7 @@ use crate::log::LogState;
 pub(super) struct StoredLog {
     pub state: Option<LogState>,
     pub is_state_current: bool,
-    /// Its checkpoint may be lost, so its files must say what it holds.
+    /// The log's checkpoint may be lost, so its state must be rebuilt from its files.
     pub is_rebuilt: bool,
     pub entries: Vec<Entry>,
     /// How many of the first entries came from a checkpoint.
@@ -90,8 +90,8 @@ impl StoredLog {
         self.files.iter().filter_map(name).collect()
     }
 
-    /// For a log that is rebuilt. The journal may still hold parts of the segments that its last file has replaced.
-    /// They would pass for later segments, and that file would end where they begin.
+    /// For a log that is being rebuilt, drops the journal entries of segments that compaction merged into its last
+    /// file. They would be mistaken for later segments, and that file would be cut short where they begin.
     pub fn forget_replaced_entries(&mut self, layout: &Layout, id: PartitionId) -> Result<(), StorageError> {
         let Some(last) = likely_chain(self.segment_files(), &[]).pop() else { return Ok(()) };
         let is_suspect = |entry: &Entry| entry.segment.base > last.base && entry.segment.generation < last.generation;
@@ -129,9 +129,9 @@ impl StoredLog {
     }
 }
 
-/// A file that is no part of its log is soon removed, so the files are believed. Of two with one base, the later is
-/// taken for the unfinished output of a compaction. The journal adds the segments that have no file yet, but for those
-/// that a truncation has dropped.
+/// Guesses a log's segments without a checkpoint. Stray files are removed promptly, so the files present are trusted.
+/// Of two with the same base, the newer is taken for a compaction's unfinished output. The journal adds the segments
+/// that have no file yet, except those that a truncation has dropped.
 fn likely_chain(files: BTreeSet<SegmentName>, journalled: &[SegmentName]) -> Vec<SegmentName> {
     let mut chain = Vec::from_iter(files);
     chain.dedup_by_key(|name| name.base);

@@ -29,7 +29,7 @@ pub struct Damage {
     pub cost: Cost,
 }
 
-/// What a repair gives up.
+/// What is lost by repairing a piece of damage.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub enum Cost {
     Nothing,
@@ -46,9 +46,9 @@ pub enum Cost {
 pub struct Inspection {
     layout: Layout,
     logs: BTreeMap<PartitionId, StoredLog>,
-    /// In `journal/`.
+    /// The damage found in `journal/`.
     damage: Vec<Damage>,
-    /// The newest that the directory uses, which a repair keeps to.
+    /// The newest format version that the directory uses. A repair writes the same one.
     format: u32,
 }
 
@@ -82,8 +82,8 @@ impl Inspection {
         self.logs.keys().copied()
     }
 
-    /// Passes on each intact batch of a log with its segment file and position, also one that only the journal holds
-    /// so far. Returns the damage that lay between them.
+    /// Visits each intact batch of a log with its segment file and position, including batches that are so far only in
+    /// the journal. Returns the damage found between them.
     pub fn batches<E: From<StorageError>>(
         &self,
         id: PartitionId,
@@ -121,7 +121,7 @@ impl Damage {
     }
 }
 
-/// Nothing, if there is no such directory.
+/// Lists a directory. A missing one counts as empty.
 fn list(directory: &Path) -> Result<Vec<PathBuf>, StorageError> {
     match fs::read_dir(directory) {
         Err(error) if matches!(error.kind(), ErrorKind::NotFound | ErrorKind::NotADirectory) => Ok(Vec::new()),

@@ -1,7 +1,7 @@
 //! Writes damaged segments anew without their bad bytes, and a base checkpoint that needs nothing else in `journal/`.
 //!
-//! That checkpoint is the one step that makes the repair happen. Until then the new files are strays, and the repair
-//! can be run again. Without a checkpoint that run believes the files, so each segment appears whole and in order.
+//! Storing that checkpoint commits the repair atomically. Until then the new files are strays, and the repair can be
+//! run again. A rerun that has no checkpoint trusts the files, so each new segment must appear complete and in order.
 
 use std::collections::BTreeSet;
 use std::fs::{self, File};
@@ -20,11 +20,11 @@ use crate::index::GapChecksum;
 use crate::layout::{Layout, LogFile};
 use crate::log::{LogState, Placement, SEGMENT_HEADER_BYTES, SavedLog, Segment, segment_header};
 
-/// No index is written here. Reads learn the entries again.
+/// An index interval that yields no entries. Repair writes no index, and later reads rebuild it.
 const NO_INDEX: u64 = u64::MAX;
 
 impl Verdict {
-    /// Every damaged file, and all of `journal/`, is kept below `keep`.
+    /// Repairs the directory. Every damaged file, and all of `journal/`, is first saved below `keep`.
     pub fn repair(self, keep: &Path, era: Era, now_ms: i64) -> Result<(), StorageError> {
         let damaged: BTreeSet<PathBuf> = self.damage().map(|damage| damage.path.clone()).collect();
         let Self { inspection: Inspection { layout, logs, format, .. }, findings } = self;
@@ -34,7 +34,7 @@ impl Verdict {
         let mut replaced = damaged;
         replaced.extend(list(&layout.journals())?);
         for (&id, log) in logs.iter().filter(|(_, log)| log.is_rebuilt) {
-            // That these are no part of the log is only a guess.
+            // Keep the segments left out of the chain too, since the chain is only a guess.
             let chain: BTreeSet<_> = log.parts().iter().map(|part| part.name).collect();
             let strays =
                 log.files.iter().filter(|file| matches!(file, LogFile::Segment(name) if !chain.contains(name)));
@@ -153,7 +153,7 @@ fn sync_name(path: &Path) -> io::Result<()> {
     File::open(path.parent().expect("it lies in the data directory"))?.sync_all()
 }
 
-/// What recovery would have written.
+/// Writes the journal's entries into their segment, as recovery would have.
 fn write_entries(path: &Path, id: PartitionId, part: &Part) -> io::Result<()> {
     if part.entries.is_empty() {
         return Ok(());

@@ -22,7 +22,7 @@ pub(super) struct Part {
     pub name: SegmentName,
     /// The batch bytes that a checkpoint vouches for.
     pub known_len: u64,
-    /// The offset at which those end, in the checkpoint's last segment.
+    /// The offset at which `known_len` ends. Set only for the checkpoint's last segment.
     pub known_end: Option<Offset>,
     /// Nothing after `known_len` counts.
     pub is_sealed: bool,
@@ -31,10 +31,10 @@ pub(super) struct Part {
     /// Compaction may have removed its last batches, and no checkpoint says whether it has.
     pub may_end_early: bool,
     pub entries: Vec<Entry>,
-    /// Of the bytes that the checkpoint vouches for.
+    /// The leader epochs of the bytes that the checkpoint vouches for.
     pub epochs: LeaderEpochs,
     pub gaps: GapChecksum,
-    /// With the batch bytes that it vouches for, unless that is all of them.
+    /// The log's receipt, with how many batch bytes of this segment it vouches for. `None` there means all of them.
     pub receipt: Option<(Option<u64>, Receipt)>,
 }
 
@@ -79,7 +79,7 @@ impl Part {
             && limit.is_none_or(|limit| batch.next_offset() <= limit.0)
             && (at >= self.known_len || self.epochs.allow(&batch))
             && self.receipt.is_none_or(|(len, receipt)| len.is_some_and(|len| at >= len) || receipt.allows(&batch));
-        // An offset that is too high would otherwise cost the intact batches after it.
+        // Reject a batch whose offset was damaged upwards, or the intact batches after it would be rejected instead.
         let mut overlaps_next = false;
         if fits && batch.base_offset() > end.0 {
             let next = contents.intact_at(position + batch.total_bytes() as u64, stop)?;
@@ -159,7 +159,7 @@ impl<'a> Contents<'a> {
         Ok(Self { path, file, file_bytes, entries: entries.iter().collect(), window: Vec::new(), window_at: 0 })
     }
 
-    /// Past the file's end lie zeros.
+    /// Reads a range with the journal's entries applied. Bytes past the end of the file read as zeros.
     fn get(&mut self, position: u64, bytes: u64) -> Result<&[u8], StorageError> {
         if position < self.window_at || position + bytes > self.window_at + self.window.len() as u64 {
             (self.window, self.window_at) = (vec![0; bytes.max(WINDOW_BYTES) as usize], position);

@@ -28,14 +28,14 @@ const CONCURRENT_LOGS: usize = 48;
 
 pub struct Recovery<'a> {
     pub root: &'a Path,
-    /// The era that begins, and how many stores it has.
+    /// The new era. `slots` is its number of journals, one for each shard.
     pub era: Era,
     pub slots: u32,
     pub now_ms: i64,
     pub config: &'a StoreConfig,
     /// Whether the topic's deletion was committed. Nothing else makes recovery delete a log.
     pub is_deleted: &'a dyn Fn(Uuid) -> bool,
-    /// Every log that may have been written here. Asked for only if a journal or a checkpoint is damaged.
+    /// Lists every log that may have been written here. Called only if a journal or a checkpoint is damaged.
     pub replicas: &'a dyn Fn() -> Vec<PartitionId>,
 }
 
@@ -75,7 +75,7 @@ pub async fn recover<D: Disk>(disk: &D, recovery: Recovery<'_>) -> Result<Vec<Re
         prepare_journal(disk, layout.journal(slot), &journals).await?;
     }
     begin_era(disk, layout, &recovery, &logs, old_slots, &journals).await?;
-    // Any sooner, and after a crash the damaged file would pass for one that was never used.
+    // Only now replace damaged files. Before the new era is durable, a crash would make them look unused, not damaged.
     for suspected_damage in suspected_damages.iter().filter(|suspected_damage| suspected_damage.slot < recovery.slots) {
         match suspected_damage.lost {
             Lost::Commits => prepare_journal(disk, suspected_damage.path(layout), &journals).await?,
@@ -91,8 +91,9 @@ async fn list<D: Disk>(disk: &D, directory: &Path) -> Result<BTreeMap<PathBuf, u
     Ok(disk.list(directory).await.context("list", directory)?.into_iter().collect())
 }
 
-/// A recovery that was killed may have erased things without syncing. The next would see nothing to erase, and a loss
-/// of power would bring them back. So the base checkpoint's draft is made first, and tells of an unfinished attempt.
+/// A recovery that was killed may have erased things without syncing. The next would see nothing to erase, and a power
+/// loss would bring them back. So each recovery first creates the base checkpoint's draft, and syncs everything if it
+/// finds one left by an unfinished attempt.
 async fn note_attempt<D: Disk>(
     disk: &D,
     layout: &Layout,
@@ -150,7 +151,7 @@ async fn begin_era<D: Disk>(
     sync_directory(disk, &layout.root).await?;
     if !old_files.contains_key(&layout.base_checkpoint()) {
         for directory in layout.root.ancestors().skip(1) {
-            // The directory may be new, and its parents too. One that we may not open is not of our making.
+            // The data directory and its parents may be new. A parent that we cannot open was not created by us.
             if let Err(error) = sync_directory(disk, &Path::new(".").join(directory)).await {
                 tracing::debug!("{error}");
             }

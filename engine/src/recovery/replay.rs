@@ -25,9 +25,9 @@ pub(super) struct Found {
     /// In the order of their commits.
     pub entries: Vec<Entry>,
     pub files: BTreeMap<LogFile, u64>,
-    /// Its slot in the last era, if that one's checkpoint or journal names it.
+    /// The log's slot in the last era, if that slot's checkpoint or journal names the log.
     pub slot: Option<u32>,
-    /// A commit that it may have been in was torn.
+    /// A journal commit that may have held this log's records was torn.
     pub is_suspect: bool,
 }
 
@@ -43,7 +43,7 @@ impl Found {
     }
 }
 
-/// A place that the log is known to have reached, until the scan has passed it.
+/// A receipt's position, which the log is known to have reached. `None` once the scan has passed it.
 type Unreached<'a> = Option<(&'a Entry, Receipt)>;
 
 pub(super) struct Replay<'a, D: Disk> {
@@ -52,7 +52,7 @@ pub(super) struct Replay<'a, D: Disk> {
     recovery: &'a Recovery<'a>,
     /// What must be synced before anything is served. Bytes that a killed process left may not be durable yet.
     unsynced: RefCell<BTreeMap<PartitionId, BTreeSet<PathBuf>>>,
-    /// An I/O error stopped the repair of a log halfway, so `unsynced` does not tell all.
+    /// An I/O error stopped a log's recovery halfway, so `unsynced` may be incomplete.
     interrupted: Cell<bool>,
 }
 
@@ -181,7 +181,8 @@ impl<'a, D: Disk> Replay<'a, D> {
             let stop = end.min(start + WINDOW_BYTES);
             let mut window = file.read(self.disk, start..stop.min(file_bytes)).await?;
             window.resize((stop - start) as usize, 0);
-            // A file may lack nothing but zeros, with which most batches end.
+            // Also write if the file is short. It may lack only trailing zeros, which the overlay does not see as a
+            // change.
             let mut changed = overlay(&mut window, start, entries) || stop > file_bytes;
             if start == 0 && known == 0 && entries.first().is_some_and(|first| first.at == 0) {
                 changed |= patch(&mut window[..SEGMENT_HEADER_BYTES as usize], &segment_header(state.id, name));
@@ -227,7 +228,7 @@ impl<'a, D: Disk> Replay<'a, D> {
     }
 
     /// Moves what follows the last valid batch to a file of its own. Otherwise new appends could end just where an old,
-    /// unacknowledged batch begins, and the next recovery would take that for theirs.
+    /// unacknowledged batch begins, and the next recovery would take that batch for part of the log.
     async fn drop_torn_tail(&self, state: &LogState, leftover: Option<u64>) -> Result<(), StorageError> {
         let active = state.active();
         let Some(file_bytes) = leftover.filter(|_| active.len > 0) else { return Ok(()) };

@@ -11,7 +11,7 @@ use crate::journal::{Entry, MARGIN_BYTES, Mark, Owner};
 
 pub(crate) const CUT_SHORT: &str = "it has been shortened";
 
-/// For a journal that is read from `mark`, and whose last commit, whole or not, ends at `reach`.
+/// Whether a journal file is too short, given that it is read from `mark` and its last commit ends at `reach`.
 pub(super) fn is_truncated(file_bytes: u64, mark: Mark, reach: u64) -> bool {
     file_bytes < mark.position.max(reach) + MARGIN_BYTES
 }
@@ -20,7 +20,7 @@ pub(super) fn is_truncated(file_bytes: u64, mark: Mark, reach: u64) -> bool {
 pub(crate) struct Salvage {
     /// In the order of their commits.
     pub entries: Vec<Entry>,
-    /// No commit after the entry at this index is lost, so from here on each shows how long its log had become.
+    /// No commit is lost after the entry at this index, so the entries from here on show their logs' true ends.
     pub unbroken_from: usize,
     /// Positions, with what is wrong there.
     pub flaws: Vec<(u64, String)>,

@@ -9,7 +9,7 @@ use crate::ids::Era;
 
 const STEP_BYTES: u64 = 4 << 20;
 
-/// The era keeps a later recovery from using the name again.
+/// The name includes the era, so that a later recovery cannot overwrite the file.
 pub(super) fn name_for(path: &Path, era: Era, why: &str) -> PathBuf {
     path.with_added_extension(format!("{:016x}.{why}", era.0))
 }

@@ -23,18 +23,18 @@ pub(super) type Logs = BTreeMap<PartitionId, Found>;
 
 #[derive(Default)]
 struct Slot {
-    /// Where its journal starts. `None` if a checkpoint that would say is damaged.
+    /// Where replay of the slot's journal starts. `None` if the checkpoint that records this is damaged.
     mark: Option<Mark>,
-    /// It took a checkpoint in this era, which lists all the logs that it was given at the start.
+    /// The slot took a checkpoint in this era, which lists all the logs that the slot was given at startup.
     has_listed: bool,
     suspected_damage: Option<SuspectedDamage>,
 }
 
-/// A missing file is an error and not a doubt, since it may yet be put back.
+/// A missing file is an error that stops the start, not suspected damage, since the file may yet be put back.
 pub(super) struct Survey<'a, D: Disk> {
     disk: &'a D,
     layout: &'a Layout,
-    /// Those in `journal/`, with their sizes.
+    /// The files in `journal/`, with their sizes.
     files: &'a BTreeMap<PathBuf, u64>,
     /// The logs that have not been replayed yet.
     logs: Logs,
@@ -89,7 +89,7 @@ impl<'a, D: Disk> Survey<'a, D> {
         self.slots.iter().filter_map(|slot| slot.suspected_damage).chain(self.base_damage).collect()
     }
 
-    /// Reads a slot's journal, and hands over the logs of which it shows the end.
+    /// Reads a slot's journal, and returns the logs whose true end it shows.
     pub async fn read_journal(&mut self, slot: u32, next: Era) -> Result<Logs, StorageError> {
         let (path, mark) = (self.layout.journal(slot), self.slots[slot as usize].mark);
         let owner = self.era.map(|era| Owner { era, slot });
@@ -116,8 +116,8 @@ impl<'a, D: Disk> Survey<'a, D> {
         Ok(self.add_entries(slot, found.entries, found.unbroken_from))
     }
 
-    /// Hands over the other logs, with a doubt on each that is not known to lie in an intact slot. A lost file may have
-    /// been a log's only trace, so that includes any of the `replicas` that were not `replayed`.
+    /// Returns the remaining logs, marking suspected damage on each that is not known to lie in an intact slot. A lost
+    /// file may have been a log's only trace, so this includes any of the `replicas` that were not `replayed`.
     pub fn finish(mut self, replicas: &dyn Fn() -> Vec<PartitionId>, replayed: impl Fn(PartitionId) -> bool) -> Logs {
         if self.suspected_damages().is_empty() {
             return self.logs;
@@ -140,7 +140,7 @@ impl<'a, D: Disk> Survey<'a, D> {
         self.logs
     }
 
-    /// Copies the damaged files, which the next era will write over. The start does not depend on that.
+    /// Copies the damaged files, which the next era will overwrite. A failure to copy does not stop the start.
     pub async fn keep_damaged(&self, next: Era) {
         for path in self.suspected_damages().into_iter().map(|suspected_damage| suspected_damage.path(self.layout)) {
             let copy = set_aside::name_for(&path, next, "damaged");
@@ -177,7 +177,7 @@ impl<'a, D: Disk> Survey<'a, D> {
         Ok(())
     }
 
-    /// Also gives the place of a last commit that is torn.
+    /// Returns the journal's entries, and the byte range of its last commit if that is torn.
     async fn read_commits(
         &self,
         path: &Path,
@@ -210,7 +210,7 @@ impl<'a, D: Disk> Survey<'a, D> {
     }
 }
 
-/// Any other error may pass, and so stops the start.
+/// Turns a `Damaged` error into suspected damage. Any other error may be temporary, and so stops the start.
 fn suspected_damage(error: StorageError, lost: Lost, slot: u32) -> Result<SuspectedDamage, StorageError> {
     let StorageError::Damaged { position, .. } = error else { return Err(error) };
     tracing::error!("{error}");

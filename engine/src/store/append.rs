@@ -18,7 +18,7 @@ pub struct Append {
     pub now_ms: i64,
 }
 
-/// Where a batch lies. It is safe once [`Store::durable`] has completed for `end`.
+/// Where a batch was appended. It is durable once [`Store::durable`] has completed for `end`.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct Appended {
     pub base: Offset,
@@ -27,7 +27,7 @@ pub struct Appended {
 }
 
 impl<D: Disk> Store<D> {
-    /// Appends a batch that the caller has validated. A producer's retry gets the place of its first copy.
+    /// Appends a batch that the caller has validated. A producer's retry gets the offsets of the original batch.
     ///
     /// A transactional batch whose sequence number is -1 is taken for a coordinator's, and only its epoch is checked.
     pub fn append(&self, log: &Rc<Log>, batch: &Batch<'_>, append: Append) -> Result<Appended, AppendError> {
@@ -102,9 +102,9 @@ fn needs_new_segment(inner: &LogInner, batch: &Header, base: Offset) -> bool {
             || (active.first_timestamp >= 0 && age_ms > inner.policy.segment_ms))
 }
 
-/// A torn write can zero the first bytes of a base offset, which no checksum covers. Recovery sees that because the
-/// offset then lies before the log's end, unless a gap has made it longer than the end by a byte. Such a batch
-/// starts a segment, where its header lies within one sector.
+/// A torn write can zero the first bytes of a base offset, which no checksum covers. Recovery notices because the
+/// offset then lies below the log end offset, unless a gap has given it one more significant byte than that. Such a
+/// batch starts a new segment, where its header lies within one sector and cannot tear.
 fn could_tear_lower(end: Offset, base: Offset) -> bool {
     base.0.leading_zeros() / 8 != end.0.leading_zeros() / 8
 }

@@ -33,10 +33,10 @@ pub(super) struct Checkpoints {
     finished: Cell<u64>,
     wanted: Cell<u64>,
     awaited: Cell<u64>,
-    /// These two count from the start of the last one.
+    /// These two count bytes since the last checkpoint began.
     journalled_bytes: Cell<u64>,
     appended_bytes: Cell<u64>,
-    /// Where the last durable one has the journal start.
+    /// Where replay of the journal starts, according to the last durable checkpoint.
     mark: Cell<Mark>,
     due: Signal,
 }
@@ -49,7 +49,7 @@ struct Snapshot {
     /// The bases of its first and last segments.
     first: Offset,
     active: Offset,
-    /// How many of the log's discarded segments had left by then.
+    /// How many of the log's `discarded` segments had been discarded when the snapshot was taken.
     discarded: usize,
 }
 
@@ -113,7 +113,7 @@ impl<D: Disk> Store<D> {
         checkpoints.journalled_bytes.set(0);
         checkpoints.appended_bytes.set(0);
         let new_segments = self.space.new_segments.take();
-        // Every snapshot is taken after this cut, so it covers all that the journal holds before it.
+        // Every snapshot is taken after this point, so the checkpoint covers all that the journal holds before it.
         let cut = self.commits.durable.get();
         let logs = self.logs();
         let snapshots = stream::iter(&logs).map(|log| self.snapshot(log)).buffered(CONCURRENT_LOGS);
@@ -174,7 +174,8 @@ impl<D: Disk> Store<D> {
         if unsynced.len() > self.config.separate_syncs {
             sync_everything(&self.disk, &self.layout, unsynced.iter().map(|(log, ..)| log.id)).await?;
             for (log, snapshot, end) in unsynced {
-                // A bypass may have a sync under way. If that fails it can lose bytes, and only it is told.
+                // A bypass may be syncing. A failed sync can lose bytes and is reported only to its caller, so wait for
+                // the lock.
                 let confirm = async {
                     let mut inner = log.inner.borrow_mut();
                     inner.synced = inner.synced.max(end);
@@ -195,7 +196,7 @@ impl<D: Disk> Store<D> {
         Ok(())
     }
 
-    /// An offline log keeps its last good state, and takes along its entries from the journal space being freed.
+    /// An offline log keeps its last good state, plus its entries from the journal space that is about to be freed.
     async fn saved_logs(
         &self,
         logs: &[Rc<Log>],
@@ -228,8 +229,8 @@ impl<D: Disk> Store<D> {
         Ok(saved)
     }
 
-    /// Acts on a snapshot that is now durable. Failures here lose nothing: recovery removes leftover files, and an
-    /// index may have holes.
+    /// Removes segments and saves indexes once a snapshot is durable. Failures here lose nothing: recovery removes
+    /// leftover files, and an index may have holes.
     async fn settle(&self, log: &Log, snapshot: &Snapshot) {
         let gone: Vec<SegmentName> = {
             let inner = &mut *log.inner.borrow_mut();

@@ -51,7 +51,7 @@ impl<D: Disk> Commits<D> {
         })
     }
 
-    /// Has the journal's task look for work other than records.
+    /// Wakes the journal's task to check for receipts and erasure steps.
     pub fn wake(&self) {
         self.small.filled.notify();
     }
@@ -105,7 +105,7 @@ impl<D: Disk> Store<D> {
         self.commits.large.stream().for_each_concurrent(CONCURRENT_BYPASSES, bypass).await;
     }
 
-    /// Commits at once when idle. Whatever arrives meanwhile makes the next commit.
+    /// The journal's task. It commits at once when idle, and whatever arrives during a commit goes into the next.
     pub(super) async fn run_journal(&self) -> Result<(), StorageError> {
         let commits = &self.commits;
         let mut pieces = Vec::new();

@@ -24,7 +24,7 @@ pub struct Counters {
     /// Bytes that the scrub found intact.
     pub scrubbed_bytes: u64,
     pub scrub_rounds: u64,
-    /// Those that reads, compaction or the scrub found.
+    /// Damaged ranges that reads, compaction or the scrub found.
     pub damaged_ranges: u64,
     pub repaired_ranges: u64,
 }

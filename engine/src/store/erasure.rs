@@ -1,4 +1,4 @@
-//! Writes zeros over the journal's old commits once records have been deleted. A quiet ring would keep them for ever.
+//! Zeroes the journal's old commits once their records have been deleted. An idle ring would keep them for ever.
 
 use std::cell::Cell;
 use std::ops::Range;
@@ -11,30 +11,30 @@ use crate::journal::{COMMIT_HEADER_BYTES, RingPosition};
 use crate::signal::Signal;
 
 const TICK: Duration = Duration::from_secs(5);
-/// After the deletion of a log, and after a start, since the last run may not have come to it.
+/// The erasure delay after a log is deleted, and after startup, since the last run may have left an erasure undone.
 pub(super) const SOON: Duration = Duration::from_secs(10);
-/// After retention or compaction, which happen all the time. A busy ring writes over itself meanwhile.
+/// The erasure delay after retention or compaction, which are frequent. A busy ring overwrites itself meanwhile.
 pub(super) const IN_TIME: Duration = Duration::from_secs(600);
-/// A commit may have to wait behind one such write.
+/// Kept small, since a commit may have to wait behind one such write.
 const STEP_BYTES: u64 = 256 << 10;
 const PAUSE: Duration = Duration::from_millis(10);
 
 #[derive(Default)]
 pub(super) struct Erasure {
-    /// What lies before the cut is to go, after that much time.
+    /// The ring position before which commits are to be erased, and the time left until then.
     request: Cell<Option<(RingPosition, Duration)>>,
     requested: Signal,
-    /// Counted as the ring's head is: up to here, the head will find only zeros ahead of it.
+    /// The ring holds only zeros from its head up to this point, which is counted as the head is.
     clean_until: Cell<u64>,
-    /// The journal's task does the writing, so that no commit is in flight.
+    /// The next write. The journal's own task does it, so that it cannot overlap a commit.
     pub step: Cell<Option<Step>>,
 }
 
 #[derive(Clone, Copy)]
 pub(super) enum Step {
-    /// Goes on towards that place ahead of the ring's head.
+    /// Zeroes the next range between the ring's head and `until`.
     Ahead { until: u64 },
-    /// The end of the file that the last lap did not use, from that position on.
+    /// Zeroes part of the end of the file that the last lap skipped, starting at `from`.
     Skipped { from: u64 },
 }
 
@@ -51,7 +51,7 @@ impl<D: Disk> Store<D> {
             erasure.requested.until(|| erasure.request.get().is_some()).await;
             self.disk.sleep(TICK).await;
             let (cut, left) = erasure.request.take().expect("only this task takes a request");
-            // Zeros for a hole in the file need space.
+            // Wait while the disk is full, since writing zeros into a hole in the file takes space.
             if left > TICK || self.is_full() {
                 erasure.request.set(Some((cut, left.saturating_sub(TICK))));
                 continue;

@@ -39,7 +39,8 @@ impl Growth {
         padded
     }
 
-    /// Where a new margin must be durable before anything is written up to `end`, unless the file is long enough.
+    /// If the file is too short for a write up to `end`, the position of the new margin that must be made durable
+    /// first.
     pub fn margin_for(&mut self, end: u64) -> Option<u64> {
         (self.file_bytes < end + MARGIN_BYTES).then(|| {
             let position = self.capacity.min(end + end.min(MAX_STEP_BYTES));

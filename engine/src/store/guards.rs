@@ -1,9 +1,9 @@
-//! The claims that tasks hold on a log's files. Each notifies `released` when it ends.
+//! The guards that tasks hold on a log's files. Each notifies `released` when it is dropped.
 
 use crate::log::Log;
 use crate::signal::Signal;
 
-/// A task's place in the queue for a log's segments.
+/// A turn is a task's place in the first-come, first-served queue for the lock on a log's segments.
 pub(super) struct Turn<'a> {
     log: &'a Log,
     ticket: u64,
@@ -30,7 +30,7 @@ impl Drop for Turn<'_> {
     }
 }
 
-/// Keeps a log's files from being unlinked. It also lets go when a read is dropped halfway, as checkpoints wait for it.
+/// Keeps a log's files from being unlinked. It is a guard so that a cancelled read cannot block checkpoints for ever.
 pub(super) struct Opening<'a> {
     log: &'a Log,
     released: &'a Signal,

@@ -57,7 +57,7 @@ impl<D: Disk> Store<D> {
         }
     }
 
-    /// Also holds while writes wait for room.
+    /// Also true while writes wait for disk space.
     pub fn is_stalled(&self) -> bool {
         self.journal_watch.is_stalled() || self.segment_watch.is_stalled()
     }

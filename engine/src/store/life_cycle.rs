@@ -1,4 +1,4 @@
-//! The ways in which records leave a log from its start: retention, a moved start and deletion.
+//! The ways in which records leave the start of a log: retention, DeleteRecords and deletion of the topic.
 
 use super::{Store, erasure};
 use crate::disk::Disk;
@@ -18,8 +18,8 @@ impl<D: Disk> Store<D> {
         }
     }
 
-    /// Hides the records below `start`, which must not pass the watermark. The change is durable after the next
-    /// [`Self::checkpoint`].
+    /// Advances the log start offset to `start`, which must not pass the high watermark. The change is durable after
+    /// the next [`Self::checkpoint`].
     pub fn advance_start(&self, log: &Log, start: Offset) -> Result<(), ReadError> {
         let inner = &mut *log.inner.borrow_mut();
         if start > inner.bounds()?.high_watermark {

@@ -135,7 +135,7 @@ impl<D: Disk> Store<D> {
         outcome
     }
 
-    /// Writes this format from now on, if it is newer. Releases from before it cannot open the directory any more.
+    /// Writes this format from now on, if it is newer. Releases that predate it can then no longer open the directory.
     pub fn use_format(&self, version: u32) {
         self.format.update(|current| current.max(version));
     }
@@ -200,8 +200,8 @@ impl<D: Disk> Store<D> {
         }
     }
 
-    /// Completes when the watermark has reached `end`. After an error the records may or may not be committed. A
-    /// truncation, a reset or [`Log::interrupt_waits`] is one if it comes after this call, even before the first poll.
+    /// Completes when the high watermark has reached `end`. After an error the records may or may not be committed. A
+    /// truncation, a reset or [`Log::interrupt_waits`] after this call is an error, even before the first poll.
     pub fn committed<'a>(
         &self,
         log: &'a Log,
@@ -244,8 +244,8 @@ impl<D: Disk> Store<D> {
         }
     }
 
-    /// Runs `job` as the only task that touches the log's segments. A failure takes the log offline.
-    /// Tasks take turns, or a log that bypasses without pause would keep checkpoints out for ever.
+    /// Runs `job` as the only task that touches the log's segments. A failure takes the log offline. The lock is fair,
+    /// or a log with back-to-back bypasses would starve checkpoints.
     async fn locked<T>(
         &self,
         log: &Log,

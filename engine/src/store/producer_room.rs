@@ -15,13 +15,13 @@ const PRODUCERS_PER_FURTHER_MS: usize = 64;
 
 #[derive(Default)]
 pub(super) struct ProducerRoom {
-    /// As of the last review, plus the newcomers since. It is `None` until the first.
+    /// The producers at the last review, plus the new ones since. `None` until they are first counted.
     count: Cell<Option<usize>>,
     reviewed_ms: Cell<i64>,
 }
 
 impl<D: Disk> Store<D> {
-    /// Counts the batch's producer if `log` does not know it. Only a leader `may_refuse`: a copy takes what it is given.
+    /// Counts the batch's producer if it is new to `log`. Only a leader `may_refuse`: a follower must take every batch.
     pub(super) fn make_room_for_producer(
         &self,
         log: &Log,
@@ -41,7 +41,7 @@ impl<D: Disk> Store<D> {
             room.reviewed_ms.set(now_ms);
             count = self.review_producers(6 * eighth, now_ms);
         }
-        // The last two eighths keep a flood from stopping other logs and transactions, and those from stopping markers.
+        // Headroom: the seventh eighth is for transactions and logs with few producers, and the last is for markers.
         let has_few = || log.inner.borrow().state.producers.len() <= eighth / self.logs.borrow().len().max(1);
         let eighths = match (batch.is_control(), batch.is_transactional() || has_few()) {
             (true, _) => 8,
@@ -57,7 +57,7 @@ impl<D: Disk> Store<D> {
         self.logs.borrow().values().map(|log| log.inner.borrow().state.producers.len()).sum()
     }
 
-    /// If there are still `crowd` producers, forgets those that have been silent for long enough. Returns the count.
+    /// If there are still at least `crowd` producers, expires idle ones early. Returns how many remain.
     fn review_producers(&self, crowd: usize, now_ms: i64) -> usize {
         let before = self.count_producers();
         if before < crowd {

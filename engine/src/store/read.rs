@@ -76,7 +76,8 @@ impl<D: Disk> Store<D> {
                 (is_gone || state.lineage() != lineage, state.generation == generation)
             };
             match found {
-                // What was read may no longer be part of the log, which then says nothing of its aborts either.
+                // What was read may have left the log, along with the record of its aborted transactions, so read
+                // again.
                 _ if is_stale => {}
                 Ok(Some(Found { span, shared, copied })) => {
                     let counters = &mut *self.counters.borrow_mut();

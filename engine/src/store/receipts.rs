@@ -1,7 +1,8 @@
 //! Keeps durable evidence of what was acknowledged, so that recovery can tell damage from a torn write.
 //!
-//! A commit is vouched for by the next one. A bypass, and the high watermark of a replicated log, are vouched for by a
-//! receipt in a later commit. Receipts ride with records where they can, and no acknowledgement waits for one.
+//! A journal commit is proved complete by the next one. A bypass, and the high watermark of a replicated log, are
+//! recorded by a receipt in a later commit. Receipts share commits with records where they can, and no acknowledgement
+//! waits for one.
 
 use std::time::Duration;
 
@@ -13,7 +14,7 @@ use crate::ids::Offset;
 use crate::journal::{Entry, RECEIPT_ENTRY_BYTES, Receipt};
 use crate::log::LogInner;
 
-/// Evidence becomes due at one tick, and gets a commit of its own at the next. So it is at most 100 ms behind.
+/// A receipt becomes due at one tick, and gets a commit of its own at the next. So it is at most 100 ms behind.
 const TICK: Duration = Duration::from_millis(40);
 
 impl<D: Disk> Store<D> {

@@ -27,14 +27,14 @@ pub(super) enum Delivery {
 
 /// Batches that have passed their checks.
 pub(super) struct Found<F> {
-    /// The boundaries around them.
+    /// The boundaries before the first batch and after the last.
     pub span: Range<IndexEntry>,
-    /// They lie in this range of the file and then in the copy. Either may be empty.
+    /// The batches are in this range of the file, followed by `copied`. Either may be empty.
     pub shared: Piece<F>,
     pub copied: Bytes,
 }
 
-/// What one pass over a stretch has read directly, less what cannot be selected.
+/// The bytes of a stretch that were read by direct I/O, less those that cannot be selected.
 #[derive(Default)]
 struct Copied {
     at: u64,
@@ -117,7 +117,7 @@ impl<D: Disk> Store<D> {
         }
     }
 
-    /// Gives the check what it wants: through the page cache before `copy_from`, and by direct reads from there on.
+    /// Feeds the check the bytes that it needs: through the page cache before `copy_from`, and by direct reads after.
     async fn feed(
         &self,
         reader: &SegmentReader<D>,
@@ -211,7 +211,7 @@ fn readable_end(inner: &LogInner, name: SegmentName, len: u64) -> Option<IndexEn
     if len >= segment.len {
         return Some(end);
     }
-    // Memory holds all that is not both written and durable, and may have let go of more since `len` was taken.
+    // The tail holds all that is not both written and durable, but may have evicted more since `len` was taken.
     let position = (segment.start + len).max(inner.tail.start.position).min(segment.end());
     let offset = inner.tail.offset_before(position).min(end.offset);
     Some(IndexEntry { offset, at: position - segment.start, gaps: GapChecksum::UNKNOWN, ..end })

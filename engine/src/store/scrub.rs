@@ -9,7 +9,7 @@ use crate::disk::Disk;
 use crate::ids::Offset;
 use crate::log::Log;
 
-/// A commit may have to wait behind one such read.
+/// Kept small, since a commit may have to wait behind one such read.
 const STEP_BYTES: u64 = 256 << 10;
 /// Opening a small segment costs about as much as reading this.
 const LEAST_STEP_BYTES: u64 = 64 << 10;
@@ -27,7 +27,7 @@ impl Scrubber {
     /// Checks what each log has in its segments. [`Log::damaged_range`] then tells of any damage.
     pub async fn round<D: Disk>(&self, store: &Store<D>) {
         let mut logs = store.logs();
-        // Each run starts elsewhere, or a broker that restarts often would never come to its last logs.
+        // Each era starts at a different log, or a broker that restarts often would never reach its last logs.
         let first = store.commits.owner.era.0 % logs.len().max(1) as u64;
         logs.rotate_left(first as usize);
         for log in &logs {

@@ -9,11 +9,11 @@ use super::Store;
 use crate::disk::{BLOCK_BYTES, Disk, DiskSpace};
 use crate::error::{AppendError, IoContext, StorageError};
 
-/// The most that a store uses up between two looks at the free space.
+/// The most that a store may append between two checks of the free space.
 const ALLOWANCE_BYTES: u64 = 8 << 20;
-/// Its file and its index, and at worst the directories of its partition and its topic.
+/// A segment's file and its index, and at worst the directories of its partition and its topic.
 const INODES_PER_SEGMENT: u64 = 4;
-/// For checkpoints and the metadata.
+/// Inodes kept free for checkpoints and the metadata log.
 const RESERVE_INODES: u64 = 32;
 const RESERVE_CHECK_INTERVAL: Duration = Duration::from_secs(1);
 
@@ -30,7 +30,7 @@ struct Owed {
 #[derive(Default)]
 pub(super) struct Space {
     debt: DiskDebt,
-    /// Our part of the debt's bytes, as of the last look.
+    /// This store's share of the debt's bytes, as of the last [`Self::declare`].
     declared_bytes: Cell<u64>,
     unwritten_bytes: Cell<u64>,
     /// The segments begun since the last checkpoint began, which may have no file yet.
@@ -85,7 +85,7 @@ impl<D: Disk> Store<D> {
         matches!(self.spare_bytes(BLOCK_BYTES), Ok(None))
     }
 
-    /// The less of what the journal and the segments have, which may be on different file systems.
+    /// The smaller of the journal's and the segments' free space, since they may be on different file systems.
     pub(super) fn free_space(&self) -> Result<DiskSpace, StorageError> {
         let [journal, topics] =
             [self.layout.journals(), self.layout.topics()].map(|path| self.disk.space(&path).context("measure", &path));
@@ -94,8 +94,8 @@ impl<D: Disk> Store<D> {
         Ok(DiskSpace { free_bytes: journal.free_bytes.min(topics.free_bytes), free_inodes, ..topics })
     }
 
-    /// What appends may use, or `None` if that is under `needed` bytes. A disk that was full must have some more, so
-    /// that its replicas do not join and leave their ISRs with every append.
+    /// The space that appends may use, or `None` if that is under `needed` bytes. A disk that was full needs some extra
+    /// to count as free again, so that its replicas do not join and leave their ISRs with every append.
     fn spare_bytes(&self, needed: u64) -> Result<Option<u64>, StorageError> {
         let (space, root) = (&self.space, self.layout.root.display());
         let DiskSpace { free_bytes, free_inodes, .. } = self.free_space()?;

@@ -1,4 +1,4 @@
-//! Takes a log's end back, so that it can follow another: by a truncation, or by a reset.
+//! Truncates or resets a log, so that it can follow a leader's.
 //!
 //! Both start a segment of a new generation, so that no journal entry or file of the old one can pass for the log's
 //! continuation. Neither changes a byte of any file, so a sender that still holds a range delivers what was read.
@@ -38,8 +38,8 @@ impl<D: Disk> Store<D> {
         self.progress.until(|| !log.inner.borrow().truncating || self.check_running().is_err()).await;
     }
 
-    /// Runs `change` between two checkpoints. The first leaves nothing of the log to write, and the second makes the
-    /// change happen.
+    /// Runs `change` between two checkpoints. The first writes out all of the log, and the second makes the change
+    /// durable.
     async fn without_appends(
         &self,
         log: &Log,
@@ -49,7 +49,7 @@ impl<D: Disk> Store<D> {
         log.interrupt_waits();
         let outcome = async {
             let appended = log.inner.borrow().state.end;
-            // Whether an offline log is an obstacle is for `change` to say.
+            // Ignore an offline log here: `change` decides whether that is an error.
             let _ = self.durable(log, appended).await;
             self.checkpoint().await?;
             change.await?;
@@ -70,8 +70,8 @@ impl<D: Disk> Store<D> {
         Ok(())
     }
 
-    /// Changes nothing and returns false if it lacks a replay that it needs. That is not done here, since checkpoints
-    /// wait for the lock.
+    /// Returns false, changing nothing, if the producers must be replayed and `replayed` is `None`. The caller does the
+    /// replay, since doing it under the lock would block checkpoints.
     async fn try_truncate(&self, log: &Log, end: Offset, replayed: Option<Producers>) -> Result<bool, StorageError> {
         self.locked(log, async {
             let name = {
@@ -92,7 +92,8 @@ impl<D: Disk> Store<D> {
         .await
     }
 
-    /// Reads the log up to `end`. Only a cut below the watermark, or far above it, needs this.
+    /// Rebuilds producer state by reading the log up to `end`. Only a truncation that the undo list cannot cover needs
+    /// it.
     async fn replay_producers(&self, log: &Log, end: Offset) -> Result<Producers, StorageError> {
         let (mut producers, mut offset) = (Producers::default(), log.bounds()?.start);
         while offset < end {
@@ -101,7 +102,8 @@ impl<D: Disk> Store<D> {
                 Ok(bytes) => bytes,
                 Err(ReadError::Storage(error)) => return Err(error),
                 Err(ReadError::OutOfRange) => {
-                    // The start has overtaken us, and may have taken newer batches of the producers seen so far.
+                    // The log start offset has passed the replay, and may have skipped newer batches of its producers,
+                    // so restart.
                     (producers, offset) = (Producers::default(), log.bounds()?.start);
                     continue;
                 }

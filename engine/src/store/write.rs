@@ -18,8 +18,8 @@ use crate::log::{Boundary, Log, LogInner, SEGMENT_HEADER_BYTES, segment_header};
 use crate::signal::Signal;
 
 const WRITE_BYTES: u64 = 2 << 20;
-/// Every sync also flushes what was written behind the journal since the last one. To keep that small, such writes
-/// earn their turn: two bytes for each byte journalled, or this much per pause when the journal is quiet.
+/// Every sync also flushes the write-behind since the last one. To keep that small, write-behind is paced by credit:
+/// two bytes for each byte journalled, or this much per pause when the journal is quiet.
 const CREDIT_BYTES: i64 = 128 << 10;
 const QUIET_PAUSE: Duration = Duration::from_millis(2);
 
@@ -31,7 +31,7 @@ struct Writer<D: Disk> {
     used: bool,
 }
 
-/// A run of a log's tail that is in its segments too, so memory may let it go.
+/// A run of a log's tail that is also in its segments, and so may be evicted from memory.
 struct Cached {
     log: Rc<Log>,
     through: Position,
@@ -81,8 +81,8 @@ impl<D: Disk> Writes<D> {
         self.writers.borrow_mut().retain(|_, writer| std::mem::take(&mut writer.used));
     }
 
-    /// Evicts the oldest cached bytes down to a quarter of `max_bytes`. The rest of the room is only for bytes that a
-    /// reader is about to want: one that has to go to the disk slows the commits, and falls further behind.
+    /// Evicts the oldest cached bytes down to a quarter of `max_bytes`. The rest of the cache is only for bytes that a
+    /// reader will soon want, since a reader that has to go to disk slows the commits and falls further behind.
     pub fn shrink_cache(&self, max_bytes: u64) {
         let mut cached = self.cached.borrow_mut();
         while self.cached_bytes.get() > max_bytes / 4 {

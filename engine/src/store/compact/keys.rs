@@ -6,7 +6,7 @@ use uuid::Uuid;
 
 use crate::ids::Offset;
 
-/// Stands for a key. Its secret is new in every pass, so nobody can craft two keys that share one.
+/// A 128-bit hash that stands for a key. Each pass has a new secret, so nobody can craft keys that collide.
 type Digest = (u64, u64);
 
 /// A hash table's slot has one control byte, and seven in eight may be filled.

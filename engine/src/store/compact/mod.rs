@@ -21,7 +21,7 @@ use crate::disk::Disk;
 use crate::ids::PartitionId;
 use crate::log::Log;
 
-/// A pass may read a whole log before it meets the same trouble again.
+/// The delay after a failed pass. It is long, since a retry may read the whole log only to fail in the same way.
 const RETRY_MS: i64 = 5 * 60_000;
 
 /// Compacts the logs whose [`crate::LogPolicy`] asks for it. A store must have only one.

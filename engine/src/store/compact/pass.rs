@@ -12,13 +12,13 @@ use crate::ids::{Offset, SegmentName};
 use crate::log::{Log, LogInner, Segment};
 use crate::store::Store;
 
-/// A pass leaves the core and the disk to producers for one pause after each step of work.
+/// After each step of this much work, a pass sleeps for `PAUSE` to leave the core and the disk to producers.
 const STEP_BYTES: usize = 256 << 10;
 const PAUSE: Duration = Duration::from_millis(1);
 
 /// Why a pass stopped early. The segments that it had replaced by then stay replaced.
 pub(super) enum Halt {
-    /// Retention, a truncation, a new policy or the store's end got in between.
+    /// Retention, a truncation, a policy change or the store's shutdown made the plan obsolete.
     Overtaken,
     Failed(StorageError),
 }
@@ -50,7 +50,7 @@ impl<'a, D: Disk> Pass<'a, D> {
         sieve.landmarks.extend(inputs.last().map(|input| input.end));
         sieve.landmarks.extend(self.log.inner.borrow().state.producers.landmarks());
 
-        // Oldest first, so that no checkpoint has a tombstone on its way out and still the value that it deletes.
+        // Oldest first, so that no checkpoint can hold an expiring tombstone along with the value that it deletes.
         while let Some(first) = inputs.first() {
             let name = self.fresh_name(first.name.base);
             let replaced = self.replace(&mut inputs, name, &mut sieve, clock).await;
@@ -120,7 +120,7 @@ impl<'a, D: Disk> Pass<'a, D> {
             }))
         });
         swapped.await??;
-        // The inputs' space comes back with a checkpoint, so a long pass must bring some about.
+        // Only a checkpoint frees the inputs' space, so count their bytes towards triggering one.
         self.store.count_appended(run.iter().map(|input| input.len).sum());
         Ok(())
     }
@@ -158,14 +158,14 @@ impl<'a, D: Disk> Pass<'a, D> {
     }
 }
 
-/// Puts `segment` in the place of `run`, unless retention has taken some of that away.
+/// Replaces the segments of `run` with `segment`, unless retention has deleted some of them.
 fn swap(inner: &mut LogInner, run: &[Input], mut segment: Segment) -> Result<(), Halt> {
     let segments = &mut inner.state.segments;
     let first = segments.iter().position(|known| known.name == run[0].name).ok_or(Halt::Overtaken)?;
     let span = first..first + run.len();
     let end = segments[span.end].name.base;
     assert_eq!(end, run[run.len() - 1].end, "the segments of {} changed under compaction", inner.state.id);
-    // Recompression and delete horizons can make it longer than its inputs, so it is placed by its end.
+    // Recompression and delete horizons can make the output longer than its inputs, so it is placed by its end.
     segment.start = segments[span.end - 1].end().back(segment.len);
     inner.discarded.extend(segments.splice(span, [segment]).map(|input| input.name));
     if inner.tail.start.offset < end {

@@ -34,7 +34,7 @@ impl Plan {
     /// The pass that is due over the segments below `limit`, if any.
     pub fn of(inner: &LogInner, limit: Offset, now_ms: i64) -> Option<Self> {
         let (state, policy) = (&inner.state, policy_in_force(inner)?);
-        // What lies above the last stable offset may yet be cut or aborted, so it neither goes nor supersedes.
+        // Records above the last stable offset may yet be truncated or aborted, so compaction ignores them.
         let limit = limit.min(inner.visible(Horizon::Stable));
         let dirty = state.cleaned.max(state.start);
         let (mut inputs, mut dirty_bytes, mut overdue) = (Vec::new(), 0, false);
@@ -52,7 +52,8 @@ impl Plan {
         }
         let total_bytes: u64 = inputs.iter().map(|input| input.len).sum();
         let filthy = dirty_bytes as f64 > policy.min_dirty_ratio * total_bytes as f64;
-        // A busy log sheds its tombstones in the passes that it needs anyway. An idle one takes one more for them all.
+        // A busy log drops tombstones in the passes that it needs anyway. An idle log gets one pass when all have
+        // expired.
         let purges = !inner.holds_purges;
         let expired = purges && state.last_horizon_ms.is_some_and(|horizon| horizon <= now_ms) && total_bytes > 0;
         let end = inputs.last().filter(|_| filthy || overdue || expired)?.end;

@@ -53,7 +53,7 @@ impl<'a, D: Disk> Scan<'a, D> {
         Ok(Some(batch))
     }
 
-    /// Blames the batch that was given last.
+    /// A damage error that points at the batch returned last.
     pub fn damaged(&self, reason: impl std::fmt::Display) -> StorageError {
         self.store.damaged_near(self.log, self.last_offset, reason)
     }

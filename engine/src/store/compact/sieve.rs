@@ -1,4 +1,4 @@
-//! Decides which records and batches outlive a pass. It does no I/O.
+//! The sieve is compaction's filter: it decides which records and batches survive a pass. It does no I/O.
 
 use rustc_hash::FxHashSet;
 use spool_records::{Batch, BatchError, Header, Record};
@@ -13,17 +13,17 @@ const RECORD_WORK: usize = 64;
 pub(super) struct Sieve<'a> {
     plan: &'a Plan,
     keys: KeyMap,
-    /// `keys` knows every record below this that compaction had not seen. Later records are left as they are.
+    /// `keys` covers every dirty record below this offset. Later records are left as they are.
     pub mapped: Offset,
     /// The ends of the batches that stay even with no records.
     pub landmarks: FxHashSet<Offset>,
     /// The latest delete horizon of the tombstones that were kept.
     pub last_horizon_ms: Option<i64>,
-    /// Grows with the time spent, counted in bytes.
+    /// An estimate of the time spent, in bytes, by which the pass paces itself.
     pub work: usize,
-    /// The offsets of the markers that have gone, rising.
+    /// The offsets of the markers that were dropped, rising.
     pub dropped_markers: Vec<Offset>,
-    /// The end of the last tombstone or marker that has gone because its time was up.
+    /// The end of the last tombstone or marker that was dropped because it had expired.
     pub purged_below: Option<Offset>,
     /// The producers of which a transactional batch was kept since their last marker.
     unmarked: FxHashSet<i64>,
@@ -95,7 +95,7 @@ impl<'a> Sieve<'a> {
             return self.sift_marker(batch, now_ms, out);
         }
         let has_tombstone = self.judge(batch, self.has_expired(&header, now_ms))?;
-        // A tombstone's time starts once the values before it are gone, which takes the whole batch to be mapped.
+        // A tombstone's retention starts once the values before it are gone, so only if its whole batch is mapped.
         let horizon = (has_tombstone && end <= self.mapped).then(|| self.horizon_of(&header, now_ms));
         self.last_horizon_ms = self.last_horizon_ms.max(horizon);
         if !self.verdicts.contains(&true) && !self.landmarks.contains(&end) {
@@ -138,7 +138,7 @@ impl<'a> Sieve<'a> {
             let record = record?;
             self.work += work(&record);
             let (offset, tombstone) = (Offset(record.offset), record.value.is_none());
-            // As in Kafka, a record with no key goes. It can only date from before the topic was compacted.
+            // As in Kafka, a record with no key is dropped. It can only date from before the topic was compacted.
             let latest = offset >= self.plan.start && record.key.is_some_and(|key| !self.keys.supersedes(key, offset));
             let stays = !aborted && (offset >= self.mapped || (latest && !(tombstone && tombstones_expired)));
             has_tombstone |= stays && tombstone;
