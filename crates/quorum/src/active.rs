@@ -1,4 +1,4 @@
-//! The leader's work: it decides on one image at a time, and answers only what a quorum has confirmed.
+//! The quorum leader's loop: it decides on one image at a time, and responds only with what a quorum has confirmed.
 
 use std::collections::VecDeque;
 use std::convert::Infallible;
@@ -15,9 +15,9 @@ use tokio::sync::{mpsc, oneshot};
 use super::messages::{Answer, Decision, Declined, Outcome};
 use super::types::{Proposal, RaftId, Version};
 
-/// Of each kind. Beyond it, nodes are told to ask again.
+/// The most queued requests of each kind. Beyond it, nodes are told to retry.
 const MAX_WAITING: usize = 4096;
-/// How long the log is kept still for a broker that drafts its change again.
+/// The length of a *turn*: how long other changes are held off while a broker redrafts a stale proposal.
 const TURN: Duration = Duration::from_millis(300);
 
 struct Job<T> {
@@ -28,7 +28,7 @@ struct Job<T> {
 type Control = Job<controller::Request>;
 type Offer = Job<(RaftId, Proposal)>;
 
-/// The way to the leader's loop.
+/// The sending end of the queues to the leader's loop.
 pub struct Jobs {
     controls: mpsc::Sender<Control>,
     offers: mpsc::Sender<Offer>,
@@ -37,7 +37,7 @@ pub struct Jobs {
 pub struct Queue {
     controls: mpsc::Receiver<Control>,
     offers: mpsc::Receiver<Offer>,
-    /// Those that came during another broker's turn.
+    /// Proposals that arrived during another broker's turn.
     put_off: VecDeque<Offer>,
 }
 
@@ -79,7 +79,7 @@ impl From<Failure> for Declined {
     }
 }
 
-/// One term of office of the metadata log's leader.
+/// One Raft term in which this node leads the metadata log.
 pub trait Term: Sync {
     fn settings(&self) -> &Settings;
 
@@ -91,7 +91,7 @@ pub trait Term: Sync {
     /// Completes once the proposal is committed and in the image.
     fn append(&self, proposal: Proposal) -> impl Future<Output = Result<(), Failure>> + Send;
 
-    /// Succeeds if most voters still follow this leader, once all that earlier leaders committed is in the image.
+    /// Succeeds if a majority still follows this leader, once all that earlier leaders committed is in the image.
     fn confirm(&self) -> impl Future<Output = Result<(), Failure>> + Send;
 
     fn ended(&self) -> impl Future<Output = ()> + Send;
@@ -135,7 +135,7 @@ impl Queue {
         Ok(())
     }
 
-    /// For a node that does not lead.
+    /// Declines every request. Runs while this node does not lead.
     pub async fn decline_all(&mut self, reason: impl Fn() -> Declined) -> Infallible {
         loop {
             let reply = tokio::select! {
@@ -148,7 +148,7 @@ impl Queue {
         }
     }
 
-    /// For the end of a term.
+    /// Declines the deferred proposals when a term ends.
     pub fn decline_put_off(&mut self, reason: impl Fn() -> Declined) {
         self.put_off.drain(..).for_each(|job| drop(job.reply.send(Err(reason()))));
     }
@@ -183,7 +183,7 @@ async fn settle(term: &impl Term, Job { work: (_, proposal), reply }: Offer) -> 
     committed
 }
 
-/// A leader without a quorum still believes that it leads, so even an answer that changes nothing is confirmed.
+/// A leader that has lost its quorum may not know it, so even a decision that changes nothing must be confirmed.
 async fn commit(term: &impl Term, proposal: Proposal) -> Result<(), Failure> {
     if proposal.records.is_empty() { term.confirm().await } else { term.append(proposal).await }
 }

@@ -1,4 +1,4 @@
-//! What a node asks of the quorum's leader, and what it is told.
+//! The requests that a node sends to the quorum's leader, and their responses.
 
 use std::time::Duration;
 
@@ -10,7 +10,7 @@ use uuid::Uuid;
 
 use super::types::{Address, Member, Proposal, Version};
 
-/// How long a request waits for a leader and its answer. Several elections fit in it.
+/// How long a request waits for a leader and its response. Several elections fit in this time.
 pub const PATIENCE: Duration = Duration::from_secs(15);
 
 #[derive(Clone, Debug, Serialize, Deserialize)]
@@ -28,7 +28,7 @@ pub enum Ask {
 
 #[derive(Debug, Serialize, Deserialize)]
 pub enum Answer {
-    /// What was asked for is in the image of this version.
+    /// The requested change is in the image of this version.
     Done(Version),
     Decided(Decision),
     /// The proposal was drafted on an older image than this one, and was dropped.
@@ -46,7 +46,7 @@ pub struct Decision {
 
 #[derive(Debug, Serialize, Deserialize)]
 pub enum Declined {
-    /// Nothing was done, so it is safe to ask again. The address is that of the leader, if another one is known.
+    /// Nothing was done, so it is safe to retry. The address is the leader's, if another leader is known.
     NotNow(Option<Address>),
     Unknown,
     Refused(Refusal),
@@ -89,7 +89,7 @@ pub struct MemberStatus {
     pub node_id: i32,
     pub member: Member,
     pub is_voter: bool,
-    /// The number of entries in its log, if it has answered this leader.
+    /// The number of entries in the member's log, if it has responded to this leader.
     pub entries: Option<u64>,
     pub last_answer_ms: Option<i64>,
 }

@@ -20,7 +20,7 @@ pub(crate) struct Plan {
     pub id: RaftId,
     pub member: Member,
     pub process: Uuid,
-    /// Without this node, as far as the settings show which one it is.
+    /// The other controllers. This node is left out as far as the settings show which entry is its own.
     pub seeds: Vec<Seed>,
     is_listed: AtomicBool,
 }
@@ -91,12 +91,12 @@ impl Plan {
         self.is_listed.load(Ordering::Relaxed)
     }
 
-    /// For a node that has reached itself under another name.
+    /// Called when a listed address has turned out to be this node under another name.
     pub fn note_listed(&self) {
         self.is_listed.store(true, Ordering::Relaxed);
     }
 
-    /// The settings come before the log, so that a whole quorum can move to new addresses.
+    /// An address in the settings overrides the one in the log, so that a whole quorum can move to new addresses.
     pub fn address_of(&self, id: RaftId, member: &Member) -> Option<Address> {
         let seed = self.seeds.iter().find(|seed| seed.node_id == Some(node_id(id)));
         seed.map(|seed| seed.address.clone()).or_else(|| member.address.clone())

@@ -11,7 +11,7 @@ openraft::declare_raft_types!(pub Types: D = Proposal, R = bool, Node = Member);
 
 pub(crate) type Vote = openraft::type_config::alias::VoteOf<Types>;
 
-/// Includes part of the directory's random id, so that a node whose disk was wiped is not the voter that it was.
+/// Includes part of the directory's random id, so that a node whose disk was wiped counts as a different voter.
 pub type RaftId = u64;
 
 pub(crate) fn raft_id(node_id: i32, directory_id: Uuid) -> RaftId {
@@ -49,9 +49,9 @@ pub struct Contents {
 /// A node that receives the metadata log.
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Member {
-    /// That of the directory which holds its log.
+    /// The id of the directory that holds the node's metadata log.
     pub directory_id: Uuid,
-    /// Its controller listener. Without one it is reached over the connections that it opens itself.
+    /// The node's controller listener. A node without one is reached over the connections that it opens itself.
     pub address: Option<Address>,
 }
 

@@ -15,7 +15,7 @@ const MAX_HELLO_BYTES: usize = 4096;
 /// A snapshot is one frame.
 pub(crate) const MAX_BODY_BYTES: usize = 512 << 20;
 const HEAD_BYTES: usize = 13;
-/// A node that sends nothing for this long is cut off. A live one sends a keep-alive every second.
+/// A node that sends nothing for this long is disconnected. A live one sends a keep-alive every second.
 const SILENCE: Duration = Duration::from_secs(5);
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]

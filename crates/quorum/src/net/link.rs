@@ -16,7 +16,7 @@ use super::secure::Stream;
 use super::{Hello, Request};
 
 const KEEP_ALIVE: Duration = Duration::from_secs(1);
-/// The most frames that may wait to be written, and requests to be answered. Beyond it the connection is closed.
+/// The limit on unsent frames, and on unanswered incoming requests. Beyond it the connection is closed.
 const MAX_WAITING: usize = 4096;
 
 pub struct Link {
@@ -32,7 +32,7 @@ struct Calls {
     unanswered: HashMap<u64, oneshot::Sender<Vec<u8>>>,
 }
 
-/// The way to answer a request from the other side.
+/// The handle for responding to a request from the other side.
 pub struct Incoming {
     pub link: Arc<Link>,
     number: u64,

@@ -27,13 +27,13 @@ pub struct Hello {
     pub member: Member,
     /// New at every start.
     pub process: Uuid,
-    /// The highest that it supports.
+    /// The highest feature level that the node supports.
     #[serde(default)]
     pub feature_level: FeatureLevel,
-    /// The last entry that it knew to be committed when it connected.
+    /// The last entry that the node knew to be committed when it connected.
     #[serde(default)]
     pub committed: Option<LogIdOf<Types>>,
-    /// That of its latest registration, as its own copy of the metadata had it then.
+    /// The epoch of the node's latest registration, according to its own copy of the metadata when it connected.
     #[serde(default)]
     pub broker_epoch: Option<i64>,
 }

@@ -23,13 +23,13 @@ use crate::types::{Address, Member, RaftId};
 
 const CONNECT_TIMEOUT: Duration = Duration::from_secs(2);
 const HANDSHAKE_TIMEOUT: Duration = Duration::from_secs(10);
-/// After this long, a voter that is still missing is taken to be gone.
+/// How long after startup a restored voter is kept out of elections. After that, a missing voter is taken to be gone.
 const RESTORED_VOTER_WAIT: Duration = Duration::from_secs(300);
 const MAX_HANDSHAKES: usize = 256;
-/// Two nodes need two at most, if each has called the other.
+/// Two nodes normally need at most two links, if each has dialled the other.
 const MAX_LINKS_PER_NODE: usize = 8;
 
-/// Who answered at an address. There is a link if it is another node of our cluster.
+/// The node that answered at an address. There is a link if it is another node of our cluster.
 #[derive(Clone)]
 pub struct Met {
     pub hello: Hello,
@@ -61,7 +61,7 @@ pub struct Peers {
 }
 
 impl Peers {
-    /// Requests from every link arrive at the receiver. Each link bounds its own.
+    /// Requests from every link arrive at the returned receiver. Each link bounds its own requests.
     pub fn new(
         plan: Arc<Plan>,
         log: LogReader,
@@ -82,7 +82,7 @@ impl Peers {
         (Arc::new(peers), incoming)
     }
 
-    /// The id must be durable first: from now on, this node votes and takes entries.
+    /// The cluster id must be durable first: from now on, this node votes and accepts entries.
     pub fn enter(&self, cluster_id: &str) {
         self.cluster_id.get_or_init(|| cluster_id.to_owned());
     }
@@ -104,8 +104,9 @@ impl Peers {
         }
     }
 
-    /// Fails for a node that has forgotten a run in which it served, and so perhaps entries and votes too. It has no say
-    /// in elections until it has caught up and registered again, unless the others cannot do without it.
+    /// Fails for a node that was restored from a copy older than a run in which it served, and so may have lost entries
+    /// and votes. It takes no part in elections until it has registered again, unless the others cannot elect without
+    /// it.
     pub fn check_not_restored(&self, node: &Hello) -> Result<()> {
         let image = self.applied.borrow().image.clone();
         let is_restored = image.broker(node.node_id()).is_some_and(|known| {
@@ -131,7 +132,7 @@ impl Peers {
         self.links.borrow().iter().filter(|link| link.is_open() && link.peer.node_id() == node_id).cloned().collect()
     }
 
-    /// The oldest is taken, so that a second process on a copy of the node's directory does not get its traffic.
+    /// Takes the oldest link, so that a second process on a copy of the node's directory does not get its traffic.
     pub fn open_link(&self, id: RaftId) -> Option<Arc<Link>> {
         self.links.borrow().iter().find(|link| link.is_open() && link.peer.id == id).cloned()
     }
@@ -199,7 +200,7 @@ impl Peers {
             let (peers, warning, image) = (self.clone(), warning.clone(), self.applied.borrow().image.clone());
             tokio::spawn(async move {
                 let handshake = async {
-                    // A health check connects and leaves without a word.
+                    // A health check connects and closes without sending anything, which is no error.
                     if socket.peek(&mut [0]).await.is_ok_and(|count| count > 0) {
                         let (stream, principal) = secure::accept(&peers.plan.settings, &image, socket).await?;
                         let may_join = peers.plan.settings.access.is_unrestricted(principal.as_str());

@@ -16,7 +16,7 @@ use serde::{Deserialize, Serialize};
 use super::{Peers, Request};
 use crate::types::{Contents, Member, RaftId, Types, Vote};
 
-/// The answer to an append as it travels. openraft leaves its layout to us.
+/// The wire form of the response to an append, which openraft leaves to us.
 #[derive(Serialize, Deserialize)]
 pub enum Appended {
     Success,
@@ -51,7 +51,7 @@ pub struct Target {
 }
 
 impl Target {
-    /// Raft's time limit for appends is one heartbeat, too short for a slow disk. The link's own silence limit serves.
+    /// Ignores Raft's timeout for appends, which is one heartbeat and too short for a slow disk. The link has its own.
     async fn call<R: DeserializeOwned, E: From<Unreachable<Types>>>(&self, request: Request) -> Result<R, E> {
         let call = async {
             let link = self.peers.link(self.id, &self.member).await?;

@@ -14,7 +14,7 @@ use crate::storage::log_progress::LogProgress;
 use crate::types::Version;
 
 pub trait Consensus: Send + Sync + 'static {
-    /// Names the way to the active controller.
+    /// Identifies the current connection to the active controller.
     type Route: Send + Sync;
 
     fn node(&self) -> &LocalNode;
@@ -51,7 +51,7 @@ pub struct LocalNode {
     pub(crate) is_alone: bool,
     pub(crate) status: Arc<NodeStatus>,
     pub(crate) log_progress: Arc<LogProgress>,
-    /// The version that every shard has.
+    /// The version of the newest image that every shard has.
     pub(crate) published: watch::Sender<Version>,
 }
 

@@ -1,4 +1,4 @@
-//! A shard's way to the active controller, on whichever node that is.
+//! A shard's handle to the active controller, whichever node that runs on.
 
 use std::collections::BTreeMap;
 use std::ops::Range;
@@ -19,11 +19,11 @@ use super::status::NodeStatus;
 use crate::messages::{Answer, Ask, QuorumStatus, VoterKey, timed_out, unexpected};
 use crate::storage::log_progress::LogProgress;
 
-/// An answer comes once the change is committed and every shard of this broker has the new image.
+/// Each call returns once its change is committed and every shard of this broker has the new image.
 #[derive(Clone, Debug)]
 pub struct Controller {
-    /// Both are bounded by the number of requests that each connection may have in flight. If the inbox is gone, what
-    /// is sent is dropped, which cancels its answer.
+    /// Both channels are bounded in effect by the requests that each connection may have in flight. Once the inbox is
+    /// gone, a request is dropped, which cancels its response.
     changes: mpsc::UnboundedSender<Box<dyn Change>>,
     questions: mpsc::UnboundedSender<Question>,
     status: Arc<NodeStatus>,
@@ -47,7 +47,8 @@ impl Controller {
         self.status.active_id()
     }
 
-    /// Whether the controller is still bound to leave this broker the partitions that its image says it leads.
+    /// Whether this broker holds its *lease*: the time after a heartbeat in which the controller will not fence it, and
+    /// so will not replace it as any partition's leader.
     pub fn has_lease(&self, now: Instant) -> bool {
         self.status.has_lease(now)
     }
@@ -57,7 +58,7 @@ impl Controller {
         self.log_progress.is_stalled()
     }
 
-    /// Has [`Self::is_log_stalled`] decide sooner for a while.
+    /// Makes [`Self::is_log_stalled`] use a shorter timeout for a while.
     pub fn note_stalled_data_directory(&self) {
         self.log_progress.suspect();
     }
@@ -111,7 +112,7 @@ impl Controller {
         self.change(|draft| ensure_topic(draft, new)).await?
     }
 
-    /// The outcome of each change, in order. After an error of the whole, their outcomes are unknown.
+    /// The outcome of each change, in order. If the whole request fails, the outcomes are unknown.
     pub async fn alter_isr(&self, changes: Vec<IsrChange>) -> Result<Vec<Result<(), ResponseError>>, Refusal> {
         let (node_id, epoch) = (self.status.node_id, self.status.broker_epoch());
         let outcome = |code| ResponseError::try_from_code(code).map_or(Ok(()), Err);

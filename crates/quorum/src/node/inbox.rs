@@ -40,7 +40,8 @@ impl<F: FnOnce(&mut Draft) -> T + Clone + Send, T: Send> Change for Drafting<F, 
 
 pub(crate) type Question = (Ask, reply::Sender<Result<Answer, Refusal>>);
 
-/// The control thread's end of a `Controller`. Dropping it tells every waiting shard that the broker is stopping.
+/// The control thread's end of a [`crate::Controller`]. Dropping it tells every waiting shard that the broker is
+/// stopping.
 pub struct Inbox {
     pub(crate) changes: mpsc::UnboundedReceiver<Box<dyn Change>>,
     pub(crate) questions: mpsc::UnboundedReceiver<Question>,
@@ -63,7 +64,7 @@ impl Inbox {
     }
 }
 
-/// Drafts on this node's image. The leader commits that only if it is still the newest.
+/// Drafts the changes on this node's image. The leader commits them only if that image is still the newest.
 async fn commit(quorum: &Arc<impl Consensus>, batch: &mut [Box<dyn Change>]) -> Result<(), Refusal> {
     let deadline = now() + PATIENCE;
     loop {
@@ -80,7 +81,7 @@ async fn commit(quorum: &Arc<impl Consensus>, batch: &mut [Box<dyn Change>]) -> 
     }
 }
 
-/// Returns once every shard has the image that goes with the answer.
+/// Sends a request to the leader, and returns once every shard has the image that goes with the response.
 async fn relay(quorum: &Arc<impl Consensus>, ask: Ask) -> Result<Answer, Refusal> {
     let answer = quorum.ask(ask).await?;
     let version = match &answer {

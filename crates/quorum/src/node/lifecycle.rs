@@ -1,4 +1,4 @@
-//! This process's registration with the controller, and the heartbeats that keep it and its lease.
+//! This process's registration with the controller, and the heartbeats that renew its session and its lease.
 
 use std::convert::Infallible;
 use std::pin::pin;
@@ -20,14 +20,14 @@ const RETRY: Duration = Duration::from_millis(100);
 const PING_INTERVAL: Duration = Duration::from_millis(500);
 const PING_TIMEOUT: Duration = Duration::from_millis(2500);
 const UPGRADE_LOOK: Duration = Duration::from_secs(1);
-/// A stop goes ahead after this long, and the controller then finds the port closed.
+/// A controlled shutdown stops waiting after this long. The controller then finds the port closed and fences it.
 const RELIEF_TIMEOUT: Duration = Duration::from_secs(10);
 
 /// A registered process. The heartbeats of a broker run until the quorum is closed.
 pub struct Lifecycle<Q> {
     quorum: Arc<Q>,
     wanted: watch::Sender<BrokerState>,
-    /// The state that the controller has acted on, with the result on every shard.
+    /// The state that the controller has acted on, once every shard has the resulting image.
     confirmed: watch::Sender<BrokerState>,
     has_hung_shard: watch::Sender<bool>,
 }
@@ -93,7 +93,7 @@ impl<Q: Consensus> Lifecycle<Q> {
         std::future::pending().await
     }
 
-    /// Hands over the partitions and then the quorum's lead, as far as that can be done soon.
+    /// Hands over partition leaderships and then the quorum's leadership, as far as that can be done quickly.
     pub async fn leave(&self) {
         let quorum = &self.quorum;
         if quorum.node().is_alone {
@@ -130,7 +130,7 @@ impl<Q: Consensus> Lifecycle<Q> {
         let (mut wanted, mut routes) = (self.wanted.subscribe(), quorum.routes());
         // A shard that is slow to take an image delays the lease, not the heartbeats.
         let (answers, mut unapplied) = tokio::sync::mpsc::channel(2);
-        // A node alone has no lease to renew, and each heartbeat is much of what it does when idle.
+        // A lone node has no lease to renew, and heartbeats would be much of its idle CPU use, so it sends fewer.
         let cluster = &quorum.node().settings.cluster;
         let interval = if quorum.node().is_alone { cluster.session_timeout / 2 } else { cluster.heartbeat_interval };
         let beat = async {
@@ -157,7 +157,7 @@ impl<Q: Consensus> Lifecycle<Q> {
                 quorum.node().status.set_awaiting_metadata(Some(now()));
                 quorum.node().until_published(version).await;
                 quorum.node().status.set_awaiting_metadata(None);
-                // The controller counts the session from when the heartbeat arrived, which is later.
+                // Counting from the send is safe: the controller counts the session from the heartbeat's later arrival.
                 quorum.node().status.extend_lease(sent + session_timeout);
                 self.confirmed.send_replace(state);
             }
@@ -174,8 +174,8 @@ impl<Q: Consensus> Lifecycle<Q> {
     }
 }
 
-/// A controller from before [`FeatureLevel::V2`] drops the fields that it does not know. Registering again, as the
-/// same process, changes nothing else.
+/// Registers again once the cluster is at [`FeatureLevel::V2`], since an older controller drops the fields that it does
+/// not know. Registering again as the same process changes nothing else.
 async fn complete_registration(quorum: Arc<impl Consensus>, registration: Registration) {
     let is_incomplete = |broker: &Broker| {
         broker.process.id == registration.process.id && broker.has_default_min_isr != registration.has_default_min_isr

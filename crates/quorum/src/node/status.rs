@@ -1,10 +1,10 @@
-//! What shards need to know of this node's place in the cluster without asking.
+//! This node's state in the cluster, which shards can read without a request to the control thread.
 
 use std::sync::atomic::Ordering::{Acquire, Release};
 use std::sync::atomic::{AtomicI32, AtomicI64, AtomicU64};
 use std::time::{Duration, Instant};
 
-/// Metadata that a heartbeat's answer tells of reaches the shards of a healthy broker within this time.
+/// On a healthy broker, metadata that a heartbeat response announces reaches the shards within this time.
 const PUBLISHING_TIME: Duration = Duration::from_secs(1);
 
 #[derive(Debug)]
@@ -54,12 +54,12 @@ impl NodeStatus {
         self.micros(now) >= self.behind_from_us.load(Acquire)
     }
 
-    /// Says since when the shards lack metadata that this node has heard of, if they do.
+    /// Records since when the shards have lacked metadata that this node knows to exist, or `None` if they are current.
     pub fn set_awaiting_metadata(&self, since: Option<Instant>) {
         self.behind_from_us.store(since.map_or(u64::MAX, |since| self.micros(since + PUBLISHING_TIME)), Release);
     }
 
-    /// For a broker that the controller no longer knows.
+    /// Clears the broker epoch and the lease, for a broker that the controller no longer knows.
     pub fn resign(&self) {
         self.set_broker_epoch(-1);
         self.lease_end_us.store(0, Release);

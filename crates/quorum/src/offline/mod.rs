@@ -25,7 +25,7 @@ use crate::storage::two_copies::{Copies, holds_one_value};
 pub enum Remedy {
     /// The file's other copy is sound.
     Copy,
-    /// The log ends here, without the changes that follow.
+    /// The log is truncated here, which loses the changes that follow.
     Truncate,
     /// Only a backup helps.
     None,
@@ -46,7 +46,7 @@ pub struct Examination {
     pub image: Option<Image>,
     /// The metadata log has had other members.
     pub is_shared: bool,
-    /// The directories of the last voters that the log tells of, and this node's.
+    /// The directory ids of the last voters that the log records. `directories` has this node's own.
     voters: BTreeSet<Uuid>,
     directories: BTreeSet<Uuid>,
     /// What each flawed file should hold.
@@ -72,7 +72,7 @@ impl Examination {
         if metadata.is_dir() { self.read_metadata(&metadata) } else { Ok(()) }
     }
 
-    /// Whether no other node is known to have a say in the metadata.
+    /// Whether no other node is known to be a voter.
     pub fn is_only_voter(&self) -> bool {
         self.voters.len() == 1 && (!self.is_shared || self.voters.is_subset(&self.directories))
     }
@@ -134,7 +134,7 @@ impl Examination {
             let reason = if snapshot_path.exists() { "it ends before the log starts" } else { "it is missing" };
             self.note(&snapshot_path, 0, reason, Remedy::None);
         }
-        // A node alone commits at its start whatever it has appended.
+        // A lone node commits everything in its log when it starts.
         let end = if self.is_shared { log.committed.next_index() } else { u64::MAX };
         if log.purged.next_index() <= applied {
             for (index, entry) in log.entries.split_off(&applied).into_iter().take_while(|(index, _)| *index < end) {
@@ -146,7 +146,8 @@ impl Examination {
                 }
             }
         }
-        // Before its first registration, the log does not know the directory, and the start would refuse that.
+        // Truncating to before the first registration would leave a log that does not know this directory, and so
+        // cannot start.
         if image.brokers().next().is_none() && !self.is_shared {
             self.flaws
                 .iter_mut()
@@ -175,7 +176,7 @@ impl Examination {
         let (flawed, remedy) = match copies.check() {
             Ok(()) => (Vec::from_iter(copies.damaged()), Remedy::Copy),
             Err(error) if error.kind() != ErrorKind::InvalidData => return Err(error),
-            // A log that is cut before its first value does not open.
+            // A log that is truncated before its first value would not open.
             Err(_) if lines.intact.is_empty() => (vec![&copies.best, &copies.other], Remedy::None),
             Err(_) => (vec![&copies.best, &copies.other], last_resort),
         };

@@ -1,4 +1,4 @@
-//! When this node stands for election, and whose votes and candidacies it takes.
+//! When this node stands for election, and whose votes and candidacies it accepts.
 //!
 //! Raft assumes that votes are quick and that no node forgets. A slow disk breaks the first, and a node that was restored
 //! from an older copy of its disk breaks the second.
@@ -24,8 +24,8 @@ const LONGEST_BACKOFF_MS: u64 = 8000;
 const MEETING_TIME: Duration = Duration::from_secs(3);
 
 impl Quorum {
-    /// Keeps Raft from starting a new election while the last may still succeed. Each that fails doubles that time, since
-    /// it may be the others' disks that are slow.
+    /// Keeps Raft from starting a new election while the last may still succeed. Each failed election doubles the wait,
+    /// since the other voters' disks may be the slow ones.
     pub(crate) async fn pace_elections(self: Arc<Self>) {
         let (mut term, mut failures) = (0, 0);
         loop {
@@ -46,7 +46,7 @@ impl Quorum {
         }
     }
 
-    /// A leader cannot act on what it cannot write down, though its heartbeats would keep it in office.
+    /// A leader with a stalled disk cannot commit anything, yet its heartbeats would keep the others from replacing it.
     pub(crate) async fn step_down_when_stalled(self: Arc<Self>) {
         loop {
             sleep(STALL_CHECK_INTERVAL).await;
@@ -76,7 +76,7 @@ impl Quorum {
         self.raft.runtime_config().elect(is_allowed && may_stand);
     }
 
-    /// In a quorum that has forgotten nothing, a candidate that is refused here would only win a little later or not at all.
+    /// Rejects candidates that may lack committed entries. If no node has lost data, this only delays an election.
     pub(crate) fn check_candidate(&self, candidate: &Hello, request: &VoteRequest<Types>) -> Result<()> {
         let links = self.peers.watch().borrow().clone();
         let committed = links.iter().filter_map(|link| link.peer.committed).max();
@@ -89,7 +89,7 @@ impl Quorum {
         Ok(())
     }
 
-    /// Raft would take it on trust that a leader has the entries which this node knows to be committed.
+    /// Rejects a leader whose entries differ from those that this node has committed. Raft itself does not check that.
     pub(crate) fn check_history(&self, request: &AppendEntriesRequest<Types>) -> Result<()> {
         let mut ids = request.prev_log_id.into_iter().chain(request.entries.iter().map(|entry| entry.log_id));
         ensure!(

@@ -37,10 +37,10 @@ enum Step {
 }
 
 impl Quorum {
-    /// For a node whose directories belong to no cluster yet. The caller makes the id durable, and then enters.
+    /// Returns the cluster id for a node that has none yet. The caller makes it durable, then calls [`Self::enter`].
     pub async fn find_cluster(&self) -> Result<String> {
         let warning = ThrottledWarning::after_grace();
-        // A log that is initialized already is that of a founder which stopped before it had told anybody.
+        // An initialized log means that this node formed the cluster, and stopped before it had told any other.
         while !self.raft.is_initialized().await? {
             let findings = self.survey().await;
             match next_step(&self.peers.hello(), self.plan.is_listed(), &findings) {
@@ -56,7 +56,8 @@ impl Quorum {
         Ok(BASE64_URL_SAFE_NO_PAD.encode(new_public_id()))
     }
 
-    /// Takes part in the quorum from now on. Returns when this node has what the leader had when it was let in.
+    /// Takes part in the quorum from now on. Returns when this node has all that the leader had when it admitted the
+    /// node.
     pub async fn enter(self: &Arc<Self>, cluster_id: &str) -> Result<()> {
         let voters = self.stored_voters().await?;
         if self.plan.is_alone() && voters != BTreeSet::from([self.plan.id]) {
@@ -91,12 +92,12 @@ impl Quorum {
         judge_company(&self.peers.hello(), &voters, &self.survey().await)
     }
 
-    /// Unlike the view, this is right from the moment that the log is opened.
+    /// Unlike [`Self::view`], this is correct from the moment that the log is opened.
     async fn stored_voters(&self) -> Result<BTreeSet<RaftId>> {
         Ok(self.raft.with_raft_state(|state| state.membership_state.effective().voter_ids().collect()).await?)
     }
 
-    /// Ends early when it finds another node of our own cluster.
+    /// Contacts every seed. Ends early when it finds another node of our own cluster.
     async fn survey(&self) -> Vec<Finding<'_>> {
         let mut visits: FuturesUnordered<_> = self.plan.seeds.iter().map(|seed| self.visit(seed)).collect();
         let (ours, mut findings) = (self.peers.hello(), Vec::new());
@@ -148,8 +149,8 @@ fn next_step(ours: &Hello, is_listed: bool, findings: &[Finding]) -> Step {
     }
 }
 
-/// Whether a listed controller is of our cluster. An error if the findings show that this node is the stranger, and not
-/// one of those that answered.
+/// Whether a listed controller belongs to our cluster. Fails if the findings show that this node is in the wrong
+/// cluster, rather than the controllers that answered.
 fn judge_company(ours: &Hello, voters: &BTreeSet<i32>, findings: &[Finding]) -> Result<bool> {
     let answers = || findings.iter().filter_map(|(seed, found)| Some((&seed.address, found.as_ref().ok()?)));
     if findings.is_empty() || answers().any(|(_, hello)| hello.is_fellow_of(ours)) {

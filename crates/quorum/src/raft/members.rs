@@ -26,7 +26,7 @@ fn refuse<T>(error: ResponseError, message: String) -> Result<T, Declined> {
 }
 
 impl Quorum {
-    /// Makes the node a learner, and a voter when that is due. Every node asks for this each second.
+    /// Makes the node a learner, and a voter when that is due. Every node requests this each second.
     pub(crate) async fn admit(&self, node: &Hello, is_listed: bool) -> Result<(), Declined> {
         self.require_majority().await?;
         self.refuse_if_duplicate(node).await?;
@@ -41,7 +41,7 @@ impl Quorum {
             self.refuse_if_outdated(node)?;
             self.change(ChangeMembers::SetNodes(BTreeMap::from([(node.id, node.member.clone())]))).await?;
         }
-        // The node is in. What fails from here on is tried again when it next asks.
+        // The node is admitted. Whatever fails from here on is retried at its next request.
         self.raise_feature_level().await.ok();
         if node.id == self.plan.id {
             self.tidy().await.ok();
@@ -117,7 +117,7 @@ impl Quorum {
         }
     }
 
-    /// Those that will vote once any change in progress is complete.
+    /// The members that will vote once any change in progress is complete.
     pub(crate) fn voters(&self) -> BTreeSet<RaftId> {
         self.view().membership_config.get_joint_config().last().cloned().unwrap_or_default()
     }
@@ -127,12 +127,12 @@ impl Quorum {
         reached.count() * 2 > voters.len()
     }
 
-    /// A recent answer from most voters will do here, since no promise rests on it.
+    /// A recent response from a majority is enough here, since safety does not depend on this check.
     async fn require_majority(&self) -> Result<(), Declined> {
         self.raft.ensure_linearizable(LinearizerOption::new(None, true)).await.map(drop).map_err(|_| self.not_now())
     }
 
-    /// Of two running processes with one `node.id`, the member stays, and failing that the one that came first.
+    /// Of two running processes with one `node.id`, the existing member stays, or else the one that connected first.
     async fn refuse_if_duplicate(&self, node: &Hello) -> Result<(), Declined> {
         let refuse_for = |rival: &Member| {
             let place = rival.address.as_ref().map(|address| format!(" at {address}")).unwrap_or_default();
@@ -159,7 +159,7 @@ impl Quorum {
         };
         match timeout(RIVAL_TIMEOUT, rival.call::<()>(&Request::Ping)).await {
             Ok(Ok(())) => refuse_for(&rival.peer.member),
-            // It will answer, or its link will be closed for silence.
+            // Retry later: by then the other process has responded, or its link has timed out.
             _ => Err(Declined::NotNow(None)),
         }
     }
@@ -193,8 +193,8 @@ impl Quorum {
         Ok(())
     }
 
-    /// A node that was emptied has forgotten its votes and entries, so it counts as another voter. It takes its old
-    /// self's place by a joint change, which most of the old voters must commit without it.
+    /// A node that was emptied has forgotten its votes and entries, so it counts as a different voter. It replaces its
+    /// old identity by a joint change, which a majority of the old voters must commit without it.
     async fn promote_if_due(&self, node: &Hello, is_listed: bool) -> Result<(), Declined> {
         let mut voters = self.voters();
         let is_new = !voters.contains(&node.id) && !self.applied.borrow().ever_voters.contains(&node.id);

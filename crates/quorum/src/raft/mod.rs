@@ -1,4 +1,4 @@
-//! This node's part in the Raft group: elections, members, and the way to the leader.
+//! This node's part in the Raft group: elections, membership, and the connection to the leader.
 
 mod elections;
 mod formation;

@@ -1,4 +1,4 @@
-//! Tells a dead broker from a slow one, so that only the slow one gets its whole session.
+//! Tells a dead broker from a slow one, so that a dead one is fenced without waiting for its session to time out.
 
 use std::time::Duration;
 
@@ -11,9 +11,9 @@ use crate::Quorum;
 use crate::net::{Peers, Unmet};
 use crate::types::Address;
 
-/// A killed process's listener can outlive its connections by a moment, so one look is not enough.
+/// A killed process's listener can outlive its connections by a moment, so one probe is not enough.
 const INTERVAL: Duration = Duration::from_millis(50);
-/// A refusal takes one round trip. Waiting longer for one silent machine would delay the look at the others.
+/// A refused connection takes one round trip. Waiting longer for a silent machine would delay the other probes.
 const TIMEOUT: Duration = Duration::from_millis(500);
 
 /// Runs on the leader. While a serving broker has no connection to it, tries that broker's port.

@@ -107,7 +107,7 @@ impl Quorum {
         Ok(quorum)
     }
 
-    /// Completes when the node cannot go on. That is no error if an operator removed it.
+    /// Completes when the node must stop. Removal by an operator is not an error.
     pub async fn ended(&self) -> Result<()> {
         let ending = self.ending.subscribe().wait_for(Option::is_some).await?.clone();
         ending.unwrap_or(Ok(())).map_err(|reason| anyhow!(reason))

@@ -19,14 +19,14 @@ use crate::net::{Link, Request, Unmet};
 use crate::node::consensus::Consensus;
 use crate::types::{Address, RaftId, Vote};
 
-/// Whoever asks how the quorum is should soon hear that it is lost.
+/// A short timeout for DescribeQuorum, so that an operator soon learns that the quorum is lost.
 const DESCRIBE_PATIENCE: Duration = Duration::from_secs(3);
 const JOIN_INTERVAL: Duration = Duration::from_secs(1);
 const JOIN_TIMEOUT: Duration = Duration::from_secs(5);
 
 #[derive(Clone)]
 pub enum Route {
-    /// No leader with a quorum has answered since then.
+    /// No leader with a quorum has responded since this time.
     Lost(Instant),
     Local,
     Remote(Arc<Link>),
@@ -103,7 +103,7 @@ impl Quorum {
         }
     }
 
-    /// Such a node hands over the lead, but Raft goes on naming it as the leader until it can store its new vote.
+    /// Such a node gives up leadership, but Raft goes on naming it as the leader until it can store its new vote.
     async fn until_leading_with_stalled_log(&self) {
         while !(self.must_not_lead() && matches!(*self.route.borrow(), Route::Local)) {
             sleep(if self.plan.is_alone() { Duration::MAX } else { STALL_CHECK_INTERVAL }).await;
@@ -127,7 +127,7 @@ impl Quorum {
     }
 }
 
-/// Why a node did not let us in.
+/// Why a node did not accept our request to join.
 enum Miss {
     /// Its process is gone.
     Gone,
@@ -138,7 +138,7 @@ enum Miss {
 
 struct Uplink {
     quorum: Arc<Quorum>,
-    /// A vote under which nobody leads, so that there is no need to wait for the election timeout.
+    /// A vote whose leader is known to be gone, so that an election need not wait for the election timeout.
     void_vote: Vote,
     hints: BTreeSet<Address>,
     warning: ThrottledWarning,
@@ -233,7 +233,8 @@ impl Uplink {
         let vote = raft.with_raft_state(|state| *state.vote_ref()).await;
         if plan.settings.cluster.is_controller && vote.is_ok_and(|vote| vote == self.void_vote) {
             if self.void_vote.committed {
-                // A transfer to any other node only lifts the promise to vote for nobody while the leader may live.
+                // A transfer to a made-up node just ends Raft's leader lease, under which this node would refuse to
+                // vote.
                 raft.handle_transfer_leader(TransferLeaderRequest::new(self.void_vote, !plan.id, None)).await.ok();
             }
             raft.trigger().elect(true).await.ok();

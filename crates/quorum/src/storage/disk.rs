@@ -80,7 +80,7 @@ fn persistently<T>(path: Option<&Path>, attempt: impl Fn() -> io::Result<T>) -> 
     }
 }
 
-/// For a running node, which goes on serving reads meanwhile. Each attempt must write all of its bytes again.
+/// Retries while the disk is full. The node goes on serving reads meanwhile. Each attempt must write all its bytes.
 pub(crate) fn when_there_is_room<T>(mut attempt: impl FnMut() -> io::Result<T>) -> io::Result<T> {
     let warning = spool_runtime::ThrottledWarning::at_once();
     loop {

@@ -1,4 +1,4 @@
-//! The metadata log's file, with the note beside it that tells a lost end from a write that never finished.
+//! The metadata log's file, and a note beside it whose length tells a truncated log from an unfinished write.
 
 use std::io;
 use std::path::{Path, PathBuf};
@@ -16,7 +16,8 @@ const NOTE_KIND: &str = "metadata-log-end";
 /// Space kept ahead of the file's end, so that a topic can still be deleted when the disk is full.
 const RESERVE_BYTES: u64 = 1 << 20;
 
-/// Written after both copies are synced and never synced itself, so it may be behind or unreadable, but is never ahead.
+/// The log's length. It is written after both copies are synced, and never synced itself, so it may be behind or
+/// unreadable but is never ahead.
 #[derive(Serialize, Deserialize)]
 struct Note {
     /// The checksum of the log's first value, which tells it from the logs that it replaced.
@@ -49,10 +50,10 @@ pub(crate) fn judge(disk: &dyn Disk, path: &Path) -> impl Fn(&Lines) -> bool + u
 pub(crate) struct LogFile {
     disk: Arc<dyn Disk>,
     path: PathBuf,
-    /// The file, then its spare.
+    /// The primary copy, then the second copy.
     copies: Vec<(PathBuf, Box<dyn OpenFile>)>,
     end: Note,
-    /// `None` if the disk had no room for it.
+    /// `None` if the disk had no room for the note.
     note_file: Option<Box<dyn OpenFile>>,
 }
 
@@ -68,12 +69,12 @@ impl LogFile {
 
     /// Puts a file that holds only `changes` in the place of any other.
     pub fn create(disk: Arc<dyn Disk>, path: PathBuf, changes: &[Change]) -> io::Result<Self> {
-        // With a line after it, damage to the first cannot pass for a torn write.
+        // The empty second line keeps damage to the first from being mistaken for a torn write.
         let text = stored::heading(KIND) + &stored::encode(&changes)? + &stored::encode(&[(); 0])?;
         Self::new(disk, path, text.as_bytes(), |disk, copy| stored::replace_bytes(disk, copy, text.as_bytes()))
     }
 
-    /// `open` leaves a copy holding `bytes`.
+    /// `open` must return each copy opened, with `bytes` as its contents.
     fn new(
         disk: Arc<dyn Disk>,
         path: PathBuf,
@@ -106,7 +107,7 @@ impl LogFile {
         Ok(())
     }
 
-    /// Best effort: without these, only a full disk or a damaged one behaves worse.
+    /// Reserves space and writes the note. Both are best effort, since they matter only on a full or damaged disk.
     fn after_sync(&self) {
         self.copies.iter().for_each(|(_, file)| file.reserve(self.end.bytes, RESERVE_BYTES));
         if let (Some(file), Ok(line)) = (&self.note_file, stored::encode(&self.end)) {

@@ -5,7 +5,7 @@ use std::time::{Duration, Instant};
 
 /// A line takes two syncs, so this is far beyond a disk that is only slow.
 const STALL_TIME: Duration = Duration::from_secs(4);
-/// While a data directory is stalled, the metadata is likely to be on the same disk.
+/// A shorter limit for while a data directory is stalled, since the metadata is probably on the same disk.
 const SUSPECTED_STALL_TIME: Duration = Duration::from_millis(500);
 const SUSPICION_LASTS: Duration = Duration::from_secs(1);
 
@@ -37,7 +37,7 @@ impl LogProgress {
         self.times().suspected_at = Some(Instant::now());
     }
 
-    /// Also holds while a write waits for room.
+    /// Also true while a write waits for disk space.
     pub(crate) fn is_stalled(&self) -> bool {
         let times = self.times();
         let is_suspected = times.suspected_at.is_some_and(|at| at.elapsed() < SUSPICION_LASTS);

@@ -75,7 +75,7 @@ impl LogReader {
         self.log().committed
     }
 
-    /// Whether the entry at that index is committed, and is another.
+    /// Whether a different entry is committed at the index of `id`.
     pub fn has_committed_other_than(&self, id: LogIdOf<Types>) -> bool {
         let log = self.log();
         id.index < log.committed.next_index() && log.entries.get(&id.index).is_some_and(|entry| entry.log_id != id)
@@ -165,7 +165,7 @@ impl RaftLogStorage<Types> for LogStore {
 
     async fn purge(&mut self, last: LogIdOf<Types>) -> io::Result<()> {
         let mut log = self.reader.log();
-        // So no two files start with the same line.
+        // Rewrite only if the purge advances, so that no two versions of the file start with the same line.
         if log.purged < Some(last) {
             log.apply(Change::Purge(last));
             self.writer.replace(log.to_changes());

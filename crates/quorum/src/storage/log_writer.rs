@@ -27,7 +27,7 @@ pub(crate) struct LogWriter {
 }
 
 impl LogWriter {
-    /// The thread ends with the last copy of the writer.
+    /// The thread ends when the last clone of the writer is dropped.
     pub fn start(file: LogFile) -> io::Result<Self> {
         let (jobs, queue) = mpsc::channel();
         let (size, file_bytes) = watch::channel(file.bytes());

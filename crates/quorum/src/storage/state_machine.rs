@@ -21,12 +21,12 @@ use crate::types::{Contents, Proposal, RaftId, Types, Version};
 
 pub(crate) const KIND: &str = "metadata-snapshot";
 
-/// What the committed entries come to.
+/// The state that results from the committed entries.
 #[derive(Clone, Debug, Default)]
 pub(crate) struct Applied {
     pub version: Version,
     pub image: Arc<Image>,
-    /// So that a voter which an operator removed is not taken for a new one.
+    /// Every node that has been a voter, so that one which an operator removed is not promoted as if it were new.
     pub ever_voters: BTreeSet<RaftId>,
 }
 
@@ -51,7 +51,7 @@ struct SnapshotStore {
 
 impl SnapshotStore {
     fn read(&self) -> io::Result<Option<SnapshotFile>> {
-        // A read repairs a copy that differs from the other, so it must not meet a save.
+        // A read repairs a copy that differs from the other, so it must not overlap a save.
         let _saved = self.saved.lock().expect("no panic while a snapshot is saved");
         two_copies::read_one(&*self.disk, &self.path, KIND)
     }

@@ -34,7 +34,7 @@ impl<'a> Lines<'a> {
         Self { whole: &bytes[..bytes.len() - rest.len()], intact, rest }
     }
 
-    /// The JSON of the good lines after a bad one. Only the last write can be torn, so these tell of damage.
+    /// The JSON of the good lines after a bad one. Only the last write can be torn, so any such line proves damage.
     pub fn stranded(&self) -> impl Iterator<Item = &'a str> {
         self.rest.split_inclusive(|&byte| byte == b'\n').filter_map(checked_json)
     }
@@ -97,7 +97,7 @@ pub(crate) fn check_version(bytes: &[u8], kind: &str) -> io::Result<()> {
     }
 }
 
-/// For JSON whose checksum holds. If that is not understood it is `Unsupported`, so that no repair takes it for damage.
+/// Parses JSON that passed its checksum. A failure is `Unsupported`, so that no repair mistakes it for damage.
 pub(crate) fn parse<T: DeserializeOwned>(json: &str) -> io::Result<T> {
     serde_json::from_str(json).map_err(|error| {
         let message = format!("this Spool does not understand an intact line ({error}); run the release that wrote it");

@@ -1,7 +1,7 @@
 //! Keeps each file of the control plane twice, so that damage to one copy costs nothing.
 //!
-//! A change is durable in the file before it is made to the spare, and in both before anything acts on it. So either
-//! copy alone holds all that was acknowledged.
+//! A change is durable in the primary copy before it is made to the second, and in both before anything acts on it. So
+//! either copy alone holds all that was acknowledged.
 
 use std::io::{self, ErrorKind};
 use std::path::{Path, PathBuf};
@@ -12,7 +12,7 @@ use serde::de::DeserializeOwned;
 use super::disk::Disk;
 use super::stored::{self, Lines};
 
-/// The file, then its spare.
+/// The paths of the primary copy and the second copy.
 pub(crate) fn both(path: &Path) -> [PathBuf; 2] {
     [path.to_owned(), path.with_extension("spare")]
 }
@@ -43,7 +43,7 @@ pub(crate) struct OneCopy {
     /// Empty if there is a `failure` to read them.
     pub bytes: Vec<u8>,
     failure: Option<io::Error>,
-    /// Where its last value ends, or the last before a bad line.
+    /// Where the last value before any bad line ends.
     pub intact_bytes: usize,
     is_sound: bool,
 }
@@ -57,7 +57,7 @@ impl OneCopy {
         self.failure.as_ref().is_some_and(|failure| failure.kind() == ErrorKind::NotFound)
     }
 
-    /// What is wrong after the intact bytes of one that is not sound.
+    /// What is wrong after the intact bytes of a copy that is not sound.
     pub fn reason(&self) -> String {
         match &self.failure {
             _ if self.is_missing() => "it is missing".into(),
@@ -77,7 +77,7 @@ impl OneCopy {
 }
 
 pub(crate) struct Copies {
-    /// The one to believe if it is sound. If neither is, the one of which more is intact.
+    /// The copy to trust. If neither is sound, the one with more intact bytes.
     pub best: OneCopy,
     pub other: OneCopy,
 }
@@ -95,7 +95,7 @@ impl Copies {
             let lines = Lines::of(&bytes, kind);
             OneCopy { intact_bytes: lines.whole.len(), is_sound: is_sound(&lines), path, bytes, failure }
         });
-        // A later release would write the file first, so its spare says nothing about the version.
+        // A later release would write the primary copy first, so only that one's version is checked.
         stored::check_version(&file.bytes, kind).map_err(stored::naming(path))?;
         if file.is_missing() && second.is_missing() {
             return Ok(None);
@@ -106,7 +106,7 @@ impl Copies {
         Ok(Some(if is_second_best { Self { best: second, other: file } } else { Self { best: file, other: second } }))
     }
 
-    /// The copy that needs repairing, if more than a crash has happened to it. A crash can leave a new file no spare.
+    /// The copy that is damaged, if any. A missing second copy is not damage, since a crash can leave a new file so.
     pub fn damaged(&self) -> Option<&OneCopy> {
         let is_unmade = self.other.is_missing() && self.other.path == both(&self.best.path)[1];
         Some(&self.other).filter(|other| !other.is_sound && !is_unmade)
@@ -122,7 +122,7 @@ impl Copies {
         Err(io::Error::new(failure.map_or(ErrorKind::InvalidData, io::Error::kind), message))
     }
 
-    /// Returns what both copies then hold durably.
+    /// Makes both copies durably equal to the best one, and returns their contents.
     pub fn repair(self, disk: &dyn Disk) -> io::Result<Vec<u8>> {
         self.check()?;
         let (best, wanted, source) = (&self.best, self.best.intact(), self.best.path.display());
@@ -146,7 +146,7 @@ impl Copies {
     }
 }
 
-/// Works in place, since a full disk has no room for another file.
+/// Extends a copy to `wanted`. Works in place, since a full disk has no room for another file.
 fn complete(disk: &dyn Disk, copy: &OneCopy, wanted: &[u8]) -> io::Result<()> {
     let (file, end) = (disk.open(&copy.path)?, copy.intact_bytes);
     if copy.bytes.len() > end {
