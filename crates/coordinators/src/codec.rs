@@ -44,8 +44,8 @@ pub enum Unreadable {
 }
 
 impl Unreadable {
-    /// A malformed record costs only what it holds. One from a newer release stops the load, since skipping all of its
-    /// kind would lose too much.
+    /// Skips a malformed record, which loses only that record. A record from a newer release stops the load instead,
+    /// since skipping all of its kind would lose too much.
     pub fn skip_if_malformed(self, key: &[u8]) -> Result<(), Self> {
         if self != Self::Malformed {
             return Err(self);

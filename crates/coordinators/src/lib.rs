@@ -1,5 +1,5 @@
-//! The state machines of the group and transaction coordinators. They take events and the time, and return records
-//! to append and answers to send. No I/O.
+//! The state machines of the group and transaction coordinators. They take events and the time, and return records to
+//! append and responses to send. No I/O.
 
 pub mod codec;
 pub mod groups;

@@ -18,7 +18,7 @@ pub(super) struct Group {
     pub membership: Membership,
     pub offsets: Offsets,
     pub pending: Pending,
-    /// Its entry in the coordinator's timetable. Heartbeats leave it alone, so it may be early.
+    /// The group's deadline in the coordinator's timetable. Heartbeats do not update it, so it may be too early.
     pub scheduled: Option<Instant>,
     /// Its share of the coordinator's memory count.
     pub counted_bytes: usize,
@@ -88,7 +88,7 @@ impl Group {
         }
     }
 
-    /// Leaves a group without members blank.
+    /// Deletes the offsets and records of a group without members, which leaves it blank.
     pub fn delete(&mut self, turn: &mut Turn, id: &str) {
         self.offsets.delete_where(turn, |_, _, _| true);
         self.pending.drop_where(turn, |_, _, _| true);

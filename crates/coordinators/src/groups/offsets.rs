@@ -76,7 +76,8 @@ impl Offsets {
         self.topics.is_empty()
     }
 
-    /// As in Kafka, a group outlives its last offset until it is deleted or expires.
+    /// Whether the group ever had offsets. As in Kafka, a group outlives its last offset until it is deleted or
+    /// expires.
     pub fn were_used(&self) -> bool {
         self.used
     }
@@ -111,7 +112,7 @@ impl Offsets {
         Ok(())
     }
 
-    /// For an offset that already has its share of the memory budget.
+    /// Stores an offset whose memory is already counted in the budget.
     pub fn store(&mut self, turn: &mut Turn, topic: &str, partition: i32, committed: Committed) {
         turn.store(&self.key(topic, partition), &committed);
         self.apply(topic, partition, Some(committed));

@@ -13,8 +13,8 @@ use crate::codec::{Value, stored_as};
 type Place = (String, i32, i64);
 
 pub(super) struct Staged {
-    /// Among the transactions that are open on one partition, that with the highest came last. As in Kafka, the
-    /// offset that was sent last wins, whichever transaction commits last.
+    /// The order in which open transactions sent their offsets for one partition. As in Kafka, the offset that was sent
+    /// last wins, whichever transaction commits last.
     order: i64,
     offset: Committed,
 }
@@ -61,7 +61,8 @@ impl Pending {
 
     /// Drops a producer's offsets, after moving them to `offsets` if it has committed.
     ///
-    /// The marker is sent again unless all of these records are stored, so each is erased only after it has had its effect.
+    /// The marker is resent if a crash loses any of these records, so each pending offset is erased only after it is
+    /// applied.
     pub fn end(&mut self, turn: &mut Turn, producer_id: i64, mut offsets: Option<&mut Offsets>) {
         let ended: Vec<_> = self.staged.keys().filter(|place| place.2 == producer_id).cloned().collect();
         for place in ended {
@@ -114,7 +115,7 @@ impl Pending {
         self.apply(place, None);
     }
 
-    /// No less than the offset costs once it is committed, since a marker cannot be refused.
+    /// At least the memory that the offset takes once committed, since a marker cannot be rejected for lack of memory.
     fn cost(&self, staged: Option<&Staged>) -> usize {
         staged.map_or(0, |staged| MAP_BYTES + ENTRY_BYTES + staged.offset.bytes() + self.group.len())
     }

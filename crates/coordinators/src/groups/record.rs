@@ -2,8 +2,8 @@
 
 use crate::codec::{Field, Unreadable, take};
 
-// Kafka's own number, so that lag monitors can read commits. The others lie far beyond Kafka's, and such
-// readers skip them. Loading goes in order of these numbers, so a group comes before its members.
+// The offset key has Kafka's own number, so that lag monitors can read commits. The others lie far beyond Kafka's, so
+// such readers skip them. Loading goes in order of these numbers, so a group comes before its members.
 const OFFSET_KEY: i16 = 1;
 const CLASSIC_GROUP_KEY: i16 = 1000;
 const CONSUMER_GROUP_KEY: i16 = 1001;

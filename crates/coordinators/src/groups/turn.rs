@@ -13,13 +13,13 @@ use uuid::Uuid;
 use super::record::Key;
 use crate::codec::{self, Record, Value};
 
-/// Members of one group, whatever the settings allow. Several steps of a rebalance visit every member.
+/// The most members of one group, whatever the settings allow. Several steps of a rebalance visit every member.
 pub(super) const MAX_MEMBERS: usize = 10_000;
-/// What a group, a member or an offset is taken to cost in memory, beyond its own strings.
+/// The estimated memory for a group, a member or an offset, beyond its own strings.
 pub(super) const ENTRY_BYTES: usize = 256;
-/// An ordered map takes room for eleven entries with its first. This is for a map of offsets.
+/// The estimated memory for a map of offsets. A `BTreeMap` allocates room for eleven entries with its first.
 pub(super) const MAP_BYTES: usize = 1024;
-/// And this for the maps of a group that has members.
+/// The estimated memory for the maps of a group that has members.
 pub(super) const MEMBERSHIP_BYTES: usize = 4096;
 
 /// The broker settings that groups obey.
@@ -34,7 +34,8 @@ pub struct Config {
     pub offset_metadata_max_bytes: usize,
     pub offsets_retention_ms: i64,
     pub producer_expiry_ms: i64,
-    /// For all of a shard's coordinators. New groups get three quarters, so that those that exist can still grow.
+    /// The memory for all of a shard's group coordinators. New groups get three quarters, so that existing ones can
+    /// grow.
     pub budget_bytes: usize,
 }
 
@@ -56,7 +57,7 @@ pub struct Client {
     pub host: String,
     /// The version of the request.
     pub version: i16,
-    /// Whether it may describe a topic. `None` if no ACL binds it.
+    /// Whether the client may describe a topic. `None` if it is not subject to ACLs.
     pub sees_topic: Option<TopicFilter>,
 }
 
@@ -77,7 +78,7 @@ impl<'a> Identity<'a> {
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub struct Ticket(pub u64);
 
-/// The answer to a request that holds a [`Ticket`].
+/// The response to a request that holds a [`Ticket`].
 #[derive(Debug)]
 pub enum GroupResponse {
     Join(JoinGroupResponse),
@@ -94,7 +95,7 @@ impl GroupResponse {
     }
 }
 
-/// One event's view of the world, and its effects.
+/// A turn is the handling of one event, such as a request or a timeout. This holds its inputs and collects its effects.
 ///
 /// The driver appends `records` in order, and releases the event's result and its `replies` only once
 /// those and all earlier records are durable.
@@ -105,7 +106,7 @@ pub struct Turn<'a> {
     pub catalog: &'a Catalog,
     /// What is left of the shard's memory budget for groups.
     pub room_bytes: usize,
-    /// Whether the event was refused something for want of room.
+    /// Set if the memory budget made the event reject something.
     pub is_full: bool,
     pub rng: fastrand::Rng,
     pub records: Vec<Record>,

@@ -13,7 +13,7 @@ use crate::codec::{self, Field, Latest, MAX_STRING_BYTES, Record, Unreadable, ta
 
 /// Far beyond Kafka's kinds of key, so that its tools skip these records instead of misreading them.
 const TRANSACTION_KEY: i16 = 1000;
-/// What an id is taken to cost in memory, beyond its strings; and a topic and a partition in its transaction.
+/// The estimated memory for an id, and for each topic and partition in its transaction, beyond their strings.
 const ID_BYTES: usize = 512;
 const TOPIC_BYTES: usize = 640;
 const PARTITION_BYTES: usize = 16;
@@ -23,11 +23,11 @@ const PARTITION_BYTES: usize = 16;
 pub struct Config {
     pub max_timeout_ms: i32,
     pub id_expiry_ms: i64,
-    /// For all of a shard's coordinators. New ids get three quarters, so that those that exist can always work.
+    /// The memory for all of a shard's transaction coordinators. New ids get three quarters, so existing ones can work.
     pub budget_bytes: usize,
 }
 
-/// One event's view of the world, and its effects.
+/// A turn is the handling of one event, such as a request or a timeout. This holds its inputs and collects its effects.
 ///
 /// The driver appends `records` in order. It releases the event's result and starts on `endings` only once those and
 /// all earlier records are committed.
@@ -51,15 +51,15 @@ pub struct Ending {
     pub partitions: Partitions,
 }
 
-/// Asks for partitions to be made part of a producer's transaction, or whether they are.
+/// A request to add partitions to a producer's transaction, or with `verify_only` to check that they are in it.
 #[derive(Clone, Debug)]
 pub struct Enrolment {
     pub transactional_id: String,
     pub producer: ProducerIdAndEpoch,
     pub partitions: Vec<(TopicName, i32)>,
     pub verify_only: bool,
-    /// The highest in any marker that the partitions have from this producer. A coordinator with a lower one has been
-    /// deposed, and might vouch for a transaction that its successor has ended.
+    /// The highest coordinator epoch in any marker that the partitions have from this producer. A coordinator with a
+    /// lower epoch has been replaced, and might confirm a transaction that its successor has ended.
     pub coordinator_epoch: i32,
 }
 
@@ -72,7 +72,7 @@ pub struct Coordinator {
 }
 
 impl Coordinator {
-    /// Takes up the transactions that were ending.
+    /// Loads the stored ids, and resumes the transactions that were writing their markers.
     pub fn restore(turn: &mut Turn, records: &Latest) -> Result<Self, Unreadable> {
         let decode = |mut key: &[u8], value| match take(&mut key)? {
             TRANSACTION_KEY => Ok((take::<String>(&mut key)?, codec::decode(value)?)),
@@ -129,7 +129,7 @@ impl Coordinator {
         if enrolment.coordinator_epoch > turn.coordinator_epoch {
             return Err(ResponseError::NotCoordinator);
         }
-        // So a partition that this coordinator or a later one does not find has been deleted, and needs no marker.
+        // Only existing partitions are added, so one that is missing later has been deleted and needs no marker.
         if !partitions().all(|(topic, partition)| (turn.exists)(topic, partition)) {
             let refuse = |(topic, partition)| match (turn.exists)(topic, partition) {
                 true => Err(ResponseError::OperationNotAttempted),
@@ -146,7 +146,7 @@ impl Coordinator {
         Ok(open.map(|is_open| is_open.then_some(()).ok_or(ResponseError::TransactionAbortable)).collect())
     }
 
-    /// Returns the producer that is to begin the next transaction.
+    /// Returns the producer id and epoch for the next transaction.
     pub fn end(
         &mut self,
         turn: &mut Turn,
@@ -161,8 +161,8 @@ impl Coordinator {
                 transaction.end_and_raise_epoch(sender, outcome, turn.spare_ids)
             });
         }
-        // Stored even if it is a repeat. To a deposed coordinator, the end of a transaction that began at its successor
-        // looks like one, and only a write shows which of them leads.
+        // Stored even if it looks like a retry. To a replaced coordinator, so does the end of a transaction that began
+        // at its successor, and only a write shows which of the two leads.
         let mut transaction = self.find(id)?.clone();
         let next = transaction.end(sender, outcome)?;
         self.store(turn, id, Some(transaction));
@@ -195,7 +195,7 @@ impl Coordinator {
         self.get(id).ok_or(missing)
     }
 
-    /// Keeps what `step` does, even if it answers with an error, provided that it fits in memory.
+    /// Keeps the changes that `step` makes, even if it returns an error, provided that they fit in memory.
     fn change<R>(
         &mut self,
         turn: &mut Turn,

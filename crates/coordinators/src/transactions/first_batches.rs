@@ -1,13 +1,14 @@
 //! Keeps a producer's later batch from overtaking its first, on a partition that does not know the producer yet.
 //!
-//! Such a partition takes any sequence number (KIP-360). So if the first batch is refused, because the topic is too new
-//! or the transaction's coordinator is away, and the second then passes, the first is out of order for good.
+//! Such a partition accepts any sequence number (KIP-360). So if the first batch is rejected, because the topic is too
+//! new or the transaction coordinator is unavailable, and the second is then accepted, the first is out of order for
+//! good.
 
 use rustc_hash::FxHashMap;
 
 use super::guard::ProducerIdAndEpoch;
 
-/// An entry lives only until its producer is let in, so more than this are mostly of producers that gave up.
+/// An entry lives only until its producer's first append, so a fuller map mostly holds producers that gave up.
 const MAX_PRODUCERS: usize = 1024;
 
 /// What one partition has seen of the producers that it does not know, in one leader epoch.
@@ -28,9 +29,9 @@ impl FirstBatches {
         self.note(producer, sequence).sequence == sequence
     }
 
-    /// Whether to refuse a batch in mid-sequence on a partition that has never had a record. A producer that outlives
-    /// the deletion of a topic sends such a batch too, and librdkafka never recovers from being told that it is out of
-    /// order. But a client that has to try again begins with its earliest batch, so that one passes the second time.
+    /// Whether to reject a batch with a nonzero sequence on a partition that has never had a record. A producer that
+    /// outlives the deletion of a topic sends such a batch too, and librdkafka never recovers from being told that it
+    /// is out of order. But a client retries from its earliest batch, so the earliest is accepted the second time.
     pub fn may_have_overtaken(&mut self, producer: ProducerIdAndEpoch, sequence: i32) -> bool {
         if self.is_full_for(producer) {
             return false;

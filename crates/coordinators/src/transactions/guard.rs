@@ -4,7 +4,7 @@ use kafka_protocol::ResponseError;
 
 use crate::codec::stored_as;
 
-/// One life of a producer.
+/// One incarnation of a producer.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
 pub struct ProducerIdAndEpoch {
     pub id: i64,
@@ -14,7 +14,7 @@ pub struct ProducerIdAndEpoch {
 stored_as!(ProducerIdAndEpoch { id, epoch });
 
 impl ProducerIdAndEpoch {
-    /// How requests and responses say that there is none.
+    /// The wire's value for "no producer".
     pub const NONE: Self = Self { id: -1, epoch: -1 };
 }
 
@@ -24,13 +24,13 @@ pub struct Marker {
     pub producer: ProducerIdAndEpoch,
     pub coordinator_epoch: i32,
     pub commit: bool,
-    /// Whether its epoch is above that of the transaction's records, and may be that of the next one's.
+    /// Whether the marker's producer epoch is above that of the transaction's records, and so may be the next one's.
     pub raises_epoch: bool,
 }
 
 impl Marker {
-    /// Whether a partition that refuses a marker with `error` needs none. A later epoch gets there only after the
-    /// transactions of earlier ones have ended, and an internal topic takes no producer's records.
+    /// Whether a partition that rejects a marker with `error` needs none. A later producer epoch reaches a partition
+    /// only after the transactions of earlier ones have ended, and an internal topic takes no producer's records.
     pub fn is_settled_by(error: ResponseError) -> bool {
         matches!(error, ResponseError::InvalidProducerEpoch | ResponseError::InvalidTopicException)
     }
@@ -40,7 +40,7 @@ impl Marker {
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct ProducerStatus {
     pub epoch: i16,
-    /// That of its latest marker.
+    /// The coordinator epoch of the producer's latest marker.
     pub coordinator_epoch: i32,
     pub is_open: bool,
     /// Differs after each marker.
@@ -56,15 +56,16 @@ impl Default for ProducerStatus {
 }
 
 impl ProducerStatus {
-    /// If so, the coordinator has been asked already, and a marker is sure to come.
+    /// Whether this epoch's transaction is open here. If so, the coordinator has confirmed it and a marker will follow.
     pub fn is_open_for(self, epoch: i16) -> bool {
         self.is_open && self.epoch == epoch
     }
 
-    /// Decides on a write that was found to be part of a transaction when the standing was `checked`.
+    /// Decides on a write that the coordinator confirmed when the producer's status was `checked`.
     ///
-    /// If that transaction's marker has come in between, the write would open one that nobody ever ends (KIP-890).
-    /// But the marker may be the last transaction's, so the answer is `try_again`, which brings a new check.
+    /// If the transaction's marker has been written since, the write would open a transaction that nobody ends
+    /// (KIP-890). But the marker may belong to the previous transaction, so the error is `try_again`, which brings a
+    /// new check.
     pub fn admit(self, checked: Self, epoch: i16, try_again: ResponseError) -> Result<(), ResponseError> {
         if epoch < self.epoch {
             Err(ResponseError::InvalidProducerEpoch)
@@ -75,8 +76,7 @@ impl ProducerStatus {
         }
     }
 
-    /// Whether the marker is to be written. One that is not has been written before, and a second copy could end the
-    /// producer's next transaction.
+    /// Whether to write the marker. False for a duplicate, which could otherwise end the producer's next transaction.
     pub fn takes(self, marker: &Marker) -> Result<bool, ResponseError> {
         if marker.producer.epoch < self.epoch {
             Err(ResponseError::InvalidProducerEpoch)

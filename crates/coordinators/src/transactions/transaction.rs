@@ -26,7 +26,7 @@ pub(super) enum Outcome {
 pub(super) enum Phase {
     Empty,
     Ongoing,
-    /// The outcome is decided, and markers in the name of `producer` are due.
+    /// The outcome is decided, and markers with the id and epoch of `producer` are being written.
     Ending {
         outcome: Outcome,
         producer: ProducerIdAndEpoch,
@@ -38,8 +38,8 @@ pub(super) enum Phase {
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Transaction {
     pub producer: ProducerIdAndEpoch,
-    /// What `producer` was before its epoch last rose, as long as that client is still the rightful one and may not have
-    /// heard of the change (KIP-360).
+    /// The id and epoch before the last epoch bump, kept while that client is not fenced and may have missed the
+    /// response (KIP-360).
     previous: Option<ProducerIdAndEpoch>,
     pub timeout_ms: i32,
     pub(super) phase: Phase,
@@ -56,8 +56,8 @@ impl Value for Transaction {
 }
 
 impl Transaction {
-    /// `spare_ids` here and below are producer ids that nobody has had. If one is needed and there is none, the answer
-    /// is COORDINATOR_LOAD_IN_PROGRESS, and the call may be repeated.
+    /// `spare_ids` here and below are unused producer ids. If one is needed and there is none, the error is
+    /// COORDINATOR_LOAD_IN_PROGRESS, and the call may be repeated.
     pub(super) fn new(timeout_ms: i32, spare_ids: &mut Range<i64>) -> Result<Self, ResponseError> {
         let (producer, partitions) = (fresh_producer(spare_ids)?, Partitions::new());
         Ok(Self {
@@ -83,8 +83,8 @@ impl Transaction {
         }
     }
 
-    /// Starts a producer's next life. One that is `recovering` from an error names its present one. Any other fences
-    /// whoever had the id before.
+    /// InitProducerId: bumps the epoch. A producer that is `recovering` from an error gives its current id and epoch.
+    /// Any other producer fences whoever had the transactional id before.
     pub(super) fn init(
         &mut self,
         recovering: Option<ProducerIdAndEpoch>,
@@ -165,7 +165,7 @@ impl Transaction {
                 (Phase::Ongoing, _) => self.decide(outcome, true),
                 (Phase::Ending { .. }, _) => return Err(ResponseError::ConcurrentTransactions),
                 (_, Outcome::Commit) => return Err(ResponseError::InvalidTxnState),
-                // The producer cannot know that none of its writes arrived, and one may yet.
+                // Bump the epoch even with no open transaction: a write from the producer may still be in flight.
                 _ => {
                     self.raise_epoch();
                     (self.phase, self.started_ms) = (Phase::Ended(outcome), -1);
@@ -227,7 +227,7 @@ impl Transaction {
         self.producer.epoch = self.producer.epoch.saturating_add(1);
     }
 
-    /// The producer for a client to go on with: under a new id if the old one's epochs are used up.
+    /// The id and epoch for the client to continue with. The id is new if the old one's epochs are used up.
     fn hand_out(&mut self, spare_ids: &mut Range<i64>) -> Result<ProducerIdAndEpoch, ResponseError> {
         if self.producer.epoch == LAST_EPOCH {
             self.producer = fresh_producer(spare_ids)?;

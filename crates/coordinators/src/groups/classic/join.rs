@@ -1,4 +1,4 @@
-//! JoinGroup: who is let in, and whether that takes a rebalance.
+//! JoinGroup: which members are admitted, and whether that takes a rebalance.
 
 use kafka_protocol::ResponseError;
 use kafka_protocol::messages::join_group_response::JoinGroupResponseMember;
@@ -53,7 +53,7 @@ impl ClassicGroup {
         Ok(())
     }
 
-    /// Keeps it true that some protocol is offered by every member.
+    /// Whether a member may join. At least one protocol must remain that every member supports.
     fn accepts(&self, protocol_type: &str, profile: &Profile) -> bool {
         let same_type = if self.is_empty() { !protocol_type.is_empty() } else { protocol_type == self.protocol_type };
         same_type && profile.protocols.iter().any(|protocol| self.all_offer(&protocol.name))
@@ -101,8 +101,8 @@ impl ClassicGroup {
         let unchanged = member.profile.protocols == profile.protocols;
         member.profile = profile;
         member.renew_session(turn);
-        // An unchanged member has only missed our reply. But the leader of a stable group rejoins in order to
-        // assign again, as when a topic has grown.
+        // An unchanged member has only missed our response. But the leader of a stable group rejoins in order to assign
+        // again, as when a topic has gained partitions.
         if unchanged && (self.phase == Phase::Syncing || self.phase == Phase::Stable && member_id != self.leader) {
             turn.replies.push((ticket, GroupResponse::Join(self.joined(member_id))));
         } else {

@@ -102,7 +102,7 @@ impl Member {
         matches!(self.waiting, Some(Waiting::Join(_)))
     }
 
-    /// A member cannot heartbeat while its connection waits for us, so its session stands still meanwhile.
+    /// `None` while a request of the member is held: it cannot heartbeat then, so its session must not expire.
     pub fn session_end(&self) -> Option<Instant> {
         self.waiting.is_none().then_some(self.session_end)
     }

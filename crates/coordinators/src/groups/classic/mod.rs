@@ -26,7 +26,7 @@ const MAX_GROUP_BYTES: usize = 8 << 20;
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 enum Phase {
     Empty,
-    /// The first rebalance of an empty group. Each newcomer puts `deadline` off, as far as `limit`.
+    /// The first rebalance of an empty group. Each new member extends `deadline`, up to `limit`.
     Gathering {
         deadline: Instant,
         limit: Instant,

@@ -79,7 +79,7 @@ impl ClassicGroup {
         }
         if !self.members.get(&self.leader).is_some_and(Member::has_joined) {
             let Some((id, _)) = self.members.iter().find(|(_, member)| member.has_joined()) else {
-                // Nobody could lead. Wait for one of the absent to return, or for a session to end.
+                // No rejoined member can lead. Wait for an absent static member to return, or for a session to expire.
                 let first_session_end = self.members.values().filter_map(Member::session_end).min();
                 let deadline = self.rebalance_deadline(turn).max(first_session_end.unwrap_or(turn.now));
                 self.phase = Phase::Joining { deadline };

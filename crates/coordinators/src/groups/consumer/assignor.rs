@@ -3,7 +3,7 @@
 use std::cmp::Reverse;
 use std::collections::{BTreeSet, BinaryHeap};
 
-/// A partition, with its topic given as a position in the list of partition counts.
+/// A partition, as its topic's index in the list of partition counts and its partition number.
 pub(super) type Slot = (usize, i32);
 
 /// A member, as an assignor sees it.
@@ -39,7 +39,7 @@ impl Assignor {
         }
     }
 
-    /// Returns each member's share. Every partition of a topic that somebody reads is in exactly one.
+    /// Returns each member's partitions. Every partition of a subscribed topic goes to exactly one member.
     pub fn assign(self, partition_counts: &[i32], members: &[Subscriber]) -> Vec<Vec<Slot>> {
         let mut readers = vec![Vec::new(); partition_counts.len()];
         for (index, member) in members.iter().enumerate() {
@@ -68,7 +68,7 @@ fn split_into_runs(partition_counts: &[i32], readers: &[Vec<usize>], shares: &mu
     }
 }
 
-/// Leaves members what they may keep, and returns for each partition whether it is still free.
+/// Gives members the previous partitions that they may keep, and returns whether each partition is still free.
 fn keep_previous(partition_counts: &[i32], members: &[Subscriber], shares: &mut [Vec<Slot>]) -> Vec<Vec<bool>> {
     let mut free: Vec<Vec<bool>> = partition_counts.iter().map(|&count| (0..count).map(|_| true).collect()).collect();
     for (member, share) in members.iter().zip(shares) {
@@ -104,7 +104,7 @@ fn even_out(members: &[Subscriber], shares: &mut [Vec<Slot>]) -> bool {
     let mut moved = false;
     while let Some((load, giver)) = by_load.pop_last() {
         let mut lighter = by_load.iter().take_while(|(other_load, _)| other_load + 1 < load);
-        // From the back, where the partitions lie that the giver did not have before.
+        // Search from the back, so that the giver loses its newly assigned partitions before its previous ones.
         let found = lighter.find_map(|&(other_load, taker)| {
             let position = shares[giver].iter().rposition(|&(topic, _)| members[taker].reads(topic))?;
             Some((other_load, taker, position))

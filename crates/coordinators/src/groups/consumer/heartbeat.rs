@@ -17,8 +17,8 @@ const JOIN_EPOCH: i32 = 0;
 const LEAVE_EPOCH: i32 = -1;
 const UNCHANGED_TIMEOUT: i32 = -1;
 const MAX_SUBSCRIPTION_BYTES: usize = 1 << 20;
-/// Working out a target visits every member. So in a larger group a newcomer leaves that to the next heartbeat of
-/// a known member, and a crowd that arrives together pays for it once.
+/// Computing a target assignment visits every member. So in a larger group a joining member leaves that to the next
+/// heartbeat of an existing one, and many members that join together cause only one computation.
 const LARGE_GROUP_MEMBERS: usize = 32;
 
 /// The checks that need no group.
@@ -74,7 +74,7 @@ fn reported(request: &Request) -> Option<impl Iterator<Item = TopicPartition>> {
 }
 
 impl ConsumerGroup {
-    /// The request has passed [`check_heartbeat`]. A refused one changes nothing.
+    /// The request must have passed [`check_heartbeat`]. A rejected request changes nothing.
     pub fn heartbeat(&mut self, turn: &mut Turn, client: &Client, request: &Request) -> Result<Response, Refusal> {
         let member_id = match request.member_id.as_str() {
             "" => turn.random_id().to_string(),
@@ -115,7 +115,7 @@ impl ConsumerGroup {
             .with_assignment(assignment))
     }
 
-    /// A static member that is only away keeps its partitions until its session ends.
+    /// A static member that leaves temporarily keeps its partitions until its session expires.
     fn leave(&mut self, turn: &mut Turn, sender: Identity, epoch: i32) -> Result<(), ResponseError> {
         if epoch == LEAVE_EPOCH {
             return self.remove(turn, sender);
@@ -163,7 +163,7 @@ impl ConsumerGroup {
         Err(Refusal::new(ResponseError::FencedMemberEpoch, message))
     }
 
-    /// Takes in what the member says of itself. Fields that it leaves out are unchanged.
+    /// Updates the member from its request. Fields that the request leaves out are unchanged.
     fn update_member(
         &mut self,
         turn: &mut Turn,
@@ -179,7 +179,7 @@ impl ConsumerGroup {
         }
         let resubscribed = old.is_none_or(|old| old.subscription != state.subscription);
         let fixed_bytes = MEMBER_BYTES + member_id.len();
-        // What a new subscription will cost is known only once its topics are, so any room at all must do.
+        // A new subscription's memory is known only once its topics are matched, so any free budget admits it.
         if resubscribed && !turn.has_room(1)
             || !turn.reserve(old.map_or(0, |old| fixed_bytes + old.chosen_bytes()), fixed_bytes + state.chosen_bytes())
         {
@@ -205,7 +205,7 @@ impl ConsumerGroup {
         Ok(())
     }
 
-    /// Renews the member's session, moves it a step on, and returns whether its assignment changed.
+    /// Renews the member's session, moves it a step towards its target, and returns whether its assignment changed.
     fn reconcile(&mut self, turn: &mut Turn, member_id: &str, request: &Request) -> bool {
         let member = self.members.get_mut(member_id).expect("the caller found or added the member");
         member.session_end = turn.now + turn.config.consumer_session_timeout;
@@ -215,7 +215,7 @@ impl ConsumerGroup {
 
         let mut state = member.state.clone();
         if request.member_epoch == JOIN_EPOCH {
-            // A joiner reads nothing, so there is nothing to wait for.
+            // A joining member owns no partitions, so there is no revocation to wait for.
             state.assigned.retain(|partition, _| member.target.contains(partition));
         }
         if reported(request).is_some_and(|mut owned| !owned.any(|owned| state.revoking.contains_key(&owned))) {

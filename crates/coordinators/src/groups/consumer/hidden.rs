@@ -6,7 +6,7 @@ use std::sync::Arc;
 use super::ConsumerGroup;
 use crate::groups::turn::{Client, Turn};
 
-/// Not stored: each heartbeat renews it before the member is told its partitions.
+/// The topics that a member may not describe. Not stored: each heartbeat recomputes it before giving an assignment.
 pub(super) type Hidden = Arc<BTreeSet<String>>;
 
 impl ConsumerGroup {
@@ -23,7 +23,7 @@ impl ConsumerGroup {
         let known = self.members.values().map(|member| &member.hidden).find(is_same).cloned();
         let hidden = known.unwrap_or_else(|| Arc::new(hidden.into_iter().cloned().collect()));
         self.members.get_mut(member_id).expect("it was there a moment ago").hidden = hidden;
-        // The targets are out of date, unless they already were.
+        // The target assignment is now out of date. Bump the group epoch, unless a new target is already due.
         if self.target_epoch == self.state.epoch {
             self.raise_epoch(turn);
         }

@@ -9,7 +9,7 @@ use crate::codec::{Value, stored_as};
 
 /// The epoch of a static member that has left and means to return.
 pub(super) const AWAY_EPOCH: i32 = -2;
-/// What a name in a set is taken to cost, beyond its text.
+/// The estimated memory for a name in a set, beyond its text.
 pub(super) const NAME_BYTES: usize = 64;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
@@ -112,11 +112,11 @@ impl MemberState {
 
 pub(super) struct Member {
     pub state: MemberState,
-    /// Not stored: after a restart it is worked out again, starting from what each member has.
+    /// Not stored: after a restart the target is computed again, starting from what each member has.
     pub target: BTreeSet<TopicPartition>,
     pub hidden: super::hidden::Hidden,
     pub session_end: Instant,
-    /// When the member is removed if it has not let go of `state.revoking`.
+    /// When the member is removed if it has not revoked `state.revoking`.
     pub revoke_deadline: Option<Instant>,
     pub bytes: usize,
 }

@@ -1,7 +1,7 @@
 //! The consumer protocol (KIP-848): the broker assigns, and each member moves at its own pace.
 //!
-//! A change of members, subscriptions or topics raises the group's epoch. The next heartbeat works out a target
-//! for that epoch. A partition reaches its new owner only once the old one has let go of it or been removed.
+//! A change of members, subscriptions or topics bumps the group epoch. The next heartbeat computes a target assignment
+//! for that epoch. A partition reaches its new owner only once the old one has revoked it or been removed.
 
 mod assignor;
 mod heartbeat;
@@ -27,9 +27,9 @@ use super::record::Key;
 use super::turn::{Catalog, ENTRY_BYTES, Identity, MEMBERSHIP_BYTES, Turn};
 use crate::codec::{Unreadable, Value, stored_as};
 
-/// What a partition is taken to cost in memory, as held and as a target.
+/// The estimated memory for a partition, both as assigned and in a target.
 const PARTITION_BYTES: usize = 128;
-/// And a member, with the first nodes of its sets.
+/// The estimated memory for a member, with the first nodes of its sets.
 const MEMBER_BYTES: usize = 1536;
 pub(super) const FIRST_COMMIT_VERSION_WITH_EPOCH: i16 = 9;
 /// ConsumerGroupDescribe's mark for a member that speaks this protocol.
@@ -148,7 +148,7 @@ impl ConsumerGroup {
     }
 
     pub fn bytes(&self) -> usize {
-        // Partitions count from when they are subscribed to, since nothing can be refused when they are assigned.
+        // Partitions count against the budget once subscribed to, since their assignment cannot be rejected later.
         let topics = self
             .topics
             .iter()
@@ -174,7 +174,7 @@ impl ConsumerGroup {
         names.into_iter().cloned().collect()
     }
 
-    /// By name and by pattern, perhaps with repeats. The topics need not exist.
+    /// The topics that a member subscribes to by name or by pattern, perhaps with repeats. They need not exist.
     fn topics_of<'a>(&'a self, member: &'a Member) -> impl Iterator<Item = &'a String> {
         let subscription = &member.state.subscription;
         let matched = subscription.pattern.iter().flat_map(|pattern| self.patterns.matches(pattern));

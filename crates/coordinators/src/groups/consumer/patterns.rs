@@ -63,7 +63,7 @@ impl Patterns {
 /// As in Kafka, a pattern must match the whole name.
 pub fn whole_name_pattern(pattern: &str) -> Result<Regex, regex_lite::Error> {
     let build = |pattern: &str| RegexBuilder::new(pattern).size_limit(MAX_COMPILED_BYTES).build();
-    // Alone first, because the wrapping would make `a)(b` valid.
+    // Compile the bare pattern first, because the wrapping would make `a)(b` valid.
     build(pattern)?;
     build(&format!("^(?:{pattern})$"))
 }

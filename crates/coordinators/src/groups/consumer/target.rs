@@ -43,7 +43,7 @@ impl ConsumerGroup {
         self.subscribed_topics().into_iter().filter_map(|name| catalog.get(&name).map(|&topic| (name, topic))).collect()
     }
 
-    /// The one that most members ask for.
+    /// The assignor that most members ask for.
     pub(super) fn elect_assignor(&self) -> Assignor {
         let votes = |assignor: &Assignor| {
             let wishes = self.members.values().filter_map(|member| member.state.subscription.assignor.as_deref());
@@ -59,7 +59,7 @@ impl ConsumerGroup {
         let by_name: BTreeMap<_, _> = self.topics.keys().zip(0..).collect();
         let by_id: BTreeMap<_, _> = ids.iter().zip(0..).collect();
 
-        // Static members go by instance id, so that `range` gives one the same run under a new member id.
+        // Static members are sorted by instance id, so that `range` gives each the same partitions after a restart.
         let mut members: Vec<_> = self.members.iter().collect();
         members.sort_by_key(|(_, member)| (member.state.instance_id.is_none(), &member.state.instance_id));
         let subscribers = members.iter().map(|(_, member)| {

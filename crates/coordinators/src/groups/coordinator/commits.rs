@@ -110,7 +110,7 @@ impl Coordinator {
         let wanted = wanted.unwrap_or_else(|| {
             stored.iter().map(|(topic, offsets)| (text(topic), offsets.keys().copied().collect())).collect()
         });
-        // Repeats are answered once, because an answer can be a thousand times the size of the question.
+        // Repeats are dropped, because a response can be a thousand times the size of its request.
         let mut seen = BTreeSet::new();
         let fetched = wanted.into_iter().map(|(topic, mut partitions)| {
             let offsets = stored.get_key_value(topic.as_str());

@@ -92,7 +92,7 @@ impl Coordinator {
             Some(Membership::Consumer(group)) => {
                 let stored = turn.records.len();
                 let outcome = group.heartbeat(turn, client, request);
-                // Most heartbeats only put a deadline off, and must not cost a visit to every member.
+                // Most heartbeats only extend a deadline, and must not cost a visit to every member.
                 if turn.records.len() > stored {
                     self.settle(id);
                 }

@@ -25,7 +25,7 @@ use crate::codec::{Latest, MAX_STRING_BYTES, Unreadable, decode};
 pub struct Coordinator {
     groups: BTreeMap<String, Group>,
     timetable: BTreeSet<(Instant, String)>,
-    /// Those that commit offsets in transactions, by id.
+    /// The producers that commit offsets in transactions, by producer id.
     producers: BTreeMap<i64, TransactionalCommitter>,
     bytes: usize,
 }
@@ -59,11 +59,11 @@ impl Coordinator {
             }
             Key::ConsumerMember { group: id, member } => match &mut self.group(&id).membership {
                 Membership::Consumer(group) => {
-                    // It claims another member's partitions, so it is told to join again.
+                    // A member whose stored partitions belong to another member is erased, and so has to join again.
                     let restored = group.restore_member(turn, &member, decode(value)?);
                     restored.inspect_err(|_| turn.erase(&Key::ConsumerMember { group: id, member }))?;
                 }
-                // A crash came between the first member's record and the group's, so nobody was answered.
+                // A crash came between the first member's record and the group's, so no response was sent.
                 Membership::Classic(_) => turn.erase(&Key::ConsumerMember { group: id, member }),
             },
             Key::Producer { producer_id } => self.producers.entry(producer_id).or_default().state = decode(value)?,
@@ -113,7 +113,7 @@ impl Coordinator {
         self.groups.contains_key(id) || turn.has_room(bytes + turn.config.budget_bytes / 4) && turn.reserve(0, bytes)
     }
 
-    /// Makes it blank if it is absent. The caller settles it.
+    /// Finds the group, or creates a blank one. The caller must then call [`Self::settle`].
     fn group(&mut self, id: &str) -> &mut Group {
         self.groups.entry(id.to_owned()).or_insert_with(|| Group::new(id))
     }

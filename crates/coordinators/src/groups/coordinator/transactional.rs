@@ -18,7 +18,7 @@ use crate::transactions::{Marker, ProducerStatus};
 #[derive(Default)]
 pub(super) struct TransactionalCommitter {
     pub state: ProducerState,
-    /// The groups in which it may have pending offsets.
+    /// The groups in which the producer may have pending offsets.
     pub groups: BTreeSet<String>,
 }
 
@@ -44,8 +44,8 @@ impl Coordinator {
         self.groups.get(id).is_some_and(|group| group.pending.holds(topic, partition))
     }
 
-    /// `checked` is the producer's standing from before its coordinator was asked. Returns an outcome for each
-    /// partition, in the request's order.
+    /// `checked` is the producer's status from before its transaction coordinator was asked. Returns an outcome for
+    /// each partition, in the request's order.
     pub fn commit_in_transaction(
         &mut self,
         turn: &mut Turn,
@@ -114,13 +114,13 @@ impl Coordinator {
         if !producer_status.takes(marker)? {
             return Ok(());
         } else if !self.admits_producer(turn, producer_id) {
-            // It has no offsets here, so only its own next transaction waits while the marker is sent again.
+            // The producer has no offsets here, so retrying the marker delays only its own next transaction.
             return Err(ResponseError::PolicyViolation);
         }
         for id in std::mem::take(&mut self.producers.entry(producer_id).or_default().groups) {
             self.change(&id, |group| group.pending.end(turn, producer_id, marker.commit.then_some(&mut group.offsets)));
         }
-        // Last, because it is what makes the marker's next copy count as a repeat.
+        // Stored last, because from then on a resent marker counts as a duplicate.
         self.set_producer_status(turn, producer_id, producer_status.marked(marker));
         Ok(())
     }
