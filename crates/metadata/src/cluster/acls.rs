@@ -101,9 +101,9 @@ impl Acl {
 /// Which patterns a filter's name picks.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum PatternFilter {
-    /// Those with just that name.
+    /// Patterns with exactly the filter's name.
     Any,
-    /// Those that apply to a resource of that name.
+    /// Patterns that apply to a resource with the filter's name.
     Match,
     Only(Pattern),
 }

@@ -14,19 +14,19 @@ pub struct Broker {
     pub epoch: i64,
     pub endpoints: Vec<Endpoint>,
     pub rack: Option<String>,
-    /// Starting, or taken for dead. Clients are not told of it.
+    /// The broker is starting or presumed dead, and is left out of clients' metadata.
     pub fenced: bool,
-    /// Asked to be relieved. Only a new registration clears this.
+    /// The broker has requested a controlled shutdown. Only a new registration clears this.
     pub stopping: bool,
     pub process: Process,
-    /// That of the directory which holds its metadata.
+    /// The id of the directory that holds the broker's metadata log.
     pub directory_id: Uuid,
-    /// The default in its own file, which the controller's file need not share.
+    /// The default in the broker's own configuration file, which may differ from the controller's.
     pub min_insync_replicas: usize,
-    /// Its file sets none, so `min_insync_replicas` is only the least that it would keep to.
+    /// The broker's file does not set `min.insync.replicas`, so `min_insync_replicas` is only a lower bound.
     #[serde(default)]
     pub has_default_min_isr: bool,
-    /// The epoch with which it last came back without one of its disks, or with an older copy of one, or 0.
+    /// The broker epoch in which it last came back without one of its disks, or with an older copy of one, or 0.
     pub disk_lost_in_epoch: i64,
 }
 
@@ -60,10 +60,10 @@ pub struct Registration {
     pub min_insync_replicas: usize,
     #[serde(default)]
     pub has_default_min_isr: bool,
-    /// That of its last registration, as its own disk has it.
+    /// The epoch of the node's last registration, according to its own disk.
     #[serde(default)]
     pub last_broker_epoch: Option<i64>,
-    /// Asks to be refused if a directory that it lacks may hold the last copy of a partition.
+    /// Asks the controller to reject the node if a missing directory may hold the last copy of a partition.
     pub guards_last_copies: bool,
 }
 
@@ -79,7 +79,7 @@ impl Broker {
 }
 
 impl Registration {
-    /// For this process, once its ports are bound. Make one, and send that again when a try fails.
+    /// This process's registration, once its ports are bound. Make only one, and resend it if an attempt fails.
     pub fn new(settings: &Settings, cluster_id: &str, directory_id: Uuid, directories: Vec<Directory>) -> Self {
         let endpoints = settings.listeners.iter().map(|listener| Endpoint {
             listener: listener.name.clone(),

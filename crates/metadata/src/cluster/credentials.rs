@@ -7,7 +7,7 @@ use spool_auth::{Credential, Key, Scram};
 
 use super::{Draft, Record, Refusal};
 
-/// Copies share their users.
+/// Clones share their users' memory.
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
 pub struct Credentials {
     users: OrdMap<String, Vec<Credential>>,
@@ -18,7 +18,7 @@ pub struct Credentials {
 pub enum CredentialRecord {
     /// Replaces all of the user's credentials. With none, the user is gone.
     User { name: String, credentials: Vec<Credential> },
-    /// Makes the salts that unknown names are answered with the same on every broker, and after every restart.
+    /// Derives the fake salt for an unknown user, so that it is the same on every broker and after every restart.
     DecoyKey(Key),
 }
 

@@ -71,7 +71,8 @@ impl NewTopic {
     }
 }
 
-/// An image with changes that are not yet committed. Each change sees those before it; a refused one leaves no trace.
+/// A draft is an image with changes that are not yet committed, and the records for them. Each change sees those before
+/// it, and a rejected one leaves no trace.
 #[derive(Debug)]
 pub struct Draft<'a> {
     pub(super) settings: &'a Settings,

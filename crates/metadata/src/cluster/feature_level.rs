@@ -7,7 +7,7 @@ use serde::{Deserialize, Serialize};
 pub struct FeatureLevel(pub u32);
 
 impl FeatureLevel {
-    /// That of a node which does not say, and of a cluster which has no record of it.
+    /// The level of a node that reports none, and of a cluster that has no record of one.
     pub const V1: Self = Self(1);
     /// Format version 2 of the files, and the messages that compare and repair replicas.
     pub const V2: Self = Self(2);

@@ -110,7 +110,7 @@ impl Image {
         })
     }
 
-    /// Those that are new, changed or gone.
+    /// The topics that were created, changed or deleted since `before`.
     pub fn topics_touched_since<'a>(&'a self, before: &'a Self) -> impl Iterator<Item = &'a Arc<Topic>> {
         self.topics_changed_since(before).chain(self.topics_gone_since(before))
     }

@@ -9,12 +9,13 @@ use super::image::{Directory, Image};
 const MOST_NAMED: usize = 20;
 
 impl Image {
-    /// Those that the node is known to have had, and has come without.
+    /// The directories that the node had before and that its registration lacks.
     pub(super) fn missing_directories(&self, node: &Registration) -> impl Iterator<Item = &Directory> {
         self.directories(node.node_id).iter().filter(|old| node.directories.iter().all(|new| new.id != old.id))
     }
 
-    /// The controller makes this check, since two holders that start empty at once would each count on the other.
+    /// The controller makes this check, since two replicas that start empty at once would each rely on the other's
+    /// copy.
     pub(super) fn check_last_copies(&self, node: &Registration) -> Result<(), Refusal> {
         let missing: Vec<String> = self.missing_directories(node).map(|old| old.path.display().to_string()).collect();
         if missing.is_empty() || !node.guards_last_copies {

@@ -11,14 +11,14 @@ use super::image::{Image, Topic};
 use super::partition::{IsrChange, NO_LEADER, Partition};
 use super::record::{ConfigOwner, Record};
 
-/// Each move interrupts a partition's clients, so a broker that returns gets its leaders back in portions.
+/// Each leader move interrupts a partition's clients, so a returning broker gets its leaderships back in batches.
 const MOVES_PER_REVIEW: usize = 1000;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Election {
-    /// Gives the lead to the first replica, if it is in sync.
+    /// Elects the first replica, if it is in the ISR.
     Preferred,
-    /// Gives a partition without a leader to any running replica, at the price of the records that it lacks.
+    /// Elects any running replica for a partition without a leader, which loses the records that the replica lacks.
     Unclean,
 }
 
@@ -33,7 +33,7 @@ impl Image {
 }
 
 impl Draft<'_> {
-    /// Raises the partition's epoch even if the ISR stays the same, which voids any earlier proposal still on its way.
+    /// Bumps the partition epoch even if the ISR stays the same, which voids any earlier proposal still in flight.
     pub fn alter_isr(&mut self, change: &IsrChange) -> Result<(), ResponseError> {
         self.image().topic_by_id(change.id.topic).ok_or(ResponseError::UnknownTopicId)?;
         let old = self.image().partition(change.id).ok_or(ResponseError::UnknownTopicOrPartition)?;
@@ -59,13 +59,14 @@ impl Draft<'_> {
         Ok(())
     }
 
-    /// Stops counting on a log that is offline, unless no other is known to have the records.
+    /// Removes an offline replica from the ISR and the eligible set, unless no other is known to have the records.
     pub fn replica_failed(&mut self, node_id: i32, id: PartitionId) {
         let Some(old) = self.image().partition(id).filter(|old| old.replicas.contains(&node_id)) else { return };
         if old.holders().any(|holder| holder != node_id) {
             self.revise(id, |partition| {
                 partition.distrust(|id| id == node_id);
-                // The broker's epoch stays, so only this makes the leader forget how far the log had come.
+                // The broker epoch is unchanged, so only a new leader epoch makes the leader forget the replica's
+                // progress.
                 partition.leader_epoch += 1;
             });
         }
@@ -78,14 +79,14 @@ impl Draft<'_> {
         if old.isr.iter().any(|&member| member != node_id && self.is_active(member)) {
             self.revise(id, |partition| {
                 partition.shrink_isr(|id| id == node_id);
-                // Or the leader would have it back at once, for how far it had come.
+                // Otherwise the leader would add the replica back at once, based on its last fetch.
                 partition.leader_epoch += 1;
             });
         }
     }
 
-    /// Deposes the leader of this epoch, of which replica `witness` has found that it lacks committed records. The
-    /// logs are then compared anew.
+    /// Removes the leader of this epoch, because replica `witness` has found that it lacks committed records. The
+    /// replicas' logs are then compared to elect another.
     pub fn leader_lacks_records(&mut self, witness: i32, id: PartitionId, leader_epoch: i32) {
         let is_current = |old: &&Partition| old.leader_epoch == leader_epoch && old.replicas.contains(&witness);
         let Some(old) = self.image().partition(id).filter(is_current) else { return };
@@ -157,7 +158,8 @@ impl Draft<'_> {
         Ok(())
     }
 
-    /// Makes the elections that this node's settings allow and another's did not, and may bring preferred leaders back.
+    /// Runs the elections that this controller's settings allow and an earlier one's did not, and may restore preferred
+    /// leaders.
     pub fn review_leaders(&mut self, restore_preferred: bool) {
         let mut moves = if restore_preferred { MOVES_PER_REVIEW } else { 0 };
         self.revise_all(|draft, topic, old| {
@@ -206,7 +208,7 @@ impl Draft<'_> {
         records.into_iter().for_each(|record| self.push(record));
     }
 
-    /// What `old` becomes after `change` and all that follows from it, unless that is no different.
+    /// The partition after `change`, with its ISR, leader and epochs updated to match. `None` if nothing changed.
     pub(super) fn revised(
         &self,
         topic: &Topic,
@@ -234,7 +236,7 @@ impl Draft<'_> {
         {
             new.eligible.clear();
         }
-        // A removed replica empties its log. Should it be added again, the leader must not recall how far it was.
+        // A removed replica empties its log, so if it is added again the leader must have forgotten its progress.
         if new.leader != old.leader || old.replicas.iter().any(|id| !new.replicas.contains(id)) {
             new.leader_epoch = old.leader_epoch + 1;
         }
@@ -248,7 +250,8 @@ impl Draft<'_> {
         }
     }
 
-    /// Until every broker can report on its logs, so that the controller can compare them.
+    /// Refills an empty ISR without comparing logs. Used only below [`FeatureLevel::V2`], where brokers cannot report
+    /// them.
     fn restart_isr(&self, topic: &Topic, partition: &mut Partition) {
         if let Some(eligible) = partition.eligible.iter().copied().find(|&id| self.is_active(id)) {
             partition.isr.push(eligible);

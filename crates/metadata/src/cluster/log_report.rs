@@ -9,23 +9,23 @@ use super::partition::PartitionIdFields;
 pub struct LogReport {
     #[serde(with = "PartitionIdFields")]
     pub id: PartitionId,
-    /// The partition's, in which it has no leader.
+    /// The partition's current leader epoch, in which it has no leader.
     pub leader_epoch: i32,
-    /// That of the log's last record, or -1.
+    /// The leader epoch of the log's last record, or -1.
     pub last_epoch: i32,
-    /// Of a log that is offline, the furthest that it may have reached.
+    /// For an offline log, the furthest that it may have reached.
     pub log_end_offset: i64,
     pub high_watermark: i64,
     pub trust: LogTrust,
 }
 
-/// How sure a replica is that its log is all that it was, in rising order.
+/// How sure a replica is that its log has lost nothing, in rising order.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
 pub enum LogTrust {
     Offline,
     /// Recovery set aside bytes that may have been acknowledged, or the node was restored from an older copy.
     Suspect,
-    /// It has not been in the ISR since the process started.
+    /// The replica has not been in the ISR since its process started.
     Restarted,
     InSync,
 }

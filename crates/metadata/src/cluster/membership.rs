@@ -35,7 +35,7 @@ impl Draft<'_> {
         self.name_cluster(&node.cluster_id);
         let (node_id, known) = (node.node_id, self.image().directories(node.node_id));
         let lost_disk = self.image().missing_directories(&node).next().is_some();
-        // Its own copy of the metadata has each of its registrations before it serves.
+        // A broker stores each registration before it serves, so an older epoch on its disk means a restored copy.
         let has_run_since = |epoch| self.image().broker(node_id).is_some_and(|old| old.epoch > epoch);
         let is_restored = !lost_disk && node.last_broker_epoch.is_some_and(has_run_since);
         if known != node.directories {
@@ -72,7 +72,7 @@ impl Draft<'_> {
             if lost_disk || (is_restored && partition.holders().any(|holder| holder != node_id)) {
                 partition.distrust(|id| id == node_id);
             }
-            // An only replica has gone back, and a new epoch lets its consumers find that out.
+            // The only replica has lost records, and a new leader epoch lets consumers detect the truncation.
             if (lost_disk || is_restored) && partition.replicas.len() == 1 {
                 partition.restart_uncleanly(node_id);
                 partition.leader_epoch += 1;
@@ -81,7 +81,7 @@ impl Draft<'_> {
         Ok(epoch)
     }
 
-    /// Takes in what a controller from before this field existed left out of the broker's registration.
+    /// Stores `has_default_min_isr`, which an older controller dropped from the broker's registration.
     pub fn complete_registration(&mut self, node: &Registration) {
         self.change_broker(node.node_id, |broker| broker.has_default_min_isr = node.has_default_min_isr);
     }
@@ -94,7 +94,7 @@ impl Draft<'_> {
         self.change_broker(node_id, |broker| broker.fenced &= broker.stopping);
     }
 
-    /// Hands over all that another replica can take. The broker goes on serving the rest.
+    /// Controlled shutdown: moves every leadership that another replica can take. The broker keeps serving the rest.
     pub fn relieve_broker(&mut self, node_id: i32) {
         self.change_broker(node_id, |broker| broker.stopping = true);
     }

@@ -10,7 +10,7 @@ use super::topic_config::{MIN_ISR, parsed};
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct MinIsr {
     pub(super) configured: Option<usize>,
-    /// Leaders and the controller must agree on the rule, so it changes only with the level.
+    /// Leaders and the controller must agree on the rule, so it changes only with the feature level.
     pub(super) level: FeatureLevel,
 }
 
@@ -30,8 +30,8 @@ impl MinIsr {
 }
 
 impl Image {
-    /// The lowest minimum that any of `replicas` would keep to as the leader. Their files may differ, and a replica stays
-    /// eligible only for as long as no leader can commit without it.
+    /// The lowest `min.insync.replicas` that any of `replicas` would apply as leader. Their configuration files may
+    /// differ, and a replica stays eligible only for as long as no leader can commit without it.
     pub(super) fn least_min_isr(&self, topic: &Topic, replicas: &[i32], adding: usize) -> usize {
         let on_broker = |id: i32| {
             let layers = [&topic.configs, self.configs(ConfigOwner::Broker(id)), self.configs(ConfigOwner::Cluster)];

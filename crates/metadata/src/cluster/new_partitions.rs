@@ -9,7 +9,7 @@ use super::draft::{Draft, NewTopic, Refusal, bad_assignment};
 use super::partition::Partition;
 use super::placement::Placer;
 
-/// Where no replication factor is set, in a cluster that is large enough.
+/// The replication factor where none is set, in a cluster that is large enough.
 const DEFAULT_COPIES: usize = 3;
 
 impl Draft<'_> {
@@ -107,8 +107,8 @@ impl Draft<'_> {
         given_factor(topic, self.settings).unwrap_or_else(|| self.expected_brokers().clamp(1, DEFAULT_COPIES))
     }
 
-    /// A broker that votes takes the voters that have never registered for its like, so that the first nodes to start
-    /// do not settle on fewer copies for ever.
+    /// On a combined broker and controller, voters that have never registered count as brokers to come, so that the
+    /// first nodes to start do not create topics with too few replicas.
     fn expected_brokers(&self) -> usize {
         let (image, cluster) = (self.image(), &self.settings.cluster);
         let is_unseen = |id| image.broker(id).is_none() && image.directories(id).is_empty();

@@ -1,4 +1,4 @@
-//! Where a partition's replicas are, and which of them can be trusted with the lead.
+//! Where a partition's replicas are, and which of them may safely be elected leader.
 
 use serde::{Deserialize, Serialize};
 use spool_engine::PartitionId;
@@ -20,7 +20,8 @@ pub struct Partition {
     pub replicas: Vec<i32>,
     /// Empty exactly when there is no leader.
     pub isr: Vec<i32>,
-    /// Those that left the ISR since it fell below `min.insync.replicas`, when commits stopped (KIP-966). Latest first.
+    /// Eligible leader replicas (KIP-966): those that left the ISR after it fell below `min.insync.replicas` and
+    /// commits stopped. Latest first.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub eligible: Vec<i32>,
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
@@ -31,7 +32,7 @@ pub struct Partition {
     /// may be truncated below its high watermark.
     #[serde(default, skip_serializing_if = "is_zero")]
     pub unclean_epoch: i32,
-    /// Of an internal topic: the brokers that an operator moved it off, which it does not grow back onto.
+    /// For an internal topic, the brokers that an operator moved the partition off. Automatic growth avoids them.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub vacated: Vec<i32>,
 }
@@ -81,7 +82,7 @@ impl Partition {
         !(self.adding.is_empty() && self.removing.is_empty())
     }
 
-    /// The replicas that it will have once any reassignment is complete.
+    /// The replicas that the partition will have once any reassignment is complete.
     pub(super) fn target(&self) -> &[i32] {
         &self.replicas[..self.replicas.len() - self.removing.len()]
     }
@@ -90,24 +91,24 @@ impl Partition {
         !self.replicas.contains(&node_id) && !self.vacated.contains(&node_id)
     }
 
-    /// Gives up whatever `leader` lacks, in the next leader epoch.
+    /// An unclean election: from the next leader epoch, any records that `leader` lacks are lost.
     pub(super) fn restart_uncleanly(&mut self, leader: i32) {
         (self.isr, self.eligible) = (vec![leader], Vec::new());
         self.unclean_epoch = self.leader_epoch + 1;
     }
 
-    /// The replicas that are known to have every committed record.
+    /// The *holders*: the replicas that are known to have every committed record, which are the ISR and the eligible.
     pub fn holders(&self) -> impl Iterator<Item = i32> {
         self.isr.iter().chain(&self.eligible).copied()
     }
 
-    /// Takes members out of the ISR whose logs are sound.
+    /// Moves members from the ISR to the eligible replicas. Their logs must be intact.
     pub(super) fn shrink_isr(&mut self, leaves: impl Fn(i32) -> bool) {
         self.eligible.splice(..0, self.isr.iter().copied().filter(|&id| leaves(id)));
         self.isr.retain(|&id| !leaves(id));
     }
 
-    /// Stops counting on the logs of some replicas.
+    /// Removes replicas from both the ISR and the eligible replicas, since their logs may lack committed records.
     pub(super) fn distrust(&mut self, is_gone: impl Fn(i32) -> bool) {
         self.isr.retain(|&id| !is_gone(id));
         self.eligible.retain(|&id| !is_gone(id));

@@ -33,7 +33,7 @@ impl<'a> Placer<'a> {
     /// The replicas of the next partition, preferred leader first. There must be `factor` brokers, and an active one.
     /// Those that are fenced or stopping are taken only when the others are too few.
     pub fn place(&mut self, factor: usize) -> Vec<i32> {
-        // Where one must be taken anyway it gets its share of the leaders too, for when it is back.
+        // If an inactive broker must be used anyway, it also gets its share of preferred leaders, for when it is back.
         let are_enough = self.0.iter().filter(|candidate| candidate.broker.is_active()).count() >= factor;
         let leader = self.0.iter().min_by_key(|Candidate { broker, in_topic, in_cluster }| {
             let is_passed_over = are_enough && !broker.is_active();
@@ -53,7 +53,7 @@ impl<'a> Placer<'a> {
         replicas
     }
 
-    /// `replicas` and more that `is_fit` allows, up to `factor` in all.
+    /// Returns `replicas` plus further brokers that `is_fit` allows, up to `factor` in all.
     pub fn extend(&mut self, replicas: &[i32], factor: usize, is_fit: impl Fn(&Broker) -> bool) -> Vec<i32> {
         let known = self.0.iter().map(|candidate| candidate.broker);
         let mut chosen: Vec<_> = known.filter(|broker| replicas.contains(&broker.id)).collect();
@@ -76,7 +76,7 @@ impl<'a> Placer<'a> {
         let free = later.iter().chain(earlier).filter(|next| chosen.iter().all(|taken| taken.id != next.broker.id));
         let best = free.filter(|next| is_fit(next.broker)).min_by_key(|Candidate { broker, in_topic, in_cluster }| {
             let in_rack = chosen.iter().filter(|taken| taken.rack.is_some() && taken.rack == broker.rack).count();
-            // A broker that is short of leaders is about to get a replica that way.
+            // Prefer brokers with more leaders: one with fewer is about to gain a replica by becoming a leader.
             let (topic, cluster) = (Reverse(in_topic.leaders), Reverse(in_cluster.leaders));
             (!broker.is_active(), in_rack, in_topic.replicas, topic, in_cluster.replicas, cluster)
         });

@@ -32,10 +32,10 @@ impl QuotaKey {
 /// What an entity says about the user, or about the client id.
 #[derive(Clone, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
 pub enum QuotaName {
-    /// Nothing: all share the quota.
+    /// Not named: all users, or all client ids, share the quota.
     #[default]
     Absent,
-    /// Each gets a quota of its own.
+    /// Each user, or each client id, gets a quota of its own.
     Default,
     Named(String),
 }
@@ -80,7 +80,7 @@ impl QuotaEntity {
 /// Bytes per second on each broker. Never zero.
 pub type Rates = BTreeMap<QuotaKey, u64>;
 
-/// A quota in force. Clients that get equal ones share its bytes.
+/// A quota in force. Clients whose `Quota` values are equal share one rate.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub struct Quota<'a> {
     pub key: QuotaKey,

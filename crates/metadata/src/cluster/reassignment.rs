@@ -21,7 +21,7 @@ impl Draft<'_> {
         }
         let is_settled = |id: &i32| old.replicas.contains(id) && !old.adding.contains(id);
         let adding: Vec<i32> = target.iter().copied().filter(|id| !is_settled(id)).collect();
-        // What an earlier move was still adding goes at once, unless the partition has come to count on it.
+        // Replicas that an earlier move was still adding are dropped at once, unless they are in the ISR or eligible.
         let stays_for_now = |id: &i32| is_settled(id) || old.holders().any(|holder| holder == *id);
         let removing: Vec<i32> =
             old.replicas.iter().copied().filter(|id| !target.contains(id) && stays_for_now(id)).collect();
@@ -46,7 +46,7 @@ impl Draft<'_> {
         let staying: Vec<i32> = old.replicas.iter().copied().filter(|id| !old.adding.contains(id)).collect();
         let kept = old.holders().filter(|holder| staying.contains(holder)).count();
         let needed = self.image().least_min_isr(topic, &staying, 0);
-        // Kafka refuses only if none is left. But the records were acknowledged on the promise of the minimum.
+        // Kafka rejects only if no replica is left. But the records were acknowledged under `min.insync.replicas`.
         if kept < needed && kept < old.holders().count() {
             return Err(bad_assignment(format!(
                 "Unable to revert the partition assignment, because only {kept} of the old replicas would have all of \
@@ -64,8 +64,8 @@ impl Draft<'_> {
         Ok(())
     }
 
-    /// Waits until the partition would also take writes without the replicas that go. A move to fewer replicas waits
-    /// for all that stay, as in Kafka, or it would trade a live copy for one that is down.
+    /// Completes a move once the partition would still accept writes without the removed replicas. A move to fewer
+    /// replicas waits for all that stay, as in Kafka, or it would trade a live copy for one that is down.
     pub(super) fn complete_reassignment(&self, topic: &Topic, partition: &mut Partition) {
         if !partition.is_reassigning() || !partition.adding.iter().all(|id| partition.isr.contains(id)) {
             return;

@@ -10,10 +10,11 @@ use super::draft::{Draft, Refusal};
 use super::image::{Configs, INTERNAL_TOPICS, Image, is_internal_topic};
 use super::record::{ConfigOwner, Record};
 
-/// What each is taken to cost in memory, beyond its text.
+/// The estimated memory for an ACL and for any other entry, beyond their text.
 const ACL_BYTES: usize = 4096;
 const ENTRY_BYTES: usize = 512;
-/// Text is also in the image before, in the metadata log, and in a snapshot that is being written.
+/// Text counts this many times, since it is also in the previous image, the metadata log and any snapshot being
+/// written.
 const COPIES: usize = 8;
 
 impl Draft<'_> {
@@ -35,7 +36,7 @@ impl Draft<'_> {
         Ok(())
     }
 
-    /// Makes a change unless it adds to ACLs, quotas, users and settings that have used up their memory.
+    /// Applies the record, unless it would take ACLs, quotas, users and settings past their memory limit.
     pub(super) fn push_if_room(&mut self, record: Record) -> Result<(), Refusal> {
         let (before, limit) = (self.image().rule_bytes(), self.settings.limits.rule_bytes);
         let is_exempt = matches!(&record, Record::CreateTopic(topic) if is_internal_topic(&topic.name));

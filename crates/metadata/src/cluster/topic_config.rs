@@ -33,7 +33,7 @@ pub struct TopicConfig {
     pub timestamp_before_max_ms: i64,
     pub timestamp_after_max_ms: i64,
     pub min_insync_replicas: MinIsr,
-    /// `None` keeps the producer's.
+    /// `None` keeps the producer's compression.
     pub compression: Option<Compression>,
 }
 

@@ -1,7 +1,7 @@
 //! Finds a leader for a partition that has none, by comparing the logs of its replicas. None of this is stored.
 //!
 //! The metadata says which replicas *had* every committed record. Since then one may have lost its last writes to
-//! damage, or may have been put back from a snapshot, and it need not know. Only the others can tell.
+//! damage, or been restored from an older copy, without knowing it. Only a comparison with the others can tell.
 
 use std::collections::BTreeMap;
 use std::time::{Duration, Instant};
@@ -10,8 +10,8 @@ use spool_engine::PartitionId;
 
 use crate::cluster::{Draft, Image, LogReport, LogTrust, NO_LEADER, Partition};
 
-/// A broker that is up but has not reported is recovering its logs. It is awaited this many times as long as one that
-/// is down.
+/// A broker that is up but has not reported is recovering its logs. The controller waits this many times longer for it
+/// than for a broker that is down.
 const RECOVERY_GRACES: u32 = 10;
 
 #[derive(Debug)]
@@ -21,7 +21,7 @@ pub(super) struct Comparisons {
     open: BTreeMap<PartitionId, Comparison>,
 }
 
-/// Lasts for one leader epoch.
+/// The reports for one partition in one leader epoch.
 #[derive(Debug)]
 struct Comparison {
     leader_epoch: i32,
@@ -84,7 +84,7 @@ fn awaits_leader(about: &Partition, leader_epoch: i32) -> bool {
 }
 
 impl Comparison {
-    /// Those of the replicas that could lead now. A report says nothing of a later process's disk.
+    /// The reports of the replicas that could lead now. One from before the broker last registered does not count.
     fn current_reports(&self, image: &Image, about: &Partition) -> Reports {
         let current = about.replicas.iter().filter_map(|&node_id| {
             let (broker, &(epoch, mut report)) = (image.broker(node_id)?, self.reports.get(&node_id)?);
@@ -135,7 +135,7 @@ impl<'a> Candidates<'a> {
         report.trust != LogTrust::Offline && report.log_end_offset >= self.committed
     }
 
-    /// The holders that have turned out not to be.
+    /// The holders whose reports show that they lack committed records after all.
     fn lacking(&self) -> Vec<i32> {
         let lacking = self.reports.iter().filter(|(id, report)| self.is_holder(*id) && !self.can_lead(report));
         lacking.map(|(id, _)| *id).collect()
@@ -144,7 +144,8 @@ impl<'a> Candidates<'a> {
     fn clean_winner(&self, may_still_report: impl Fn(i32) -> bool) -> Option<i32> {
         let holders = || self.reports.iter().filter(|(id, _)| self.is_holder(*id)).map(|(_, report)| report);
         let best_trust = holders().filter(|report| self.can_lead(report)).map(|report| report.trust).max();
-        // A replica that has been in the ISR since its start cannot have gone back, so nobody who is down is awaited.
+        // A replica that has been in the ISR since it started has lost nothing, so do not wait for brokers that are
+        // down.
         let is_awaited = |id| may_still_report(id) && (best_trust != Some(LogTrust::InSync) || self.is_active(id));
         if holders().next().is_none() || self.silent().any(is_awaited) {
             return None;
@@ -155,7 +156,7 @@ impl<'a> Candidates<'a> {
             Some(_) if self.reports.len() > 1 => {}
             Some(_) => return None,
             None if self.silent().any(|id| self.is_holder(id)) => return None,
-            // Another replica stands in for the holders only if it reaches as far as they may have.
+            // A replica that is not a holder may lead only if its log is as long as the holders' may have been.
             None => needed = holders().map(|report| report.log_end_offset).fold(needed, i64::max),
         }
         self.most_complete(|report| self.can_lead(report) && report.log_end_offset >= needed)
@@ -169,7 +170,7 @@ impl<'a> Candidates<'a> {
     /// A later epoch alone does not put a replica ahead of a holder: its records may never have been committed, while
     /// a leader that wrote nothing committed older ones in their place. Within one epoch, the longer log has more.
     fn most_complete(&self, is_fit: impl Fn(&LogReport) -> bool) -> Option<i32> {
-        // Of equals `max_by_key` takes the last, and the preferred replica is the first.
+        // `max_by_key` takes the last of equals, so reverse the order to favour the preferred replica.
         let fit = || self.reports.iter().rev().filter(|(_, report)| is_fit(report));
         let (_, best) = fit().max_by_key(|(id, it)| (self.is_holder(*id), it.last_epoch, it.log_end_offset))?;
         let same_epoch = fit().filter(|(_, report)| report.last_epoch == best.last_epoch);

@@ -1,4 +1,4 @@
-//! What nodes ask of the active controller, and what it answers.
+//! The requests that nodes send to the active controller, and its responses.
 
 use serde::{Deserialize, Serialize};
 use uuid::Uuid;
@@ -10,7 +10,7 @@ use crate::cluster::{IsrChange, LogReport, Registration};
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub enum Request {
     /// Sent by every node when it starts, and safe to repeat. `InconsistentClusterId` is final.
-    /// `DuplicateBrokerRegistration` passes within a session if the other process is dead.
+    /// `DuplicateBrokerRegistration` clears within a session timeout if the other process is dead.
     Register(Registration),
     Heartbeat {
         node_id: i32,
@@ -33,7 +33,7 @@ pub enum Request {
         epoch: i64,
         partitions: Vec<(Uuid, i32)>,
     },
-    /// Their disk is full or stalled. This and those below need `FeatureLevel::V2`.
+    /// These replicas' disk is full or stalled. This request and those below need `FeatureLevel::V2`.
     ReplicasSick {
         node_id: i32,
         epoch: i64,
@@ -54,15 +54,15 @@ pub enum Request {
     },
 }
 
-/// A process only ever moves down this list, so a heartbeat that arrives late undoes nothing.
+/// A process only ever advances through these states, so a heartbeat that arrives late undoes nothing.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
 pub enum BrokerState {
     /// Recovering its logs. It stays fenced.
     Starting,
     Serving,
-    /// Asks to be relieved of all that another replica can take over. The image that goes with the reply has that done.
+    /// Requests a controlled shutdown. In the response's image, every leadership that can move has moved.
     Stopping,
-    /// Its last word: it is fenced at once.
+    /// The final heartbeat: the broker is fenced at once.
     Stopped,
 }
 

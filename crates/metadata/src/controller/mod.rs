@@ -20,7 +20,7 @@ pub use self::messages::{BrokerState, ControllerResponse, Request};
 use self::sessions::Sessions;
 use crate::cluster::{Broker, Draft, Image, IsrChange, Refusal, Registration};
 
-/// Lives for one term of office.
+/// Lives for as long as this node leads the quorum in one term.
 #[derive(Debug)]
 pub struct ActiveController {
     settings: ClusterSettings,
@@ -50,7 +50,7 @@ impl ActiveController {
             Request::PortClosed { node_id, epoch } => {
                 // A broker that is starting may not listen yet.
                 if !current(draft.image(), node_id, epoch)?.fenced && self.sessions.end_on_report(node_id) {
-                    // With this node's own id it is the process before this one, which is no news.
+                    // For this node's own id the report concerns its previous process, which needs no warning.
                     if !self.sessions.is_own(node_id) {
                         tracing::warn!("fencing broker {node_id}: its port refuses connections");
                     }
@@ -122,8 +122,8 @@ impl ActiveController {
                 draft.complete_registration(&new);
                 return Ok(ControllerResponse::Registered { epoch });
             }
-            // The lock on a directory shows that its last user is gone. The times keep a dead process's request,
-            // if it arrives late, from unseating its successor.
+            // A process that holds the lock on the same directory proves that the previous one is gone. The start times
+            // keep a dead process's late request from replacing its successor.
             let is_successor = old.directory_id == new.directory_id && old.process.started_ms <= new.process.started_ms;
             if !is_successor && self.sessions.is_alive(node_id, now) {
                 return Err(duplicate(old));

@@ -5,7 +5,7 @@ use std::time::{Duration, Instant};
 
 use super::messages::BrokerState;
 
-/// The controller looks at the time at least this often in a session, so a longer gap means that it stood still.
+/// The controller ticks at least this often in a session timeout, so a longer gap means that it was paused.
 const LOOKS_PER_SESSION: u32 = 3;
 
 #[derive(Debug)]
@@ -18,7 +18,7 @@ struct BrokerSession {
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 enum Life {
     Until(Instant),
-    /// The broker in the controller's own process, which lets a node alone do without heartbeats.
+    /// The broker in the controller's own process never times out, so a lone node does not depend on heartbeats.
     Unending,
     Over,
 }
@@ -28,7 +28,8 @@ enum Life {
 enum Reports {
     None,
     Believed,
-    /// It was heard from afterwards, so a firewall or a wrong address is the cause. It is not fenced again for that.
+    /// The broker sent a heartbeat afterwards, so a firewall or a wrong address is the cause. Later reports are
+    /// ignored.
     Disproved,
 }
 
@@ -45,7 +46,7 @@ impl Sessions {
         Self { own_id, timeout, last_look: now, by_broker: BTreeMap::new() }
     }
 
-    /// Time in which the controller itself stood still, with heartbeats unread, counts against nobody.
+    /// Extends every session by any time for which the controller itself was paused and could not read heartbeats.
     pub fn advance(&mut self, now: Instant) {
         let stall = now.saturating_duration_since(self.last_look + self.timeout / LOOKS_PER_SESSION);
         self.last_look = self.last_look.max(now);
@@ -61,7 +62,7 @@ impl Sessions {
         self.by_broker.insert(node_id, BrokerSession { life, state: BrokerState::Starting, reports: Reports::None });
     }
 
-    /// For a new process, which inherits nothing from the one before.
+    /// Starts a session for a new process, which inherits nothing from the one before.
     pub fn begin(&mut self, node_id: i32, now: Instant) {
         self.by_broker.remove(&node_id);
         self.renew(node_id, BrokerState::Starting, now);
