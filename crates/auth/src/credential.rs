@@ -16,7 +16,7 @@ pub trait StoredUsers {
 
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Credential {
-    /// Its number in Kafka's requests.
+    /// The mechanism's number in Kafka's requests.
     pub mechanism: i8,
     pub iterations: u32,
     salt: Key,

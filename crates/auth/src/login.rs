@@ -12,7 +12,7 @@ use spool_protocol::{WireError, decode_response, encode_request, text};
 
 use super::{Mechanism, Scram, Secret, attribute, random_bytes, same_bytes};
 
-/// Of both requests. Kafka has had them since 2.2.
+/// The version of both SaslHandshake and SaslAuthenticate. Kafka has supported it since 2.2.
 const VERSION: i16 = 1;
 
 #[derive(Debug)]
@@ -20,7 +20,7 @@ pub struct Credentials {
     mechanism: Mechanism,
     user: String,
     password: Secret,
-    /// Salting takes milliseconds, and all of a cluster's brokers ask for the same.
+    /// Cached because salting takes milliseconds, and all of a cluster's brokers send the same salt.
     last_salted: Mutex<Secret<Salted>>,
 }
 
@@ -72,7 +72,7 @@ impl Credentials {
 }
 
 impl Login {
-    /// Above any response during a login.
+    /// Larger than any response during a login.
     pub const MAX_RESPONSE_BYTES: usize = 64 << 10;
 
     /// Also returns the first frame to send.
@@ -82,7 +82,7 @@ impl Login {
         Ok((login, encode_request(0, client_id, VERSION, &request)?))
     }
 
-    /// Takes the broker's answer, without its length. Returns the next frame to send, or `None` on success.
+    /// Takes the broker's response, without its length. Returns the next frame to send, or `None` on success.
     pub fn advance(&mut self, response: Bytes) -> Result<Option<Bytes>, LoginError> {
         let message = match std::mem::replace(&mut self.awaited, Awaited::Welcome) {
             Awaited::Handshake => {

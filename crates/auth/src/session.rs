@@ -54,7 +54,7 @@ impl TlsSession {
         Some(self.connection.peer_certificates()?.first()?)
     }
 
-    /// Adds plain bytes to `out`, which must have room, and returns their number. Zero means that the peer has finished.
+    /// Adds plaintext to `out`, which must have room, and returns its size. Zero means that the peer has finished.
     pub fn read(&mut self, socket: &mut impl Read, out: &mut impl BufMut) -> io::Result<usize> {
         let (surplus, room) = (&mut self.surplus.0, out.remaining_mut());
         if !surplus.is_empty() {
@@ -93,7 +93,7 @@ impl TlsSession {
     fn receive(&mut self, socket: &mut impl Read, out: &mut impl BufMut) -> io::Result<()> {
         CIPHERTEXT.with_borrow_mut(|buffer| {
             let count = socket.read(&mut buffer[..out.remaining_mut().clamp(MIN_READ_BYTES, MAX_READ_BYTES)])?;
-            // Kafka's frames carry their lengths, so an end without TLS's own farewell can cut nothing unnoticed.
+            // Kafka's frames carry their lengths, so a close without `close_notify` cannot truncate one unnoticed.
             self.ended = count == 0;
             let mut ciphertext = &buffer[..count];
             while !ciphertext.is_empty() && !self.ended {

@@ -10,7 +10,7 @@ use x509_cert::{Certificate, Version};
 pub(super) struct TrustStore(pub Vec<CertificateDer<'static>>);
 
 impl TrustStore {
-    /// Those that may sign others.
+    /// The certificates that may sign others.
     pub fn authorities(&self) -> RootCertStore {
         roots(self.0.iter().filter(|certificate| may_sign(certificate)))
     }
@@ -38,7 +38,7 @@ fn roots<'a>(certificates: impl Iterator<Item = &'a CertificateDer<'static>>) ->
     store
 }
 
-/// As in Java: a certificate says so itself, unless it is self-issued and of version 1, which has no way to.
+/// As in Java, a certificate must be marked as a CA, unless it is self-issued and of version 1, which has no such mark.
 fn may_sign(certificate: &CertificateDer) -> bool {
     let Ok(Certificate { tbs_certificate: about, .. }) = Certificate::from_der(certificate) else { return false };
     if about.version == Version::V1 {

@@ -69,7 +69,7 @@ pub(super) struct ClientVerifier {
     pub trusted: TrustStore,
     /// Checks chains. `None` if the store has no authority.
     pub signed: Option<Arc<dyn ClientCertVerifier>>,
-    /// Knows the whole store, and does all the rest.
+    /// Built from the whole trust store. It handles everything but the check of the chain.
     pub usual: Arc<dyn ClientCertVerifier>,
 }
 
@@ -118,7 +118,7 @@ impl ClientCertVerifier for ClientVerifier {
     }
 }
 
-/// `openssl req -x509` marks what it makes as an authority, which is not why it is refused here.
+/// Reports an untrusted self-signed certificate as such. webpki would blame the CA mark that `openssl req -x509` sets.
 fn plainly(error: Error) -> Error {
     if format!("{error:?}").contains("CaUsedAsEndEntity") { CertificateError::UnknownIssuer.into() } else { error }
 }

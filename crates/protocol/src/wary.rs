@@ -1,9 +1,9 @@
 //! Decodes a response without trusting its array counts, for which `kafka-protocol` reserves memory unchecked.
 //!
-//! No layout is needed. A count is a variable-length integer or, in the older encoding, a 32-bit one, and a true one is
-//! never more than the bytes that follow. The first kind is otherwise only a length or a small tag, so a large one is
-//! an error. The second may be any number, so a trial run sees each large one cut down: a number changes nothing
-//! about the walk, while a count or length still runs off the end.
+//! No layout is needed. A count is a varint or, in the older encoding, a 32-bit integer, and a true count never exceeds
+//! the bytes that follow. Any other varint is a length or a small tag, so a large varint is an error. A 32-bit integer
+//! may be any field, so a trial decode first runs with large values capped: capping an ordinary number does not change
+//! the parse, while a false count or length still runs off the end.
 
 use bytes::{Buf, Bytes, TryGetError};
 use kafka_protocol::protocol::Decodable;
@@ -13,7 +13,7 @@ use crate::WireError;
 use crate::frame::decode;
 use crate::reader::Reader;
 
-/// Room for this many elements does no harm.
+/// Reserving memory for this many elements does no harm.
 const HARMLESS: usize = 1 << 16;
 
 pub(crate) fn decode_warily<M: Decodable>(

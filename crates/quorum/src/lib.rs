@@ -1,4 +1,5 @@
-//! The metadata quorum: the one place where metadata changes. It runs on the control thread, and shards send it requests.
+//! The metadata quorum: the one place where metadata changes. It runs on the control thread, and shards send it
+//! requests.
 
 pub mod active;
 pub mod messages;

@@ -7,14 +7,14 @@
 use std::io;
 use std::time::Duration;
 
-/// The longest such stall. A shorter period costs an idle broker more CPU.
+/// The longest that such a stall can last. A shorter period costs an idle broker more CPU.
 const PERIOD: Duration = Duration::from_millis(50);
-/// Nothing else here uses it, and debuggers let it pass.
+/// Nothing else here uses this signal, and debuggers do not stop on it.
 const SIGNAL: libc::c_int = libc::SIGURG;
 
 extern "C" fn interrupt(_signal: libc::c_int) {}
 
-/// Rings until it is dropped.
+/// A timer that signals its thread periodically until it is dropped.
 pub(crate) struct Alarm(libc::timer_t);
 
 impl Drop for Alarm {
@@ -24,7 +24,7 @@ impl Drop for Alarm {
     }
 }
 
-/// Starts the alarm for the calling thread. Other system calls than the executor's sleep resume.
+/// Starts the alarm for the calling thread. Interrupted system calls restart, except for the executor's sleep.
 pub(crate) fn start() -> io::Result<Alarm> {
     let period = libc::timespec { tv_sec: 0, tv_nsec: PERIOD.subsec_nanos().into() };
     let schedule = libc::itimerspec { it_interval: period, it_value: period };

@@ -1,4 +1,4 @@
-//! Waits on a node's control thread, which runs on tokio.
+//! Sleeps and timeouts for a node's control thread, which runs on tokio.
 
 use std::time::{Duration, Instant};
 

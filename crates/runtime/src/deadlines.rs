@@ -25,7 +25,7 @@ const EXACT_TIMERS: usize = 8;
 const LONGEST_SLEEP: Duration = Duration::from_secs(100 * 365 * 86_400);
 
 thread_local! {
-    /// Those of the executor that last ran on this thread.
+    /// The deadlines of the executor that last ran on this thread.
     static CURRENT: RefCell<Option<Deadlines>> = const { RefCell::new(None) };
 }
 
@@ -39,7 +39,7 @@ struct Queue {
     arrivals: u64,
     /// glommio's timers, the earliest last.
     timers: Vec<(Instant, Timer)>,
-    /// That of [`Deadlines::drive`], which only the timers wake.
+    /// The waker of [`Deadlines::drive`], which only the timers wake.
     driver: Option<Waker>,
 }
 
@@ -91,7 +91,7 @@ impl Deadlines {
         .await
     }
 
-    /// Lets go of all that belongs to the executor, which is about to end.
+    /// Drops all timers and wakers, since their executor is about to end.
     pub fn clear(&self) {
         self.0.take();
     }
@@ -166,7 +166,7 @@ pub async fn timeout_at<T>(deadline: Instant, work: impl Future<Output = T>) -> 
     }
 }
 
-/// Resumes after the reactor's next pass, which alone fires timers. A plain yield would resume without one.
+/// Resumes after the reactor has polled for I/O and fired timers. A plain yield could resume before that.
 pub async fn look_for_io() {
     let mut wait = sleep(Duration::ZERO);
     let mut has_waited = false;

@@ -10,8 +10,8 @@ use crate::deadlines::Deadlines;
 use crate::error::cause;
 use crate::{alarm, if_simulated, kernel_workers};
 
-/// glommio arms this timer on every turn of its loop, which costs most when the timer is the core's next one, and its
-/// firing can stall the executor. So it is set out of reach, and tasks call [`crate::yield_if_busy`] instead.
+/// glommio arms its preemption timer on every pass of its loop, which costs most when it is the core's next timer, and
+/// its firing can stall the executor. So it is set far ahead, and tasks call [`crate::yield_if_busy`] instead.
 const PREEMPT_AFTER: Duration = Duration::from_secs(60);
 /// For catch-up reads and directory operations, so that a slow one does not hold up the rest.
 const BLOCKING_THREADS: usize = 4;
@@ -65,8 +65,8 @@ impl Drop for Executor {
     }
 }
 
-/// Starts a shard's thread, pinned if there is a `core`. `run` is told whether its executor could be set up, and must do
-/// no I/O if not.
+/// Starts a shard's thread, pinned if there is a `core`. `run` is told whether its executor could be set up, and must
+/// do no I/O if not.
 pub fn spawn_shard<F: Future<Output = ()> + 'static>(
     name: String,
     core: Option<usize>,
@@ -86,7 +86,7 @@ pub fn spawn_shard<F: Future<Output = ()> + 'static>(
     std::thread::Builder::new().name(name).spawn(thread).map(drop)
 }
 
-/// Other shards would wait for ever for one that has gone, so its end is the end of the process.
+/// Ends the process when a shard panics, since the other shards would wait for it for ever.
 struct ExitOnPanic;
 
 impl Drop for ExitOnPanic {

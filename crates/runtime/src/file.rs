@@ -32,8 +32,8 @@ impl AsMut<[u8]> for Buffer {
 pub struct DirectFile(DmaFile);
 
 impl DirectFile {
-    /// Opens the file for reading and writing, with further `flags` of `open(2)`. It must not be unlinked or renamed
-    /// meanwhile, on which glommio panics.
+    /// Opens the file for reading and writing, with further `flags` of `open(2)`. glommio panics if the file is
+    /// unlinked or renamed during the call.
     pub async fn open(path: &Path, flags: libc::c_int) -> io::Result<Self> {
         OpenOptions::new().read(true).write(true).custom_flags(flags).dma_open(path).await.map(Self).map_err(cause)
     }
@@ -53,7 +53,7 @@ impl DirectFile {
     }
 }
 
-/// Makes the directory's names durable. It takes the ring, and not a helper thread that may be busy deleting.
+/// Makes the directory's entries durable. It uses io_uring, since the helper threads may be busy deleting files.
 pub async fn sync_directory(path: &Path) -> io::Result<()> {
     let directory = Directory::open(path).await.map_err(cause)?;
     directory.sync().await.map_err(cause)?;

@@ -5,8 +5,8 @@ use std::os::fd::{AsRawFd, FromRawFd, OwnedFd};
 
 use rustix::thread::CpuSet;
 
-/// Each sync and each write that grows a file occupies one. The default is four per core, and on a small machine the
-/// syncs then queue, where together they would share one flush of the device.
+/// Each sync and each write that grows a file occupies a worker. With the default of four per core, syncs queue on a
+/// small machine, when they could run together and share one flush of the device.
 const WORKERS: u32 = 80;
 const IORING_REGISTER_IOWQ_AFF: libc::c_uint = 17;
 const IORING_REGISTER_IOWQ_MAX_WORKERS: libc::c_uint = 19;

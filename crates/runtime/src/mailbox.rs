@@ -38,7 +38,7 @@ impl<S> Clone for Mailbox<S> {
 impl<S> Mailbox<S> {
     /// Messages from one thread run in the order of their posting.
     pub fn post(&self, message: impl FnOnce(&Rc<S>) + Send + 'static) {
-        // A shard goes only with the whole process.
+        // A shard ends only with the whole process, so a failed send does not matter.
         let _ = self.0.unbounded_send(Box::new(message));
     }
 }
@@ -70,7 +70,7 @@ impl<S> Deliveries<S> {
     }
 }
 
-/// One item of a request: work for a shard, or an answer that needs none.
+/// One item of a request: work for a shard, or a result that is already known.
 pub enum Job<T, R> {
     At(ShardId, T),
     Done(R),
@@ -96,7 +96,8 @@ pub trait Sharded: Sized + 'static {
         self.mailboxes().all.iter().for_each(|mailbox| mailbox.post(message.clone()));
     }
 
-    /// Runs `work` on a shard. `work` itself is called in the order of these calls, whenever its future is awaited.
+    /// Runs `work` on a shard. `work` is called in the order of these calls, regardless of when their futures are
+    /// awaited.
     fn call<R, F, W>(self: &Rc<Self>, target: ShardId, work: W) -> impl Future<Output = R> + use<Self, R, F, W>
     where
         R: Send + 'static,
@@ -114,8 +115,8 @@ pub trait Sharded: Sized + 'static {
         Either::Right(async move { answered.await.expect("shards end only with the process") })
     }
 
-    /// Sends each shard its jobs in one message, and gives the answers in the order of `jobs`. `work` answers each
-    /// item that it is given, in order.
+    /// Sends each shard its jobs in one message, and returns the results in the order of `jobs`. `work` must return one
+    /// result for each item that it is given, in order.
     fn scatter<T, R, F, W>(
         self: &Rc<Self>,
         jobs: Vec<Job<T, R>>,

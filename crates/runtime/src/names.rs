@@ -22,7 +22,7 @@ type LookUp = fn(&str) -> io::Result<Vec<IpAddr>>;
 struct Name {
     is_being_looked_up: bool,
     answered_at: Option<Instant>,
-    /// From the last look-up that succeeded. They stand in while the name service fails.
+    /// From the last look-up that succeeded. They are still used while the name service fails.
     addresses: Vec<IpAddr>,
 }
 

@@ -19,7 +19,7 @@ thread_local! {
     };
 }
 
-/// Dropping it unanswered cancels the receiver, also by way of the relay.
+/// Dropping this without sending cancels the receiver, also by way of the relay.
 pub struct Sender<T: Send + 'static> {
     relay: Option<Relay>,
     sender: Option<oneshot::Sender<T>>,

@@ -7,7 +7,7 @@ use std::time::{Duration, Instant};
 use crate::deadlines::look_for_io;
 use crate::if_simulated;
 
-/// How long a busy task may keep the shard from its sockets and its disk.
+/// A task's time slice: how long a busy task may keep the shard from polling its sockets and its disk.
 const TURN: Duration = Duration::from_micros(250);
 
 /// Starts a task, which may run before this returns. There is no handle, because glommio leaks a task that is
@@ -29,9 +29,9 @@ pub async fn yield_now() {
     glommio::executor().yield_now().await;
 }
 
-/// Lets the shard look for I/O if it may not have done so for a turn. Loops that need never wait must call this.
+/// Yields until the shard has polled for I/O, if the time slice is used up. Loops that may never wait must call this.
 ///
-/// Busy tasks queue for their turns. Otherwise each would take one between two looks, and the disk would stand idle.
+/// Busy tasks queue for time slices. Otherwise each would run one between two polls, and the disk would stand idle.
 pub async fn yield_if_busy() {
     thread_local! {
         static TURN_BEGAN: Cell<Instant> = Cell::new(Instant::now());

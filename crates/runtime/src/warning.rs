@@ -1,4 +1,4 @@
-//! Warns of a lasting trouble without filling the log.
+//! Warns of a lasting problem without filling the log.
 
 use std::fmt::Display;
 use std::sync::Mutex;
@@ -17,7 +17,7 @@ impl ThrottledWarning {
         Self { next: Mutex::new(crate::clock::now()) }
     }
 
-    /// For a trouble that often passes by itself.
+    /// Stays silent at first, for a problem that often clears by itself.
     pub fn after_grace() -> Self {
         Self { next: Mutex::new(crate::clock::now() + GRACE) }
     }

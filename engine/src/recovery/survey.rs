@@ -56,7 +56,7 @@ impl<'a, D: Disk> Survey<'a, D> {
         if survey.logs.is_empty() && journals.clone().all(|&len| len <= MARGIN_BYTES) && !files.contains_key(&path) {
             return Ok(survey);
         }
-        // The last run may have died between renaming a checkpoint and syncing the directory. We are about to rely on it.
+        // The last run may have died between renaming a checkpoint and syncing the directory, so sync it first.
         sync_directory(disk, &layout.journals()).await?;
         let mut slots = journals.count() as u32;
         match survey.load(&path).await {

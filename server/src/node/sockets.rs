@@ -49,8 +49,8 @@ impl Port {
         self.socket.listen(self.backlog).map_err(|error| cannot_listen(&self.address, &error))
     }
 
-    /// The shards' listeners are in blocking mode. Connections inherit the sizes of their buffers, which the kernel caps
-    /// at `net.core.wmem_max` and `rmem_max`.
+    /// The shards' listeners are in blocking mode. Connections inherit the sizes of their buffers, which the kernel
+    /// caps at `net.core.wmem_max` and `rmem_max`.
     pub fn open_for_shard(self, settings: &Settings) -> Result<TcpListener> {
         let capped = |bytes: usize| bytes.min(i32::MAX as usize) as u32;
         if let Some(bytes) = settings.socket_send_buffer_bytes {

@@ -8,7 +8,8 @@ use crate::{Credential, Mechanism, Scram, StoredUsers, attribute, random_bytes};
 
 const MALFORMED: &str = "its message is malformed";
 
-/// An error is for the log alone. It says whether the user exists, which the client must not learn.
+/// One SASL exchange. Its errors are only for the log: they say whether the user exists, which the client must not
+/// learn.
 pub(super) struct Exchange<'a> {
     pub users: &'a Users,
     challenge: Option<Challenge>,
@@ -29,7 +30,7 @@ impl<'a> Exchange<'a> {
         Self { users, challenge: None }
     }
 
-    /// Returns the answer, and with the last one the principal.
+    /// Returns the response, and with the last one the principal.
     pub fn advance(&mut self, message: &[u8], stored: &dyn StoredUsers) -> Result<(String, Option<Principal>)> {
         let message = str::from_utf8(message).ok().context(MALFORMED)?;
         match (self.users.mechanism, self.challenge.take()) {

@@ -1,4 +1,4 @@
-//! The requests that a SASL listener takes before it knows who is asking. No I/O.
+//! The requests that a SASL listener accepts before the client is authenticated. No I/O.
 
 use anyhow::{Error, Result, anyhow, bail, ensure};
 use bytes::Bytes;
@@ -37,7 +37,7 @@ impl<'a> ServerLogin<'a> {
         Self { policy, requests: 0, exchange: None, is_bare: false }
     }
 
-    /// Takes a frame without its length. An error closes the connection with no answer.
+    /// Takes a frame without its length. An error closes the connection with no response.
     pub fn advance(&mut self, frame: Bytes, stored: &dyn StoredUsers) -> Result<Step> {
         self.requests += 1;
         ensure!(self.requests <= MAX_REQUESTS, "it sent {MAX_REQUESTS} requests without logging in");

@@ -1,4 +1,4 @@
-//! The broker's half: what a listener asks of those who connect, and who they turn out to be.
+//! The broker's side: what a listener requires of its clients, and how their principals are found.
 
 mod certificate;
 mod exchange;

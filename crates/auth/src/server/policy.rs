@@ -1,4 +1,4 @@
-//! What one listener asks of those who connect to it.
+//! What one listener requires of the clients that connect to it.
 
 use std::fmt;
 use std::sync::Arc;

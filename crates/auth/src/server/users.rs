@@ -5,7 +5,7 @@ use std::sync::{LazyLock, Mutex, PoisonError};
 
 use crate::{Credential, Jaas, Mechanism, Scram, Secret, StoredUsers, random_bytes, same_bytes};
 
-/// Stands in until the metadata has a key, which comes with its first user.
+/// The decoy key until the metadata has one, which comes with its first user.
 static OWN_DECOY_KEY: LazyLock<[u8; 32]> = LazyLock::new(random_bytes);
 
 /// One mechanism of a listener, with the users that the settings name for it.
@@ -55,7 +55,7 @@ impl Users {
             *derived =
                 Derived { decoy_key: decoy_key.into(), credentials: self.passwords.iter().map(derive).collect() };
         }
-        // Once the metadata has a user, a password in the settings no longer counts under any SCRAM mechanism.
+        // Once the metadata has this user, its password in the settings no longer counts under any SCRAM mechanism.
         let real = match stored.of(user) {
             [] => derived.credentials.get(user),
             all => all.iter().find(|credential| credential.is_for(scram)),

@@ -66,7 +66,7 @@ impl AccessSettings {
         })
     }
 
-    /// Whether no ACL binds the principal: ACLs are off, or it is a super user.
+    /// Whether the principal is exempt from ACLs: they are off, or it is a super user.
     pub fn is_unrestricted(&self, principal: &str) -> bool {
         !self.acls_enabled || self.super_users.iter().any(|user| user == principal)
     }

@@ -23,7 +23,7 @@ const PORT: Kind = Int(0, 65_535);
 const PARTITIONS: Kind = Int(1, super::MAX_NEW_PARTITIONS as i32);
 const UNLIMITED: &str = "2147483647";
 
-/// This file's keys, and those that a topic's own file lists.
+/// The keys in this file, and those that the other settings modules list.
 const TABLES: &[&[BrokerKey]] = &[
     KEYS, //
     super::access::KEYS,

@@ -28,7 +28,7 @@ pub(super) fn resolve(list: &[&str]) -> Result<(Vec<usize>, bool)> {
     Ok((cores, true))
 }
 
-/// A quota leaves the affinity mask whole, so if shards were pinned, every container would take the host's first cores.
+/// A CPU quota does not narrow the affinity mask, so pinning would put every container on the host's first cores.
 fn under_quota(mut allowed: Vec<usize>, quota_cores: usize) -> (Vec<usize>, bool) {
     let pins = quota_cores >= allowed.len();
     allowed.truncate(quota_cores);

@@ -11,7 +11,7 @@ use super::providers::PROVIDERS;
 
 const PREFIX: &str = "SPOOL_";
 pub(super) const KAFKA_PREFIX: &str = "KAFKA_";
-/// What applications on the same machine are often given. As a broker's settings they would stop the start.
+/// Variables that Kafka clients on the same machine often have. Read as broker settings, they would fail the start.
 const OF_CLIENTS: [&str; 7] = [
     "SECURITY_PROTOCOL",
     "SASL_MECHANISM",
@@ -30,7 +30,7 @@ pub(super) struct Variable<'a> {
     pub value: &'a str,
 }
 
-/// Those of Kafka's come first, so that Spool's own replace them.
+/// The `KAFKA_*` variables come first, so that `SPOOL_*` ones override them.
 pub(super) fn settings(environment: &[(OsString, OsString)]) -> Result<Vec<Variable<'_>>> {
     let mut found = Vec::new();
     for (name, value) in environment {

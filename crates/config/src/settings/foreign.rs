@@ -9,7 +9,7 @@ const NOT_OF_SECURITY: &str =
 const NOT_WITH_PREFIX: &str = "it holds for all listeners, so give it without the prefix";
 const NO_PLUGINS: &str = "Spool cannot load Java classes, so this one's rules would not be applied";
 
-/// A name (or with a final dot, a family of names), the one value that asks for nothing, and why no other can work.
+/// Each entry is a name (or with a final dot, a family of names), its one harmless value, and why others are rejected.
 const REFUSED: &[(&str, &str, &str)] = &[
     ("alter.config.policy.class.name", "", NO_PLUGINS),
     ("authorizer.class.name", "", NO_ACLS),
@@ -27,7 +27,7 @@ const REFUSED: &[(&str, &str, &str)] = &[
     ("ssl.", "", NOT_OF_SECURITY),
 ];
 
-/// Those of `ssl.` and `sasl.` that serve only Java's key stores and the mechanisms that Spool does not offer.
+/// The `ssl.` and `sasl.` settings that serve only Java's key stores and the mechanisms that Spool does not offer.
 const IGNORED_OF_SECURITY: &str = "
     sasl.kerberos. sasl.login.refresh. sasl.oauthbearer. ssl.key.password ssl.keymanager.algorithm
     ssl.keystore.password ssl.protocol ssl.secure.random.implementation ssl.trustmanager.algorithm
@@ -80,7 +80,7 @@ pub(super) fn judge(name: &str, value: &str) -> Verdict {
         return Verdict::Ignore;
     }
     let nearest = nearest(name, known_names());
-    // A slip of the finger must not turn a refusal into a warning.
+    // A typo in a rejected setting's name must not turn the error into a warning.
     if let Some(refused @ Verdict::Refuse(_)) = nearest.and_then(|meant| refusal(meant, value)) {
         return refused;
     }
@@ -94,7 +94,7 @@ pub(super) fn judge(name: &str, value: &str) -> Verdict {
     Verdict::Unknown { nearest: nearest.or_else(|| TopicKey::named(name)?.broker_name) }
 }
 
-/// Whether Kafka would take the name for a setting, or a slip of one.
+/// Whether the name is a Kafka setting, or a typo of one.
 pub(super) fn is_meant_as_setting(name: &str, value: &str) -> bool {
     judge(name, value) != Verdict::Unknown { nearest: None }
 }
@@ -105,7 +105,7 @@ fn after_mechanism(name: &str) -> Option<&str> {
     mechanisms.iter().any(|mechanism| mechanism.eq_ignore_ascii_case(first)).then_some(rest)
 }
 
-/// `None` if the key protects nothing.
+/// Judges a key behind a listener prefix. `None` if it has no bearing on security.
 fn judge_prefixed(key: &str, value: &str) -> Option<Verdict> {
     let protects =
         |name: &str| name.starts_with("max.connections") || super::access::KEYS.iter().any(|it| it.name == name);

@@ -1,4 +1,4 @@
-//! The way in for the fuzz target.
+//! The entry point for the fuzz target.
 
 use std::net::IpAddr;
 use std::path::Path;

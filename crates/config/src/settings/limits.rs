@@ -13,10 +13,10 @@ pub(super) const KEYS: &[BrokerKey] =
 
 /// The default limit, however much memory there is.
 const MOST_PARTITIONS: usize = 100_000;
-/// What a partition with a topic to itself is taken to cost: once, and again on each shard.
+/// The estimated memory for a topic of one partition: once for the broker, and again on each shard.
 const PARTITION_BYTES: usize = 6144;
 const PARTITION_BYTES_PER_SHARD: usize = 512;
-/// What a log's knowledge of one producer is taken to cost, with its copies in checkpoints.
+/// The estimated memory for one producer's state in a log, with its copies in checkpoints.
 const PRODUCER_BYTES: usize = 1024;
 
 #[derive(Clone, Debug)]

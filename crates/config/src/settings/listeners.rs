@@ -83,7 +83,7 @@ fn is_controller(given: &Given, name: &str) -> bool {
     given.list("controller.listener.names").iter().any(|controller| controller.eq_ignore_ascii_case(name))
 }
 
-/// Kafka insists on one of the two keys unless there is a listener named PLAINTEXT. Spool then takes the first.
+/// Kafka requires one of the two keys unless a listener is named PLAINTEXT. Spool falls back to the first listener.
 fn inter_broker(given: &Given, listeners: &[Listener]) -> Result<String> {
     let keys = ["inter.broker.listener.name", "security.inter.broker.protocol"];
     let mut chosen = keys.into_iter().map(|key| (key, given.text(key))).filter(|(_, name)| !name.is_empty());

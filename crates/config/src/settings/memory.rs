@@ -18,22 +18,22 @@ const SHARD_BYTES: usize = 3 * MIB;
 /// A connection's tasks, and the small request and response that it may have without a claim.
 const CONNECTION_BYTES: usize = 16 << 10;
 const TLS_CONNECTION_BYTES: usize = 64 << 10;
-/// Budgets that speed depends on are full at step 100. Those that only make room for more or larger requests at once
-/// grow more slowly, up to this step.
+/// Budgets are sized in steps. Those that speed depends on reach their full size at step 100. Those that only allow
+/// more or larger concurrent requests grow more slowly, up to this step.
 const LAST_STEP: usize = 400;
-/// From here on, the budgets that a load leaves unspent outweigh what the allocator keeps.
+/// From this step on, the budgets that a workload leaves unused outweigh the freed memory that the allocator keeps.
 const FIRST_ROOMY_STEP: usize = 24;
 
 /// What a pool of a shard's memory for requests and responses is for.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Use {
-    /// Bytes received before their frame's turn. Nobody waits for this one: a connection reads less at a time instead.
+    /// Bytes received before their frame has a claim. No task waits for this pool: a connection reads less instead.
     ReadAhead,
     SmallWrites,
     LargeWrites,
     Fetches,
     OtherFrames,
-    /// Requests of any API.
+    /// Frames above [`Memory::LARGE_BYTES`], of any API.
     HugeFrames,
     DecodedWrites,
     /// Other decoded requests, and then their responses.
@@ -73,11 +73,11 @@ pub struct Memory {
     pub index_bytes: usize,
     /// Whether the allocator must give back what is freed, even though that costs time.
     pub is_tight: bool,
-    /// Once this much waits for answers, each connection has one request at a time.
+    /// Once requests of this total size are in flight, each connection is limited to one at a time.
     pub request_bytes: usize,
     /// For each fetch response, which keeps its records in memory until they are sent.
     pub response_bytes: usize,
-    /// The pools' sizes are multiples of it.
+    /// The pools' sizes are multiples of this.
     pool_unit_bytes: usize,
     pub max_frame_bytes: usize,
     /// The most that a producer's batch may decompress to.
@@ -138,7 +138,7 @@ impl Memory {
             parse_size(text).with_context(|| format!("{SETTING}: cannot read {text:.40}; expected a size such as 2GiB"))
         });
         let asked = asked.transpose()?;
-        // The other quarter is for the kernel: socket buffers, and the pages that catch-up readers are sent from.
+        // The last quarter is for the kernel: socket buffers, and the page cache from which old records are sent.
         let default = || memory_limit(Path::new("/")).map_or(usize::MAX, |bytes| bytes as usize / 4 * 3);
         let memory = Self::divide(asked.unwrap_or_else(default), shape);
         if !memory.fits(shape) {
@@ -161,7 +161,7 @@ impl Memory {
         (1..=LAST_STEP).rev().map(at).find(|memory| memory.fits(shape)).unwrap_or_else(|| at(0))
     }
 
-    /// The budgets at a share of their full sizes, beyond which more memory gains nothing.
+    /// The budgets at `step`. None grows past its full size, where more memory gains nothing.
     fn at(step: usize, limit_bytes: usize, shape: Shape) -> Self {
         let mib = |least: usize, full: usize| (full * step.min(100) / 100).max(least) * MIB;
         let slowly = |least_bytes: usize, full_mib: usize| (full_mib * MIB * step / LAST_STEP).max(least_bytes);
@@ -185,7 +185,7 @@ impl Memory {
         }
     }
 
-    /// Some budgets are shares of the limit, so raising it to what they need raises that too.
+    /// The smallest limit that works. It is found by iteration, since some budgets are shares of the limit itself.
     fn least_bytes(shape: Shape) -> usize {
         (0..32).fold(0, |limit_bytes, _| Self::at(0, limit_bytes, shape).needed_bytes(shape))
     }

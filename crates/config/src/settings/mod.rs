@@ -56,7 +56,7 @@ pub struct Settings {
     pub lost_log_dirs: Vec<PathBuf>,
     /// One shard runs on each. A core may appear twice.
     pub cores: Vec<usize>,
-    /// Otherwise `cores` gives only the number of shards, and the scheduler places them.
+    /// If false, `cores` gives only the number of shards, and the kernel's scheduler places them.
     pub pins_cores: bool,
     pub memory: Memory,
     pub limits: Limits,
@@ -65,7 +65,7 @@ pub struct Settings {
 
     /// For clients and other brokers. Empty on a node that is only a controller.
     pub listeners: Vec<Listener>,
-    /// The name of the one among them that brokers use to reach each other.
+    /// The name of the listener that brokers use to reach each other.
     pub inter_broker_listener: String,
     /// Where this node serves the metadata quorum, if it does.
     pub controller_listener: Option<Listener>,

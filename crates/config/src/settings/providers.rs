@@ -28,8 +28,8 @@ enum Source {
     Environment,
 }
 
-/// Takes the providers' own settings out of `all`, and fills in the others. A reference that stays unfilled is an error,
-/// since its text would otherwise become a password.
+/// Takes the providers' own settings out of `all`, and fills in the others. A reference that stays unfilled is an
+/// error, since its text would otherwise become a password.
 pub(super) fn fill_in(all: &mut BTreeMap<String, Written>, environment: &[(OsString, OsString)]) -> Result<()> {
     let own: BTreeMap<_, _> = all.extract_if(.., |name, _| name.starts_with(PROVIDERS)).collect();
     let names = own.get(PROVIDERS).into_iter().flat_map(|written| list_items(&written.value));
@@ -45,7 +45,7 @@ pub(super) fn fill_in(all: &mut BTreeMap<String, Written>, environment: &[(OsStr
                     Some(provider) => provider.look_up(target, environment),
                     None => Err(anyhow::anyhow!("{PROVIDERS} does not list {provider}")),
                 },
-                // Elsewhere this may be a group of a regular expression.
+                // In a setting that is not secret, `${...}` may be a group of a regular expression.
                 None if !broker_key(name).is_some_and(|key| key.kind.is_secret()) => continue,
                 None => Err(anyhow::anyhow!("it names no provider, as in ${{env:NAME}}")),
             };

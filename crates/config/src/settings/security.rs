@@ -51,7 +51,7 @@ pub struct SecuritySettings(watch::Sender<Current>);
 #[derive(Clone, Debug)]
 struct Current {
     policies: BTreeMap<String, Arc<Policy>>,
-    /// A node alone calls nobody, so it may start with an error here.
+    /// A lone node connects to no other, so it may start with an error here.
     towards_brokers: Result<ClientSecurity, String>,
     towards_controllers: Result<ClientSecurity, String>,
     connections_per_address: usize,
@@ -150,7 +150,7 @@ pub(super) fn for_listener(name: &str) -> Option<(&str, &'static BrokerKey)> {
     Some((listener, KEYS.iter().find(|key| key.name == inner && !is_for_all)?))
 }
 
-/// A slip in a listener's name would leave that listener with weaker settings than were meant.
+/// A typo in a listener's name would leave that listener with weaker settings than were meant.
 fn check_prefixes(given: &Given, is_bound: impl Fn(&str) -> bool) -> Result<()> {
     let mapped = given.list("listener.security.protocol.map").into_iter().filter_map(|pair| pair.split(':').next());
     let elsewhere: Vec<_> = mapped.chain(given.list("controller.listener.names")).collect();
@@ -193,7 +193,7 @@ impl<'a> Scope<'a> {
     }
 
     fn get(&self, key: &str) -> Option<&'a str> {
-        // A listener with a store of its own takes no part of the common one, whichever way each is given.
+        // A listener with its own key store or trust store inherits none of the common store's settings.
         let has_own_store = |store: &str| {
             let mut keys = KEYS.iter().filter(|key| key.name.starts_with(store) && !key.name.ends_with(".type"));
             key.starts_with(store) && keys.any(|key| self.own(key.name).is_some())

@@ -10,7 +10,8 @@ use spool_text::file::Property;
 
 use super::environment::{self, Variable};
 
-/// Where a broker's settings come from. Flags win over `--override`, then come `SPOOL_*` and `KAFKA_*` variables, then the file.
+/// Where a broker's settings come from. Flags win over `--override`, then come `SPOOL_*` and `KAFKA_*` variables, then
+/// the file.
 #[derive(Clone, Default, clap::Args)]
 pub struct Sources {
     /// A Kafka server.properties file

@@ -8,7 +8,7 @@ pub(super) enum Support {
     Honoured,
     /// Tunes a part of Kafka that Spool does not have. No value changes what a client can rely on.
     Hint,
-    /// Works at its default alone, for the given reason.
+    /// Only the default value is supported, for the given reason.
     DefaultOnly(&'static str),
 }
 

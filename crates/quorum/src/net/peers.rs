@@ -104,9 +104,8 @@ impl Peers {
         }
     }
 
-    /// Fails for a node that was restored from a copy older than a run in which it served, and so may have lost entries
-    /// and votes. It takes no part in elections until it has registered again, unless the others cannot elect without
-    /// it.
+    /// Fails for a node that was restored from an older copy, and so may have lost entries and votes. Such a node is
+    /// kept out of elections until it has registered again, unless the others cannot elect without it.
     pub fn check_not_restored(&self, node: &Hello) -> Result<()> {
         let image = self.applied.borrow().image.clone();
         let is_restored = image.broker(node.node_id()).is_some_and(|known| {

@@ -26,7 +26,7 @@ pub trait Consensus: Send + Sync + 'static {
 
     fn until_applied(&self, version: Version) -> impl Future<Output = ()> + Send;
 
-    /// Waits for a leader if there is none. After a `RequestTimedOut`, the request may or may not have been carried out.
+    /// Waits for a leader if there is none. After `RequestTimedOut`, the request's outcome is unknown.
     fn ask(self: &Arc<Self>, ask: Ask) -> impl Future<Output = Result<Answer, Refusal>> + Send;
 
     fn routes(&self) -> watch::Receiver<Self::Route>;

@@ -78,8 +78,9 @@ impl<Q: Consensus> Lifecycle<Q> {
         }
     }
 
-    /// Withholds heartbeats while a shard does not answer `ping`, so that the broker is fenced if that lasts. Before Linux
-    /// 6.12, a write to a frozen file system blocks the thread that submits it, which then cannot report the stall.
+    /// Withholds heartbeats while a shard does not answer `ping`, so that the broker is fenced if that lasts. Before
+    /// Linux 6.12, a write to a frozen file system blocks the thread that submits it, which then cannot report the
+    /// stall.
     pub async fn watch_shards(&self, ping: impl AsyncFn()) -> Infallible {
         while !self.quorum.node().is_alone {
             sleep(PING_INTERVAL).await;

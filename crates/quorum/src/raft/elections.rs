@@ -1,7 +1,7 @@
 //! When this node stands for election, and whose votes and candidacies it accepts.
 //!
-//! Raft assumes that votes are quick and that no node forgets. A slow disk breaks the first, and a node that was restored
-//! from an older copy of its disk breaks the second.
+//! Raft assumes that votes are quick and that no node forgets. A slow disk breaks the first assumption, and a node that
+//! was restored from an older copy of its disk breaks the second.
 
 use std::sync::Arc;
 use std::sync::atomic::Ordering::Relaxed;

@@ -19,7 +19,7 @@ use spool_protocol::codes::TRANSACTION_STATE_TOPIC;
 pub(crate) use self::driver::Transactions;
 use crate::coordinator::{self, Coordinators};
 
-/// Runs `event` on the id's coordinator, perhaps more than once, and returns when all that it wrote or saw is committed.
+/// Runs `event` on the id's coordinator, perhaps more than once. Returns when all that it wrote or read is committed.
 pub(crate) async fn run<T: Send + 'static>(
     coordinators: &Rc<Coordinators>,
     transactional_id: &str,

@@ -14,7 +14,7 @@ use super::sample::{ReplicaSample, Sample};
 use super::{Node, process};
 use crate::network::requests::{ApiCounters, LATENCY_BOUNDS_US};
 
-/// Limits each of the two per-group metrics, since any client can create groups and each line repeats a group id.
+/// Bounds the page's group offsets, since any client can create groups. Their lag takes about as much again.
 const GROUP_BYTES: usize = 16 << 20;
 
 pub(super) fn write(node: Option<&Node>, is_ready: bool, samples: &[Sample], ends: &Ends) -> String {
