@@ -14,7 +14,7 @@ use crate::storage::log_progress::LogProgress;
 use crate::types::Version;
 
 pub trait Consensus: Send + Sync + 'static {
-    /// Names the way to the active controller.
+    /// Identifies the current connection to the active controller.
     type Route: Send + Sync;
 
     fn node(&self) -> &LocalNode;
@@ -26,7 +26,7 @@ pub trait Consensus: Send + Sync + 'static {
 
     fn until_applied(&self, version: Version) -> impl Future<Output = ()> + Send;
 
-    /// Waits for a leader if there is none. After a `RequestTimedOut`, the request may or may not have been carried out.
+    /// Waits for a leader if there is none. After `RequestTimedOut`, the request's outcome is unknown.
     fn ask(self: &Arc<Self>, ask: Ask) -> impl Future<Output = Result<Answer, Refusal>> + Send;
 
     fn routes(&self) -> watch::Receiver<Self::Route>;
@@ -51,7 +51,7 @@ pub struct LocalNode {
     pub(crate) is_alone: bool,
     pub(crate) status: Arc<NodeStatus>,
     pub(crate) log_progress: Arc<LogProgress>,
-    /// The version that every shard has.
+    /// The version of the newest image that every shard has.
     pub(crate) published: watch::Sender<Version>,
 }
 
