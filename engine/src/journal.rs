@@ -224,22 +224,22 @@ impl Ring {
         } else if self.head.is_multiple_of(self.capacity) {
             self.wrapped_at = self.capacity;
         }
-        let mark = self.cut().mark;
+        let mark = self.position().mark;
         self.sequence += 1;
         self.head += align_up(bytes);
         mark
     }
 
-    pub fn cut(&self) -> RingPosition {
+    pub fn position(&self) -> RingPosition {
         RingPosition { mark: Mark { sequence: self.sequence, position: self.head % self.capacity }, head: self.head }
     }
 
-    pub fn free_before(&mut self, cut: RingPosition) {
-        self.tail = cut.head;
+    pub fn free_before(&mut self, point: RingPosition) {
+        self.tail = point.head;
     }
 
-    pub fn has_freed(&self, cut: RingPosition) -> bool {
-        self.tail >= cut.head
+    pub fn has_freed(&self, point: RingPosition) -> bool {
+        self.tail >= point.head
     }
 
     /// The end of the file that the last lap skipped, less what the current lap has overwritten.
@@ -348,7 +348,7 @@ mod tests {
             ring.claim(1);
         }
         assert!(!ring.has_room(BLOCK_BYTES + 1));
-        ring.free_before(ring.cut());
+        ring.free_before(ring.position());
         assert_eq!(ring.claim(BLOCK_BYTES + 1), Mark { sequence: 7, position: 0 });
         assert_eq!(ring.used(), 3 * BLOCK_BYTES);
     }

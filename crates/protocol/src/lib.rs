@@ -6,16 +6,17 @@ pub mod codes;
 pub mod consumer_protocol;
 mod error;
 mod frame;
-#[doc(hidden)]
-pub mod fuzzing;
 mod reader;
 mod shape;
-mod wary;
 
 pub use consumer_protocol::{decode_assignment, decode_subscription};
 pub use error::{WireError, api_name};
 pub use frame::{RequestHead, decode_request, decode_response, encode_request, encode_response};
-pub use shape::MAX_REQUEST_ELEMENTS;
+#[doc(hidden)]
+pub use shape::fuzzing;
+
+/// The most array elements, at any depth, that one request may hold. Decoded, each takes up to about 150 bytes.
+pub const MAX_REQUEST_ELEMENTS: usize = 250_000;
 
 /// Copies `text` into the string type of requests and responses, or into a wrapper such as `TopicName`.
 pub fn text<T: From<kafka_protocol::protocol::StrBytes>>(text: &str) -> T {

@@ -18,7 +18,7 @@ use super::types::{Proposal, RaftId, Version};
 /// The most queued requests of each kind. Beyond it, nodes are told to retry.
 const MAX_WAITING: usize = 4096;
 /// The length of a *turn*: how long other changes are held off while a broker redrafts a stale proposal.
-const TURN: Duration = Duration::from_millis(300);
+const REDRAFT_WINDOW: Duration = Duration::from_millis(300);
 
 struct Job<T> {
     work: T,
@@ -125,7 +125,7 @@ impl Queue {
     async fn give_turn(&mut self, term: &impl Term, offer: Offer) -> Result<(), Failure> {
         let (from, is_stale) = (offer.work.0, offer.work.1.base != term.version());
         settle(term, offer).await?;
-        let deadline = now() + TURN;
+        let deadline = now() + REDRAFT_WINDOW;
         while is_stale && let Some(Some(next)) = timeout_at(deadline, self.offers.recv()).await {
             if next.work.0 == from {
                 return settle(term, next).await;

@@ -17,5 +17,5 @@ pub use self::node::handle::{Controller, ensure_topic};
 pub use self::node::lifecycle::Lifecycle;
 pub use self::plan::{check_listeners, has_peers};
 pub use self::raft::quorum::Quorum;
-pub use self::storage::disk::RealDisk;
+pub use self::storage::disk::RealFiles;
 pub use self::types::{Proposal, Version};

@@ -4,31 +4,27 @@
 //! Most of it works only inside [`Executor::run`]. With the feature `simulation`, it also works inside a
 //! `simulation::Scheduler`, on a seeded clock and network.
 
-mod alarm;
 mod clock;
 pub mod control_thread;
-mod deadlines;
 mod error;
 mod executor;
 mod file;
-mod kernel_workers;
 mod mailbox;
 mod names;
 mod net;
 pub mod reply;
 #[cfg(feature = "simulation")]
 pub mod simulation;
-mod task;
 mod warning;
 
 pub use clock::{elapsed, now, random_uuid, unix_ms};
-pub use deadlines::{Sleep, look_for_io, sleep, sleep_until, timeout, timeout_at};
+pub use executor::deadlines::{Sleep, look_for_io, sleep, sleep_until, timeout, timeout_at};
+pub use executor::task::{blocking, spawn, yield_if_busy, yield_now};
 pub use executor::{Executor, abandon_process, spawn_shard};
 pub use file::{Buffer, DirectFile, sync_directory};
 pub use mailbox::{Deliveries, Job, Mailbox, Mailboxes, ShardId, Sharded};
 pub use names::resolve;
 pub use net::{Accepted, Listening, TcpListener, TcpStream};
-pub use task::{blocking, spawn, yield_if_busy, yield_now};
 pub use warning::ThrottledWarning;
 
 /// Returns from the calling function with `$outcome` if this thread runs a simulation. Costs nothing in a release.

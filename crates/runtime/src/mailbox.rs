@@ -9,8 +9,8 @@ use futures::StreamExt;
 use futures::channel::mpsc;
 use futures::future::{Either, join_all};
 
+use crate::executor::task::spawn;
 use crate::reply;
-use crate::task::spawn;
 
 type Message<S> = Box<dyn FnOnce(&Rc<S>) + Send>;
 

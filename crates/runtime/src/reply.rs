@@ -6,8 +6,8 @@
 use futures::StreamExt;
 use futures::channel::{mpsc, oneshot};
 
+use crate::executor::task::spawn;
 use crate::if_simulated;
-use crate::task::spawn;
 
 type Relay = mpsc::UnboundedSender<Box<dyn FnOnce() + Send>>;
 

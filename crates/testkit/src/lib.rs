@@ -1,6 +1,7 @@
 //! What the tests of several crates share.
 
 mod disk;
+pub mod file_system;
 mod files;
 pub mod seeds;
 

@@ -36,13 +36,13 @@ impl LogInner {
     pub fn note_damage(&mut self, found: DamagedRange) -> bool {
         self.damage = self.damaged_ranges().map(|(_, range)| range.clone()).collect();
         let is_known = |known: &DamagedRange| known.segment == found.segment && known.end.at == found.end.at;
-        let is_news =
+        let is_new =
             self.damage.len() < MAX_RANGES && found.end.offset > self.state.start && !self.damage.iter().any(is_known);
-        if is_news {
+        if is_new {
             self.damage.push(found);
             self.tell_watchers();
         }
-        is_news
+        is_new
     }
 
     /// Forgets the damage within bytes of a segment that have been found or made intact.

@@ -114,19 +114,19 @@ impl<D: Disk> Store<D> {
         checkpoints.appended_bytes.set(0);
         let new_segments = self.space.new_segments.take();
         // Every snapshot is taken after this point, so the checkpoint covers all that the journal holds before it.
-        let cut = self.commits.durable.get();
+        let point = self.commits.durable.get();
         let logs = self.logs();
         let snapshots = stream::iter(&logs).map(|log| self.snapshot(log)).buffered(CONCURRENT_LOGS);
         let mut snapshots: Vec<_> = snapshots.collect().await;
         self.sync_snapshots(&logs, &mut snapshots).await?;
 
-        let saved = self.saved_logs(&logs, &snapshots, cut.mark).await?;
+        let saved = self.saved_logs(&logs, &snapshots, point.mark).await?;
         let owner = self.commits.owner;
         let checkpoint =
-            Checkpoint { format: self.format.get(), era: owner.era, slots: 0, mark: cut.mark, logs: saved };
+            Checkpoint { format: self.format.get(), era: owner.era, slots: 0, mark: point.mark, logs: saved };
         self.journal_watch.over(checkpoint.store(&self.disk, &self.layout.checkpoint(owner.slot))).await?;
-        checkpoints.mark.set(cut.mark);
-        self.commits.ring.borrow_mut().free_before(cut);
+        checkpoints.mark.set(point.mark);
+        self.commits.ring.borrow_mut().free_before(point);
         self.progress.notify();
 
         for ((log, snapshot), saved) in logs.iter().zip(snapshots).zip(checkpoint.logs) {

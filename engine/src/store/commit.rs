@@ -43,7 +43,7 @@ impl<D: Disk> Commits<D> {
             growth: RefCell::new(Growth::new(config.journal_bytes, file_bytes)),
             file,
             owner,
-            durable: Cell::new(ring.cut()),
+            durable: Cell::new(ring.position()),
             ring: RefCell::new(ring),
             small: LogQueue::default(),
             large: LogQueue::default(),
@@ -142,7 +142,7 @@ impl<D: Disk> Store<D> {
             self.count_commit(bytes, began);
         }
         commits.in_flight.update(|count| count - 1);
-        commits.durable.set(commits.ring.borrow().cut());
+        commits.durable.set(commits.ring.borrow().position());
         self.receipts.note_commit(!pieces.is_empty());
         for (log, through) in pieces.drain(..) {
             let mut inner = log.inner.borrow_mut();

@@ -41,7 +41,7 @@ pub(super) enum Step {
 impl<D: Disk> Store<D> {
     pub(super) fn request_erasure(&self, within: Duration) {
         let earlier = self.erasure.request.get().map_or(within, |(_, left)| left);
-        self.erasure.request.set(Some((self.commits.ring.borrow().cut(), within.min(earlier))));
+        self.erasure.request.set(Some((self.commits.ring.borrow().position(), within.min(earlier))));
         self.erasure.requested.notify();
     }
 
@@ -50,16 +50,16 @@ impl<D: Disk> Store<D> {
         loop {
             erasure.requested.until(|| erasure.request.get().is_some()).await;
             self.disk.sleep(TICK).await;
-            let (cut, left) = erasure.request.take().expect("only this task takes a request");
+            let (point, left) = erasure.request.take().expect("only this task takes a request");
             // Wait while the disk is full, since writing zeros into a hole in the file takes space.
             if left > TICK || self.is_full() {
-                erasure.request.set(Some((cut, left.saturating_sub(TICK))));
+                erasure.request.set(Some((point, left.saturating_sub(TICK))));
                 continue;
             }
-            while !self.commits.ring.borrow().has_freed(cut) {
+            while !self.commits.ring.borrow().has_freed(point) {
                 self.checkpoint().await?;
             }
-            let until = cut.head + capacity;
+            let until = point.head + capacity;
             while !self.unerased_ahead(until).is_empty() {
                 self.await_step(Step::Ahead { until }).await;
             }
@@ -80,7 +80,7 @@ impl<D: Disk> Store<D> {
     /// The next range of the file between the ring's head and `until` that may hold records.
     fn unerased_ahead(&self, until: u64) -> Range<u64> {
         let (capacity, used) = (self.config.journal_bytes, self.commits.usable_file_bytes());
-        let mut next = self.erasure.clean_until.get().max(self.commits.ring.borrow().cut().head);
+        let mut next = self.erasure.clean_until.get().max(self.commits.ring.borrow().position().head);
         if next % capacity >= used {
             next += capacity - next % capacity;
         }

@@ -4,13 +4,13 @@ use crate::log::Log;
 use crate::signal::Signal;
 
 /// A turn is a task's place in the first-come, first-served queue for the lock on a log's segments.
-pub(super) struct Turn<'a> {
+pub(super) struct LogLock<'a> {
     log: &'a Log,
     ticket: u64,
     released: &'a Signal,
 }
 
-impl<'a> Turn<'a> {
+impl<'a> LogLock<'a> {
     pub fn take(log: &'a Log, released: &'a Signal) -> Self {
         let tickets = &mut log.inner.borrow_mut().tickets;
         let ticket = tickets.last().map_or(0, |last| last + 1);
@@ -23,7 +23,7 @@ impl<'a> Turn<'a> {
     }
 }
 
-impl Drop for Turn<'_> {
+impl Drop for LogLock<'_> {
     fn drop(&mut self) {
         self.log.inner.borrow_mut().tickets.retain(|&ticket| ticket != self.ticket);
         self.released.notify();

@@ -29,7 +29,7 @@ use futures::stream::FuturesUnordered;
 use futures::{FutureExt, StreamExt};
 use rustc_hash::FxHashMap;
 
-use self::guards::Turn;
+use self::guards::LogLock;
 use crate::config::StoreConfig;
 use crate::disk::Disk;
 use crate::error::StorageError;
@@ -251,8 +251,8 @@ impl<D: Disk> Store<D> {
         log: &Log,
         job: impl Future<Output = Result<T, StorageError>>,
     ) -> Result<T, StorageError> {
-        let turn = Turn::take(log, &self.released);
-        self.released.until(|| turn.has_come() || self.ended.borrow().is_some()).await;
+        let lock = LogLock::take(log, &self.released);
+        self.released.until(|| lock.has_come() || self.ended.borrow().is_some()).await;
         log.inner.borrow().check_online()?;
         job.await.inspect_err(|cause| self.take_offline(log, cause.clone()))
     }

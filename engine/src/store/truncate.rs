@@ -5,7 +5,7 @@
 
 use std::rc::Rc;
 
-use super::guards::Turn;
+use super::guards::LogLock;
 use super::{Store, erasure};
 use crate::disk::Disk;
 use crate::error::{IoContext, ReadError, StorageError};
@@ -24,7 +24,7 @@ impl<D: Disk> Store<D> {
         if end >= log.inner.borrow().state.end {
             return log.inner.borrow().check_online();
         }
-        self.without_appends(log, self.cut(log, end.max(Offset(0)))).await
+        self.without_appends(log, self.truncate_to(log, end.max(Offset(0)))).await
     }
 
     /// Durably empties the log, which begins again at `start`. An offline log comes back online. Appends are refused
@@ -63,7 +63,7 @@ impl<D: Disk> Store<D> {
         outcome
     }
 
-    async fn cut(&self, log: &Log, end: Offset) -> Result<(), StorageError> {
+    async fn truncate_to(&self, log: &Log, end: Offset) -> Result<(), StorageError> {
         if !self.try_truncate(log, end, None).await? {
             self.try_truncate(log, end, Some(self.replay_producers(log, end).await?)).await?;
         }
@@ -125,8 +125,8 @@ impl<D: Disk> Store<D> {
 
     async fn empty(&self, log: &Log, start: Offset) -> Result<(), StorageError> {
         self.progress.until(|| !log.inner.borrow().bypassing || self.check_running().is_err()).await;
-        let turn = Turn::take(log, &self.released);
-        self.released.until(|| turn.has_come() || self.check_running().is_err()).await;
+        let lock = LogLock::take(log, &self.released);
+        self.released.until(|| lock.has_come() || self.check_running().is_err()).await;
         let strays = if self.is_in_trouble(log)? { self.list_segments(log).await? } else { Vec::new() };
         self.is_in_trouble(log)?;
         self.writes.close(log.id);

@@ -126,7 +126,7 @@ async fn answer<A: Api>(cx: &Context, head: RequestHead) -> Result<PendingRespon
     let response = match verdict {
         None | Some((Verdict::Pass, _)) => A::handle(cx, request).await,
         Some((Verdict::Refuse(response), _)) => response,
-        Some((Verdict::Arepair(amend), access)) => {
+        Some((Verdict::Amend(amend), access)) => {
             let mut response = A::handle(cx, request).await;
             amend(&access, &mut response);
             response

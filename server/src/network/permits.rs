@@ -68,7 +68,7 @@ impl Drop for ConnectionPermit {
         self.counts.by_shard[self.shard].fetch_sub(1, Relaxed);
         let Some(address) = self.address else { return };
         let mut all = self.counts.addresses();
-        let known = all.get_mut(&address).expect("a seat's address is counted");
+        let known = all.get_mut(&address).expect("a permit's address is counted");
         known.connections -= 1;
         if known.connections == 0 {
             all.remove(&address);

@@ -12,7 +12,7 @@ use serde::{Deserialize, Serialize};
 use spool_config::Settings;
 use spool_config::data_directory::{lock, with_advice};
 use spool_metadata::{Directory, new_public_id};
-use spool_quorum::RealDisk;
+use spool_quorum::RealFiles;
 use spool_quorum::storage::{stored, two_copies};
 use uuid::Uuid;
 
@@ -33,7 +33,7 @@ pub(super) struct Identity {
     holds_metadata: bool,
 }
 
-struct Claim {
+struct LockedDirectory {
     path: PathBuf,
     /// `None` until the directory's first use.
     identity: Option<Identity>,
@@ -42,7 +42,7 @@ struct Claim {
 
 /// The data directories, locked for as long as this value lives.
 pub(super) struct Directories {
-    claims: Vec<Claim>,
+    claims: Vec<LockedDirectory>,
     /// The identity of the directory that holds the metadata log.
     pub home: Identity,
     pub metadata_path: PathBuf,
@@ -50,9 +50,9 @@ pub(super) struct Directories {
 
 impl Directories {
     pub fn claim(settings: &Settings) -> Result<Self> {
-        let mut claims: Vec<Claim> = Vec::new();
+        let mut claims: Vec<LockedDirectory> = Vec::new();
         for path in &settings.log_dirs {
-            let claim = Claim::take(path, &claims);
+            let claim = LockedDirectory::take(path, &claims);
             claims.push(claim.with_context(|| format!("cannot use the data directory {}", path.display()))?);
         }
         if claims.iter().all(|claim| claim.identity.is_none()) {
@@ -148,8 +148,8 @@ impl Directories {
     }
 }
 
-impl Claim {
-    fn take(path: &Path, earlier: &[Claim]) -> Result<Self> {
+impl LockedDirectory {
+    fn take(path: &Path, earlier: &[LockedDirectory]) -> Result<Self> {
         let path = std::path::absolute(path)?;
         stored::create_directory(&path).map_err(with_advice)?;
         let real_path = path.canonicalize()?;
@@ -161,7 +161,7 @@ impl Claim {
         );
         let lock = lock(&path)?;
         make_private(&path);
-        let identity: Option<Identity> = two_copies::read_one(&RealDisk, &path.join(IDENTITY), IDENTITY)?;
+        let identity: Option<Identity> = two_copies::read_one(&RealFiles, &path.join(IDENTITY), IDENTITY)?;
         ensure!(
             identity.is_some() || !(holds_any(&path, &RECORD_DIRECTORIES) || holds_any(&path, &[METADATA])),
             "it holds data but no `{IDENTITY}` file. Restore that file, or choose an empty directory"
@@ -184,7 +184,7 @@ impl Claim {
     }
 
     fn assign(&mut self, identity: Identity) -> io::Result<()> {
-        two_copies::replace(&RealDisk, &self.path.join(IDENTITY), IDENTITY, &identity)?;
+        two_copies::replace(&RealFiles, &self.path.join(IDENTITY), IDENTITY, &identity)?;
         self.identity = Some(identity);
         Ok(())
     }

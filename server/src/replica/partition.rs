@@ -227,8 +227,8 @@ impl Replica {
         replicas: &Rc<Replicas>,
         truncation: Truncation,
     ) -> impl Future<Output = Result<(), StorageError>> + use<> {
-        assert!(self.role.leader.borrow().is_none(), "{} is cut while it leads", self.log.id());
-        assert!(!self.role.truncating.replace(true), "{} is cut twice at once", self.log.id());
+        assert!(self.role.leader.borrow().is_none(), "{} is truncated while it leads", self.log.id());
+        assert!(!self.role.truncating.replace(true), "{} is truncated twice at once", self.log.id());
         let (this, replicas) = (self.clone(), replicas.clone());
         async move {
             let outcome = match truncation {

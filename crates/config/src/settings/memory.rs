@@ -259,7 +259,7 @@ mod tests {
     #[test]
     fn a_limit_that_is_too_small_or_no_size_stops_the_start() {
         for (pair, expected) in [
-            ("spool.memory.bytes=32MiB", "is 32 MiB, and this broker needs at least 126 MiB"),
+            ("spool.memory.bytes=32MiB", "is 32 MiB, and this broker needs at least 121 MiB"),
             ("spool.memory.bytes=lots", "cannot read lots"),
             ("spool.tail.cache.bytes=9223372036854775807", "by default, 3/4 of"),
         ] {

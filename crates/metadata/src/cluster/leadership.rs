@@ -266,10 +266,10 @@ impl Draft<'_> {
     /// The replica for an unclean election. One that lost a disk, or is only being added, is likely to lack the most.
     fn last_resort(&self, partition: &Partition) -> Option<i32> {
         let running = partition.replicas.iter().filter_map(|&id| self.image().broker(id)).filter(|it| it.is_active());
-        let doubts = |broker: &&Broker| {
+        let risk_of_loss = |broker: &&Broker| {
             (!partition.eligible.contains(&broker.id), partition.adding.contains(&broker.id), broker.disk_lost_in_epoch)
         };
-        running.min_by_key(doubts).map(|broker| broker.id)
+        running.min_by_key(risk_of_loss).map(|broker| broker.id)
     }
 
     fn can_be_led_by_preferred(&self, partition: &Partition) -> bool {

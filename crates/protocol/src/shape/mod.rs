@@ -4,19 +4,19 @@
 //! check is sound only if it walks a message exactly as the decoder will, which the tests establish for every
 //! version of every shape.
 
+pub mod fuzzing;
 mod sample;
 mod table;
 #[cfg(test)]
 mod tests;
 
+use crate::reader::Reader;
+use crate::{MAX_REQUEST_ELEMENTS, WireError};
 pub use sample::sample;
 pub use table::{ASSIGNMENT, SUBSCRIPTION, of_request};
 
-use crate::WireError;
-use crate::reader::Reader;
-
-/// The most array elements, at any depth, that one request may hold. Decoded, each takes up to about 150 bytes.
-pub const MAX_REQUEST_ELEMENTS: usize = 250_000;
+/// The first request header with tagged fields. It goes with the bodies that use compact lengths.
+pub(crate) const FLEXIBLE_HEADER: i16 = 2;
 
 /// The decoder may allocate a tree node for a tagged field, which is as large as this many elements.
 const TAGGED_FIELD_COST: usize = 4;

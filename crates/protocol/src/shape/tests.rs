@@ -8,9 +8,9 @@ use fastrand::Rng;
 use kafka_protocol::messages::*;
 use kafka_protocol::protocol::{Decodable, Encodable, Message, Request};
 
+use super::FLEXIBLE_HEADER;
+use super::fuzzing::{RequestVisitor, each_request};
 use super::*;
-use crate::frame::FLEXIBLE_HEADER;
-use crate::fuzzing::{RequestVisitor, each_request};
 
 fn agrees_with_the_codec<M: Message + Decodable + Encodable>(fields: &[Field], is_flexible: impl Fn(i16) -> bool) {
     for version in M::VERSIONS.min..=M::VERSIONS.max {

@@ -14,7 +14,7 @@ use spool_metadata::Image;
 use uuid::Uuid;
 
 use super::types::{Member, RaftId};
-use crate::storage::disk::{Disk, RealDisk};
+use crate::storage::disk::{BlockingFiles, RealFiles};
 use crate::storage::log_file;
 use crate::storage::log_store::{self, Change};
 use crate::storage::state_machine::{self, SnapshotFile};
@@ -56,7 +56,7 @@ pub struct Examination {
 /// A file's values: those before any line that is beyond repair, and those after it.
 struct Values<T> {
     kept: Vec<T>,
-    cut: Vec<T>,
+    stranded: Vec<T>,
 }
 
 impl Examination {
@@ -90,14 +90,14 @@ impl Examination {
             if path.exists() {
                 stored::create_directory(parent)
                     .and_then(|()| fs::hard_link(path, &kept))
-                    .and_then(|()| RealDisk.sync_parent(&kept))
+                    .and_then(|()| RealFiles.sync_parent(&kept))
                     .map_err(stored::naming(&kept))?;
             }
-            stored::replace_bytes(&RealDisk, path, bytes)?;
+            stored::replace_bytes(&RealFiles, path, bytes)?;
         }
         let note = log_file::note_path(&directory.join("metadata/log"));
         if self.needs(Remedy::Truncate) && note.exists() {
-            fs::remove_file(&note).and_then(|()| RealDisk.sync_parent(&note)).map_err(stored::naming(&note))?;
+            fs::remove_file(&note).and_then(|()| RealFiles.sync_parent(&note)).map_err(stored::naming(&note))?;
         }
         Ok(())
     }
@@ -113,14 +113,14 @@ impl Examination {
             // A broker that does not vote is dropped from the members while it is down, and keeps its copy of the log.
             self.is_shared |= image.brokers().any(|broker| !self.voters.contains(&broker.directory_id));
         }
-        let is_sound = log_file::judge(&RealDisk, &log_path);
-        let Some(Values { kept, cut }) =
+        let is_sound = log_file::judge(&RealFiles, &log_path);
+        let Some(Values { kept, stranded }) =
             self.read::<Vec<Change>>(&log_path, log_file::KIND, is_sound, Remedy::Truncate)?
         else {
             self.note(&log_path, 0, "it is missing", Remedy::None);
             return Ok(());
         };
-        for change in kept.iter().chain(&cut).flatten() {
+        for change in kept.iter().chain(&stranded).flatten() {
             if let Change::Append(entry) = change
                 && let EntryPayload::Membership(members) = &entry.payload
             {
@@ -171,7 +171,7 @@ impl Examination {
         is_sound: impl Fn(&Lines) -> bool,
         last_resort: Remedy,
     ) -> io::Result<Option<Values<T>>> {
-        let Some(copies) = Copies::read(&RealDisk, path, kind, is_sound)? else { return Ok(None) };
+        let Some(copies) = Copies::read(&RealFiles, path, kind, is_sound)? else { return Ok(None) };
         let lines = Lines::of(&copies.best.bytes, kind);
         let (flawed, remedy) = match copies.check() {
             Ok(()) => (Vec::from_iter(copies.damaged()), Remedy::Copy),
@@ -186,7 +186,7 @@ impl Examination {
         }
         let parse = |json| stored::parse(json).map_err(stored::naming(path));
         let kept = lines.intact.iter().copied().map(parse).collect::<io::Result<_>>()?;
-        Ok(Some(Values { kept, cut: lines.stranded().map(parse).collect::<io::Result<_>>()? }))
+        Ok(Some(Values { kept, stranded: lines.stranded().map(parse).collect::<io::Result<_>>()? }))
     }
 
     fn note(&mut self, path: &Path, position: usize, reason: &str, remedy: Remedy) {

@@ -12,7 +12,7 @@ use spool_metadata::{Draft, Record, Registration};
 use tempfile::TempDir;
 
 use super::{Examination, Remedy};
-use crate::RealDisk;
+use crate::RealFiles;
 use crate::node::consensus::Consensus;
 use crate::raft::quorum::Quorum;
 use crate::raft::tests::{commit, try_open};
@@ -29,7 +29,7 @@ impl Node {
     async fn stopped(brokers: i32) -> Self {
         let (directory, settings) = (tempfile::tempdir().unwrap(), Settings::with_overrides(&[]));
         let (id, metadata) = (Registration::sample(1, 0, 0).directory_id, directory.path().join("metadata"));
-        two_copies::replace(&RealDisk, &directory.path().join("identity"), "identity", &json!({ "directory_id": id }))
+        two_copies::replace(&RealFiles, &directory.path().join("identity"), "identity", &json!({ "directory_id": id }))
             .unwrap();
         let quorum = try_open(&metadata, id, &settings).await.unwrap();
         commit_and_shorten(&quorum, Draft::with_brokers(&settings, brokers).into_records()).await;
@@ -75,7 +75,7 @@ async fn a_log_is_not_cut_before_its_first_value() {
 async fn an_intact_line_that_is_not_understood_is_no_damage() {
     let node = Node::stopped(1).await;
     node.edit_log(|log| log + &stored::encode(&["FromALaterRelease"]).unwrap());
-    let at_start = LogStore::open(Arc::new(RealDisk), &node.path("")).err();
+    let at_start = LogStore::open(Arc::new(RealFiles), &node.path("")).err();
     for error in [node.examine().err(), at_start] {
         assert_eq!(error.map(|error| error.kind()), Some(ErrorKind::Unsupported));
     }

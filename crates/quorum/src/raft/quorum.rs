@@ -26,7 +26,7 @@ use crate::messages::{Answer, Ask, Declined, Outcome};
 use crate::net::{Hello, Incoming, Network, Peers, Request};
 use crate::node::consensus::{Consensus, LocalNode};
 use crate::plan::Plan;
-use crate::storage::disk::RealDisk;
+use crate::storage::disk::RealFiles;
 use crate::storage::log_store::{LogReader, LogStore};
 use crate::storage::log_writer::LogWriter;
 use crate::storage::state_machine::{Applied, StateMachine};
@@ -70,8 +70,8 @@ impl Quorum {
         }
         let has = |name| two_copies::exists(&directory.join(name));
         ensure!(has("log") || !has("snapshot"), "{} has a snapshot but no log; restore it", directory.display());
-        let store = LogStore::open(Arc::new(RealDisk), directory)?;
-        let (log, machine) = (store.writer(), StateMachine::open(Arc::new(RealDisk), directory, store.writer())?);
+        let store = LogStore::open(Arc::new(RealFiles), directory)?;
+        let (log, machine) = (store.writer(), StateMachine::open(Arc::new(RealFiles), directory, store.writer())?);
         let (plan, applied) = (Arc::new(Plan::new(settings, directory_id)), machine.subscribe());
         let (log_reader, opened_at) = (store.reader(), Instant::now());
         let (peers, requests) = Peers::new(plan.clone(), log_reader.clone(), applied.clone());

@@ -12,7 +12,10 @@ use spool_engine::{is_out_of_descriptors, is_out_of_room, release_reserve};
 const PAUSE: Duration = Duration::from_millis(100);
 
 /// A name is durable only after `sync_parent`.
-pub trait Disk: Send + Sync {
+///
+/// The engine's `Disk` cannot serve here: it belongs to one shard's executor and moves whole aligned blocks, while these
+/// files are lines of text that the metadata log's thread and the offline commands write.
+pub trait BlockingFiles: Send + Sync {
     fn read(&self, path: &Path) -> io::Result<Vec<u8>>;
     /// Opens the file for writing, and makes it if it is missing. Its contents stay.
     fn open(&self, path: &Path) -> io::Result<Box<dyn OpenFile>>;
@@ -29,9 +32,9 @@ pub trait OpenFile: Send {
     fn reserve(&self, _position: u64, _bytes: u64) {}
 }
 
-pub struct RealDisk;
+pub struct RealFiles;
 
-impl Disk for RealDisk {
+impl BlockingFiles for RealFiles {
     fn read(&self, path: &Path) -> io::Result<Vec<u8>> {
         persistently(Some(path), || fs::read(path))
     }

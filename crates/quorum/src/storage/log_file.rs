@@ -6,7 +6,7 @@ use std::sync::Arc;
 
 use serde::{Deserialize, Serialize};
 
-use super::disk::{Disk, OpenFile};
+use super::disk::{BlockingFiles, OpenFile};
 use super::log_store::Change;
 use super::stored::{self, Lines};
 use super::two_copies::{self, Copies};
@@ -37,7 +37,7 @@ pub(crate) fn note_path(log_path: &Path) -> PathBuf {
 }
 
 /// Tells whether a copy of the log at `path` lacks nothing but, perhaps, a write that never finished.
-pub(crate) fn judge(disk: &dyn Disk, path: &Path) -> impl Fn(&Lines) -> bool + use<> {
+pub(crate) fn judge(disk: &dyn BlockingFiles, path: &Path) -> impl Fn(&Lines) -> bool + use<> {
     let noted = disk.read(&note_path(path)).and_then(|bytes| stored::decode::<Note>(&bytes, NOTE_KIND));
     let noted = noted.ok().and_then(|mut notes| notes.pop());
     move |lines| {
@@ -48,7 +48,7 @@ pub(crate) fn judge(disk: &dyn Disk, path: &Path) -> impl Fn(&Lines) -> bool + u
 }
 
 pub(crate) struct LogFile {
-    disk: Arc<dyn Disk>,
+    disk: Arc<dyn BlockingFiles>,
     path: PathBuf,
     /// The primary copy, then the second copy.
     copies: Vec<(PathBuf, Box<dyn OpenFile>)>,
@@ -59,7 +59,7 @@ pub(crate) struct LogFile {
 
 impl LogFile {
     /// Returns the file with its changes, or `None` if there is none. All that it returns is durable.
-    pub fn open(disk: Arc<dyn Disk>, path: PathBuf) -> io::Result<Option<(Self, Vec<Change>)>> {
+    pub fn open(disk: Arc<dyn BlockingFiles>, path: PathBuf) -> io::Result<Option<(Self, Vec<Change>)>> {
         let Some(copies) = Copies::read(&*disk, &path, KIND, judge(&*disk, &path))? else { return Ok(None) };
         let bytes = copies.repair(&*disk)?;
         let values = stored::decode::<Vec<Change>>(&bytes, KIND).map_err(stored::naming(&path))?;
@@ -68,7 +68,7 @@ impl LogFile {
     }
 
     /// Puts a file that holds only `changes` in the place of any other.
-    pub fn create(disk: Arc<dyn Disk>, path: PathBuf, changes: &[Change]) -> io::Result<Self> {
+    pub fn create(disk: Arc<dyn BlockingFiles>, path: PathBuf, changes: &[Change]) -> io::Result<Self> {
         // The empty second line keeps damage to the first from being mistaken for a torn write.
         let text = stored::heading(KIND) + &stored::encode(&changes)? + &stored::encode(&[(); 0])?;
         Self::new(disk, path, text.as_bytes(), |disk, copy| stored::replace_bytes(disk, copy, text.as_bytes()))
@@ -76,10 +76,10 @@ impl LogFile {
 
     /// `open` must return each copy opened, with `bytes` as its contents.
     fn new(
-        disk: Arc<dyn Disk>,
+        disk: Arc<dyn BlockingFiles>,
         path: PathBuf,
         bytes: &[u8],
-        open: impl Fn(&dyn Disk, &Path) -> io::Result<Box<dyn OpenFile>>,
+        open: impl Fn(&dyn BlockingFiles, &Path) -> io::Result<Box<dyn OpenFile>>,
     ) -> io::Result<Self> {
         let copies = two_copies::both(&path).into_iter().map(|copy| open(&*disk, &copy).map(|file| (copy, file)));
         let copies = copies.collect::<io::Result<_>>()?;

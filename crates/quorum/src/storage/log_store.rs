@@ -11,7 +11,7 @@ use openraft::type_config::alias::{EntryOf, LogIdOf, VoteOf};
 use openraft::{LogIdOptionExt, LogState, RaftLogReader};
 use serde::{Deserialize, Serialize};
 
-use super::disk::Disk;
+use super::disk::BlockingFiles;
 use super::log_file::LogFile;
 use super::log_writer::LogWriter;
 use crate::types::Types;
@@ -83,7 +83,7 @@ impl LogReader {
 }
 
 impl LogStore {
-    pub fn open(disk: Arc<dyn Disk>, directory: &Path) -> io::Result<Self> {
+    pub fn open(disk: Arc<dyn BlockingFiles>, directory: &Path) -> io::Result<Self> {
         let (path, mut log) = (directory.join("log"), Log::default());
         let (file, changes) = match LogFile::open(disk.clone(), path.clone())? {
             Some(found) => found,

@@ -14,7 +14,7 @@ use spool_metadata::Image;
 use tokio::sync::watch;
 use tokio::task::spawn_blocking;
 
-use super::disk::{Disk, when_there_is_room};
+use super::disk::{BlockingFiles, when_there_is_room};
 use super::log_writer::LogWriter;
 use super::two_copies;
 use crate::types::{Contents, Proposal, RaftId, Types, Version};
@@ -43,7 +43,7 @@ impl From<SnapshotFile> for SnapshotOf<Types, Contents> {
 }
 
 struct SnapshotStore {
-    disk: Arc<dyn Disk>,
+    disk: Arc<dyn BlockingFiles>,
     path: PathBuf,
     /// The last entry in the file. A snapshot being built can be overtaken by one from the leader.
     saved: Mutex<Option<LogIdOf<Types>>>,
@@ -78,7 +78,7 @@ pub(crate) struct StateMachine {
 }
 
 impl StateMachine {
-    pub fn open(disk: Arc<dyn Disk>, directory: &Path, log: LogWriter) -> io::Result<Self> {
+    pub fn open(disk: Arc<dyn BlockingFiles>, directory: &Path, log: LogWriter) -> io::Result<Self> {
         let snapshots = Arc::new(SnapshotStore { disk, path: directory.join("snapshot"), saved: Mutex::default() });
         let mut machine = Self { snapshots, log, position: Default::default(), applied: Default::default() };
         if let Some(file) = machine.snapshots.read()? {

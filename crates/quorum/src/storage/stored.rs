@@ -6,7 +6,7 @@ use std::{fs, io};
 use serde::Serialize;
 use serde::de::DeserializeOwned;
 
-use super::disk::{Disk, OpenFile, RealDisk};
+use super::disk::{BlockingFiles, OpenFile, RealFiles};
 
 const VERSION: u32 = 1;
 
@@ -51,7 +51,7 @@ pub(crate) fn heading(kind: &str) -> String {
 }
 
 /// Durably replaces the file. A crash leaves the old one or the new.
-pub(crate) fn replace_bytes(disk: &dyn Disk, path: &Path, bytes: &[u8]) -> io::Result<Box<dyn OpenFile>> {
+pub(crate) fn replace_bytes(disk: &dyn BlockingFiles, path: &Path, bytes: &[u8]) -> io::Result<Box<dyn OpenFile>> {
     let draft = path.with_extension("new");
     let write = || {
         let file = disk.open(&draft)?;
@@ -70,7 +70,7 @@ pub fn create_directory(path: &Path) -> io::Result<()> {
     let missing: Vec<&Path> =
         path.ancestors().take_while(|path| path.file_name().is_some() && !path.exists()).collect();
     fs::create_dir_all(path)?;
-    missing.into_iter().try_for_each(|directory| RealDisk.sync_parent(directory))
+    missing.into_iter().try_for_each(|directory| RealFiles.sync_parent(directory))
 }
 
 /// Adds the file's path to an error.

@@ -9,7 +9,7 @@ use std::path::{Path, PathBuf};
 use serde::Serialize;
 use serde::de::DeserializeOwned;
 
-use super::disk::Disk;
+use super::disk::BlockingFiles;
 use super::stored::{self, Lines};
 
 /// The paths of the primary copy and the second copy.
@@ -22,14 +22,14 @@ pub fn exists(path: &Path) -> bool {
 }
 
 /// Reads a file that `replace` wrote, and repairs either copy from the other.
-pub fn read_one<T: DeserializeOwned>(disk: &dyn Disk, path: &Path, kind: &str) -> io::Result<Option<T>> {
+pub fn read_one<T: DeserializeOwned>(disk: &dyn BlockingFiles, path: &Path, kind: &str) -> io::Result<Option<T>> {
     let Some(copies) = Copies::read(disk, path, kind, holds_one_value)? else { return Ok(None) };
     let bytes = copies.repair(disk)?;
     Ok(stored::decode(&bytes, kind).map_err(stored::naming(path))?.pop())
 }
 
 /// Durably replaces both copies with ones that hold `value`. A crash leaves each old or new.
-pub fn replace(disk: &dyn Disk, path: &Path, kind: &str, value: &impl Serialize) -> io::Result<()> {
+pub fn replace(disk: &dyn BlockingFiles, path: &Path, kind: &str, value: &impl Serialize) -> io::Result<()> {
     let text = stored::heading(kind) + &stored::encode(value)?;
     both(path).iter().try_for_each(|copy| stored::replace_bytes(disk, copy, text.as_bytes()).map(drop))
 }
@@ -85,7 +85,7 @@ pub(crate) struct Copies {
 impl Copies {
     /// `None` if both are missing. `is_sound` judges a copy by itself.
     pub fn read(
-        disk: &dyn Disk,
+        disk: &dyn BlockingFiles,
         path: &Path,
         kind: &str,
         is_sound: impl Fn(&Lines) -> bool,
@@ -123,7 +123,7 @@ impl Copies {
     }
 
     /// Makes both copies durably equal to the best one, and returns their contents.
-    pub fn repair(self, disk: &dyn Disk) -> io::Result<Vec<u8>> {
+    pub fn repair(self, disk: &dyn BlockingFiles) -> io::Result<Vec<u8>> {
         self.check()?;
         let (best, wanted, source) = (&self.best, self.best.intact(), self.best.path.display());
         if best.bytes.len() > wanted.len() {
@@ -147,7 +147,7 @@ impl Copies {
 }
 
 /// Extends a copy to `wanted`. Works in place, since a full disk has no room for another file.
-fn complete(disk: &dyn Disk, copy: &OneCopy, wanted: &[u8]) -> io::Result<()> {
+fn complete(disk: &dyn BlockingFiles, copy: &OneCopy, wanted: &[u8]) -> io::Result<()> {
     let (file, end) = (disk.open(&copy.path)?, copy.intact_bytes);
     if copy.bytes.len() > end {
         // Otherwise a crash could leave old lines after the new ones.
@@ -166,18 +166,18 @@ mod tests {
     use std::fs;
 
     use super::*;
-    use crate::RealDisk;
+    use crate::RealFiles;
 
     fn written() -> (tempfile::TempDir, [PathBuf; 2], Vec<u8>) {
         let directory = tempfile::tempdir().unwrap();
         let paths = both(&directory.path().join("file"));
-        replace(&RealDisk, &paths[0], "test", &"value").unwrap();
+        replace(&RealFiles, &paths[0], "test", &"value").unwrap();
         let whole = fs::read(&paths[0]).unwrap();
         (directory, paths, whole)
     }
 
     fn read(path: &Path) -> io::Result<Option<String>> {
-        read_one(&RealDisk, path, "test")
+        read_one(&RealFiles, path, "test")
     }
 
     #[test]

@@ -19,7 +19,7 @@ pub enum Verdict<T> {
     /// The whole response. The handler does not run.
     Refuse(T),
     /// The handler runs on what is left of the request, and this adds errors to its response or filters it.
-    Arepair(Amendment<T>),
+    Amend(Amendment<T>),
 }
 
 type Amendment<T> = Box<dyn FnOnce(&Access, &mut T)>;

@@ -20,7 +20,7 @@ pub fn refuse_if<T>(denied: bool, response: impl FnOnce() -> T) -> Verdict<T> {
 }
 
 pub fn amend<T>(change: impl FnOnce(&Access, &mut T) + 'static) -> Verdict<T> {
-    Verdict::Arepair(Box::new(change))
+    Verdict::Amend(Box::new(change))
 }
 
 /// Takes out the items that have a refusal, and returns those refusals.

@@ -10,7 +10,7 @@ use spool_runtime::Sharded;
 use crate::replica::{Replica, Replicas};
 
 /// How long another shard's report of a stall is believed. A shard with nothing to write cannot notice one itself.
-const NEWS_LASTS: Duration = Duration::from_secs(1);
+const STALL_NOTICE_LASTS: Duration = Duration::from_secs(1);
 
 #[derive(Default)]
 pub(super) struct Disks {
@@ -39,7 +39,14 @@ impl Disks {
             if *health == DiskHealth::Stalled {
                 replicas.controller.note_stalled_data_directory();
                 replicas.post_to_all(move |replicas| replicas.replication.disks.note_stall(nth, now));
-            } else if self.stalled_at.borrow().get(nth).copied().flatten().is_some_and(|at| now < at + NEWS_LASTS) {
+            } else if self
+                .stalled_at
+                .borrow()
+                .get(nth)
+                .copied()
+                .flatten()
+                .is_some_and(|at| now < at + STALL_NOTICE_LASTS)
+            {
                 *health = DiskHealth::Stalled;
             }
         }

@@ -235,7 +235,7 @@ impl Fetcher {
 }
 
 fn take(replicas: &Replicas, partition: &Replica, data: PartitionData, now_ms: i64) -> Result<Next> {
-    ensure!(!partition.is_truncating(), "it is being cut");
+    ensure!(!partition.is_truncating(), "it is being truncated");
     let (log, bounds, leader_start) = (&partition.log, partition.log.bounds()?, Offset(data.log_start_offset));
     let diverging = &data.diverging_epoch;
     let mismatch = match ResponseError::try_from_code(data.error_code) {

@@ -12,15 +12,15 @@ use crate::storage::log_store::LogStore;
 use crate::storage::state_machine::StateMachine;
 use crate::storage::{log_file, two_copies};
 use crate::types::Types;
-use crate::{RealDisk, ensure_topic};
+use crate::{RealFiles, ensure_topic};
 
 struct FreshStores;
 
 impl StoreBuilder<Types, LogStore, StateMachine, TempDir> for FreshStores {
     async fn build(&self) -> Result<(TempDir, LogStore, StateMachine), StorageError<Types>> {
         let directory = tempfile::tempdir().unwrap();
-        let log = LogStore::open(Arc::new(RealDisk), directory.path()).unwrap();
-        let machine = StateMachine::open(Arc::new(RealDisk), directory.path(), log.writer()).unwrap();
+        let log = LogStore::open(Arc::new(RealFiles), directory.path()).unwrap();
+        let machine = StateMachine::open(Arc::new(RealFiles), directory.path(), log.writer()).unwrap();
         Ok((directory, log, machine))
     }
 }
@@ -137,12 +137,12 @@ async fn a_log_that_has_lost_its_end_is_repaired_from_its_other_copy_or_else_ref
     flipped[whole.len() - 5] ^= 1;
     for bytes in (0..whole.len()).map(|length| &whole[..length]).chain([&flipped[..]]) {
         write_both(&path, bytes);
-        let error = LogStore::open(Arc::new(RealDisk), directory.path()).err().unwrap();
+        let error = LogStore::open(Arc::new(RealFiles), directory.path()).err().unwrap();
         assert!(error.to_string().contains("log: it is damaged at byte "), "{error}");
 
         let copies = two_copies::both(&path);
         std::fs::write(&copies[bytes.len() % 2], &whole).unwrap();
-        LogStore::open(Arc::new(RealDisk), directory.path()).unwrap();
+        LogStore::open(Arc::new(RealFiles), directory.path()).unwrap();
         assert!(copies.iter().all(|copy| std::fs::read(copy).unwrap() == whole), "cut at {}", bytes.len());
     }
 }

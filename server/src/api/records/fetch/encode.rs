@@ -113,7 +113,7 @@ impl Writer {
             (marks, _) => marks,
         };
         let [watermark, stable, start] =
-            answer.marks.map_or([-1; 3], |marks| [marks.watermark.0, marks.stable.0, marks.start.0]);
+            answer.marks.map_or([-1; 3], |marks| [marks.high_watermark.0, marks.stable.0, marks.start.0]);
         self.fields.put_i32(answer.partition);
         self.fields.put_i16(code_of(&outcome));
         self.fields.put_i64(watermark);

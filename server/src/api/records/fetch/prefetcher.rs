@@ -49,7 +49,7 @@ impl Watcher for Prefetcher {
             let fetched = read_all(replicas.clone(), vec![read], (reader, MAX_BYTES), waker.clone());
             let deliver = async move {
                 let whole = fetched.await.pop().filter(|fetched| fetched.drained_at.is_some());
-                waker.ring(Change {
+                waker.wake(Change {
                     token,
                     ahead: whole.map(|fetched| Box::new(Prefetched { cursor: read.cursor, fetched })),
                 });

@@ -58,7 +58,7 @@ impl Reader {
 pub(super) struct Marks {
     pub start: Offset,
     pub stable: Offset,
-    pub watermark: Offset,
+    pub high_watermark: Offset,
 }
 
 /// A reader's fetch position and limits for one partition.
@@ -168,7 +168,7 @@ pub(super) async fn read_all(
                 None => log.watch(&watcher, token, horizon),
             }
             Ok(Fetched {
-                marks: Ok(Marks { start: bounds.start, stable: bounds.stable, watermark: bounds.high_watermark }),
+                marks: Ok(Marks { start: bounds.start, stable: bounds.stable, high_watermark: bounds.high_watermark }),
                 batches: Batches { bytes, first: pieces.next(), rest: pieces.collect(), aborted, mismatch },
                 drained_at,
                 prefetcher,

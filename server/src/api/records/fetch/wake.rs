@@ -17,8 +17,8 @@ pub(super) struct Change {
 
 /// The sending end, which logs hold. However many partitions one commit changes, the fetch is woken once.
 pub(super) struct FetchWaker {
-    news: mpsc::Sender<Change>,
-    rung: AtomicBool,
+    changes: mpsc::Sender<Change>,
+    is_woken: AtomicBool,
     is_awaited: AtomicBool,
     pub home: ShardId,
     /// Present while the fetch waits.
@@ -27,13 +27,13 @@ pub(super) struct FetchWaker {
 
 impl FetchWaker {
     /// Queues a change without waking the fetch, which finds it when it next checks.
-    pub fn leave(&self, news: Change) {
+    pub fn leave(&self, change: Change) {
         // If the fetch has gone, nobody needs to know.
-        let _ = self.news.send(news);
+        let _ = self.changes.send(change);
     }
 
-    pub fn ring(&self, news: Change) {
-        if self.news.send(news).is_ok() && !self.rung.swap(true, Ordering::AcqRel) {
+    pub fn wake(&self, change: Change) {
+        if self.changes.send(change).is_ok() && !self.is_woken.swap(true, Ordering::AcqRel) {
             self.replace_waiter(None).into_iter().for_each(|waiter| waiter.send(()));
         }
     }
@@ -50,21 +50,21 @@ impl FetchWaker {
 
 impl Watcher for FetchWaker {
     fn changed(&self, token: u32) {
-        self.ring(Change { token, ahead: None });
+        self.wake(Change { token, ahead: None });
     }
 }
 
 /// The receiving end, which the fetch holds.
 pub(super) struct Changes {
     waker: Arc<FetchWaker>,
-    news: mpsc::Receiver<Change>,
+    changes: mpsc::Receiver<Change>,
 }
 
 impl Changes {
     pub fn new(home: ShardId) -> Self {
-        let (sender, news) = mpsc::channel();
-        let (rung, is_awaited, waiter) = Default::default();
-        Self { waker: Arc::new(FetchWaker { news: sender, rung, is_awaited, home, waiter }), news }
+        let (sender, changes) = mpsc::channel();
+        let (is_woken, is_awaited, waiter) = Default::default();
+        Self { waker: Arc::new(FetchWaker { changes: sender, is_woken, is_awaited, home, waiter }), changes }
     }
 
     pub fn waker(&self) -> Arc<FetchWaker> {
@@ -73,20 +73,20 @@ impl Changes {
 
     /// The changes so far. Any later change ends a [`Self::wait`].
     pub fn take(&self) -> impl Iterator<Item = Change> {
-        self.waker.rung.swap(false, Ordering::AcqRel);
-        self.news.try_iter()
+        self.waker.is_woken.swap(false, Ordering::AcqRel);
+        self.changes.try_iter()
     }
 
     pub async fn wait(&self, at_most: Duration) {
         let (waiter, woken) = reply::channel();
         self.waker.replace_waiter(Some(waiter));
         self.waker.is_awaited.store(true, Ordering::Relaxed);
-        let news = async move {
-            if !self.waker.rung.load(Ordering::Acquire) {
+        let changed = async move {
+            if !self.waker.is_woken.load(Ordering::Acquire) {
                 woken.await.ok();
             }
         };
-        spool_runtime::timeout(at_most, news).await;
+        spool_runtime::timeout(at_most, changed).await;
         self.waker.is_awaited.store(false, Ordering::Relaxed);
         self.waker.replace_waiter(None);
     }

@@ -1,14 +1,19 @@
 //! Sets up a thread's executor.
 
+mod alarm;
+pub(crate) mod deadlines;
+mod kernel_workers;
+pub(crate) mod task;
+
 use std::io;
 use std::time::Duration;
 
 use glommio::{LocalExecutor, LocalExecutorBuilder, Placement, PoolPlacement};
 use rustix::thread::{CpuSet, sched_getaffinity, sched_setaffinity};
 
-use crate::deadlines::Deadlines;
+use self::deadlines::Deadlines;
 use crate::error::cause;
-use crate::{alarm, if_simulated, kernel_workers};
+use crate::if_simulated;
 
 /// glommio arms its preemption timer on every pass of its loop, which costs most when it is the core's next timer, and
 /// its firing can stall the executor. So it is set far ahead, and tasks call [`crate::yield_if_busy`] instead.

@@ -4,11 +4,11 @@ use std::cell::Cell;
 use std::rc::Rc;
 use std::time::{Duration, Instant};
 
-use crate::deadlines::look_for_io;
+use super::deadlines::look_for_io;
 use crate::if_simulated;
 
 /// A task's time slice: how long a busy task may keep the shard from polling its sockets and its disk.
-const TURN: Duration = Duration::from_micros(250);
+const TIME_SLICE: Duration = Duration::from_micros(250);
 
 /// Starts a task, which may run before this returns. There is no handle, because glommio leaks a task that is
 /// cancelled: one that must stop early needs a signal.
@@ -34,15 +34,15 @@ pub async fn yield_now() {
 /// Busy tasks queue for time slices. Otherwise each would run one between two polls, and the disk would stand idle.
 pub async fn yield_if_busy() {
     thread_local! {
-        static TURN_BEGAN: Cell<Instant> = Cell::new(Instant::now());
+        static SLICE_BEGAN: Cell<Instant> = Cell::new(Instant::now());
         // Unlike glommio's locks, this one is first come, first served. It needs no runtime.
         static QUEUE: Rc<tokio::sync::Mutex<()>> = Rc::default();
     }
     if_simulated!(|scheduler| scheduler.yield_sometimes().await);
     let queue = QUEUE.with(Rc::clone);
     let _first_in_line = queue.lock().await;
-    if TURN_BEGAN.get().elapsed() > TURN {
+    if SLICE_BEGAN.get().elapsed() > TIME_SLICE {
         look_for_io().await;
-        TURN_BEGAN.set(Instant::now());
+        SLICE_BEGAN.set(Instant::now());
     }
 }

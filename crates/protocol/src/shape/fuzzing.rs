@@ -3,7 +3,7 @@
 use kafka_protocol::messages::*;
 use kafka_protocol::protocol::Request;
 
-use crate::frame::FLEXIBLE_HEADER;
+use super::FLEXIBLE_HEADER;
 use crate::shape;
 
 pub trait RequestVisitor {

@@ -4,15 +4,14 @@ use std::ops::Range;
 
 use fastrand::Rng;
 
-pub const SECTOR_BYTES: usize = 512;
-
 enum Change {
     Write(usize, Vec<u8>),
     Shorten(usize),
 }
 
-#[derive(Default)]
 pub struct File {
+    /// A write is torn into pieces of this size.
+    sector_bytes: usize,
     pub written: Vec<u8>,
     durable: Vec<u8>,
     /// Each with the moment at which it completed.
@@ -24,6 +23,11 @@ pub struct File {
 }
 
 impl File {
+    pub fn new(sector_bytes: usize) -> Self {
+        let (written, durable, unsynced, writes_in_flight, prefetched) = Default::default();
+        Self { sector_bytes, written, durable, unsynced, ever_synced: false, writes_in_flight, prefetched }
+    }
+
     pub fn write(&mut self, moment: u64, position: usize, bytes: Vec<u8>) {
         put(&mut self.written, position, &bytes);
         self.unsynced.push((moment, Change::Write(position, bytes)));
@@ -31,7 +35,7 @@ impl File {
 
     /// A write that failed, or whose process died: any of its sectors may have arrived.
     pub fn write_partly(&mut self, moment: u64, position: usize, bytes: &[u8], rng: &mut Rng) {
-        for (at, sector) in some_sectors(position, bytes, rng) {
+        for (at, sector) in some_sectors(position, bytes, self.sector_bytes, rng) {
             self.write(moment, at, sector.to_vec());
         }
     }
@@ -66,7 +70,7 @@ impl File {
                     if rng.bool() {
                         put(&mut self.durable, position + bytes.len(), &[]);
                     }
-                    for (at, sector) in some_sectors(position, &bytes, rng) {
+                    for (at, sector) in some_sectors(position, &bytes, self.sector_bytes, rng) {
                         put(&mut self.durable, at, sector);
                     }
                 }
@@ -78,7 +82,7 @@ impl File {
             }
         }
         if rng.u8(..4) == 0 {
-            self.durable.truncate(rng.usize(least_bytes..=self.durable.len()).next_multiple_of(SECTOR_BYTES));
+            self.durable.truncate(rng.usize(least_bytes..=self.durable.len()).next_multiple_of(self.sector_bytes));
         }
         self.written.clone_from(&self.durable);
     }
@@ -91,7 +95,7 @@ impl File {
 
     /// Changes the file behind the engine's back.
     pub fn replace(&mut self, bytes: Vec<u8>) {
-        *self = Self { durable: bytes.clone(), written: bytes, ever_synced: true, ..Self::default() };
+        *self = Self { durable: bytes.clone(), written: bytes, ever_synced: true, ..Self::new(self.sector_bytes) };
     }
 }
 
@@ -102,14 +106,14 @@ fn put(file: &mut Vec<u8>, position: usize, bytes: &[u8]) {
 }
 
 /// All sectors, none, all but one, the first few, or any.
-fn some_sectors<'a>(position: usize, bytes: &'a [u8], rng: &mut Rng) -> Vec<(usize, &'a [u8])> {
-    let (manner, chosen) = (rng.u8(..5), rng.usize(..bytes.len() / SECTOR_BYTES));
-    let sectors = bytes.chunks(SECTOR_BYTES).enumerate().filter(|&(nth, _)| match manner {
+fn some_sectors<'a>(position: usize, bytes: &'a [u8], sector_bytes: usize, rng: &mut Rng) -> Vec<(usize, &'a [u8])> {
+    let (manner, chosen) = (rng.u8(..5), rng.usize(..bytes.len().div_ceil(sector_bytes).max(1)));
+    let sectors = bytes.chunks(sector_bytes).enumerate().filter(|&(nth, _)| match manner {
         0 => true,
         1 => false,
         2 => nth != chosen,
         3 => nth < chosen,
         _ => rng.bool(),
     });
-    sectors.map(|(nth, sector)| (position + nth * SECTOR_BYTES, sector)).collect()
+    sectors.map(|(nth, sector)| (position + nth * sector_bytes, sector)).collect()
 }

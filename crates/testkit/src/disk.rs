@@ -1,8 +1,5 @@
 //! The fake [`Disk`]: slow at random, strict about its rules, and faulty on request.
 
-mod file;
-mod tree;
-
 use std::cell::{Cell, RefCell};
 use std::collections::BTreeSet;
 use std::io;
@@ -18,9 +15,10 @@ use send_wrapper::SendWrapper;
 use spool_engine::{Disk, DiskSpace, Inspector, Signal};
 use spool_runtime::simulation::{self, Scheduler};
 
-use self::tree::{Directory, Node, SharedFile};
+use crate::file_system::{Directory, File, Node, SharedFile};
 
 const BLOCK_BYTES: u64 = 4096;
+const SECTOR_BYTES: usize = 512;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Op {
@@ -277,7 +275,7 @@ impl FakeDisk {
 
     fn make_file(&self, path: &Path) -> io::Result<SharedFile> {
         if self.0.top.file(path).is_err() {
-            self.set_name(path, Some(Node::File(SharedFile::default())))?;
+            self.set_name(path, Some(Node::File(Arc::new(File::new(SECTOR_BYTES).into()))))?;
         }
         self.0.top.file(path)
     }

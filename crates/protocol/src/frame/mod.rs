@@ -1,16 +1,16 @@
 //! Frames: a four-byte length, a header and a body.
 
+mod wary;
+
 use bytes::{Buf, BufMut, Bytes};
 use kafka_protocol::messages::{ApiKey, RequestHeader, ResponseHeader};
 use kafka_protocol::protocol::buf::ByteBuf;
 use kafka_protocol::protocol::{Decodable, Encodable, HeaderVersion, Request, StrBytes};
 
+use self::wary::decode_warily;
 use crate::reader::Reader;
-use crate::wary::decode_warily;
-use crate::{WireError, shape, text};
-
-/// The first request header with tagged fields. It goes with the bodies that use compact lengths.
-pub(crate) const FLEXIBLE_HEADER: i16 = 2;
+use crate::shape::{self, FLEXIBLE_HEADER};
+use crate::{WireError, text};
 
 /// A request's header and its undecoded body. `client_id` and `body` share the frame's memory.
 #[derive(Clone, Debug, PartialEq, Eq)]

@@ -1,17 +1,17 @@
 //! Fake directories: the names that a look-up sees, and those that would survive a loss of power.
 
-use std::cell::RefCell;
 use std::collections::BTreeMap;
 use std::ffi::{OsStr, OsString};
 use std::io::{self, ErrorKind};
 use std::path::{Path, PathBuf};
-use std::rc::Rc;
+use std::sync::Arc;
 
+use atomic_refcell::AtomicRefCell;
 use fastrand::Rng;
 
 use super::file::File;
 
-pub type SharedFile = Rc<RefCell<File>>;
+pub type SharedFile = Arc<AtomicRefCell<File>>;
 type Names = BTreeMap<OsString, Node>;
 /// Names that are set or cleared in one step.
 type Change = Vec<(OsString, Option<Node>)>;
@@ -23,7 +23,7 @@ pub enum Node {
 }
 
 #[derive(Clone, Default)]
-pub struct Directory(Rc<RefCell<Contents>>);
+pub struct Directory(Arc<AtomicRefCell<Contents>>);
 
 #[derive(Default)]
 struct Contents {
