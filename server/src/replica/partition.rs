@@ -151,6 +151,11 @@ impl Replica {
         }
     }
 
+    /// Whether another broker may lead by now without this one having heard of it.
+    pub fn may_be_deposed(&self, replicas: &Replicas) -> bool {
+        self.as_leader(Leader::has_followers) != Ok(false) && !replicas.controller.has_lease(spool_runtime::now())
+    }
+
     pub fn first_batches(&self) -> RefMut<'_, FirstBatches> {
         self.role.first_batches.borrow_mut()
     }

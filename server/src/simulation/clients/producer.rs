@@ -1,6 +1,9 @@
 //! Producers outside transactions.
 
+use std::cell::Cell;
+
 use bytes::Bytes;
+use kafka_protocol::ResponseError;
 use kafka_protocol::messages::produce_request::{PartitionProduceData, TopicProduceData};
 use kafka_protocol::messages::{InitProducerIdRequest, ProduceRequest};
 use spool_protocol::text;
@@ -40,6 +43,7 @@ impl Client {
         };
         let id = self.retry(init).await.expect("a producer id");
         self.ledger().positions.extend((writer != Writer::Table).then_some((writer, 0)));
+        let newest_epoch = Cell::new(0);
         for number in 0.. {
             let is_last = self.pause(400).await;
             let is_tombstone = writer == Writer::Table && fastrand::bool();
@@ -48,8 +52,13 @@ impl Client {
             let record = Record { key, value: (!is_tombstone).then(|| writer.value(number)) };
             let producer = BatchProducer { id, epoch: 0, base_sequence: number as i32 };
             let write = async |client: &mut Self| {
-                let broker = client.leader(topic).await?.broker;
-                client.write(broker, topic, &record, producer).await
+                let leader = client.leader(topic).await?;
+                newest_epoch.update(|epoch| leader.epoch.max(epoch));
+                match client.write(leader.broker, topic, &record, producer).await {
+                    // Kafka's clients would not have gone back to the leader of an earlier epoch (KIP-320).
+                    Err(_) if leader.epoch < newest_epoch.get() => Err(ResponseError::FencedLeaderEpoch),
+                    outcome => outcome,
+                }
             };
             let offset = self.retry(write).await.unwrap_or_else(|error| panic!("{record:?} was refused: {error}"));
             match writer {

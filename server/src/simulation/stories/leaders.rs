@@ -126,3 +126,19 @@ fn a_leader_whose_uncommitted_records_are_damaged_gives_way_to_a_shorter_log() {
     disk.flip_bit(&segment, disk.contents(&segment).iter().rposition(|&byte| byte == b'I').unwrap());
     story.expect_recovery_with(1);
 }
+
+#[test]
+fn a_deposed_leader_does_not_tell_a_producer_that_its_batch_is_out_of_order() {
+    let mut story = Story::new(&[1, 2], 1);
+    story.network().cut(1, QUORUM);
+    story.network().cut(QUORUM, 1);
+    story.run(LONG);
+    let write = |node_id, base_sequence| {
+        let record = Record { key: "key".into(), value: Some(Writer::Idempotent(0).value(base_sequence as u32)) };
+        let producer = BatchProducer { id: 0, epoch: 0, base_sequence };
+        story.scheduler.finish(story.clients.client(&story).write(node_id, TOPIC, &record, producer))
+    };
+    assert_eq!([write(2, 1), write(1, 2), write(2, 2)], [Ok(1), Err(NotLeaderOrFollower), Ok(2)]);
+    assert_eq!(write(2, 4), Err(OutOfOrderSequenceNumber));
+    story.expect_recovery_with(3);
+}

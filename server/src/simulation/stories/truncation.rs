@@ -105,3 +105,17 @@ fn a_consumer_past_the_truncation_of_an_unclean_election_is_told_where_the_logs_
     assert_eq!((told.epoch, told.end_offset), (0, 1));
     story.expect_recovery_with(3);
 }
+
+#[test]
+fn a_follower_that_truncates_learns_of_a_deletion_though_nothing_more_is_written() {
+    let mut story = Story::new(&[1, 2], 1);
+    story.cut_off(2, 1);
+    assert_eq!(story.write_and_wait(1), None);
+    story.kill(1);
+    story.network().heal(2, 1);
+    story.clients.ledger.borrow_mut().positions.insert(Writer::Idempotent(0), 1);
+    assert_eq!(story.scheduler.finish(story.clients.client(&story).delete_records(TOPIC)), Ok(()));
+
+    story.restart(1);
+    story.expect_recovery_with(0);
+}

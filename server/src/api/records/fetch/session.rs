@@ -315,7 +315,8 @@ impl FetchSession {
             let slot = &mut self.slots[token as usize];
             slot.is_visited = false;
             let (batches, marks) = (std::mem::take(&mut slot.batches), slot.latest);
-            let known = std::mem::replace(&mut slot.reported, marks.ok());
+            // A follower that must truncate ignores the offsets in this response, so the next repeats them.
+            let known = std::mem::replace(&mut slot.reported, marks.ok().filter(|_| batches.mismatch.is_none()));
             if is_full || batches.bytes > 0 || batches.mismatch.is_some() || known.is_none() || known != marks.ok() {
                 answers.push(Answer {
                     topic: self.topics.get(slot.topic).0,

@@ -255,7 +255,13 @@ fn append(
     let (hosted, now_ms) = (replicas.hosted(), unix_ms());
     let append = |write: Write| {
         let partition = hosted.partition(write.id)?;
-        let append = || Ok::<_, Refusal>(partition.append(&Batch::parse(&write.batch)?, acks, now_ms)?);
+        let append = || match partition.append(&Batch::parse(&write.batch)?, acks, now_ms) {
+            // The missing batches may be with a later leader, and a producer does not retry after this error.
+            Err(Refused::Log(AppendError::OutOfOrderSequence { .. })) if partition.may_be_deposed(&replicas) => {
+                Err(Refusal::from(Refused::NotLeader))
+            }
+            appended => Ok(appended?),
+        };
         let appended = match &write.permit {
             None => append()?,
             Some(permit) => permit.redeem(partition, append)?,
