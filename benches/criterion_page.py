@@ -89,7 +89,7 @@ def page(figures: list[Figure], machine: str) -> str:
         "# Criterion benchmarks",
         "",
         f"Measured on {days} with `cargo bench`, on {machine}.",
-        "[docs/benchmarking/criterion.md](../docs/benchmarking/criterion.md) says what each row covers and how to repeat it.",
+        "[The manual](../docs/benchmarking/criterion.md) says what each row covers and how to repeat it.",
     ]
     for group, members in groupby(sorted(figures, key=place), lambda figure: figure.group):
         lines += ["", f"## {GROUPS[group][0]}", "", "| Benchmark | Median | 95% interval | Rate |"]

@@ -15,7 +15,8 @@ def render(options: argparse.Namespace, bin_dir: Path, findings: Sequence[str], 
     failures = "\n".join(f"- {literal(problem)}" for problem in problems)
     parts = [
         "# Soak" if options.minutes else "# Fault run",
-        f"`benches/faults {' '.join(flags)} --report FILE` wrote this page. `docs/internals/faults.md` says what it checks.",
+        f"`benches/faults {' '.join(flags)} --report FILE` wrote this page. "
+        "`docs/internals/faults.md` says what it checks.",
         f"- Machine: {literal(describe_machine(options.data_dir))}, shared by three brokers and loadgen"
         + (f"\n- Commit: {commit}" if (commit := build.commit_of(bin_dir)) else ""),
         f"**Failed.**\n\n{failures}" if problems else "**Passed.**",
