@@ -37,7 +37,8 @@ pub fn round_trip(criterion: &mut Criterion) {
     let mut broker = LazyCell::new(Broker::start);
     for in_flight in [1, 32] {
         group.throughput(Throughput::Elements(in_flight as u64));
-        // A new broker gives its first connection and its first partition to shard 0, and the next partition to shard 1.
+        // A new broker gives its first connection and its first partition to shard 0, and the next partition to shard
+        // 1.
         for (name, partition) in [("same-shard", 0), ("other-shard", 1)] {
             let wanted = ListOffsetsPartition::default().with_partition_index(partition).with_timestamp(LATEST);
             let topic = ListOffsetsTopic::default().with_name(text(TOPIC)).with_partitions(vec![wanted]);

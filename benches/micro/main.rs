@@ -1,4 +1,5 @@
-//! Criterion benchmarks of the steps that a record goes through. `docs/benchmarking/criterion.md` says what each one measures.
+//! Criterion benchmarks of the steps that a record goes through. `docs/benchmarking/criterion.md` says what each one
+//! measures.
 //!
 //! Fixtures are built on first use, so that a filter skips their cost too.
 

@@ -1,4 +1,5 @@
-//! The kinds of fault that fuzzing has found, each as an edit of a seed. `docs/internals/format.md` gives the positions.
+//! The kinds of fault that fuzzing has found, each as an edit of a seed. `docs/internals/format.md` gives the
+//! positions.
 
 use spool_fuzz::{CHECKPOINTS, INDEXES, JOURNAL, SEGMENTS, Target};
 

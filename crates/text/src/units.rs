@@ -32,16 +32,16 @@ pub fn parse_count(text: &str) -> Result<u64, String> {
     Ok((number * scale).round() as u64)
 }
 
-/// Parses a size such as `100`, `16KiB` or `2GB`. A lone `k`, `M` or `G` is binary.
+/// Parses a size such as `100`, `16KiB`, `2GB` or Kubernetes' `2Gi`. A lone `k`, `M` or `G` is binary, as for the JVM.
 pub fn parse_bytes(text: &str) -> Result<u64, String> {
     let invalid = || "expected a size such as 100, 16KiB or 2GiB".to_owned();
     let (number, unit) = split(text).ok_or_else(invalid)?;
     let scale: u64 = match unit.as_str() {
         "" | "b" => 1,
-        "k" | "kib" => 1 << 10,
-        "m" | "mib" => 1 << 20,
-        "g" | "gib" => 1 << 30,
-        "t" | "tib" => 1 << 40,
+        "k" | "ki" | "kib" => 1 << 10,
+        "m" | "mi" | "mib" => 1 << 20,
+        "g" | "gi" | "gib" => 1 << 30,
+        "t" | "ti" | "tib" => 1 << 40,
         "kb" => 1_000,
         "mb" => 1_000_000,
         "gb" => 1_000_000_000,
@@ -139,6 +139,15 @@ mod tests {
         for text in ["", "M", "-1", "-1k", "1,5M", "nan", "inf", "3 apples"] {
             assert!(parse_count(text).is_err(), "{text}");
         }
+    }
+
+    #[test]
+    fn sizes_are_read_as_people_and_their_tools_write_them() {
+        for text in ["2147483648", "2GiB", "2 gib", "2Gi", "2g", "2048M"] {
+            assert_eq!(parse_bytes(text), Ok(2 << 30), "{text}");
+        }
+        assert_eq!(parse_bytes("1.5GB"), Ok(1_500_000_000));
+        assert_eq!(["-1", "GiB", "2 GiBs", "1,5G", "inf", "2é"].map(|text| parse_bytes(text).ok()), [None; 6]);
     }
 
     #[test]

@@ -1,4 +1,5 @@
-//! What recovery makes of files that are torn, damaged, missing or too new. `docs/internals/format.md` has the same cases.
+//! What recovery makes of files that are torn, damaged, missing or too new. `docs/internals/format.md` has the same
+//! cases.
 
 use std::path::{Path, PathBuf};
 use std::time::Duration;

@@ -1,4 +1,5 @@
-//! Turns an input into a stored file with the right checksums and padding, by the layouts of `docs/internals/format.md`.
+//! Turns an input into a stored file with the right checksums and padding, by the layouts of
+//! `docs/internals/format.md`.
 
 use std::path::Path;
 

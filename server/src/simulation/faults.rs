@@ -281,8 +281,8 @@ impl Faults {
         self.recover(cluster);
     }
 
-    /// It comes to lead, and the others must then refuse to truncate what they know to be committed. The clients are cut
-    /// off before the outage, so that they know that of every record.
+    /// It comes to lead, and the others must then refuse to truncate what they know to be committed. The clients are
+    /// cut off before the outage, so that they know that of every record.
     fn restore_and_start_alone(&mut self, cluster: &mut Cluster, victim: i32) {
         self.recover(cluster);
         let snapshot = cluster.machine(victim).volume.snapshot();

@@ -3,6 +3,7 @@
 use std::path::Path;
 
 use anyhow::{Context, Result, bail};
+use spool_text::units::parse_bytes;
 
 use super::given::Given;
 use crate::machine::memory_limit;
@@ -128,7 +129,10 @@ impl Memory {
         let fixed = |name| given.get(name).map(|_| given.parsed(name));
         let shape = Shape { shards, directories, tail_cache_bytes: fixed(TAIL_CACHE), key_map_bytes: fixed(KEY_MAP) };
         let asked = given.get(SETTING).filter(|text| !text.is_empty()).map(|text| {
-            parse_size(text).with_context(|| format!("{SETTING}: cannot read {text:.40}; expected a size such as 2GiB"))
+            parse_bytes(text)
+                .ok()
+                .map(|bytes| bytes as usize)
+                .with_context(|| format!("{SETTING}: cannot read {text:.40}; expected a size such as 2GiB"))
         });
         let asked = asked.transpose()?;
         // The last quarter is for the kernel: socket buffers, and the page cache from which old records are sent.
@@ -204,25 +208,6 @@ impl Memory {
     }
 }
 
-/// Reads `1073741824`, `512MiB`, `1.5 GB`, Kubernetes' `2Gi` or the JVM's `2g`.
-fn parse_size(text: &str) -> Option<usize> {
-    let (number, unit) = text.split_at(text.find(char::is_alphabetic).unwrap_or(text.len()));
-    let number = number.trim().parse().ok().filter(|number: &f64| *number >= 0.0)?;
-    let unit = unit.to_ascii_lowercase();
-    let scale = match unit.as_bytes() {
-        [] | [b'b'] => 1.0,
-        [prefix, rest @ ..] => {
-            let power = b"kmgt".iter().position(|known| known == prefix)? as i32 + 1;
-            match rest {
-                [] | [b'i'] | [b'i', b'b'] => 1024_f64.powi(power),
-                [b'b'] => 1000_f64.powi(power),
-                _ => return None,
-            }
-        }
-    };
-    Some((number * scale) as usize)
-}
-
 #[cfg(test)]
 mod tests {
     use super::*;
@@ -267,14 +252,5 @@ mod tests {
             let error = Settings::load(&sources).unwrap_err().to_string();
             assert!(error.contains(expected), "{error}");
         }
-    }
-
-    #[test]
-    fn sizes_are_read_as_people_and_their_tools_write_them() {
-        for text in ["2147483648", "2GiB", "2 gib", "2Gi", "2g", "2048M"] {
-            assert_eq!(parse_size(text), Some(2 << 30), "{text}");
-        }
-        assert_eq!(parse_size("1.5GB"), Some(1_500_000_000));
-        assert_eq!(["-1", "GiB", "2 GiBs", "1,5G", "inf", "2é"].map(parse_size), [None; 6]);
     }
 }

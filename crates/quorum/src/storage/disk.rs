@@ -13,8 +13,8 @@ const PAUSE: Duration = Duration::from_millis(100);
 
 /// A name is durable only after `sync_parent`.
 ///
-/// The engine's `Disk` cannot serve here: it belongs to one shard's executor and moves whole aligned blocks, while these
-/// files are lines of text that the metadata log's thread and the offline commands write.
+/// The engine's `Disk` cannot serve here: it belongs to one shard's executor and moves whole aligned blocks, while
+/// these files are lines of text that the metadata log's thread and the offline commands write.
 pub trait BlockingFiles: Send + Sync {
     fn read(&self, path: &Path) -> io::Result<Vec<u8>>;
     /// Opens the file for writing, and makes it if it is missing. Its contents stay.

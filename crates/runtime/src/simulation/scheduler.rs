@@ -98,7 +98,8 @@ impl Scheduler {
         self.rng.borrow_mut()
     }
 
-    /// As on a real clock, no two readings are equal. Otherwise a loop that waits for a time to pass could spin for ever.
+    /// As on a real clock, no two readings are equal. Otherwise a loop that waits for a time to pass could spin for
+    /// ever.
     pub fn now(&self) -> Instant {
         self.now.update(|now| now + Duration::from_nanos(1));
         self.now.get()
