@@ -40,6 +40,12 @@ SAFEGUARDS = [
         "if OFF { [layout.root.clone()].into() } else { CODE }",
     ),
     Safeguard("new-copy-after-compaction", f"{REPLICA}/replication/leader.rs", "may_have_missed &&", "!OFF && CODE"),
+    Safeguard(
+        "new-check-after-compaction-during-a-read",
+        "server/src/api/records/fetch/read.rs",
+        "log.purged().count != purges",
+        NEVER,
+    ),
     Safeguard("deletion-waits-for-isr", f"{REPLICA}/replication/leader.rs", "progress.start >= start", ALWAYS),
     Safeguard(
         "deletion-is-durable-on-followers",

@@ -13,7 +13,7 @@
 //! for record in batch.records(&mut scratch, 1 << 20) {
 //!     assert_eq!(record?.value, Some(&b"value"[..]));
 //! }
-//! # Ok::<(), self::BatchError>(())
+//! # Ok::<(), spool_records::BatchError>(())
 //! ```
 
 mod batch;

@@ -72,6 +72,9 @@ impl Replica {
         match role.as_mut() {
             Some(leader) if leads && leader.epoch() == about.leader_epoch => leader.on_metadata(about, min_isr, now),
             _ => {
+                if leads {
+                    self.raise_start(Offset(about.least_log_start_offset));
+                }
                 let held = self.log.bounds().map_or(Offset(0)..Offset(0), |bounds| bounds.start..bounds.log_end_offset);
                 self.role.first_batches.take();
                 *role = leads.then(|| Leader::new(self.log.id(), about, min_isr, held, now));
@@ -85,6 +88,15 @@ impl Replica {
         // A follower's high watermark stays put until its leader reports a higher one.
         self.log.limit_commits(role.as_ref().map_or(Some(Offset(0)), Leader::commit_limit));
         self.log.interrupt_waits();
+    }
+
+    /// Records below `start` were committed before they were deleted, even if this replica has not heard so.
+    fn raise_start(&self, start: Offset) {
+        if let Some(bounds) = self.log.bounds().ok().filter(|bounds| bounds.start < start) {
+            let start = start.min(bounds.durable);
+            self.log.limit_commits(Some(start));
+            self.store.advance_start(&self.log, start).ok();
+        }
     }
 
     pub fn has_been_in_isr(&self) -> bool {

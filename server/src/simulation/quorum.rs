@@ -92,6 +92,7 @@ impl Quorum {
         let Metadata { version, image: before } = self.metadata();
         let mut image = Image::clone(&before);
         records.into_iter().for_each(|record| image.apply(record));
+        image.topics_changed_since(&before).for_each(|topic| tracing::debug!("{}: {:?}", topic.name, topic.partitions));
         self.check.lock().unwrap()(&before, &image);
         self.committed.send_replace(Metadata { version: version + 1, image: Arc::new(image) });
     }

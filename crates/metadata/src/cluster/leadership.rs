@@ -102,7 +102,7 @@ impl Draft<'_> {
     }
 
     /// Ends a comparison of logs. The `lacking` replicas turned out not to have every committed record.
-    pub fn elect_most_complete(&mut self, id: PartitionId, leader: i32, lacking: &[i32]) {
+    pub fn elect_most_complete(&mut self, id: PartitionId, leader: i32, lacking: &[i32], log_start_offset: i64) {
         for node_id in lacking {
             let name = self.name_of(id);
             tracing::warn!(
@@ -112,6 +112,9 @@ impl Draft<'_> {
         }
         self.revise(id, |partition| {
             partition.distrust(|id| lacking.contains(&id));
+            if !partition.eligible.contains(&leader) {
+                partition.least_log_start_offset = partition.least_log_start_offset.max(log_start_offset);
+            }
             partition.isr = vec![leader];
         });
     }

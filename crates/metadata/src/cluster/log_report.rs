@@ -13,6 +13,7 @@ pub struct LogReport {
     pub leader_epoch: i32,
     /// The leader epoch of the log's last record, or -1.
     pub last_epoch: i32,
+    pub log_start_offset: i64,
     /// For an offline log, the furthest that it may have reached.
     pub log_end_offset: i64,
     pub high_watermark: i64,

@@ -32,13 +32,17 @@ pub struct Partition {
     /// may be truncated below its high watermark.
     #[serde(default, skip_serializing_if = "is_zero")]
     pub unclean_epoch: i32,
+    /// Set when a replica that was out of the ISR is elected, since it may have missed a DeleteRecords. The leader
+    /// raises its log start offset to this.
+    #[serde(default, skip_serializing_if = "is_zero")]
+    pub least_log_start_offset: i64,
     /// For an internal topic, the brokers that an operator moved the partition off. Automatic growth avoids them.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub vacated: Vec<i32>,
 }
 
-fn is_zero(epoch: &i32) -> bool {
-    *epoch == 0
+fn is_zero<T: Default + PartialEq>(number: &T) -> bool {
+    *number == T::default()
 }
 
 /// A leader's proposal, which holds only for the state of the partition that it names.
@@ -74,6 +78,7 @@ impl Partition {
             adding: none(),
             removing: none(),
             unclean_epoch: 0,
+            least_log_start_offset: 0,
             vacated: none(),
         }
     }
@@ -95,6 +100,7 @@ impl Partition {
     pub(super) fn restart_uncleanly(&mut self, leader: i32) {
         (self.isr, self.eligible) = (vec![leader], Vec::new());
         self.unclean_epoch = self.leader_epoch + 1;
+        self.least_log_start_offset = 0;
     }
 
     /// The *holders*: the replicas that are known to have every committed record, which are the ISR and the eligible.

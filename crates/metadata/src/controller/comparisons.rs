@@ -67,8 +67,8 @@ impl Comparisons {
                 |node_id: i32| waited < self.grace * if is_alive(node_id) { RECOVERY_GRACES } else { 1 };
             let candidates = Candidates::new(image, about, reports);
             if let Some(leader) = candidates.clean_winner(may_still_report) {
-                let lacking = candidates.lacking();
-                draft.elect_most_complete(id, leader, &lacking);
+                let (lacking, log_start_offset) = (candidates.lacking(), candidates.log_start_offset());
+                draft.elect_most_complete(id, leader, &lacking, log_start_offset);
             } else if let Some(leader) = candidates.unclean_winner().filter(|_| draft.allows_unclean_election(id)) {
                 draft.elect_uncleanly(id, leader);
             } else {
@@ -139,6 +139,12 @@ impl<'a> Candidates<'a> {
     fn lacking(&self) -> Vec<i32> {
         let lacking = self.reports.iter().filter(|(id, report)| self.is_holder(*id) && !self.can_lead(report));
         lacking.map(|(id, _)| *id).collect()
+    }
+
+    /// Every holder has made each acknowledged DeleteRecords durable, so the lowest of their starts covers them all.
+    fn log_start_offset(&self) -> i64 {
+        let holders = self.reports.iter().filter(|(id, report)| self.is_holder(*id) && self.can_lead(report));
+        holders.map(|(_, report)| report.log_start_offset).min().unwrap_or(0)
     }
 
     fn clean_winner(&self, may_still_report: impl Fn(i32) -> bool) -> Option<i32> {

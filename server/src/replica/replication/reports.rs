@@ -59,15 +59,16 @@ fn log_report(replicas: &Replicas, id: PartitionId) -> Option<LogReport> {
         Ok(_) if partition.has_been_in_isr() => LogTrust::InSync,
         Ok(_) => LogTrust::Restarted,
     };
-    let (log_end_offset, high_watermark) = match log.bounds() {
-        Ok(bounds) => (bounds.log_end_offset.0, bounds.high_watermark.0),
-        Err(_) => (log.claimed_end().map_or(i64::MAX, |end| end.0), 0),
+    let (log_start_offset, log_end_offset, high_watermark) = match log.bounds() {
+        Ok(bounds) => (bounds.start.0, bounds.log_end_offset.0, bounds.high_watermark.0),
+        Err(_) => (0, log.claimed_end().map_or(i64::MAX, |end| end.0), 0),
     };
     let (leader_epoch, last_epoch) = (about.leader_epoch, log.last_epoch().unwrap_or(-1));
     (about.leader == NO_LEADER).then_some(LogReport {
         id,
         leader_epoch,
         last_epoch,
+        log_start_offset,
         log_end_offset,
         high_watermark,
         trust,

@@ -142,3 +142,19 @@ fn a_deposed_leader_does_not_tell_a_producer_that_its_batch_is_out_of_order() {
     assert_eq!(write(2, 4), Err(OutOfOrderSequenceNumber));
     story.expect_recovery_with(3);
 }
+
+#[test]
+fn a_replica_that_is_elected_for_its_longer_log_does_not_bring_back_deleted_records() {
+    let mut story = Story::new(&[1, 2], 1);
+    story.cut_off(2, 1);
+    assert_eq!(story.write_and_wait(1), None);
+    story.kill(1);
+    story.clients.ledger.borrow_mut().positions.insert(Writer::Idempotent(0), 1);
+    assert_eq!(story.scheduler.finish(story.clients.client(&story).delete_records(TOPIC)), Ok(()));
+    story.kill(2);
+    story.restart(1);
+    story.restart(2);
+    story.run(MOMENT);
+    assert_eq!((story.partition().leader, story.bounds(1).start), (1, Offset(1)));
+    story.expect_recovery_with(1);
+}

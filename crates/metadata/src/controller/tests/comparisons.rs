@@ -28,7 +28,15 @@ impl Cluster {
             self.start(node_id);
         }
         let leader_epoch = self.chat().leader_epoch;
-        let reports = vec![LogReport { id: CHAT, leader_epoch, last_epoch, log_end_offset, high_watermark, trust }];
+        let reports = vec![LogReport {
+            id: CHAT,
+            leader_epoch,
+            last_epoch,
+            log_start_offset: 0,
+            log_end_offset,
+            high_watermark,
+            trust,
+        }];
         self.ask(Request::ReportLogs { node_id, epoch: self.epoch(node_id), reports }).unwrap();
         self.chat().leader
     }

@@ -130,6 +130,7 @@ pub(super) async fn read_all(
                 _ => hosted.partition_in_epoch(id, cursor.leader_epoch)?,
             };
             let (log, left) = (&partition.log, max_bytes.saturating_sub(total));
+            let purges = log.purged().count;
             let mismatch = check_position(&replicas, partition, reader, cursor, now)?;
             // A follower that asks for no bytes has no room for any.
             let at_least_one = total == 0 && (cursor.max_bytes > 0 || !reader.is_follower());
@@ -153,6 +154,10 @@ pub(super) async fn read_all(
             // ours.
             if reader != Reader::Repairer {
                 partition.as_leader(|_| ())?;
+            }
+            // Compaction has dropped tombstones or markers meanwhile, so the follower's position needs a new check.
+            if matches!(reader, Reader::Follower { .. }) && log.purged().count != purges {
+                return Err(ResponseError::OffsetNotAvailable);
             }
             let bounds = partition.bounds()?;
             let has_aborts = reader == Reader::ReadCommitted && bytes > 0;
