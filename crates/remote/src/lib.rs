@@ -22,7 +22,7 @@ mod survey;
 mod tests;
 mod verify;
 
-pub use backup::Backup;
+pub use backup::{Backup, BackupList};
 pub use bucket::{Bucket, BucketError, Listed, Listing, PAGE_OBJECTS, Pending};
 pub use catalog::Catalog;
 pub use cloud::open;

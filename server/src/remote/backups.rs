@@ -8,8 +8,9 @@ use std::time::{Duration, Instant};
 use anyhow::Result;
 use spool_config::RemoteSettings;
 use spool_metadata::{DeletedTopic, FeatureLevel, Home};
-use spool_remote::{Backup, delete_folder, delete_other_folders};
+use spool_remote::{Backup, BackupList, BucketError, delete_folder, delete_other_folders};
 use spool_runtime::{ThrottledWarning, now, random_uuid, sleep, sleep_until, spawn, timeout, unix_ms};
+use uuid::Uuid;
 
 use crate::bucket::Bucket;
 use crate::replica::Replicas;
@@ -24,8 +25,6 @@ pub(super) struct Backups {
     settings: RemoteSettings,
     /// When the last backup was taken, or else when the duty came to this broker.
     fresh_at: Cell<Option<Instant>>,
-    /// Whether this process has backed up a restore that had ended.
-    has_backup: Cell<bool>,
 }
 
 /// When a deleted topic's objects may go. An upload that was under way has ended by then.
@@ -33,11 +32,30 @@ pub(super) fn kept_until_ms(deleted: &DeletedTopic, settings: &RemoteSettings) -
     deleted.deleted_ms.saturating_add(settings.deleted_topic_retention.max(settings.delete_delay).as_millis() as i64)
 }
 
+async fn list(bucket: &Bucket, home: Uuid) -> Result<BackupList, BucketError> {
+    let store = bucket.catalog.bucket.clone();
+    bucket.run(async move { BackupList::of(&store, home).await }).await
+}
+
+/// Waits for `delay`, and until no backup names an object that the metadata had let go of before this call.
+pub(super) async fn outlast_backups(
+    bucket: &Bucket,
+    home: Uuid,
+    settings: &RemoteSettings,
+    delay: Duration,
+) -> Result<(), BucketError> {
+    let earlier = list(bucket, home).await?;
+    sleep(delay).await;
+    while !list(bucket, home).await.is_ok_and(|backups| backups.has_replaced(&earlier)) {
+        sleep(settings.backup_interval).await;
+    }
+    Ok(())
+}
+
 impl Backups {
     pub fn start(replicas: &Rc<Replicas>, bucket: &Bucket, settings: &RemoteSettings) -> Rc<Self> {
         let (replicas, bucket, settings) = (replicas.clone(), bucket.clone(), settings.clone());
-        let this =
-            Rc::new(Self { replicas, bucket, settings, fresh_at: Cell::new(None), has_backup: Cell::new(false) });
+        let this = Rc::new(Self { replicas, bucket, settings, fresh_at: Cell::new(None) });
         spawn(this.clone().keep_backing_up());
         spawn(this.clone().keep_purging());
         this
@@ -75,8 +93,11 @@ impl Backups {
     }
 
     async fn back_up(&self) -> Result<()> {
-        // This also proves that the image is the newest, so a broker that is cut off cannot write an old one.
-        let (taken_ms, home) = (unix_ms(), self.replicas.controller.change(|draft| draft.ensure_home()).await??);
+        let controller = &self.replicas.controller;
+        let home = controller.change(|draft| draft.ensure_home()).await??;
+        let (earlier, taken_ms) = (list(&self.bucket, home.id).await?, unix_ms());
+        // This proves that the image is the newest, so a broker that is cut off cannot write an old one.
+        controller.change(|_| ()).await?;
         let image = self.replicas.image();
         let ends =
             timeout(ENDS_TIMEOUT, self.replicas.ends(Vec::from_iter(image.remote.tiers().map(|(id, _)| id)))).await;
@@ -86,9 +107,7 @@ impl Backups {
         let topic_defaults = image.topic_defaults(&self.replicas.settings);
         let backup = Backup { home: home.id, taken_ms, image, topic_defaults, high_watermarks };
         let (store, random) = (self.bucket.catalog.bucket.clone(), random_uuid().as_u64_pair().1);
-        self.bucket.run(async move { backup.write(&store, random).await }).await?;
-        self.has_backup.set(home.restored.is_some_and(|restored| restored.is_finished));
-        Ok(())
+        Ok(self.bucket.run(async move { backup.write(&store, earlier, random).await }).await?)
     }
 
     async fn keep_purging(self: Rc<Self>) {
@@ -98,8 +117,7 @@ impl Backups {
             let Some(home) = self.replicas.image().remote.home().cloned().filter(|_| self.has_duty()) else { continue };
             let purge = async {
                 self.purge_deleted_topics(&home).await?;
-                // The earlier cluster's backups are the only ones until this one has written its own.
-                if !has_cleared_homes && self.has_backup.get() && home.owned().len() > 1 {
+                if !has_cleared_homes && home.owned().len() > 1 {
                     self.clear_earlier_homes(&home).await?;
                     has_cleared_homes = true;
                 }
@@ -114,11 +132,18 @@ impl Backups {
     async fn purge_deleted_topics(&self, home: &Home) -> Result<()> {
         let image = self.replicas.image();
         let expired = image.remote.deleted_topics().filter(|it| unix_ms() >= kept_until_ms(it, &self.settings));
+        let mut purging = Vec::new();
         for topic in Vec::from_iter(expired.map(|deleted| deleted.topic.clone())) {
             let id = topic.id;
-            if !self.replicas.controller.change(move |draft| draft.begin_purge(id)).await? {
-                continue;
+            if self.replicas.controller.change(move |draft| draft.begin_purge(id)).await? {
+                purging.push(topic);
             }
+        }
+        if !purging.is_empty() {
+            outlast_backups(&self.bucket, home.id, &self.settings, Duration::ZERO).await?;
+        }
+        for topic in purging {
+            let id = topic.id;
             for folder in BTreeSet::from_iter(image.remote.tiers_of(id).map(|(_, tier)| tier.folder)) {
                 for home in home.owned() {
                     let store = self.bucket.catalog.bucket.clone();
@@ -134,6 +159,8 @@ impl Backups {
     /// Deletes what the restore had no use for. No tier can come to name it, since the restore has ended.
     async fn clear_earlier_homes(&self, home: &Home) -> Result<()> {
         let kept = BTreeSet::from_iter(self.replicas.image().remote.tiers().map(|(_, tier)| tier.folder));
+        // The earlier cluster's backups are the only ones until this one has written its own.
+        outlast_backups(&self.bucket, home.id, &self.settings, Duration::ZERO).await?;
         for earlier in home.owned().into_iter().skip(1) {
             let (store, kept) = (self.bucket.catalog.bucket.clone(), kept.clone());
             self.bucket.run(async move { delete_other_folders(&store, earlier, &kept).await }).await?;

@@ -36,7 +36,7 @@ impl Remote {
             let uploads = move || leaders.upgrade().map(|it| it.uploads()).unwrap_or_default();
             replicas.traffic.uploads.get_or_init(|| Box::new(uploads));
             remote.backups = (replicas.shard_id() == ShardId(0)).then(|| Backups::start(replicas, bucket, settings));
-            spawn(sweeper::run(replicas.clone(), bucket.clone(), settings.delete_delay));
+            spawn(sweeper::run(replicas.clone(), bucket.clone(), settings.clone()));
         }
         remote.on_image(&Image::default());
         remote

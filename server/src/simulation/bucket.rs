@@ -1,6 +1,6 @@
 //! A bucket that takes simulated time, and misbehaves on request.
 
-use std::future::poll_fn;
+use std::future::{poll_fn, ready};
 use std::ops::Range;
 use std::sync::{Arc, Mutex, MutexGuard};
 use std::time::Duration;
@@ -30,6 +30,7 @@ pub struct BucketFaults {
     pub slower_ms: u64,
     /// This host's requests hang on their way, and are carried out when that ends.
     pub hangs_for: Option<Host>,
+    pub refuses_backups: bool,
 }
 
 impl FaultyBucket {
@@ -77,6 +78,9 @@ impl FaultyBucket {
 
 impl Bucket for FaultyBucket {
     fn put(&self, name: String, parts: Vec<Bytes>) -> Pending<()> {
+        if self.faults().refuses_backups && name.starts_with("backups/") {
+            return ready(Err(BucketError::Unavailable { name, cause: "403".into() })).boxed();
+        }
         self.request(name.clone(), |store| store.put(name, parts))
     }
 

@@ -277,3 +277,30 @@ fn a_key_that_is_deleted_and_purged_while_the_bucket_is_down_is_not_restored() {
     keys.dedup();
     assert_eq!(keys, ["key", "kept"]);
 }
+
+#[test]
+fn no_object_is_deleted_while_a_backup_names_it() {
+    for deletes_topic in [false, true] {
+        let settings = [tiering::SETTINGS, &["spool.remote.deleted.topic.retention.ms=0"]].concat();
+        let mut story = Story::with(&[2, 3], &settings, TOPIC_SETTINGS);
+        story.write_many(2, 9);
+        story.settle_bucket();
+        let records = |cluster: &Cluster| {
+            Vec::from_iter(cluster.bucket.store.objects().keys().filter(|it| it.starts_with("records/")).cloned())
+        };
+        let (backed_up, id) = (records(&story), story.id);
+        story.bucket.faults().refuses_backups = true;
+        story.run(MOMENT);
+        match deletes_topic {
+            true => drop(story.quorum.change(|draft| draft.delete_topic(id.topic)).unwrap()),
+            false => story.configure(&[("retention.ms", "300")]),
+        }
+        story.run(3 * LONG);
+        assert!(deletes_topic || story.tier().start == 10);
+        assert_eq!(records(&story), backed_up);
+
+        story.bucket.heal();
+        story.run(2 * LONG);
+        assert_eq!(records(&story), [""; 0]);
+    }
+}
