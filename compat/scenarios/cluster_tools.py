@@ -60,7 +60,9 @@ def describe_cluster(stage: Stage) -> None:
     quorum.says("describe --status", "^LeaderId: [123]$", *voters)
     rows = re.findall(r"^\d .* (\w+) ?$", quorum.says("describe --replication"), re.MULTILINE)
     expect("the quorum", rows, ["Leader", "Follower", "Follower"])
-    Tool(stage, "features").says("describe", "transaction.version .* FinalizedVersionLevel: 2")
+    levels = {"transaction": 2, "group": 1, "share": 1}
+    features = [f"{name}.version .* FinalizedVersionLevel: {level}" for name, level in levels.items()]
+    Tool(stage, "features").says("describe", *features)
 
 
 def end_transaction(stage: Stage) -> None:

@@ -13,8 +13,6 @@ use crate::api::authorization::{Access, Verdict};
 use crate::api::dispatch::{apis, is_spools_own};
 use crate::api::{Api, Context};
 
-const TRANSACTION_FEATURE: &str = "transaction.version";
-
 pub struct ApiVersions;
 
 impl Api for ApiVersions {
@@ -32,29 +30,33 @@ impl Api for ApiVersions {
         }
         let mut apis: Vec<_> = apis().filter(|(key, _)| !is_spools_own(*key)).map(describe).collect();
         apis.sort_by_key(|api| api.api_key);
-        let level = cx.replicas().with_image(|image| image.feature_level.0 as i16);
-        let supported = |name: &'static str, min, max| {
-            SupportedFeatureKey::default().with_name(name.into()).with_min_version(min).with_max_version(max)
-        };
-        let finalized = |name: &'static str, level| {
-            FinalizedFeatureKey::default()
-                .with_name(name.into())
-                .with_min_version_level(level)
-                .with_max_version_level(level)
-        };
+        let level = cx.replicas().with_image(|image| image.feature_level);
+        let features = features(level);
+        let supported = features.iter().map(|(name, levels, _)| {
+            let feature = SupportedFeatureKey::default().with_name((*name).into());
+            feature.with_min_version(*levels.start()).with_max_version(*levels.end())
+        });
+        let finalized = features.iter().filter_map(|&(name, _, level)| {
+            let feature = FinalizedFeatureKey::default().with_name(name.into());
+            Some(feature.with_min_version_level(level?).with_max_version_level(level?))
+        });
         ApiVersionsResponse::default()
             .with_api_keys(apis)
-            .with_supported_features(vec![
-                supported(TRANSACTION_FEATURE, PROTOCOL_LEVEL, PROTOCOL_LEVEL),
-                supported(LEVEL_FEATURE, FeatureLevel::V1.0 as i16, FeatureLevel::SUPPORTED.0 as i16),
-            ])
-            // Clients keep the features of the highest epoch that they have seen, and only the level ever changes.
-            .with_finalized_features_epoch(level.into())
-            .with_finalized_features(vec![
-                finalized(TRANSACTION_FEATURE, PROTOCOL_LEVEL),
-                finalized(LEVEL_FEATURE, level),
-            ])
+            .with_supported_features(supported.collect())
+            // Clients keep the features of the highest epoch that they have seen, and all follow from the level.
+            .with_finalized_features_epoch(level.0.into())
+            .with_finalized_features(finalized.collect())
     }
+}
+
+/// Each feature's name, the levels that this broker supports, and the one in force.
+fn features(level: FeatureLevel) -> [(&'static str, RangeInclusive<i16>, Option<i16>); 4] {
+    [
+        ("transaction.version", PROTOCOL_LEVEL..=PROTOCOL_LEVEL, Some(PROTOCOL_LEVEL)),
+        ("group.version", 1..=1, Some(1)),
+        ("share.version", 1..=1, (level >= FeatureLevel::V2).then_some(1)),
+        (LEVEL_FEATURE, FeatureLevel::V1.0 as i16..=FeatureLevel::SUPPORTED.0 as i16, Some(level.0 as i16)),
+    ]
 }
 
 /// Sent as version 0, from which the client learns which version to try instead.
