@@ -97,7 +97,7 @@ async fn register(
         directories.describe_for_kafka_tools()?;
     }
     // Read before catching up with the quorum, which would hide that the disk was restored from an older copy.
-    let last_broker_epoch = quorum.image().broker(settings.node_id).map(|broker| broker.epoch);
+    let last_broker_epoch = Some(quorum.image().broker_epoch(settings.node_id));
     quorum.enter(&directories.home.cluster_id).await?;
     let (known, lost) = (quorum.image().directories(settings.node_id).to_vec(), &settings.lost_log_dirs);
     let in_use = directories.reconcile(&known, lost)?;

@@ -152,10 +152,6 @@ fn check_that_moves_keep_enough_copies(before: &Image, after: &Image) {
     for topic in after.topics_touched_since(before) {
         let Some(old) = before.topic_by_id(topic.id).map(|topic| &topic.partitions[0]) else { continue };
         let new = &topic.partitions[0];
-        // One commit may complete a move and then take a replica out of the ISR.
-        if new.partition_epoch > old.partition_epoch + 1 {
-            continue;
-        }
         let drops_copy = old.isr.iter().any(|id| !new.replicas.contains(id) && !old.adding.contains(id));
         let min_isr = topic.configs.get("min.insync.replicas").map_or(1, |value| value.parse().unwrap());
         let is_shrinking = new.replicas.len() < old.replicas.len() - old.adding.len();

@@ -269,8 +269,6 @@ impl Faults {
 
     /// The controller can tell from the broker's epoch, even if one of the others is stale and another stays away.
     fn restore_from_earlier_run(&mut self, cluster: &mut Cluster, victim: i32) {
-        // A blank disk has its identity from the start here, and a real one only once a broker has run on it.
-        self.calm_down(cluster);
         cluster.machine(victim).kill();
         let snapshot = cluster.machine(victim).volume.snapshot();
         self.recover(cluster);

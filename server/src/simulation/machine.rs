@@ -151,7 +151,7 @@ impl Machine {
 impl Process {
     async fn run(self: Rc<Self>, settings: Arc<Settings>, storage: Storage, directory_id: Uuid) -> Result<()> {
         let observer = &self.observer;
-        let last_broker_epoch = observer.image().broker(settings.node_id).map(|broker| broker.epoch);
+        let last_broker_epoch = Some(observer.image().broker_epoch(settings.node_id));
         observer.catch_up().await;
         let directories = vec![Directory { id: directory_id, path: DATA_DIRECTORY.into() }];
         let registration = Registration::new(&settings, "simulated", directory_id, directories);

@@ -35,7 +35,7 @@ pub struct Quorum {
     /// Keeps the requests to change an ISR on their way, even if their senders die.
     pub holds_isr_changes: watch::Sender<bool>,
     pub held: AtomicUsize,
-    /// Sees each committed change.
+    /// Sees the images before and after each committed record.
     pub check: Mutex<fn(&Image, &Image)>,
 }
 
@@ -84,16 +84,19 @@ impl Quorum {
 
     /// As the leader's probe does, truly or not.
     pub fn report_closed_port(self: &Arc<Self>, node_id: i32) {
-        let (this, epoch) = (self.clone(), self.metadata().image.broker(node_id).map_or(-1, |broker| broker.epoch));
+        let (this, epoch) = (self.clone(), self.metadata().image.broker_epoch(node_id));
         on_quorum(async move { drop(this.jobs.control(Request::PortClosed { node_id, epoch }).await) });
     }
 
     fn commit(&self, records: Vec<Record>) {
         let Metadata { version, image: before } = self.metadata();
         let mut image = Image::clone(&before);
-        records.into_iter().for_each(|record| image.apply(record));
+        for record in records {
+            let earlier = image.clone();
+            image.apply(record);
+            self.check.lock().unwrap()(&earlier, &image);
+        }
         image.topics_changed_since(&before).for_each(|topic| tracing::debug!("{}: {:?}", topic.name, topic.partitions));
-        self.check.lock().unwrap()(&before, &image);
         self.committed.send_replace(Metadata { version: version + 1, image: Arc::new(image) });
     }
 

@@ -67,7 +67,7 @@ pub struct Registration {
     pub min_insync_replicas: usize,
     #[serde(default)]
     pub has_default_min_isr: bool,
-    /// The epoch of the node's last registration, according to its own disk.
+    /// The epoch of the node's last registration, according to its own disk, or -1 if that has none.
     #[serde(default)]
     pub last_broker_epoch: Option<i64>,
     /// Asks the controller to reject the node if a missing directory may hold the last copy of a partition.

@@ -10,6 +10,11 @@ use super::image::Image;
 use super::record::Record;
 
 impl Image {
+    /// Of the node's last registration as a broker, or -1.
+    pub fn broker_epoch(&self, node_id: i32) -> i64 {
+        self.broker(node_id).map_or(-1, |broker| broker.epoch)
+    }
+
     pub fn check_cluster(&self, node: &Registration) -> Result<(), Refusal> {
         if node.cluster_id.is_empty() || self.cluster_id.is_empty() || node.cluster_id == self.cluster_id {
             return Ok(());

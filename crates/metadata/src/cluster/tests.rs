@@ -158,3 +158,12 @@ fn a_broker_whose_disk_lacks_a_registration_counts_as_restored_only_if_it_served
         assert_eq!(draft.image().broker(1).unwrap().disk_lost_in_epoch == epoch, has_served);
     }
 }
+
+#[test]
+fn a_copy_of_a_disk_from_before_its_first_registration_counts_as_restored() {
+    let settings = Settings::with_overrides(&[]);
+    let mut draft = Draft::with_brokers(&settings, 1);
+    let last_broker_epoch = Some(Image::default().broker_epoch(1));
+    let epoch = draft.register(Registration { last_broker_epoch, ..Registration::sample(1, 1, 0) }).unwrap();
+    assert_eq!(draft.image().broker(1).unwrap().disk_lost_in_epoch, epoch);
+}

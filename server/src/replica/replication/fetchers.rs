@@ -33,7 +33,7 @@ pub(super) struct Fetchers {
 impl Fetchers {
     pub fn on_image(&mut self, replicas: &Rc<Replicas>, before: &Hosted, touched: &[Uuid]) {
         let (hosted, node_id) = (replicas.hosted(), replicas.settings.node_id);
-        let broker_epoch = replicas.image().broker(node_id).map_or(-1, |broker| broker.epoch);
+        let broker_epoch = replicas.image().broker_epoch(node_id);
         let has_new_epoch = std::mem::replace(&mut self.broker_epoch, broker_epoch) != broker_epoch;
         if has_new_epoch {
             self.restart(replicas);
