@@ -35,6 +35,18 @@ impl Ranges {
         })
     }
 
+    /// Whether a leader of this epoch has begun to upload a generation after the tier's, which no sweep would delete.
+    pub async fn has_later_generation(&self, home: Uuid, leader_epoch: i32) -> Result<bool, BucketError> {
+        let mut listing = Listing::new(&self.catalog.bucket, self.folder.path(home));
+        listing.skip_past(self.folder.before(home, self.tier.generation + 1, 0));
+        while let Some(object) = listing.next().await? {
+            if self.folder.parse(home, &object.name).is_some_and(|name| name.leader_epoch == leader_epoch) {
+                return Ok(true);
+            }
+        }
+        Ok(false)
+    }
+
     /// Deletes the partition's garbage in these homes, and returns how many objects that was.
     pub async fn sweep(&self, homes: &[Uuid], leader_epoch: i32, swept: Swept) -> Result<(usize, Swept), BucketError> {
         let mut deletion = Deletion::new(&self.catalog.bucket);

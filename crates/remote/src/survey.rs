@@ -35,7 +35,8 @@ impl Catalog {
             }
         }
         indexes.retain(|name| data.contains(name));
-        indexes.sort_by_key(|name| (name.generation, name.end, name.leader_epoch));
+        // A later leader knows of every commit, and may have gone on with a generation that an earlier one tried to replace.
+        indexes.sort_by_key(|name| (name.leader_epoch, name.generation, name.end));
         let present = BTreeSet::from_iter(indexes.iter().copied());
         for name in indexes.iter().rev() {
             match self.tier_ending_in(folder, name, known, &present).await {

@@ -66,6 +66,8 @@ pub(super) struct Led {
     retention_due: Cell<Instant>,
     /// The tier's start, when its size was last worked out.
     pub sized_at: Cell<Option<i64>>,
+    /// The last generation that an upload has begun in this leader epoch, once that is known.
+    pub begun_generation: Cell<Option<u32>>,
     pause: Pause,
     pub failure: RefCell<Option<String>>,
 }
@@ -296,6 +298,7 @@ impl Led {
             inherited_end: replica.tier().and(replica.log.bounds().ok()).map_or(Offset(0), |it| it.log_end_offset),
             retention_due: Cell::new(now()),
             sized_at: Cell::new(None),
+            begun_generation: Cell::new(None),
             pause: Pause::new(),
             failure: RefCell::default(),
         }

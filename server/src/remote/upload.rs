@@ -11,6 +11,7 @@ use spool_metadata::{Tier, TierChange, TierKind};
 use spool_remote::{Aborted, BucketError, Index, RangeBuilder, Upload};
 use spool_runtime::{random_uuid, spawn, unix_ms};
 use tokio::sync::OwnedSemaphorePermit;
+use uuid::Uuid;
 
 use super::leaders::{Leaders, Led, View};
 use crate::bucket::Bucket;
@@ -38,6 +39,20 @@ fn needs_new_copy(view: &View, tier: &Tier, object_bytes: u64) -> bool {
     is_outdated(view, tier) || (tier.kind == TierKind::Copy && (is_bloated || log.purged().below.0 > tier.end))
 }
 
+/// A new copy must be carried through. If abandoned it would stay in the bucket, and a restore would take it for the newest.
+async fn has_begun_new_copy(leaders: &Leaders, led: &Led, view: &View, tier: &Arc<Tier>) -> Result<bool> {
+    if let Some(generation) = led.begun_generation.get() {
+        return Ok(generation > tier.generation);
+    }
+    // A partition with one replica keeps its leader epoch through a restart.
+    let (ranges, home, leader_epoch) = (leaders.ranges(led, tier.clone()), home(leaders)?, view.replica.leader_epoch);
+    Ok(leaders.bucket.run(async move { ranges.has_later_generation(home, leader_epoch).await }).await?)
+}
+
+fn home(leaders: &Leaders) -> Result<Uuid> {
+    leaders.replicas.with_image(|image| image.remote.home().map(|home| home.id)).context("it has no home")
+}
+
 /// Uploads so many `objects`, or with `None` all that there is. Returns whether there was anything.
 pub(super) async fn run(
     leaders: &Leaders,
@@ -47,12 +62,13 @@ pub(super) async fn run(
     objects: Option<u64>,
 ) -> Result<bool> {
     let (bucket, replica, is_copy) = (&leaders.bucket, &view.replica, tier.kind == TierKind::Copy);
+    let has_begun_copy = is_copy && has_begun_new_copy(leaders, led, view, &tier).await?;
     let _hold = is_copy.then(|| PurgeHold::take(&replica.log));
-    let (is_new_copy, mut purges) =
-        (needs_new_copy(view, &tier, bucket.sizes.object_bytes as u64), replica.log.purged().count);
+    let is_new_copy = has_begun_copy || needs_new_copy(view, &tier, bucket.sizes.object_bytes as u64);
+    let mut purges = replica.log.purged().count;
     let ranges = leaders.ranges(led, tier.clone());
     let upload = Upload {
-        home: leaders.replicas.with_image(|image| image.remote.home().map(|home| home.id)).context("it has no home")?,
+        home: home(leaders)?,
         folder: ranges.folder,
         kind: tier.kind,
         generation: tier.generation + u32::from(is_new_copy),
@@ -61,6 +77,7 @@ pub(super) async fn run(
         block_bytes: bucket.sizes.block_bytes as u64,
         now_ms: unix_ms(),
     };
+    led.begun_generation.set(Some(upload.generation));
     let head = if is_new_copy { None } else { bucket.run(async move { ranges.head().await }).await? };
     let expected_bytes = if is_new_copy { replica.log.size_bytes() } else { led.later_bytes(replica) };
     let step_bytes = STEP_BYTES.min(bucket.sizes.block_bytes);

@@ -304,3 +304,43 @@ fn no_object_is_deleted_while_a_backup_names_it() {
         assert_eq!(records(&story), [""; 0]);
     }
 }
+
+#[test]
+fn a_new_copy_that_was_never_committed_neither_stays_nor_hides_later_uploads() {
+    for (replicas, is_killed, generation) in [(&[2, 3][..], false, 1), (&[2, 3], true, 0), (&[2], true, 1)] {
+        let settings = [tiering::SETTINGS, &["log.cleaner.backoff.ms=200"]].concat();
+        let mut story = Story::with(replicas, &settings, &[("cleanup.policy", "compact"), ("segment.ms", "600000")]);
+        let write = |story: &mut Story, leader, keys: &str| {
+            for key in keys.chars() {
+                let record = Record { key: key.to_string().repeat(1500), value: Some(Writer::Table.value(0)) };
+                story.append(leader, &record.batch(BatchProducer::NONE, false));
+            }
+            story.run(6 * LONG);
+        };
+        write(&mut story, 2, "aaaaaaaaaaaa");
+        story.configure(&[("segment.ms", "100"), ("min.cleanable.dirty.ratio", "0.01")]);
+        story.run(LONG);
+        story.bucket.faults().refuses_backups = true;
+        story.quorum.set_has_leader(false);
+        write(&mut story, 2, "a");
+        assert!(story.bucket.store.objects().keys().any(|name| name.contains("/0000000001-")));
+        // The log is now too large for the old copy to count as bloated.
+        write(&mut story, 2, "bcdefghijklm");
+        if is_killed {
+            story.kill(2);
+        }
+        story.quorum.set_has_leader(true);
+        story.run(LONG);
+        story.machine(2).start();
+        story.run(LONG);
+        let leader = story.partition().leader;
+        write(&mut story, leader, "z");
+        let (uploaded, remains, clients) = (story.tier(), Remains::of(&story), story.clients.clone());
+        assert_eq!((uploaded.end, uploaded.generation), (27, generation));
+        story.settle_bucket();
+        drop(story);
+
+        let cluster = remains.restore(0, 3, &settings, &clients);
+        assert_eq!(cluster.image().remote.tier(cluster.id_of(TOPIC)).unwrap().head, uploaded.head);
+    }
+}
