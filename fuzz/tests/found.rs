@@ -1,7 +1,7 @@
 //! The kinds of fault that fuzzing has found, each as an edit of a seed. `docs/internals/format.md` gives the
 //! positions.
 
-use spool_fuzz::{CHECKPOINTS, INDEXES, JOURNAL, SEGMENTS, Target};
+use spool_fuzz::{CHECKPOINTS, INDEXES, JOURNAL, SEGMENTS, TRANSACTIONS, Target};
 
 #[track_caller]
 fn assert_refused(target: &Target, position: usize, bytes: &[u8]) {
@@ -51,4 +51,16 @@ fn an_index_never_sends_a_reader_backwards() {
     };
     let taken: Vec<_> = (0..10).map(is_taken).collect();
     assert!(taken[1] && taken.contains(&false), "{taken:?}");
+}
+
+#[test]
+fn two_keys_never_name_one_transactional_id() {
+    // The seed's last record is an open transaction. Its phase becomes that of one whose markers are due.
+    let seed = (TRANSACTIONS.seeds)().remove(0);
+    let key = seed.windows(4).rposition(|bytes| bytes == b"open").unwrap() - 4;
+    let (value, phase) = (&seed[key + 10..], 17);
+    let ending = [&value[..phase], &[2], &[0; 12], &value[phase + 1..]].concat();
+    let field = |bytes: &[u8]| [&(bytes.len() as u16).to_be_bytes(), bytes].concat();
+    let (key, longer_key) = (&seed[key..][..8], [&seed[key..][..8], b"x"].concat());
+    assert!((TRANSACTIONS.run)(&[key, &ending, &longer_key, value].map(field).concat()));
 }

@@ -80,6 +80,11 @@ pub fn decode<V: Value>(mut bytes: &[u8]) -> Result<V, Unreadable> {
     }
 }
 
+/// A key that has been read, with the bytes after it. With any left, two records could pass for one.
+pub fn whole_key<K>(key: K, rest: &[u8]) -> Result<K, Unreadable> {
+    if rest.is_empty() { Ok(key) } else { Err(Unreadable::Malformed) }
+}
+
 /// Something with a stored form.
 pub trait Field {
     fn put(&self, out: &mut Vec<u8>);

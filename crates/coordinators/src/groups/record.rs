@@ -2,7 +2,7 @@
 
 use uuid::Uuid;
 
-use crate::codec::{Field, USUAL_BYTES, Unreadable, put_text, take};
+use crate::codec::{Field, USUAL_BYTES, Unreadable, put_text, take, whole_key};
 
 // The first two have Kafka's own numbers, so that lag monitors can read them. The others lie far beyond Kafka's, so
 // such readers skip them. Loading goes in order of these numbers, so a group comes before its members.
@@ -66,7 +66,7 @@ impl Key {
 
     pub fn decode(mut bytes: &[u8]) -> Result<Self, Unreadable> {
         let input = &mut bytes;
-        Ok(match take(input)? {
+        let key = match take(input)? {
             OFFSET_KEY => Self::Offset { group: take(input)?, topic: take(input)?, partition: take(input)? },
             KAFKA_GROUP_KEY => Self::ForKafkaTools { group: take(input)? },
             CLASSIC_GROUP_KEY => Self::ClassicGroup { group: take(input)? },
@@ -86,6 +86,7 @@ impl Key {
                 Self::SharePartition { group: take(input)?, topic_id: take(input)?, partition: take(input)? }
             }
             other => return Err(Unreadable::KeyKind(other)),
-        })
+        };
+        whole_key(key, input)
     }
 }

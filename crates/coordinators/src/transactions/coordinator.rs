@@ -75,7 +75,7 @@ impl Coordinator {
     /// Loads the stored ids, and resumes the transactions that were writing their markers.
     pub fn restore(turn: &mut Turn, records: &Latest) -> Result<Self, Unreadable> {
         let decode = |mut key: &[u8], value| match take(&mut key)? {
-            TRANSACTION_KEY => Ok((take::<String>(&mut key)?, codec::decode(value)?)),
+            TRANSACTION_KEY => Ok((codec::whole_key(take::<String>(&mut key)?, key)?, codec::decode(value)?)),
             other => Err(Unreadable::KeyKind(other)),
         };
         let mut stored = Vec::new();
