@@ -40,6 +40,7 @@ pub async fn by_time(
         tracing::warn!("cannot search partition {}: {error}", log.id());
         storage_error(&error)
     };
+    let was_leader = partition.as_leader(|_| ()).is_ok();
     loop {
         let local_start = partition.bounds()?.start;
         let local = match timestamp {
@@ -47,6 +48,10 @@ pub async fn by_time(
             None => store.latest_by_time(log, MAX_DECOMPRESSED_BYTES).await,
         };
         let local = local.map_err(failed)?;
+        // If leadership was lost during the search, the log may have been truncated or emptied.
+        if was_leader {
+            partition.as_leader(|_| ())?;
+        }
         // Records that left the disk during the search are still part of a tiered partition.
         if partition.tiered_start().is_some() && partition.bounds()?.start != local_start {
             continue;

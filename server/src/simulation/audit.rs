@@ -48,7 +48,10 @@ impl Cluster {
                 .is_some_and(|it| (it.stable, it.log_end_offset) == (leader.log_end_offset, leader.log_end_offset)),
             false => bounds(node_id).is_none_or(|it| it.log_end_offset == Offset(0)),
         };
-        about.isr.len() == about.replicas.len()
+        // A log that must first be loaded from the bucket does not lead yet.
+        let leads = self.machines[about.leader as usize - 1].replica(id).is_some_and(|it| it.as_leader(|_| ()).is_ok());
+        leads
+            && about.isr.len() == about.replicas.len()
             && !about.is_reassigning()
             && self.machines.iter().all(|machine| is_level(machine.id))
     }
@@ -167,7 +170,9 @@ pub fn check_transactions(ledger: &Ledger, replicas: &[Contents], topics: &[Topi
 
 /// A queue that has been drained has had each record accepted, or has written it to the dead-letter topic.
 pub fn check_queue(ledger: &Ledger, replica: &Contents, dead_letters: &BTreeSet<(String, i64)>) {
-    for Stored { offset, .. } in replica.visible() {
+    // A leader may apply a deletion, and be replaced before it can acknowledge that.
+    let deleted = ledger.deletions.get(replica.topic).map_or(0, |deletion| deletion.requested);
+    for Stored { offset, .. } in replica.visible().filter(|stored| stored.offset >= deleted) {
         let is_finished = ledger.accepted.contains_key(&(replica.topic, *offset))
             || dead_letters.contains(&(replica.topic.into(), *offset));
         assert!(is_finished, "the queue has lost offset {offset} of {}", replica.topic);

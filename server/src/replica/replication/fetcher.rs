@@ -298,7 +298,7 @@ fn take(replicas: &Replicas, partition: &Replica, data: PartitionData, now_ms: i
             .then_some(Mismatch::Diverges { epoch: diverging.epoch, end: Offset(diverging.end_offset) }),
     };
     if let Some(mismatch) = mismatch {
-        let truncation = truncation_for(mismatch, &bounds, |epoch| log.end_of_epoch(epoch));
+        let truncation = truncation_for(mismatch, leader_start, &bounds, |epoch| log.end_of_epoch(epoch));
         if mismatch.drops_committed(truncation, &bounds) {
             check_loss_is_allowed(
                 replicas,

@@ -46,7 +46,10 @@ pub fn mismatch(
     end_of_epoch: impl FnOnce(i32) -> EpochEnd,
 ) -> Option<Mismatch> {
     if last_epoch >= 0 && offset >= log.start {
-        let (epoch, end) = end_of_epoch(last_epoch).unwrap_or((last_epoch, log.start));
+        // Nothing shows where a forgotten epoch ended, so not even a log that ends at the start is known to agree.
+        let Some((epoch, end)) = end_of_epoch(last_epoch) else {
+            return Some(Mismatch::Diverges { epoch: last_epoch, end: log.start });
+        };
         if epoch < last_epoch || end < offset {
             return Some(Mismatch::Diverges { epoch, end });
         }
@@ -55,12 +58,19 @@ pub fn mismatch(
 }
 
 /// How the follower truncates after a mismatch. It may take several rounds, each of which drops at least one epoch.
-pub fn truncation_for(mismatch: Mismatch, log: &Bounds, end_of_epoch: impl FnOnce(i32) -> EpochEnd) -> Truncation {
+pub fn truncation_for(
+    mismatch: Mismatch,
+    leader_start: Offset,
+    log: &Bounds,
+    end_of_epoch: impl FnOnce(i32) -> EpochEnd,
+) -> Truncation {
     match mismatch {
         Mismatch::OutOfRange { start } => Truncation::Reset(start),
         Mismatch::Diverges { epoch, end } => {
             let common = end_of_epoch(epoch).map_or(Offset(0), |(_, own_end)| own_end.min(end));
-            if (log.start..log.log_end_offset).contains(&common) {
+            // The logs may have parted anywhere in what the leader has deleted. A truncation would keep the state of
+            // producers from there, and later take a batch that was never committed for one that is stored.
+            if common != leader_start && (log.start..log.log_end_offset).contains(&common) {
                 Truncation::To(common)
             } else {
                 Truncation::Reset(common)

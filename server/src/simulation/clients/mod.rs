@@ -104,7 +104,7 @@ impl Client {
     }
 
     /// Repeats `attempt` until it succeeds, or fails for good.
-    async fn retry<T>(&mut self, attempt: impl AsyncFn(&mut Self) -> Outcome<T>) -> Outcome<T> {
+    pub async fn retry<T>(&mut self, attempt: impl AsyncFn(&mut Self) -> Outcome<T>) -> Outcome<T> {
         loop {
             match attempt(self).await {
                 Err(error) if error.is_retriable() || error == ResponseError::ConcurrentTransactions => {

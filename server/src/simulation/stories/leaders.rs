@@ -1,5 +1,7 @@
 //! Leaders that die, stall or lose their disks.
 
+use spool_metadata::Election;
+
 use super::*;
 
 /// KIP-966.
@@ -157,4 +159,38 @@ fn a_replica_that_is_elected_for_its_longer_log_does_not_bring_back_deleted_reco
     story.run(MOMENT);
     assert_eq!((story.partition().leader, story.bounds(1).start), (1, Offset(1)));
     story.expect_recovery_with(1);
+}
+
+#[test]
+fn a_leader_that_moves_away_during_a_disk_read_sends_its_readers_on_and_resets_nobody() {
+    for searches_by_time in [false, true] {
+        let mut story = Story::new(&[1, 2], 1);
+        let (id, answer) = (story.id, Rc::new(Cell::new(None)));
+        // After a restart the record is only on the disk.
+        story.kill(1);
+        story.restart(1);
+        story.run(LONG);
+        story.quorum.change(|draft| draft.elect(id, Election::Preferred)).unwrap();
+        story.run(MOMENT);
+        story.machine(1).volume.disk.inject(Effect::Hold, |op, _| op == Op::Read);
+        let answered = answer.clone();
+        story.clients.spawn(&story, async move |client| {
+            client.timeout = 10 * LONG;
+            let code = if searches_by_time {
+                client.list_offset(1, TOPIC, 0).await.err().map_or(0, |error| error.code())
+            } else {
+                let response = client.send(1, 12, &fetch_request(TOPIC, FetchPartition::default())).await;
+                response.unwrap().responses[0].partitions[0].error_code
+            };
+            answered.set(Some(code));
+        });
+        story.run(MOMENT);
+        story.quorum.change(|draft| draft.reassign(id, vec![2], true)).unwrap();
+        story.run(MOMENT);
+        assert_eq!(answer.get(), None);
+        story.heal();
+        story.run(MOMENT);
+        assert_eq!(answer.get(), Some(NotLeaderOrFollower.code()));
+        story.expect_recovery_with(1);
+    }
 }

@@ -119,3 +119,25 @@ fn a_follower_that_truncates_learns_of_a_deletion_though_nothing_more_is_written
     story.restart(1);
     story.expect_recovery_with(0);
 }
+
+#[test]
+fn a_follower_forgets_producers_whose_uncommitted_batches_lie_in_what_the_leader_has_deleted() {
+    for uncommitted in [2, 3] {
+        let mut story = Story::new(&[1, 2], 1);
+        story.cut_off(2, 1);
+        (0..uncommitted).for_each(|_| assert_eq!(story.write_and_wait(1), None));
+        story.kill(1);
+        story.network().heal(2, 1);
+        assert_eq!([story.write_and_wait(2), story.write_and_wait(2)], [1, 2].map(|offset| Some(Ok(Offset(offset)))));
+        story.clients.ledger.borrow_mut().positions.insert(Writer::Idempotent(0), 3);
+        let mut client = story.clients.client(&story);
+        assert_eq!(story.scheduler.finish(client.retry(async |client| client.delete_records(TOPIC).await)), Ok(()));
+        assert_eq!(story.replica(2).log.end_of_epoch(0), None);
+
+        story.restart(1);
+        story.run(LONG);
+        assert_eq!(story.partition().isr.len(), 2);
+        assert!((1..=uncommitted).all(|producer_id| story.replica(1).log.producer(producer_id).is_none()));
+        story.expect_recovery_with(0);
+    }
+}

@@ -227,7 +227,10 @@ pub(super) async fn read_all(
             let (end, mut pieces) = (records.end, records.pieces.drain(..));
             let bytes = match found {
                 Ok(bytes) => bytes,
-                Err(ReadError::OutOfRange) if !is_led_here => return Err(ResponseError::NotLeaderOrFollower),
+                // A replica that moves away during a disk read is emptied, which must not reset a consumer's position.
+                Err(ReadError::OutOfRange) if reader != Reader::Repairer && partition.as_leader(|_| ()).is_err() => {
+                    return Err(ResponseError::NotLeaderOrFollower);
+                }
                 Err(ReadError::OutOfRange) => return Err(ResponseError::OffsetOutOfRange),
                 Err(ReadError::Storage(error)) => {
                     on_read_error(&replicas, partition, reader == Reader::Repairer, &error).map_or(Ok(0), Err)?
@@ -295,8 +298,11 @@ fn check_position(
     now: Instant,
 ) -> Result<Option<Mismatch>, ResponseError> {
     let (log, bounds) = (&partition.log, reader.bounds(partition)?);
-    // An epoch that the log has forgotten ended no later than the disk's first record.
-    let end_of_epoch = |epoch| log.end_of_epoch(epoch).or_else(|| Some((epoch, log.bounds().ok()?.start)));
+    let end_of_epoch = |epoch| match reader {
+        Reader::Follower { .. } => log.end_of_epoch(epoch),
+        // An epoch that the log has forgotten ended no later than the disk's first record.
+        _ => log.end_of_epoch(epoch).or_else(|| Some((epoch, log.bounds().ok()?.start))),
+    };
     let found = mismatch(cursor.offset, cursor.last_epoch, &bounds, end_of_epoch);
     let Reader::Follower { id, broker_epoch } = reader else {
         return match found {
