@@ -17,6 +17,8 @@ use crate::error::ClientError;
 const DEFAULT_PORT: u16 = 9092;
 const FIRST_BACKOFF: Duration = Duration::from_millis(20);
 const MAX_BACKOFF: Duration = Duration::from_millis(500);
+/// A cluster that is starting lists no broker until its first one is unfenced.
+const UNFENCING_WAIT: Duration = Duration::from_secs(2);
 /// Later versions look up several keys at once, in other fields.
 const FIND_COORDINATOR_VERSION: i16 = 3;
 const GROUP_KEY: i8 = 0;
@@ -61,7 +63,10 @@ impl Cluster {
             coordinators: HashMap::new(),
             connections: HashMap::new(),
         };
-        cluster.metadata(Some(&[]), false)?;
+        let deadline = Instant::now() + options.timeout.min(UNFENCING_WAIT);
+        while cluster.metadata(Some(&[]), false)?.brokers.is_empty() && Instant::now() < deadline {
+            thread::sleep(FIRST_BACKOFF);
+        }
         Ok(cluster)
     }
 

@@ -7,7 +7,7 @@ use std::time::Duration;
 
 use kafka_protocol::messages::api_versions_response::ApiVersion;
 use kafka_protocol::messages::*;
-use spool_client::{ClientError, ClientOptions, Connection};
+use spool_client::{ClientError, ClientOptions, Cluster, Connection};
 use spool_protocol::*;
 
 /// Serves one connection with `script`, then keeps it open until the client closes it.
@@ -49,6 +49,22 @@ fn requests_go_out_in_the_highest_version_that_both_sides_know() {
     assert!(matches!(connection.version_up_to::<HeartbeatRequest>(0), Err(ClientError::Unsupported { .. })));
     let unoffered = connection.send(&MetadataRequest::default()).unwrap_err();
     assert_eq!(unoffered.to_string(), format!("{address} offers no usable version of Metadata"));
+}
+
+#[test]
+fn a_cluster_that_lists_no_broker_yet_is_asked_again() {
+    let address = peer(|stream| {
+        let offer = ApiVersion::default().with_api_key(ApiKey::Metadata as i16).with_max_version(9);
+        let head = read_request(stream);
+        let versions = ApiVersionsResponse::default().with_api_keys(vec![offer]);
+        stream.write_all(&encode_response(head.correlation_id, head.version, &versions).unwrap()).unwrap();
+        for count in [0, 1] {
+            let head = read_request(stream);
+            let metadata = MetadataResponse::default().with_brokers(vec![Default::default(); count]);
+            stream.write_all(&encode_response(head.correlation_id, head.version, &metadata).unwrap()).unwrap();
+        }
+    });
+    assert_eq!(Cluster::connect(&address.to_string(), &ClientOptions::default()).unwrap().brokers().len(), 1);
 }
 
 #[test]
