@@ -1,7 +1,6 @@
 //! `spool remote`: looks at a bucket with a broker's settings. It needs no cluster, and changes nothing.
 
 use std::sync::Arc;
-use std::time::Duration;
 
 use anyhow::{Context, Result, ensure};
 use futures::{StreamExt, TryStreamExt, stream};
@@ -11,6 +10,7 @@ use spool_metadata::Topic;
 use spool_remote::{Backup, BucketError, Catalog, Verified};
 use spool_runtime::unix_ms;
 use spool_text::output::{Output, Table, counted, joined, printable, size};
+use spool_text::units::format_age;
 use uuid::Uuid;
 
 const CONCURRENT_PARTITIONS: usize = 8;
@@ -166,10 +166,10 @@ async fn verify_partition(
 
 impl Checked {
     fn describe(&self) -> String {
-        let age = Duration::from_secs((unix_ms() - self.taken_ms).max(0) as u64 / 1000);
+        let age = format_age((unix_ms() - self.taken_ms).max(0) as u64);
         let mut text = match self.taken_ms {
             0 => format!("Backup {}\n", self.id),
-            _ => format!("Backup {} of the cluster {}, taken {age:?} ago\n", self.id, printable(&self.cluster_id)),
+            _ => format!("Backup {} of the cluster {}, taken {age} ago\n", self.id, printable(&self.cluster_id)),
         };
         let rows = self.topics.iter().map(|it| {
             [
