@@ -141,7 +141,8 @@ impl Fetcher {
         if self.link.is_overdue(turn.now, MAX_WAIT.as_micros() as u64) {
             stage.flow.router.report_silence();
         }
-        if is_open && !self.awaiting {
+        // A broker answers a session without partitions at once, so asking again would spin.
+        if is_open && !self.awaiting && self.is_in_use() {
             if turn.meter.now() < self.next_request_at {
                 return Ok(self.next_request_at);
             }
