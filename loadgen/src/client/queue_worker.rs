@@ -49,6 +49,7 @@ struct Fetcher {
     outbox: Bytes,
     awaiting: bool,
     answered: bool,
+    asked_at: u64,
     next_request_at: u64,
     /// The offsets that the next request accepts, and those that the request in flight does.
     held: Vec<(u32, Range<i64>)>,
@@ -104,6 +105,7 @@ impl Client for QueueWorker<'_> {
                 outbox,
                 awaiting,
                 answered,
+                asked_at: 0,
                 next_request_at,
                 held,
                 accepted,
@@ -150,6 +152,7 @@ impl Fetcher {
             let request = self.session.fetch(&self.places, stage.workload.jobs_per_fetch.unwrap_or(1), wait);
             (self.outbox, self.awaiting) = (encode_request(0, CLIENT_ID, VERSION, &request)?, true);
             self.accepted = std::mem::take(&mut self.held);
+            self.asked_at = turn.meter.now();
         }
         let written = self.link.write(&self.outbox, turn.now)?;
         self.outbox.advance(written);
@@ -178,7 +181,7 @@ impl Fetcher {
                 for (_, offsets) in
                     self.accepted.iter().filter(|it| it.0 == partition && data.acknowledge_error_code == 0)
                 {
-                    desk.ledger.confirm_jobs(partition, offsets.clone());
+                    desk.ledger.confirm_jobs(partition, offsets.clone(), now);
                 }
                 if let Err(error) = ClientError::check(data.error_code, data.error_message.as_deref()) {
                     let message = format!("cannot fetch from {}: {error}", flow.topics.describe(partition));
@@ -204,7 +207,7 @@ impl Fetcher {
         let job_us = desk.stage.workload.job_us.unwrap_or(0);
         let read = acquired_records(data, turn.scratch, |record, _| {
             let begins_at = desk.busy_until.max(now);
-            if let Some(stamp) = desk.ledger.take_job(partition, record) {
+            if let Some(stamp) = desk.ledger.take_job(partition, record, self.asked_at) {
                 turn.meter.consumed(stamp.due, stamp.untimed, 1, begins_at);
             }
             desk.busy_until = begins_at + job_us;

@@ -8,6 +8,7 @@ use std::sync::{Mutex, MutexGuard, OnceLock};
 use serde::{Deserialize, Serialize};
 use spool_records::{Batch, BatchError, Record};
 
+use super::acceptances::Acceptances;
 use crate::traffic::Stamp;
 
 /// The most that one batch may hold once decompressed.
@@ -184,7 +185,10 @@ impl Ledger {
     }
 
     /// Enters a record that a queue has delivered, and returns its stamp if it is new.
-    pub fn take_job(&self, partition: u32, record: &Record) -> Option<Stamp> {
+    ///
+    /// A response may be stuck in the network while another worker gets and accepts its records. So only what was
+    /// confirmed before `asked_at` is the broker's fault.
+    pub fn take_job(&self, partition: u32, record: &Record, asked_at: u64) -> Option<Stamp> {
         let stamp = record.value.and_then(Stamp::read).filter(|stamp| stamp.tag == self.tag)?;
         let mut ledger = self.partition(partition);
         let counts = (ledger.duplicated, ledger.reordered);
@@ -193,7 +197,7 @@ impl Ledger {
         if is_new {
             self.seen.fetch_add(1, Relaxed);
             self.passed.fetch_add(1, Relaxed);
-        } else if ledger.accepted.range(..=record.offset).next_back().is_some_and(|(_, &end)| record.offset < end) {
+        } else if ledger.accepted.was_confirmed_before(record.offset, asked_at) {
             ledger.duplicated += 1;
         } else {
             self.redelivered.fetch_add(1, Relaxed);
@@ -202,13 +206,8 @@ impl Ledger {
     }
 
     /// The broker has confirmed the acceptance of these, so it must never deliver them again.
-    pub fn confirm_jobs(&self, partition: u32, offsets: Range<i64>) {
-        let accepted = &mut self.partition(partition).accepted;
-        let end = accepted.remove(&offsets.end).unwrap_or(offsets.end);
-        match accepted.range_mut(..=offsets.start).next_back().filter(|(_, before)| **before >= offsets.start) {
-            Some((_, before)) => *before = end.max(*before),
-            None => drop(accepted.insert(offsets.start, end)),
-        }
+    pub fn confirm_jobs(&self, partition: u32, offsets: Range<i64>, now: u64) {
+        self.partition(partition).accepted.confirm(offsets, now);
     }
 
     /// Deliveries of records whose earlier delivery had not been accepted.
@@ -313,8 +312,7 @@ struct PartitionLedger {
     writers: Vec<Writer>,
     /// By writer and first missing sequence number.
     gaps: BTreeMap<(u16, u64), Gap>,
-    /// For a queue: the ends of the ranges of offsets whose acceptance is confirmed, by their starts.
-    accepted: BTreeMap<i64, i64>,
+    accepted: Acceptances,
     passed: u64,
     duplicated: u64,
     reordered: u64,
@@ -330,7 +328,7 @@ impl PartitionLedger {
             is_queue_overtaken: false,
             writers: vec![Writer::default(); writers],
             gaps: BTreeMap::new(),
-            accepted: BTreeMap::new(),
+            accepted: Acceptances::default(),
             passed: 0,
             duplicated: 0,
             reordered: 0,

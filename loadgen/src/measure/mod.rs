@@ -1,5 +1,6 @@
 //! Counting and timing records.
 
+mod acceptances;
 mod interval;
 mod ledger;
 mod meter;

@@ -110,22 +110,24 @@ fn a_catch_up_reader_finishes_at_the_end_of_its_range() {
 #[test]
 fn a_queue_may_repeat_a_record_only_until_its_acceptance_is_confirmed() {
     let ledger = Ledger::tail(1 << 23, 1, &[0]).for_queue();
-    let take = |offset: i64| {
+    let take_asked_at = |offset: i64, asked_at| {
         let value = Stamp { tag: 1 << 23, due: 0, untimed: false, writer: 0, sequence: offset as u64 }.to_bytes();
-        ledger
-            .take_job(0, &Record { offset, timestamp: 0, key: None, value: Some(&value), headers: Default::default() })
-            .is_some()
+        let record = Record { offset, timestamp: 0, key: None, value: Some(&value), headers: Default::default() };
+        ledger.take_job(0, &record, asked_at).is_some()
     };
+    let take = |offset| take_asked_at(offset, 30);
     assert_eq!([2, 0, 1, 4, 2].map(take), [true, true, true, true, false]);
-    [2..3, 0..1, 1..2].into_iter().for_each(|offsets| ledger.confirm_jobs(0, offsets));
+    [(2..3, 10), (0..1, 10), (1..2, 20)].into_iter().for_each(|(offsets, now)| ledger.confirm_jobs(0, offsets, now));
     assert_eq!([0, 2, 4].map(take), [false; 3]);
+    // This response was on its way while offset 1 was accepted, but offset 0 had been accepted before.
+    assert_eq!([0, 1].map(|offset| take_asked_at(offset, 15)), [false; 2]);
 
     let written = [Written { partition: 0, writer: 0, count: 5, unacked: Vec::new() }];
     assert_eq!(
         (ledger.faults(&written, true), ledger.redelivered()),
-        (Faults { lost: 1, duplicated: 2, ..Faults::default() }, 2)
+        (Faults { lost: 1, duplicated: 3, ..Faults::default() }, 3)
     );
-    assert_eq!(ledger.faults(&written, false), Faults { unread: 1, duplicated: 2, ..Faults::default() });
+    assert_eq!(ledger.faults(&written, false), Faults { unread: 1, duplicated: 3, ..Faults::default() });
 }
 
 #[test]
