@@ -25,6 +25,8 @@ TIERED = {"remote.storage.enable": "true"}
 ONLY_IN_BUCKET = TIERED | {"local.retention.ms": "1"}
 PROMPT = {"spool.remote.upload.interval.ms": "2000", "log.retention.check.interval.ms": "500"}
 DELAY_SECONDS = 0.030
+# Past the first two rounds of uploads, in which the broker's memory grows to its working size.
+WARMUP = "9s"
 # As many as one reader's blocks that are on their way.
 DOWNLOADS = 16
 
@@ -103,7 +105,7 @@ def uploads(rig: Rig, store: Store, seconds: float, parent: Path) -> list[Row]:
             for name, settings in {"none": {}, "seaweedfs": store.settings(), "a directory": in_directory}.items():
                 with rig.broker(settings) as (server, port):
                     topic = Topic.create(server, "orders", PARTITIONS, TIERED if settings else {})
-                    figures = rig.produce(topic, "--rate", str(RATE), "--warmup", "4", seconds=seconds)
+                    figures = rig.produce(topic, "--rate", str(RATE), "--warmup", WARMUP, seconds=seconds)
                     waiting, done = (metric(port, f"spool_remote_upload_{it}") / MIB for it in ("lag_bytes", "bytes"))
                 p99s[name].append(figures[Figure.ACK_P99_MS])
                 rates[name].append(figures[Figure.RATE])

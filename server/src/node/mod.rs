@@ -43,7 +43,7 @@ pub fn run(sources: &Sources) -> Result<()> {
         .for_each(|warning| tracing::warn!("{warning}"));
     keep_new_files_private();
     settings.audit_log.as_deref().map(crate::audit::start).transpose()?;
-    allocator::fit(&settings.memory);
+    allocator::fit(&settings);
     check_listeners(&settings)?;
     preflight::prepare(&settings)?;
     let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build()?;
