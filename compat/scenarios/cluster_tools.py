@@ -65,6 +65,13 @@ def describe_cluster(stage: Stage) -> None:
     Tool(stage, "features").says("describe", *features)
 
 
+def change_log_levels(stage: Stage) -> None:
+    configs = Tool(stage, "configs")
+    loggers = re.findall(r"(\S+)=[A-Z]+ sensitive", configs.says("--broker-logger 1 --describe", "spool.replica="))
+    configs.says(f"--broker-logger 1 --alter --add-config {','.join(f'{name}=OFF' for name in loggers)}", "Completed")
+    configs.says("--broker-logger 1 --describe", *(f"{name}=OFF sensitive" for name in loggers))
+
+
 def end_transaction(stage: Stage) -> None:
     transactions = Tool(stage, "transactions")
     stage.create("pending")
@@ -97,4 +104,5 @@ with set_stage() as stage:
     throttle_a_move(stage)
     describe_cluster(stage)
     end_transaction(stage)
-    print("topics, reassign-partitions, leader-election, metadata-quorum, features, transactions")
+    change_log_levels(stage)
+    print("topics, reassign-partitions, leader-election, metadata-quorum, features, transactions, configs")

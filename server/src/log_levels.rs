@@ -8,15 +8,18 @@ use tracing_subscriber::filter::Targets;
 use tracing_subscriber::{Registry, reload};
 
 pub const ROOT: &str = "root";
-/// Each takes the level of the nearest one whose name it starts with, or else the root's.
-pub const LOGGERS: [&str; 11] = [
+/// Each takes the level of the nearest one whose name it starts with, or else the root's. They are module paths with
+/// dots, since `kafka-configs.sh` refuses a colon in a key.
+pub const LOGGERS: [&str; 13] = [
     ROOT,
-    "spool::api",
-    "spool::api::authorization",
-    "spool::coordinator",
-    "spool::network",
-    "spool::node",
-    "spool::replica",
+    "spool.api",
+    "spool.api.authorization",
+    "spool.coordinator",
+    "spool.mirror",
+    "spool.network",
+    "spool.node",
+    "spool.remote",
+    "spool.replica",
     "spool_coordinators",
     "spool_engine",
     "spool_metadata",
@@ -38,7 +41,8 @@ fn levels() -> MutexGuard<'static, Option<Levels>> {
 fn targets(set: &BTreeMap<&'static str, LevelFilter>) -> Targets {
     // Libraries narrate their routine work as `info`.
     let for_libraries = if set[ROOT] > LevelFilter::INFO { LevelFilter::INFO } else { LevelFilter::ERROR };
-    let own = set.iter().map(|(&name, &level)| (if name == ROOT { "spool" } else { name }, level));
+    let own =
+        set.iter().map(|(&name, &level)| (if name == ROOT { "spool".into() } else { name.replace('.', "::") }, level));
     Targets::new().with_targets(own).with_default(for_libraries)
 }
 
@@ -57,7 +61,7 @@ pub fn parse(level: &str) -> Option<LevelFilter> {
 
 pub fn in_force(logger: &str) -> LevelFilter {
     let nearest = |it: &Levels| {
-        let own = it.set.iter().rfind(|(name, _)| **name == logger || logger.starts_with(&format!("{name}::")));
+        let own = it.set.iter().rfind(|(name, _)| **name == logger || logger.starts_with(&format!("{name}.")));
         own.map_or(it.set[ROOT], |(_, level)| *level)
     };
     levels().as_ref().map_or(LevelFilter::OFF, nearest)

@@ -116,19 +116,19 @@ fn a_group_has_settings_of_its_own_that_outlast_a_restart() {
 fn a_logger_follows_its_parent_until_it_has_a_level_of_its_own() {
     let (mut broker, loggers) = (Broker::start(), (8, "1"));
     let mut client = broker.connect();
-    assert_eq!(edit(&mut client, loggers, &[("root", Some("warn")), ("spool::node", Some("OFF"))]), None);
-    assert_eq!(["spool_engine", "spool::node"].map(|name| read(&mut client, loggers, name).0), ["WARN", "OFF"]);
+    assert_eq!(edit(&mut client, loggers, &[("root", Some("warn")), ("spool.node", Some("OFF"))]), None);
+    assert_eq!(["spool_engine", "spool.node"].map(|name| read(&mut client, loggers, name).0), ["WARN", "OFF"]);
     assert_eq!(
         edit(&mut client, loggers, &[("root", Some("INFO")), ("kafka.nothing", Some("INFO"))]),
         Some(InvalidConfig)
     );
     assert_eq!(edit(&mut client, loggers, &[("root", Some("LOUD"))]), Some(InvalidConfig));
     assert_eq!(edit(&mut client, loggers, &[("root", None)]), Some(InvalidRequest));
-    assert_eq!(edit(&mut client, loggers, &[("spool::node", Some("INFO"))]), None);
+    assert_eq!(edit(&mut client, loggers, &[("spool.node", Some("INFO"))]), None);
     broker.process().signal(libc::SIGHUP);
     broker.process().wait_for_log("reloaded");
 
-    assert_eq!(edit(&mut client, loggers, &[("spool::node", None)]), None);
+    assert_eq!(edit(&mut client, loggers, &[("spool.node", None)]), None);
     broker.stop();
     assert!(!broker.process().log().contains("stopping"));
 }
