@@ -183,6 +183,16 @@ impl SharePartition {
         self.rewrite(offsets, |_| None);
     }
 
+    /// Finishes with the deleted records, except those that are locked or wait for the dead-letter topic.
+    pub fn on_log_start(&mut self, log_start: i64) {
+        let available = self.runs_in(0..log_start).filter(|(_, run)| run.state == State::Available);
+        let available = available.map(|(first, run)| first..run.end.min(log_start));
+        let never_locked = (self.end < log_start).then_some(self.end..log_start);
+        for offsets in Vec::from_iter(available.chain(never_locked)) {
+            self.finish(offsets);
+        }
+    }
+
     /// The first records from `from` on that are available again, or else those that nobody has had yet.
     pub(super) fn offer(&self, from: i64, rules: &Rules) -> Option<Offer> {
         if self.available > 0

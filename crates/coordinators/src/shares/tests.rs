@@ -207,6 +207,18 @@ fn markers_and_compacted_offsets_are_never_delivered_and_leave_no_lag() {
 }
 
 #[test]
+fn deleted_records_are_not_delivered_though_their_batch_is_still_there() {
+    let mut queue = Queue::new(&[10]);
+    queue.take(1, 4);
+    queue.say(1, 0..1, &[RELEASE]).unwrap();
+    queue.partition.on_log_start(7);
+    assert_eq!((queue.take(2, 1), queue.progress()), (vec![7], (1, 6)));
+    queue.say(1, 1..4, &[ACCEPT, RELEASE, ACCEPT]).unwrap();
+    queue.partition.on_log_start(7);
+    assert_eq!((queue.take(2, 9), queue.progress()), (vec![8, 9], (7, 3)));
+}
+
+#[test]
 fn a_truncated_log_has_its_new_records_delivered() {
     let mut queue = Queue::new(&[10]);
     queue.take(1, 10);

@@ -48,11 +48,14 @@ impl Hosted {
         let rules = if has_room { rules } else { Rules { max_locks: LEAST_LOCKS, ..rules } };
         allowance.overshoot = if has_room { allowance.overshoot } else { 0 };
         let (mut delivery, mut reads, mut outcome) = (Delivery::default(), 0, Ok(Delivered::Nothing));
-        if order.min_bytes > 1 {
+        // A chunk that was read at another isolation level has other records.
+        if self.chunk_horizon.replace(horizon) != horizon || order.min_bytes > 1 {
             *chunk = Chunk::default();
         }
         while let Some(offset) = {
             let (partition, lock) = (&mut self.partition.borrow_mut(), lock(order.member.holder, &rules));
+            // The chunk may be older than a deletion.
+            partition.on_log_start(self.replica(replicas)?.client_bounds()?.start.0);
             chunk.deliver(partition, (lock, &rules), allowance, &mut delivery)
         } {
             reads += 1;

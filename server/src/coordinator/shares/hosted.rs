@@ -44,6 +44,7 @@ pub(super) struct Hosted {
     /// Whoever holds it may wait for the disk, and the others then find the records here.
     pub chunk: Mutex<Chunk>,
     pub chunk_bytes: Cell<usize>,
+    pub chunk_horizon: Cell<Horizon>,
     pub waiters: Arc<Waiters>,
     pub is_writing_dead_letters: Cell<bool>,
     settings: RefCell<Settings>,
@@ -110,6 +111,7 @@ impl Hosted {
             partition: RefCell::new(SharePartition::restore(&Snapshot::starting_at(0))),
             chunk: Mutex::default(),
             chunk_bytes: Cell::new(0),
+            chunk_horizon: Cell::new(Horizon::Committed),
             waiters: Waiters::new(id),
             is_writing_dead_letters: Cell::new(false),
             memory: RefCell::new(memory),

@@ -98,7 +98,9 @@ impl Client {
 
     async fn try_take_jobs(&mut self, worker: &mut Worker, accepts_all: bool) -> Outcome<()> {
         let ((topic, id), accepting) = (worker.topic, std::mem::take(&mut worker.accepting));
-        let broker = self.leader(topic).await?.broker;
+        let leader = self.leader(topic).await?;
+        let broker = leader.broker;
+        let deletion = self.ledger().deletions.get(topic).copied().unwrap_or_default();
         let request = worker.session.fetch(&[(id, 0)].into(), fastrand::i32(1..30), Duration::from_millis(200));
         // What is confirmed while the request is on its way may rightly be in the response.
         let confirmed = BTreeSet::from_iter(
@@ -119,6 +121,8 @@ impl Client {
                     "broker {broker} delivers offset {} of {topic} again",
                     record.offset
                 );
+                let is_deleted = record.offset < deletion.acknowledged && leader.epoch >= deletion.leader_epoch;
+                assert!(!is_deleted, "broker {broker} delivers the deleted offset {} of {topic}", record.offset);
                 let stored = crate::simulation::ledger::Record::of(record);
                 ledger.note_committed(topic, record.offset, &stored);
                 ledger.read.extend(stored.value);

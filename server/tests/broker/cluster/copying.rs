@@ -2,15 +2,12 @@
 
 use std::fs::File;
 
-use kafka_protocol::messages::DeleteRecordsRequest;
-use kafka_protocol::messages::delete_records_request::{DeleteRecordsPartition, DeleteRecordsTopic};
 use spool_client::Position;
-use spool_protocol::text;
 
 use super::replicas::{Named, fetch, records_of, send, unless_transient};
 use super::traffic::Traffic;
 use super::{SETTINGS, STEADY_LEADERS};
-use crate::support::{Nodes, batch_of, eventually, produce_request, wait_until};
+use crate::support::{Nodes, Requests, batch_of, eventually, produce_request, wait_until};
 
 /// Writes more than one fetch carries, and returns the values.
 fn fill(nodes: &Nodes, partition: Named) -> Vec<String> {
@@ -72,10 +69,7 @@ fn a_follower_that_is_behind_the_leaders_first_offset_starts_there() {
     nodes.stop(2);
     nodes.await_without(chat, 2);
     ["1", "2", "3"].iter().for_each(|value| _ = nodes.write(chat, &[value]));
-    let topic = DeleteRecordsTopic::default().with_name(text("chat"));
-    let topic = topic.with_partitions(vec![DeleteRecordsPartition::default().with_offset(3)]);
-    let response = nodes.connect(1).send(&DeleteRecordsRequest::default().with_topics(vec![topic])).unwrap();
-    assert_eq!(response.topics[0].partitions[0].error_code, 0);
+    assert_eq!(nodes.connect(1).delete_before("chat", 0, 3), Ok(3));
 
     nodes.restart(2);
     nodes.make_leader(chat, 2);

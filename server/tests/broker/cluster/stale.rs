@@ -3,15 +3,12 @@
 use std::collections::BTreeSet;
 
 use bytes::Bytes;
-use kafka_protocol::messages::DeleteRecordsRequest;
-use kafka_protocol::messages::delete_records_request::{DeleteRecordsPartition, DeleteRecordsTopic};
 use spool_client::Position;
-use spool_protocol::text;
 use spool_records::{BatchBuilder, Codec, batches};
 
 use super::SETTINGS;
 use super::replicas::{Named, fetch, unless_transient};
-use crate::support::{Nodes, eventually, now_ms, wait_for, wait_until};
+use crate::support::{Nodes, Requests, eventually, now_ms, wait_for, wait_until};
 use crate::transactions::client::Client;
 use crate::transactions::producer::{Producer, Protocol};
 
@@ -99,10 +96,7 @@ fn deleted_records_stay_deleted_on_every_replica_when_all_are_killed() {
     let mut nodes = Nodes::start_apart(1, 3, SETTINGS);
     let chat = nodes.place("chat", &[1, 2, 3], &[]);
     ["0", "1", "2"].iter().for_each(|value| _ = nodes.write(chat, &[value]));
-    let topic = DeleteRecordsTopic::default().with_name(text("chat"));
-    let topic = topic.with_partitions(vec![DeleteRecordsPartition::default().with_offset(2)]);
-    let request = DeleteRecordsRequest::default().with_topics(vec![topic]).with_timeout_ms(50_000);
-    assert_eq!(nodes.connect(1).send(&request).unwrap().topics[0].partitions[0].error_code, 0);
+    assert_eq!(nodes.connect(1).delete_before("chat", 0, 2), Ok(2));
     [101, 1, 2, 3].into_iter().for_each(|id| nodes.kill(id));
 
     let dumps = [1, 2, 3].map(|id| {

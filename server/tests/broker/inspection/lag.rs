@@ -1,9 +1,6 @@
 //! How far groups are behind, and why.
 
-use kafka_protocol::messages::DeleteRecordsRequest;
-use kafka_protocol::messages::delete_records_request::{DeleteRecordsPartition, DeleteRecordsTopic};
 use serde_json::{Value, json};
-use spool_protocol::text;
 
 use super::{json_lines, row, start};
 use crate::support::{Requests, consumer_join, coordinator, eventually, now_ms, printed};
@@ -50,11 +47,7 @@ fn records_that_were_deleted_unread_are_counted() {
     let (shell, mut connection) = (broker.shell(), broker.connect());
     (0..2).for_each(|partition| _ = connection.produce("orders", partition, &["x"; 10]));
     shell.run("group seek billing -t orders --to-offset 2");
-    let below =
-        |(partition, offset)| DeleteRecordsPartition::default().with_partition_index(partition).with_offset(offset);
-    let topic =
-        DeleteRecordsTopic::default().with_name(text("orders")).with_partitions([(0, 7), (1, 3)].map(below).into());
-    connection.send(&DeleteRecordsRequest::default().with_topics(vec![topic]).with_timeout_ms(60_000)).unwrap();
+    assert_eq!((connection.delete_before("orders", 0, 7), connection.delete_before("orders", 1, 3)), (Ok(7), Ok(3)));
 
     let group = shell.json("group describe billing");
     assert_eq!(group["partitions"][0]["causes"][0], json!({ "kind": "deleted", "records": 5 }));

@@ -8,12 +8,9 @@ use std::path::PathBuf;
 
 use bytes::Bytes;
 use kafka_protocol::ResponseError;
-use kafka_protocol::messages::DeleteRecordsRequest;
-use kafka_protocol::messages::delete_records_request::{DeleteRecordsPartition, DeleteRecordsTopic};
 use kafka_protocol::messages::fetch_response::PartitionData;
 use kafka_protocol::messages::produce_response::PartitionProduceResponse;
 use spool_client::{ClientOptions, Cluster, Position};
-use spool_protocol::text;
 use spool_records::{BatchBuilder, Codec};
 
 use crate::support::{Broker, Requests, now_ms};
@@ -78,11 +75,7 @@ impl Topic {
     }
 
     fn delete_before(&self, broker: &Broker, offset: i64) -> Result<i64, ResponseError> {
-        let partitions = vec![DeleteRecordsPartition::default().with_offset(offset)];
-        let topic = DeleteRecordsTopic::default().with_name(text(self.name)).with_partitions(partitions);
-        let response = broker.connect().send(&DeleteRecordsRequest::default().with_topics(vec![topic])).unwrap();
-        let result = &response.topics[0].partitions[0];
-        ResponseError::try_from_code(result.error_code).map_or(Ok(result.low_watermark), Err)
+        broker.connect().delete_before(self.name, 0, offset)
     }
 
     fn files(&self) -> Vec<PathBuf> {

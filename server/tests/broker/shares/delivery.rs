@@ -94,6 +94,35 @@ fn read_committed_waits_for_a_transaction_and_leaves_out_an_aborted_one() {
 }
 
 #[test]
+fn a_change_of_isolation_holds_for_records_that_the_leader_has_read_already() {
+    let broker = Broker::start_with(SETTINGS);
+    let mut client = Client::connect(broker.address());
+    client.create_orders(1, 1, &[]);
+    broker.shell().run(&format!("group config {GROUP} -c share.auto.offset.reset=earliest"));
+    let mut producer = Producer::start(&mut client, "tx", Protocol::Second);
+    for (value, commits) in [("first", true), ("aborted", false), ("last", true)] {
+        producer.send(&mut client, 0, value);
+        producer.finish(&mut client, commits);
+    }
+    let mut worker = Worker::join_topic(broker.address(), "orders");
+    assert_eq!(worker.take(1)[0].1, "first");
+    broker.shell().run(&format!("group config {GROUP} -c share.isolation.level=read_committed"));
+    assert_eq!(worker.take(1)[0].1, "last");
+}
+
+#[test]
+fn deleted_records_are_not_delivered_though_the_leader_has_read_them_already() {
+    let broker = queue(&["job"; 100], "");
+    let mut worker = Worker::join(broker.address());
+    assert_eq!(offsets(worker.take(2)), [0, 1]);
+    assert_eq!(broker.connect().delete_before("jobs", 0, 90), Ok(90));
+    assert_eq!(offsets(worker.take(1)), [90]);
+    assert_eq!((worker.say(0..1, ACCEPT), worker.say(1..2, RELEASE)), (None, None));
+    assert_eq!(offsets(worker.take(1)), [91]);
+    wait_for((90, 10), || worker.progress());
+}
+
+#[test]
 fn a_member_that_accepts_nothing_gets_only_the_limit_and_a_slow_one_holds_up_nobody() {
     let broker = queue(&["job"; 3000], "-c share.partition.max.record.locks=100");
     let [mut slow, mut quick] = [(); 2].map(|()| Worker::join(broker.address()));

@@ -1,16 +1,18 @@
 //! The requests that most tests need. Each panics unless it succeeds, but for those named `try_`.
 
 use bytes::Bytes;
+use kafka_protocol::ResponseError;
 use kafka_protocol::messages::create_topics_request::{
     CreatableReplicaAssignment, CreatableTopic, CreatableTopicConfig,
 };
+use kafka_protocol::messages::delete_records_request::{DeleteRecordsPartition, DeleteRecordsTopic};
 use kafka_protocol::messages::describe_producers_request::TopicRequest;
 use kafka_protocol::messages::describe_producers_response::ProducerState;
 use kafka_protocol::messages::fetch_response::PartitionData;
 use kafka_protocol::messages::metadata_response::MetadataResponseTopic;
 use kafka_protocol::messages::produce_response::PartitionProduceResponse;
 use kafka_protocol::messages::{
-    BrokerId, CreateTopicsRequest, DeleteTopicsRequest, DescribeProducersRequest, MetadataRequest,
+    BrokerId, CreateTopicsRequest, DeleteRecordsRequest, DeleteTopicsRequest, DescribeProducersRequest, MetadataRequest,
 };
 use spool_client::Connection;
 use spool_protocol::text;
@@ -47,6 +49,9 @@ pub trait Requests {
     }
 
     fn delete_topic(&mut self, name: &str);
+
+    /// Returns the partition's new start.
+    fn delete_before(&mut self, topic: &str, partition: i32, offset: i64) -> Result<i64, ResponseError>;
 
     /// Every topic, in order of name.
     fn topics(&mut self) -> Vec<MetadataResponseTopic>;
@@ -92,6 +97,14 @@ impl Requests for Connection {
         let result = self.send(&CreateTopicsRequest::default().with_topics(vec![topic])).unwrap().topics.remove(0);
         assert_eq!(result.error_code, 0, "{result:?}");
         result.topic_id
+    }
+
+    fn delete_before(&mut self, topic: &str, partition: i32, offset: i64) -> Result<i64, ResponseError> {
+        let partition = DeleteRecordsPartition::default().with_partition_index(partition).with_offset(offset);
+        let topic = DeleteRecordsTopic::default().with_name(text(topic)).with_partitions(vec![partition]);
+        let request = DeleteRecordsRequest::default().with_topics(vec![topic]).with_timeout_ms(50_000);
+        let result = self.send(&request).unwrap().topics.remove(0).partitions.remove(0);
+        ResponseError::try_from_code(result.error_code).map_or(Ok(result.low_watermark), Err)
     }
 
     fn delete_topic(&mut self, name: &str) {

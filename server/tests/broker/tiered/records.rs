@@ -3,21 +3,9 @@
 use std::collections::BTreeMap;
 
 use kafka_protocol::ResponseError::*;
-use kafka_protocol::messages::DeleteRecordsRequest;
-use kafka_protocol::messages::delete_records_request::{DeleteRecordsPartition, DeleteRecordsTopic};
-use spool_protocol::text;
 
 use super::*;
 use crate::support::{assert_fails, now_ms, wait_until};
-
-fn delete_before(connection: &mut Connection, offset: i64) -> i64 {
-    let partitions = vec![DeleteRecordsPartition::default().with_offset(offset)];
-    let topic = DeleteRecordsTopic::default().with_name(text("orders")).with_partitions(partitions);
-    let request = DeleteRecordsRequest::default().with_topics(vec![topic]).with_timeout_ms(30_000);
-    let result = connection.send(&request).unwrap().topics.remove(0).partitions.remove(0);
-    assert_eq!(result.error_code, 0);
-    result.low_watermark
-}
 
 #[test]
 fn any_offset_and_any_time_is_found_in_the_bucket_also_after_a_crash() {
@@ -38,7 +26,7 @@ fn any_offset_and_any_time_is_found_in_the_bucket_also_after_a_crash() {
     assert_eq!(fetch_waiting(&mut connection, "orders", 0).log_start_offset, 0);
     let asked = [EARLIEST, EARLIEST_LOCAL, GREATEST_TIME, 0, 1331, 2500, 9001];
     assert_eq!(asked.map(|timestamp| listed(&mut connection, "orders", 0, timestamp)), [0, 200, 62, 0, 34, 62, -1]);
-    assert_eq!(delete_before(&mut connection, 63), 63);
+    assert_eq!(connection.delete_before("orders", 0, 63).unwrap(), 63);
     assert_eq!(
         [EARLIEST, GREATEST_TIME, 0, 2500, 3015].map(|it| listed(&mut connection, "orders", 0, it)),
         [63, 204, 63, 150, 202]
@@ -81,7 +69,10 @@ fn uploads_go_on_after_a_deletion_inside_a_batch_and_timestamps_in_the_future_do
     wait_until_only_in_bucket(&mut connection, "orders", 0, 50);
     shell.run("topic alter orders --config remote.log.copy.disable=true --config local.retention.ms=-2");
     fill(&mut connection, "orders", 0, 50..70);
-    assert_eq!((listed(&mut connection, "orders", 0, LAST_TIERED), delete_before(&mut connection, 57)), (49, 57));
+    assert_eq!(
+        (listed(&mut connection, "orders", 0, LAST_TIERED), connection.delete_before("orders", 0, 57).unwrap()),
+        (49, 57)
+    );
     wait_until("the deleted records have left the bucket", || bucket.objects(".data").is_empty());
 
     shell.run("topic alter orders --config remote.log.copy.disable=false --config local.retention.ms=1");

@@ -44,7 +44,9 @@ impl Display for Group {
 
 pub fn advice(cause: &Cause) -> &'static str {
     match cause {
-        Cause::Deleted { .. } => "The offset is below the log's start, so consumers go on as auto.offset.reset says.",
+        Cause::Deleted { .. } => {
+            "A consumer group goes on as auto.offset.reset says, and a share group at the log's start."
+        }
         Cause::NoLeader => "Nobody can read the partition until one of its in-sync replicas is back.",
         Cause::OpenTransaction { .. } => "A read_committed consumer waits until it commits, aborts or times out.",
         Cause::NoMember => "No consumer in the group owns these partitions.",
