@@ -52,8 +52,8 @@ fn advice(error: &ClientError) -> Option<&'static str> {
             ResponseError::NonEmptyGroup => "Stop the group's consumers first; `spool group describe` shows them.",
             ResponseError::GroupIdNotFound => "See `spool group list`.",
             ResponseError::InconsistentGroupProtocol => {
-                "This command assigns partitions by range, which the group's other members do not offer. \
-                 Use another group."
+                "If it is a share group, read in it with --share-group. Otherwise its members do not assign \
+                 partitions by range, as this command does, so use another group."
             }
             _ => return None,
         },
