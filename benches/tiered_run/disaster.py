@@ -29,7 +29,6 @@ SETTINGS = {
     "broker.session.timeout.ms": "4000",
 }
 TOPIC_CONFIG = {"remote.storage.enable": "true", "local.retention.ms": "2000", "segment.bytes": str(1 << 20)}
-GROUP = "faults"
 
 
 def start(bin_dir: Path, directory: Path, settings: Mapping[str, str]) -> Cluster:
@@ -70,8 +69,9 @@ def logs(cluster: Cluster, name: str) -> list[Log]:
     return [cluster.nodes[it.leader].probe.hash_batches(name, nth, 0, ends[nth]) for nth, it in enumerate(states)]
 
 
-def committed(bin_dir: Path, cluster: Cluster) -> dict[int, int]:
-    rows = ask(bin_dir, cluster, "group", "describe", GROUP)["partitions"]
+def committed(bin_dir: Path, cluster: Cluster, topic: Topic) -> dict[int, int]:
+    """The offsets of the load's group, which has the topic's name."""
+    rows = ask(bin_dir, cluster, "group", "describe", topic.name)["partitions"]
     return {row["partition"]: row["committed_offset"] for row in rows}
 
 
@@ -97,7 +97,7 @@ def run(bin_dir: Path, store: Store, directory: Path, rate: int, kills: int) -> 
         cluster.wait_until_whole()
         topic = cluster.create_topic("orders", PARTITIONS, TOPIC_CONFIG)
         problems = load_with_kills(bin_dir, cluster, topic, directory, rate, kills)
-        group, groups_safe_at = committed(bin_dir, cluster), time.monotonic() + 10 * BACKUP_SECONDS
+        group, groups_safe_at = committed(bin_dir, cluster, topic), time.monotonic() + 10 * BACKUP_SECONDS
         if not all(offsets(cluster, topic.name, EARLIEST_LOCAL).values()):
             problems.append("a partition has deleted nothing from its disk")
         time.sleep(max(groups_safe_at - time.monotonic(), 0))
@@ -118,7 +118,7 @@ def run(bin_dir: Path, store: Store, directory: Path, rate: int, kills: int) -> 
         for partition, (old, new) in enumerate(zip(before, after, strict=True)):
             if wrong := [at for at in old if new.get(at) != old[at] and (at <= uploaded[partition] or at in new)]:
                 problems.append(f"partition {partition} lacks or has changed the batch at offset {wrong[0]}")
-        if (restored := committed(bin_dir, cluster)) != group:
+        if (restored := committed(bin_dir, cluster, topic)) != group:
             problems.append(f"the group is at {restored}, and was at {group}")
         records, known = sum(ends.values()), sum(uploaded.values()) + PARTITIONS
         print(f"Restored in {seconds:.1f} s: {records:,} records, of which {known:,} were known to be uploaded.")
