@@ -23,7 +23,7 @@ const MAX_DEMANDS: usize = 4096;
 const CONCURRENT_DEMANDS: usize = 64;
 const CONCURRENT_SEARCHES: usize = 2;
 const SEARCH_TIMEOUT: Duration = Duration::from_secs(20);
-const MAX_BLOCKS_AHEAD: usize = 16;
+const MAX_BLOCKS_AHEAD: usize = 24;
 /// Each step towards that costs a round trip to the bucket, while a reader that stops early wastes what was read ahead.
 const AHEAD_GROWTH: usize = 4;
 /// Bounds the number of blocks.
@@ -206,8 +206,9 @@ impl BucketReader {
     /// A failure is left for the reader to meet, when it gets there.
     async fn read_ahead(self: Rc<Self>, ranges: Ranges, mut offsets: Range<i64>, blocks: usize) {
         let mut known: Option<Arc<Index>> = None;
+        let (share_bytes, mut ahead_bytes) = (self.read_ahead_bytes() / self.readers().max(1), 0);
         for _ in 0..blocks {
-            if offsets.is_empty() {
+            if offsets.is_empty() || ahead_bytes >= share_bytes {
                 return;
             }
             if self.cached_end(&ranges, offsets.start).is_none()
@@ -216,6 +217,7 @@ impl BucketReader {
                 known = self.index_holding(&ranges, offsets.start).await.ok();
             }
             if let Some(end) = self.cached_end(&ranges, offsets.start) {
+                ahead_bytes += self.blocks.borrow()[&key(&ranges, end)].charged_bytes;
                 offsets.start = end;
                 continue;
             }
@@ -224,6 +226,7 @@ impl BucketReader {
             if !self.has_room_to_spare(charge(&index, nth)) {
                 return;
             }
+            ahead_bytes += charge(&index, nth);
             offsets.start = index.offsets_of(nth).end;
             self.expect(&index, nth, (AHEAD_GROWTH * blocks).min(MAX_BLOCKS_AHEAD));
             // The next range's blocks would otherwise be asked for a round trip late.
@@ -247,11 +250,22 @@ impl BucketReader {
     }
 
     /// Reading ahead leaves a quarter of the cache to readers that have nothing yet.
+    fn read_ahead_bytes(&self) -> usize {
+        self.bucket.sizes.cache_bytes / 4 * 3
+    }
+
+    /// Each unbroken run of blocks that have just been read, or are still to be, counts as one reader.
+    fn readers(&self) -> usize {
+        let (blocks, now, mut last) = (self.blocks.borrow(), now(), None);
+        let live = blocks.iter().filter(|(_, block)| !block.is_spent(now) || now <= block.used_at + IDLE);
+        live.filter(|&(&key, block)| last.replace(key) != Some((key.0, key.1, block.from))).count()
+    }
+
     fn has_room_to_spare(&self, bytes: usize) -> bool {
         let now = now();
         let in_use: usize =
             self.blocks.borrow().values().filter(|it| !it.is_spent(now)).map(|it| it.charged_bytes).sum();
-        in_use + bytes <= self.bucket.sizes.cache_bytes / 4 * 3
+        in_use + bytes <= self.read_ahead_bytes()
             && self.room_queue.try_lock().is_ok()
             && self.make_room(bytes, Block::is_spent)
     }

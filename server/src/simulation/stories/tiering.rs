@@ -207,6 +207,26 @@ fn a_committed_read_needs_only_its_own_range_to_know_of_an_abort_far_ahead() {
 }
 
 #[test]
+fn a_reader_that_comes_second_gets_its_share_of_the_read_ahead() {
+    let settings = [tiering::SETTINGS, &["spool.memory.bytes=256MiB"]].concat();
+    let mut story = Story::with(&[1], &settings, TOPIC_SETTINGS);
+    let record = Record { key: "x".repeat(600_000), value: Some(Writer::Transactional(0).value(0)) };
+    (0..80).for_each(|base_sequence| {
+        story.append(1, &record.batch(BatchProducer { id: 77, epoch: 0, base_sequence }, false))
+    });
+    story.wait_until_only_in_bucket(1);
+
+    let read = |story: &mut Story, offset| {
+        assert!(!story.fetch_committed(1, offset).records.unwrap().is_empty(), "offset {offset} is not at hand");
+        story.run(MOMENT / 3);
+    };
+    (1..10).for_each(|offset| read(&mut story, offset));
+    (10..25).flat_map(|offset| [offset, offset + 40]).for_each(|offset| read(&mut story, offset));
+    story.bucket.faults().hangs_for = Some(1);
+    (25..28).flat_map(|offset| [offset, offset + 40]).for_each(|offset| read(&mut story, offset));
+}
+
+#[test]
 fn a_restore_ends_the_transactions_that_it_cuts_as_they_really_ended() {
     let mut story = Story::tiered(&[1, 2, 3]);
     [77, 78, 79].into_iter().for_each(|id| story.append_in_transaction(id, 0));
