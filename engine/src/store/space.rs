@@ -2,13 +2,17 @@
 
 use std::cell::Cell;
 use std::io::ErrorKind;
+use std::pin::pin;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicU64, Ordering};
 use std::time::Duration;
 
+use futures::future::select;
+
 use super::Store;
 use crate::disk::{BLOCK_BYTES, Disk, DiskSpace};
 use crate::error::{AppendError, IoContext, StorageError};
+use crate::signal::Signal;
 
 /// The most that a store may append between two checks of the free space.
 const ALLOWANCE_BYTES: u64 = 8 << 20;
@@ -37,6 +41,7 @@ pub(super) struct Space {
     /// The segments begun since the last checkpoint began, which may have no file yet.
     pub new_segments: Cell<u64>,
     allowance_bytes: Cell<u64>,
+    allowance_granted: Signal,
     full: Cell<bool>,
 }
 
@@ -72,6 +77,7 @@ impl<D: Disk> Store<D> {
         if space.allowance_bytes.get() < cost || begins_segment {
             let spare = self.spare_bytes(cost)?.ok_or(AppendError::DiskFull)?;
             space.allowance_bytes.set((spare / 16).min(ALLOWANCE_BYTES).max(cost));
+            space.allowance_granted.notify();
         }
         if begins_segment {
             space.new_segments.update(|count| count + 1);
@@ -128,10 +134,11 @@ impl<D: Disk> Store<D> {
         Ok((!is_full).then_some(spare))
     }
 
+    /// Appends prompt this too, or they could use up the room that has just been freed before the reserve got its part.
     pub(super) async fn keep_reserve(&self) {
         loop {
             self.disk.hold_reserve(&self.layout.root, &self.layout.topics()).await;
-            self.disk.sleep(RESERVE_CHECK_INTERVAL).await;
+            select(self.space.allowance_granted.wait(), pin!(self.disk.sleep(RESERVE_CHECK_INTERVAL))).await;
         }
     }
 }
