@@ -10,7 +10,7 @@ use kafka_protocol::ResponseError;
 use kafka_protocol::messages::FetchRequest;
 use kafka_protocol::messages::fetch_request::{FetchPartition, FetchTopic, ReplicaState};
 use spool_engine::{Offset, PartitionId, RepairError};
-use spool_metadata::FeatureLevel;
+use spool_metadata::{FeatureLevel, TierKind};
 
 use super::fetcher::FETCH_VERSION;
 use crate::replica::{Replica, Replicas};
@@ -30,13 +30,17 @@ pub enum Repair {
     /// There is no damage, or the first try is under way.
     #[default]
     Untried,
-    /// Every other replica is damaged there too, or there is none.
+    /// Every other replica is damaged there too or has deleted the range, or there is none.
     NoCopy,
     /// A replica that may have the range did not return it, so the repair will be retried.
     Waiting,
     /// The range cannot be repaired in place, so the whole log must be copied again.
     NeedsWholeCopy,
 }
+
+#[derive(Debug, thiserror::Error)]
+#[error("it has deleted the records before offset {0}")]
+struct DeletedBefore(Offset);
 
 pub(super) async fn run(replicas: Rc<Replicas>) {
     loop {
@@ -69,6 +73,7 @@ async fn repair_range(replicas: &Replicas, partition: &Replica, range: Range<Off
     let about = image.partition(id).ok_or(outcome)?;
     let mut others = Vec::from_iter(about.replicas.iter().copied().filter(|&other| other != replicas.settings.node_id));
     others.sort_by_key(|other| !about.isr.contains(other));
+    let mut in_sync_starts = Vec::new();
     for other in others {
         if image.feature_level < FeatureLevel::V2 {
             return Err(Repair::NeedsWholeCopy);
@@ -91,12 +96,30 @@ async fn repair_range(replicas: &Replicas, partition: &Replica, range: Range<Off
             }
             Err(error) => {
                 tracing::debug!("cannot repair partition {id} from broker {other}: {error:#}");
-                Repair::Waiting
+                let start = error.downcast_ref().map(|&DeletedBefore(start)| start);
+                in_sync_starts.extend(start.filter(|_| about.isr.contains(&other)));
+                if start.is_some() { Repair::NoCopy } else { Repair::Waiting }
             }
         };
         outcome = outcome.max(failure);
     }
-    Err(outcome)
+    match in_sync_starts.into_iter().min() {
+        Some(start) if outcome == Repair::NoCopy => follow_deletion(partition, start.min(range.end)),
+        _ => Err(outcome),
+    }
+}
+
+/// Gets past damaged records that an in-sync replica has deleted, as an election of that replica would. Starts differ
+/// after a DeleteRecords that failed with its leader, and since each replica applies retention to its own segments.
+fn follow_deletion(partition: &Replica, start: Offset) -> Result<(), Repair> {
+    let is_uploaded = partition.tier().is_some_and(|tier| start.0 <= tier.end);
+    if partition.is_truncating() || (partition.tier_kind() == TierKind::Tiered && !is_uploaded) {
+        return Err(Repair::Waiting);
+    }
+    partition.store.advance_start(&partition.log, start).map_err(|_| Repair::Waiting)?;
+    let id = partition.log.id();
+    tracing::warn!("partition {id} now starts at offset {start}: another replica has deleted its damaged records");
+    Ok(())
 }
 
 /// Batches that cover the range, or `None` if they are too large.
@@ -130,6 +153,9 @@ async fn fetch(replicas: &Replicas, from: i32, id: PartitionId, offset: Offset) 
     let response = replicas.ask(from, FETCH_VERSION, &request).await?;
     let data = response.responses.into_iter().flat_map(|topic| topic.partitions).next().context("it refuses")?;
     match ResponseError::try_from_code(data.error_code) {
+        Some(ResponseError::OffsetOutOfRange) if offset.0 < data.log_start_offset => {
+            Err(DeletedBefore(Offset(data.log_start_offset)).into())
+        }
         Some(error) => Err(error.into()),
         None => Ok(data.records.unwrap_or_default()),
     }

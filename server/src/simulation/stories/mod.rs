@@ -1,5 +1,6 @@
 //! Known hazards of replication, one at a time. Each ends in the same audit as a random run.
 
+mod damage;
 mod isr;
 mod leaders;
 mod tiering;

@@ -306,7 +306,8 @@ fn check_position(
     let found = mismatch(cursor.offset, cursor.last_epoch, &bounds, end_of_epoch);
     let Reader::Follower { id, broker_epoch } = reader else {
         return match found {
-            Some(Mismatch::OutOfRange { .. }) => Err(ResponseError::OffsetOutOfRange),
+            // A repairer is also told where the log starts.
+            Some(Mismatch::OutOfRange { .. }) if reader != Reader::Repairer => Err(ResponseError::OffsetOutOfRange),
             found => Ok(found),
         };
     };
